@@ -1,0 +1,1 @@
+"""What all of Rota's processes share: the model, messages, codec, schedules, journal and client."""

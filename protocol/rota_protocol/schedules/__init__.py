@@ -1,0 +1,1 @@
+"""When things repeat: cron and English calendars, and intervals."""

@@ -1,0 +1,1 @@
+"""Rota: a job scheduler and process supervisor."""

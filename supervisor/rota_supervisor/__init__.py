@@ -1,0 +1,1 @@
+"""The process tree, the scheduler, its stores and the gateways."""

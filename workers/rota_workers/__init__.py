@@ -1,0 +1,1 @@
+"""The app and its jobs, and the worker process that runs them."""
