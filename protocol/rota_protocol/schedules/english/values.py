@@ -1,0 +1,205 @@
+"""The grammar of values: lists of times, names and numbers, and the units that follow them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rota_protocol.schedules.clock import DAY_S, HOUR_S
+from rota_protocol.schedules.days import nth_weekday
+from rota_protocol.schedules.english import units
+from rota_protocol.schedules.english.clauses import Pick, checked
+from rota_protocol.schedules.english.units import UNIT_WITHIN, UNIT_WORDS, Unit
+from rota_protocol.schedules.english.words import Token, Words
+
+# A lone value is an item whose two ends are the same token.
+Item = tuple[Token, Token]
+
+_DAY_GROUPS = {"weekday": [range(2, 7)], "weekend": [range(7, 8), range(1, 2)]}
+
+
+class Named(NamedTuple):
+    unit: Unit
+    period_named: bool
+
+
+def is_number(token: Token) -> bool:
+    return token.kind in ("cardinal", "ordinal") or token.word == "last"
+
+
+def is_year(token: Token) -> bool:
+    return token.kind == "cardinal" and token.value >= 1000
+
+
+def is_day(token: Token) -> bool:
+    return token.kind == "day" or token.word in _DAY_GROUPS
+
+
+def is_time(token: Token) -> bool:
+    return token.kind == "time" or (token.kind == "cardinal" and not is_year(token))
+
+
+def read_items(words: Words, fits: Callable[[Token], bool], what: str) -> list[Item]:
+    """A list of values and ranges. It ends before an "and" or a comma that joins another clause."""
+    items = []
+    while True:
+        first = last = _read_value(words, fits, what)
+        if words.accept("to"):
+            last = _read_value(words, fits, what)
+        items.append((first, last))
+        end = words.position
+        joined = words.accept(",") | words.accept("and")
+        ahead = words.peek(words.peek().word == "the")
+        if not (joined and fits(ahead)):
+            words.position = end
+            return items
+
+
+def _read_value(words: Words, fits: Callable[[Token], bool], what: str) -> Token:
+    words.accept("the")
+    if not fits(words.peek()):
+        raise words.expected(what)
+    return read_number(words) if is_number(words.peek()) else words.take()
+
+
+def read_number(words: Words) -> Token:
+    """A number; "last" is -1, and "second to last" -2."""
+    token = words.take()
+    if token.word == "last":
+        return token._replace(kind="ordinal", value=-1)
+    # "25th to last day" is a range, so only the small ordinals count backwards across a "to".
+    gap = int(words.peek().word == "to" and token.value in (2, 3))
+    if token.kind == "ordinal" and token.value > 1 and words.peek(gap).word == "last":
+        words.position += gap + 1
+        words.accept("to")
+        return Token("ordinal", "last", -token.value, words.since(token))
+    return token
+
+
+def read_unit(words: Words) -> Named | None:
+    if words.peek().word == "business" and UNIT_WORDS.get(words.peek(1).word) is units.DAY:
+        words.position += 2
+        unit = units.WORKDAY
+    elif words.accept("weekday"):
+        unit = units.WORKDAY
+    elif words.peek().word in UNIT_WORDS:
+        unit = UNIT_WORDS[words.take().word]
+        if unit is units.DAY and words.accept("instance", "instances"):
+            unit = units.INSTANCE
+    else:
+        return None
+    within = read_period(words, unit)
+    return Named(within or unit, within is not None)
+
+
+def read_period(words: Words, unit: Unit) -> Unit | None:
+    """The unit that a following "of the month" or the like makes of `unit`."""
+    start = words.position
+    if words.accept("of", "in"):
+        words.accept("the", "every", "a")
+        period = UNIT_WORDS.get(words.take().word)
+        if period and (unit, period) in UNIT_WITHIN:
+            return UNIT_WITHIN[unit, period]
+    words.position = start
+    return None
+
+
+def value_in(unit: Unit, token: Token) -> int:
+    if token.word == "first":
+        return unit.values[0]
+    if token.value < 0:
+        from_start = checked(token.place, unit, unit.values.stop + token.value)
+        return token.value if unit.uneven else from_start
+    return checked(token.place, unit, token.value)
+
+
+def ranges_in(unit: Unit, items: list[Item]) -> list[range]:
+    ranges = []
+    for first, last in items:
+        low, high = value_in(unit, first), value_in(unit, last)
+        if low > 0 and high == -1:
+            high = unit.values[-1]
+        if (low < 0) != (high < 0) or (low > high and (low < 0 or unit in (units.YEAR, units.DATE))):
+            raise last.place.refusal("a range must run forwards, with both ends counted from the same side")
+        if low <= high:
+            ranges.append(range(low, high + 1))
+        else:
+            ranges += [range(low, unit.values.stop), range(unit.values.start, high + 1)]
+    return ranges
+
+
+def read_days(words: Words) -> Pick:
+    start = words.peek()
+    ranges = []
+    for first, last in read_items(words, is_day, "a day of the week"):
+        if first is last and first.word in _DAY_GROUPS:
+            ranges += _DAY_GROUPS[first.word]
+        elif first.kind == last.kind == "day":
+            ranges += ranges_in(units.DAY_OF_WEEK, [(first, last)])
+        else:
+            raise words.since(first).refusal("a range runs from one day's name to another's")
+    return Pick(words.since(start), units.DAY_OF_WEEK, ranges)
+
+
+def read_list(words: Words, unit: Unit, fits: Callable[[Token], bool]) -> Pick:
+    start = words.peek()
+    items = read_items(words, fits, f"a {unit.name}")
+    return Pick(words.since(start), unit, ranges_in(unit, items))
+
+
+def read_numbered(words: Words) -> Pick:
+    """Such as "1st and 15th", "last hour", "100th day of the year", "first monday of the month"."""
+    start = words.peek()
+    items = read_items(words, lambda token: is_number(token) and not is_year(token), "a number")
+    if words.peek().kind == "day":
+        weekdays = read_list(words, units.DAY_OF_WEEK, lambda token: token.kind == "day").values
+        instances = set[int]().union(*ranges_in(units.INSTANCE, items))
+        read_period(words, units.INSTANCE)
+        values = (nth_weekday(nth, day - 1) for nth in instances for day in weekdays)
+        return Pick.of(words.since(start), units.NTH_WEEKDAY, *values)
+    if words.peek().word == "weekend":
+        raise words.peek().place.refusal("a weekend can straddle two months; name the day: 'first saturday'")
+    named = read_unit(words)
+    unit = named.unit if named else read_period(words, units.DAY) or units.DAY
+    if named == (units.WEEK, False) and words.peek().word == "of" and words.peek(1).kind == "month":
+        unit = units.WEEK_OF_MONTH
+    return Pick(words.since(start), unit, ranges_in(unit, items))
+
+
+def read_times(words: Words) -> Pick:
+    """Such as "9:00 and 17:30", "9", ":15 and :45", "10 minutes past the hour"."""
+    start = words.peek()
+    items = read_items(words, lambda token: is_time(token) or token.kind == "past", "a time such as 9:00")
+    kinds = {token.kind for item in items for token in item}
+    if kinds == {"past"} or (kinds == {"cardinal"} and _read_past_the_hour(words)):
+        return Pick(words.since(start), units.MINUTE, ranges_in(units.MINUTE, items))
+    if len(items) > 1 and items[-1][1].kind == "cardinal" and words.peek().kind == "month":
+        raise items[-1][1].place.refusal("this could be an hour or a day; put 'on' before the date")
+    for first, last in items:
+        if first is not last:
+            raise last.place.refusal("a range of times needs a step: 'every hour from 9:00 to 17:00'")
+        if first.kind == "past":
+            raise first.place.refusal("this time has no hour")
+        if first.kind == "cardinal" and first.value <= 12 and is_pm(items[-1][0]):
+            raise first.place.refusal("this could be am or pm; say which")
+    return Pick.of(words.since(start), units.CLOCK, *(second_of_day(time) % DAY_S for time, _ in items))
+
+
+def _read_past_the_hour(words: Words) -> bool:
+    gap = int(UNIT_WORDS.get(words.peek().word) is units.MINUTE)
+    if words.peek(gap).word != "past":
+        return False
+    words.position += gap + 1
+    if words.peek().word in ("the", "every") and words.peek(1).word == "hour":
+        words.position += 2
+    elif is_time(words.peek()):
+        raise words.peek().place.refusal("write the time in figures, as 9:10")
+    return True
+
+
+def is_pm(token: Token) -> bool:
+    return token.kind == "time" and "p" in token.word
+
+
+def second_of_day(token: Token) -> int:
+    return token.value if token.kind == "time" else checked(token.place, units.HOUR, token.value) * HOUR_S
