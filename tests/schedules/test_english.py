@@ -204,6 +204,7 @@ def test_reads_text_as_people_type_it(typed, plain):
         ("at 9:00 on mnday", "'mnday' (column 12)", "did you mean 'monday'"),
         ("on the 32nd day", "'32nd'", "1 to 31"),
         ("on the 6th friday", "'6th'", "1 to 5"),
+        ("on friday at 24:00", "'24:00'", "only end a range"),
         ("at 13:00 pm", "'13:00 pm'", "1 to 12"),
         ("on 2027-02-30", "'2027-02-30'", "no such date"),
         ("in 2031-2029", "'2029'", "forwards"),

@@ -178,11 +178,13 @@ def read_times(words: Words) -> Pick:
     for first, last in items:
         if first is not last:
             raise last.place.refusal("a range of times needs a step: 'every hour from 9:00 to 17:00'")
+        if first.kind == "time" and first.value == DAY_S:
+            raise first.place.refusal("24:00 can only end a range; a day begins at 0:00")
         if first.kind == "past":
             raise first.place.refusal("this time has no hour")
         if first.kind == "cardinal" and first.value <= 12 and is_pm(items[-1][0]):
             raise first.place.refusal("this could be am or pm; say which")
-    return Pick.of(words.since(start), units.CLOCK, *(second_of_day(time) % DAY_S for time, _ in items))
+    return Pick.of(words.since(start), units.CLOCK, *(second_of_day(time) for time, _ in items))
 
 
 def _read_past_the_hour(words: Words) -> bool:
