@@ -1,0 +1,1 @@
+"""Talking to a node: `sync.Client`, `aio.AsyncClient`, and the transports under them."""

@@ -1,0 +1,212 @@
+"""The asyncio client: `sync`, with every call that reaches the node awaited."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from rota_protocol import codec, requests
+from rota_protocol.client import calls
+from rota_protocol.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
+from rota_protocol.times import Duration, Time
+
+T = TypeVar("T")
+
+
+class AsyncClient(calls.BaseClient):
+    """Bound to no event loop, and carries any number of calls at once on one socket."""
+
+    async def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
+        data = await self.transport.call_async(self._signed(request), self.timeout, calls.wait_seconds(wait))
+        return calls.answer(data, returns)
+
+    async def submit(
+        self,
+        job: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        at: Time | None = None,
+        priority: int | None = None,
+        unique: str | None = None,
+        replace: bool = False,
+    ) -> AsyncRun[Any]:
+        payload = codec.encode_call(args, kwargs or {})
+        request = calls.submit(job, [payload], key, delay, at, priority, unique, replace)
+        stored = await self.ask(request, requests.Submitted)
+        return AsyncRun(self, stored.ids[0], stored.existed)
+
+    async def submit_many(
+        self,
+        job: str,
+        arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        at: Time | None = None,
+        priority: int | None = None,
+    ) -> list[AsyncRun[Any]]:
+        request = calls.submit(job, calls.payloads(arguments), key, delay, at, priority)
+        return [AsyncRun(self, run_id) for run_id in (await self.ask(request, requests.Submitted)).ids]
+
+    def run(self, run_id: int) -> AsyncRun[Any]:
+        return AsyncRun(self, run_id)
+
+    async def cancel(self, run_id: int | None = None, *, unique: str | None = None) -> bool:
+        return await self.ask(requests.Cancel(id=run_id, unique=unique), bool)
+
+    async def runs(
+        self,
+        state: State | str | None = None,
+        job: str | None = None,
+        key: str | None = None,
+        limit: int = 100,
+        *,
+        before: int | None = None,
+        brief: bool = False,
+    ) -> list[RunInfo]:
+        found: list[RunInfo] = []
+        while len(found) < limit and (
+            page := await self.ask(
+                calls.list_runs(state, job, key, before, limit - len(found), brief), list[RunInfo]
+            )
+        ):
+            found += page
+            before = page[-1].id
+        return found
+
+    async def status(self) -> NodeInfo:
+        return await self.ask(requests.GetStatus(), NodeInfo)
+
+    def job(self, name: str) -> AsyncJobHandle:
+        return AsyncJobHandle(self, name)
+
+    async def jobs(self) -> list[JobInfo]:
+        return await self.ask(requests.ListJobs(), list[JobInfo])
+
+    async def add_job(self, name: str, **options: Any) -> AsyncJobHandle:
+        await self.ask(requests.AddJob(job=name, options=calls.options(options)), object)
+        return AsyncJobHandle(self, name)
+
+    def group(self, name: str) -> AsyncGroup:
+        return AsyncGroup(self, name)
+
+    async def close(self) -> None:
+        self.transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+@dataclass(unsafe_hash=True, slots=True)
+class AsyncRun(Generic[T]):
+    client: AsyncClient = field(repr=False, compare=False)
+    id: int
+    existed: bool = field(default=False, compare=False)
+
+    async def wait(self, timeout: Duration | None = None) -> RunInfo:
+        return await self.client.ask(requests.WaitRun(id=self.id), RunInfo, timeout)
+
+    async def result(self, timeout: Duration | None = None) -> T:
+        value: T = calls.result_of(await self.wait(timeout))
+        return value
+
+    async def info(self) -> RunInfo:
+        return await self.client.ask(requests.GetRun(id=self.id), RunInfo)
+
+    async def attempts(self) -> list[Attempt]:
+        return await self.client.ask(requests.GetAttempts(id=self.id), list[Attempt])
+
+    async def cancel(self) -> bool:
+        return await self.client.cancel(self.id)
+
+    async def retry(self) -> Self:
+        await self.client.ask(requests.RetryRun(id=self.id), object)
+        return self
+
+    async def reschedule(self, delay: Duration | None = None, at: Time | None = None) -> Self:
+        await self.client.ask(requests.Reschedule(id=self.id, **calls.when(delay, at)), object)
+        return self
+
+    async def output(self) -> str:
+        part = await self.client.ask(requests.GetOutput(id=self.id), requests.OutputPart)
+        return part.data.decode(errors="replace")
+
+    async def why(self) -> str:
+        return await self.client.ask(requests.Why(id=self.id), str)
+
+
+@dataclass(frozen=True)
+class AsyncJobHandle:
+    client: AsyncClient = field(repr=False)
+    name: str
+
+    async def info(self) -> JobInfo:
+        return (await self.client.ask(requests.ListJobs(job=self.name), list[JobInfo]))[0]
+
+    @property
+    async def status(self) -> Status:
+        return (await self.info()).status
+
+    @property
+    async def is_executing(self) -> bool:
+        return (await self.info()).is_executing
+
+    @property
+    async def next_due(self) -> datetime | None:
+        return (await self.info()).next_due
+
+    async def enable(self) -> None:
+        await self.client.ask(requests.SetEnabled(job=self.name, enabled=True), object)
+
+    async def disable(self, wait: bool = True) -> None:
+        await _disable(self.client, requests.SetEnabled(job=self.name, enabled=False), wait)
+
+    async def wait(self, timeout: Duration | None = None) -> None:
+        if current := await self.client.ask(requests.WaitJob(job=self.name), int):
+            await self.client.ask(requests.WaitJob(job=self.name, occurrence=current), object, timeout)
+
+    async def trigger(self, tasks: Iterable[Any] | None = None) -> list[AsyncRun[Any]]:
+        ids = await self.client.ask(requests.Trigger(job=self.name, tasks=calls.tasks(tasks)), list[int])
+        return [AsyncRun(self.client, run_id) for run_id in ids]
+
+    async def remove(self) -> None:
+        await self.client.ask(requests.RemoveJob(job=self.name), object)
+
+    async def why(self) -> str:
+        return await self.client.ask(requests.Why(job=self.name), str)
+
+
+@dataclass(frozen=True)
+class AsyncGroup:
+    client: AsyncClient = field(repr=False)
+    name: str
+
+    async def jobs(self) -> list[JobInfo]:
+        return await self.client.ask(requests.ListJobs(group=self.name), list[JobInfo])
+
+    async def enable(self) -> None:
+        await self.client.ask(requests.SetEnabled(group=self.name, enabled=True), object)
+
+    async def disable(self, wait: bool = True) -> None:
+        await _disable(self.client, requests.SetEnabled(group=self.name, enabled=False), wait)
+
+    async def trigger(self) -> list[AsyncRun[Any]]:
+        ids = await self.client.ask(requests.Trigger(group=self.name), list[int])
+        return [AsyncRun(self.client, run_id) for run_id in ids]
+
+    async def schedule(self, **options: Any) -> None:
+        await self.client.ask(requests.ScheduleGroup(group=self.name, options=calls.options(options)), object)
+
+
+async def _disable(client: AsyncClient, request: requests.SetEnabled, wait: bool) -> None:
+    under_way = await client.ask(request, dict[str, int])
+    for job, occurrence in under_way.items() if wait else ():
+        await client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)

@@ -1,0 +1,142 @@
+"""What the two clients share: turning users' arguments into requests, and answers into values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from rota_protocol import codec, requests, times
+from rota_protocol.client import ambient
+from rota_protocol.client.transport import Transport, find_transport
+from rota_protocol.errors import Refused, RunCancelled, RunFailed, suggest
+from rota_protocol.home import PathLike
+from rota_protocol.model import RunInfo, State
+from rota_protocol.requests import Request
+from rota_protocol.times import Duration, Time
+
+T = TypeVar("T")
+
+
+class BaseClient:
+    def __init__(self, home: PathLike | None = None, timeout: Duration = 10) -> None:
+        self.transport = find_transport(home)
+        self.timeout = times.seconds(timeout, "timeout")
+        self.guest = False
+
+    @classmethod
+    def over(cls, transport: Transport, timeout: float = 10, guest: bool = False) -> Self:
+        """A guest may not define programs or name code to import, whoever owns the process."""
+        client = cls.__new__(cls)
+        client.transport, client.timeout, client.guest = transport, timeout, guest
+        return client
+
+    def _signed(self, request: Request) -> Request:
+        request.guest = self.guest
+        request.caller = ambient.caller_token()
+        return request
+
+
+@functools.cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind, ext_hook=codec.from_extension)
+
+
+def answer(data: bytes, kind: type[T]) -> T:
+    value: T = _decoder(kind).decode(data)  # type: ignore[arg-type]
+    return value
+
+
+def wait_seconds(timeout: Duration | None) -> float | None:
+    return None if timeout is None else times.seconds(timeout, "timeout")
+
+
+def when(delay: Duration | None, at: Time | None) -> dict[str, Any]:
+    if delay is not None and at is not None:
+        raise Refused("give delay or at, not both")
+    if delay is not None:
+        return {"delay": times.seconds(delay, "delay")}
+    return {} if at is None else {"at": times.epoch(at, "at")}
+
+
+def submit(
+    job: str,
+    payloads: list[bytes],
+    key: str | int | None,
+    delay: Duration | None,
+    at: Time | None,
+    priority: int | None,
+    unique: str | None = None,
+    replace: bool = False,
+) -> requests.Submit:
+    return requests.Submit(
+        job=getattr(job, "name", job),
+        calls=[Raw(payload) for payload in payloads],
+        key=str(key) if isinstance(key, int) else key,
+        priority=priority,
+        unique=unique,
+        replace=replace,
+        **when(delay, at),
+    )
+
+
+def payloads(calls: Iterable[object]) -> list[bytes]:
+    """Each call is a list of arguments or a dict of named ones."""
+    encoded = []
+    for index, call in enumerate(calls):
+        if index >= requests.MAX_CALLS:
+            raise Refused(f"submit_many takes at most {requests.MAX_CALLS:,} calls at a time")
+        try:
+            encoded.append(
+                codec.encode_call((), call) if isinstance(call, dict) else codec.encode_call(call, {})
+            )
+        except Refused as error:
+            raise Refused(f"call {index}: {error}") from None
+    return encoded
+
+
+def list_runs(
+    state: State | str | None, job: str | None, key: str | None, before: int | None, limit: int, brief: bool
+) -> requests.ListRuns:
+    if state is not None and state not in list(State):
+        raise Refused(f"there is no state {state!r}{suggest(str(state), [s.value for s in State])}")
+    return requests.ListRuns(
+        state=None if state is None else State(state),
+        job=job,
+        key=key,
+        before=before,
+        limit=min(limit, requests.MAX_PAGE),
+        brief=brief,
+    )
+
+
+def options(given: Mapping[str, Any]) -> Raw:
+    plain = dict(given)
+    for name, value in given.items():
+        if isinstance(value, timedelta):
+            plain[name] = value.total_seconds()
+        elif name in ("method", "on_failure"):
+            plain[name] = getattr(value, "name", value)
+        elif name in ("cwd", "timezone") and value is not None:
+            plain[name] = str(value)
+        elif name == "next_delay" and callable(value):
+            plain[name] = f"{value.__module__}:{value.__qualname__}"
+    return Raw(codec.encode(plain, "the options"))
+
+
+def tasks(items: Iterable[object] | None) -> Raw:
+    if isinstance(items, str | bytes | dict):
+        raise Refused(f"tasks must be a list, not {type(items).__qualname__}")
+    return Raw(codec.encode(None if items is None else list(items), "the tasks"))
+
+
+def result_of(info: RunInfo) -> Any:
+    if info.state is State.FAILED:
+        raise RunFailed(f"run {info.id} of {info.job} failed: {info.error}", info)
+    if info.state is State.CANCELLED:
+        raise RunCancelled(f"run {info.id} of {info.job} was cancelled", info)
+    return info.result

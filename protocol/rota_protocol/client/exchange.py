@@ -1,0 +1,120 @@
+"""One request's life, without I/O: when to send it again, when to give up, and what the reply means."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass, field
+
+from rota_protocol import requests
+from rota_protocol.errors import NotFound, Refused, Unavailable
+from rota_protocol.requests import Held, Reply, Request
+
+_FIRST_RESEND_S = 0.25
+_LAST_RESEND_S = 1.0
+_RESEND_S_PER_BYTE = 2e-6
+_BUSY_PAUSE_S = 0.05
+# Even a wait of no length needs time for one answer.
+_LEAST_PATIENCE_S = 1.0
+
+
+@dataclass
+class Channel:
+    id: bytes = field(default_factory=lambda: os.urandom(16))
+    seq: int = 0
+
+
+class Exchange:
+    def __init__(
+        self,
+        request: Request,
+        channel: Channel,
+        where: str,
+        now: float,
+        *,
+        timeout_s: float,
+        wait_s: float | None = None,
+        hold_s: float = 1.0,
+    ) -> None:
+        channel.seq += 1
+        request.v, request.channel, request.seq = requests.VERSION, channel.id, channel.seq
+        self._request, self._where = request, where
+        self._timeout_s, self._hold_s = timeout_s, hold_s
+        self._give_up_at = now + timeout_s
+        self._wait_until = math.inf if wait_s is None else now + wait_s
+        self._send_at = now
+        self._resend_s = _FIRST_RESEND_S
+        self._was_sent = False
+        self._cause: str | None = None
+        self._frame = b""
+        self._encode(now)
+
+    def _encode(self, now: float) -> None:
+        if isinstance(self._request, Held):
+            self._request.hold = max(0.0, min(self._hold_s, self._wait_until - now))
+            self._give_up_at = now + self._request.hold + self._timeout_s
+        try:
+            self._frame = requests.encode(self._request)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise Refused(f"cannot encode the request: {error}") from None
+        if len(self._frame) > requests.MAX_MESSAGE_BYTES:
+            raise Refused(requests.too_large(len(self._frame)))
+        self._time_out_at = max(self._wait_until, now) + _LEAST_PATIENCE_S
+
+    def frame_due(self, now: float) -> bytes | None:
+        return self._frame if now >= self._send_at else None
+
+    def sent(self, now: float) -> None:
+        self._was_sent = True
+        hold_s = self._request.hold if isinstance(self._request, Held) else 0.0
+        self._send_at = now + hold_s + self._resend_s + len(self._frame) * _RESEND_S_PER_BYTE
+        self._resend_s = min(2 * self._resend_s, _LAST_RESEND_S)
+
+    def patience(self, now: float) -> float:
+        """How long to wait for a reply, or for a connection. Raises when time is up."""
+        if now >= self._give_up_at:
+            raise self._unavailable()
+        if now >= self._time_out_at:
+            raise TimeoutError(f"timed out, and no node is answering at {self._where}")
+        until = min(self._give_up_at, self._time_out_at, self._send_at if self._send_at > now else math.inf)
+        return min(until - now, 60.0)
+
+    def take(self, reply: Reply, now: float) -> bytes | None:
+        """The encoded answer, if this reply is the last. Raises what the node refused with."""
+        if reply.seq != self._request.seq or reply.channel != self._request.channel:
+            return None
+        if reply.error is None:
+            return bytes(reply.value)
+        code, message = reply.error.code, reply.error.message
+        if code == "unavailable":
+            self._cause, self._send_at = message, now + _BUSY_PAUSE_S
+        elif code != "pending":
+            raise NotFound(message) if code == "not_found" else Refused(message)
+        elif now >= self._wait_until:
+            raise TimeoutError(message)
+        else:
+            self._send_at, self._resend_s, self._cause = now, _FIRST_RESEND_S, None
+            self._encode(now)
+        return None
+
+    def _unavailable(self) -> Unavailable:
+        maybe_stored = self._was_sent and self._request.changes
+        if self._cause:
+            message = f"the node at {self._where} is unavailable: {self._cause}"
+        elif self._was_sent:
+            message = f"the node at {self._where} did not answer within {self._timeout_s:g}s"
+        elif _is_forbidden(self._where):
+            message = f"permission denied for {self._where}; its owner can admit others with `socket_group`"
+        else:
+            message = f"no node is running at {self._where}; start one with `rota serve`"
+        if self._request.changes:
+            message += " (the request may have been stored)" if maybe_stored else " (nothing was stored)"
+        return Unavailable(message, maybe_stored)
+
+
+def _is_forbidden(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return not os.access(path, os.W_OK, effective_ids=True)

@@ -1,0 +1,146 @@
+"""The ZeroMQ transport. A socket serves one thread or event loop at a time, and never crosses a fork."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import zmq
+
+from rota_protocol.client.exchange import Channel, Exchange
+from rota_protocol.home import reachable
+from rota_protocol.requests import Request, decode_reply
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from rota_protocol.client.multiplexer import Multiplexer
+
+Socket = zmq.Socket[bytes]
+
+_MAX_IDLE_SOCKETS = 16
+_NOBLOCK, _POLLIN, _POLLOUT = int(zmq.NOBLOCK), int(zmq.POLLIN), int(zmq.POLLOUT)
+_contexts: dict[int, zmq.Context[Socket]] = {}
+_transports: dict[Path, IpcTransport] = {}
+
+
+def dealer(path: Path, routing_id: bytes | None = None) -> Socket:
+    pid = os.getpid()
+    if pid not in _contexts:
+        context: zmq.Context[Socket] = zmq.Context()
+        context.set(zmq.MAX_SOCKETS, 16_384)
+        _contexts.setdefault(pid, context)
+    socket = _contexts[pid].socket(zmq.DEALER)
+    socket.set(zmq.LINGER, 0)
+    socket.set(zmq.RECONNECT_IVL, 10)
+    socket.set(zmq.RECONNECT_IVL_MAX, 200)
+    socket.set(zmq.RCVHWM, 0)
+    # Nothing is queued while there is no node, so a request that timed out is not delivered later.
+    socket.set(zmq.IMMEDIATE, 1)
+    if routing_id:
+        socket.set(zmq.ROUTING_ID, routing_id)
+    socket.connect(f"ipc://{reachable(path)}")
+    return socket
+
+
+def transport_to(path: Path) -> IpcTransport:
+    """Clients of one node share their sockets, so making a client per web request costs and leaks nothing."""
+    return _transports.get(path) or _transports.setdefault(path, IpcTransport(path))
+
+
+class IpcTransport:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.where = str(path)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._pid = os.getpid()
+        self._idle: list[Socket] = []
+        self._channels: list[Channel] = []
+        self._multiplexers: dict[asyncio.AbstractEventLoop, Multiplexer] = {}
+
+    def _take_channel(self) -> Channel:
+        if self._pid != os.getpid():
+            self._forget()
+        try:
+            return self._channels.pop()
+        except IndexError:
+            return Channel()
+
+    def _take_socket(self) -> Socket:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return dealer(self._path)
+
+    def _give_back(self, socket: Socket) -> None:
+        if len(self._idle) < _MAX_IDLE_SOCKETS:
+            self._idle.append(socket)
+        else:
+            socket.close()
+
+    def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
+        channel = self._take_channel()
+        socket = self._take_socket()
+        try:
+            exchange = Exchange(request, channel, self.where, monotonic(), timeout_s=timeout_s, wait_s=wait_s)
+            while (answer := _step(exchange, socket)) is None:
+                pass
+            return answer
+        finally:
+            self._channels.append(channel)
+            self._give_back(socket)
+
+    async def call_async(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
+        import asyncio
+
+        from rota_protocol.client.multiplexer import Multiplexer
+
+        channel = self._take_channel()
+        loop = asyncio.get_running_loop()
+        if loop not in self._multiplexers:
+            self._multiplexers[loop] = Multiplexer(self._take_socket(), loop)
+        shared = self._multiplexers[loop]
+        try:
+            # Many waiters renew their requests less often.
+            hold_s = min(1.0 + shared.load / 200, 10.0)
+            exchange = Exchange(
+                request, channel, self.where, monotonic(), timeout_s=timeout_s, wait_s=wait_s, hold_s=hold_s
+            )
+            return await shared.carry(exchange, channel.id)
+        finally:
+            self._channels.append(channel)
+            if not shared.load:
+                self._give_back(self._multiplexers.pop(loop).detach())
+
+    def close(self) -> None:
+        """Closes the idle sockets; a later call opens new ones."""
+        idle, self._idle = self._idle, []
+        for socket in idle:
+            socket.close()
+
+
+def try_send(socket: Socket, frame: bytes) -> bool:
+    try:
+        socket.send(frame, _NOBLOCK)
+    except zmq.Again:
+        return False
+    return True
+
+
+def _step(exchange: Exchange, socket: Socket) -> bytes | None:
+    now = monotonic()
+    events = _POLLIN
+    if frame := exchange.frame_due(now):
+        if try_send(socket, frame):
+            exchange.sent(now)
+        else:
+            events |= _POLLOUT
+    ready = zmq.zmq_poll([(socket, events)], math.ceil(exchange.patience(now) * 1000))
+    if ready and ready[0][1] & _POLLIN:
+        return exchange.take(decode_reply(socket.recv()), monotonic())
+    return None

@@ -1,0 +1,226 @@
+"""The blocking client, and its handles on runs, jobs and groups. `aio` mirrors it for asyncio."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from rota_protocol import codec, requests
+from rota_protocol.client import calls
+from rota_protocol.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
+from rota_protocol.times import Duration, Time
+
+T = TypeVar("T")
+
+
+class Client(calls.BaseClient):
+    """Safe to share between threads and to use after a fork. It connects on its first call."""
+
+    def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
+        data = self.transport.call(self._signed(request), self.timeout, calls.wait_seconds(wait))
+        return calls.answer(data, returns)
+
+    def submit(
+        self,
+        job: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        at: Time | None = None,
+        priority: int | None = None,
+        unique: str | None = None,
+        replace: bool = False,
+    ) -> Run[Any]:
+        """Returns once the run is on disk. `key` and `priority` default to the job's."""
+        payload = codec.encode_call(args, kwargs or {})
+        request = calls.submit(job, [payload], key, delay, at, priority, unique, replace)
+        stored = self.ask(request, requests.Submitted)
+        return Run(self, stored.ids[0], stored.existed)
+
+    def submit_many(
+        self,
+        job: str,
+        arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        at: Time | None = None,
+        priority: int | None = None,
+    ) -> list[Run[Any]]:
+        """Stores a run for each list or dict of arguments: all of them, or none."""
+        request = calls.submit(job, calls.payloads(arguments), key, delay, at, priority)
+        return [Run(self, run_id) for run_id in self.ask(request, requests.Submitted).ids]
+
+    def run(self, run_id: int) -> Run[Any]:
+        return Run(self, run_id)
+
+    def cancel(self, run_id: int | None = None, *, unique: str | None = None) -> bool:
+        return self.ask(requests.Cancel(id=run_id, unique=unique), bool)
+
+    def runs(
+        self,
+        state: State | str | None = None,
+        job: str | None = None,
+        key: str | None = None,
+        limit: int = 100,
+        *,
+        before: int | None = None,
+        brief: bool = False,
+    ) -> list[RunInfo]:
+        """Newest first. `before` is a run's id, for paging; `brief` leaves out arguments and results."""
+        found: list[RunInfo] = []
+        while len(found) < limit and (
+            page := self.ask(
+                calls.list_runs(state, job, key, before, limit - len(found), brief), list[RunInfo]
+            )
+        ):
+            found += page
+            before = page[-1].id
+        return found
+
+    def status(self) -> NodeInfo:
+        return self.ask(requests.GetStatus(), NodeInfo)
+
+    def job(self, name: str) -> JobHandle:
+        return JobHandle(self, name)
+
+    def jobs(self) -> list[JobInfo]:
+        return self.ask(requests.ListJobs(), list[JobInfo])
+
+    def add_job(self, name: str, **options: Any) -> JobHandle:
+        """Defines a job in the store; the same name again redefines it."""
+        self.ask(requests.AddJob(job=name, options=calls.options(options)), object)
+        return JobHandle(self, name)
+
+    def group(self, name: str) -> Group:
+        return Group(self, name)
+
+    def close(self) -> None:
+        self.transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@dataclass(unsafe_hash=True, slots=True)
+class Run(Generic[T]):
+    client: Client = field(repr=False, compare=False)
+    id: int
+    existed: bool = field(default=False, compare=False)
+
+    def wait(self, timeout: Duration | None = None) -> RunInfo:
+        """The run's record once it has ended, however it did. Raises TimeoutError."""
+        return self.client.ask(requests.WaitRun(id=self.id), RunInfo, timeout)
+
+    def result(self, timeout: Duration | None = None) -> T:
+        """Raises RunFailed, RunCancelled or TimeoutError."""
+        value: T = calls.result_of(self.wait(timeout))
+        return value
+
+    def info(self) -> RunInfo:
+        return self.client.ask(requests.GetRun(id=self.id), RunInfo)
+
+    def attempts(self) -> list[Attempt]:
+        """The attempts that did not end the run."""
+        return self.client.ask(requests.GetAttempts(id=self.id), list[Attempt])
+
+    def cancel(self) -> bool:
+        """False if it had already ended. A running one is asked to stop, and then killed."""
+        return self.client.cancel(self.id)
+
+    def retry(self) -> Self:
+        """Runs a failed or cancelled run again, under the same id and with fresh retries."""
+        self.client.ask(requests.RetryRun(id=self.id), object)
+        return self
+
+    def reschedule(self, delay: Duration | None = None, at: Time | None = None) -> Self:
+        self.client.ask(requests.Reschedule(id=self.id, **calls.when(delay, at)), object)
+        return self
+
+    def output(self) -> str:
+        part = self.client.ask(requests.GetOutput(id=self.id), requests.OutputPart)
+        return part.data.decode(errors="replace")
+
+    def why(self) -> str:
+        return self.client.ask(requests.Why(id=self.id), str)
+
+
+@dataclass(frozen=True)
+class JobHandle:
+    """Every attribute asks the node; `info` takes one snapshot."""
+
+    client: Client = field(repr=False)
+    name: str
+
+    def info(self) -> JobInfo:
+        return self.client.ask(requests.ListJobs(job=self.name), list[JobInfo])[0]
+
+    @property
+    def status(self) -> Status:
+        return self.info().status
+
+    @property
+    def is_executing(self) -> bool:
+        return self.info().is_executing
+
+    @property
+    def next_due(self) -> datetime | None:
+        return self.info().next_due
+
+    def enable(self) -> None:
+        self.client.ask(requests.SetEnabled(job=self.name, enabled=True), object)
+
+    def disable(self, wait: bool = True) -> None:
+        """Stops the schedule, and returns once the current occurrence has ended."""
+        _disable(self.client, requests.SetEnabled(job=self.name, enabled=False), wait)
+
+    def wait(self, timeout: Duration | None = None) -> None:
+        if current := self.client.ask(requests.WaitJob(job=self.name), int):
+            self.client.ask(requests.WaitJob(job=self.name, occurrence=current), object, timeout)
+
+    def trigger(self, tasks: Iterable[Any] | None = None) -> list[Run[Any]]:
+        ids = self.client.ask(requests.Trigger(job=self.name, tasks=calls.tasks(tasks)), list[int])
+        return [Run(self.client, run_id) for run_id in ids]
+
+    def remove(self) -> None:
+        self.client.ask(requests.RemoveJob(job=self.name), object)
+
+    def why(self) -> str:
+        return self.client.ask(requests.Why(job=self.name), str)
+
+
+@dataclass(frozen=True)
+class Group:
+    client: Client = field(repr=False)
+    name: str
+
+    def jobs(self) -> list[JobInfo]:
+        return self.client.ask(requests.ListJobs(group=self.name), list[JobInfo])
+
+    def enable(self) -> None:
+        self.client.ask(requests.SetEnabled(group=self.name, enabled=True), object)
+
+    def disable(self, wait: bool = True) -> None:
+        _disable(self.client, requests.SetEnabled(group=self.name, enabled=False), wait)
+
+    def trigger(self) -> list[Run[Any]]:
+        """An occurrence of every enabled member."""
+        ids = self.client.ask(requests.Trigger(group=self.name), list[int])
+        return [Run(self.client, run_id) for run_id in ids]
+
+    def schedule(self, **options: Any) -> None:
+        """Takes `cron`, `schedule` or `interval`, and their settings. With none, drops the stored schedule."""
+        self.client.ask(requests.ScheduleGroup(group=self.name, options=calls.options(options)), object)
+
+
+def _disable(client: Client, request: requests.SetEnabled, wait: bool) -> None:
+    under_way = client.ask(request, dict[str, int])
+    for job, occurrence in under_way.items() if wait else ():
+        client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)

@@ -1,0 +1,85 @@
+"""Finding a node's home, and the names of what lies in it."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+
+from rota_protocol.errors import Refused
+
+CONFIG_NAME = "rota.toml"
+PathLike = str | os.PathLike[str]
+
+_MAX_SOCKET_PATH_BYTES = 103
+
+
+class Home:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.store = self.path / "rota.db"
+        self.lock = self.path / "lock"
+        self.socket = self.path / "rota.sock"
+        self.control = self.path / "control.sock"
+        self.work = self.path / "work"
+
+    @classmethod
+    def find(cls, given: PathLike | None = None, config: Path | None = None) -> Home:
+        if chosen := given or os.environ.get("ROTA_HOME"):
+            return cls(chosen)
+        config = config or find_config()
+        return cls((config.parent if config else working_folder()) / ".rota")
+
+    def journal(self, worker: str) -> Path:
+        return self.work / f"{worker}.journal"
+
+    def spool(self, worker: str, seq: int) -> Path:
+        return self.work / f"{worker}.{seq}.out"
+
+
+def working_folder() -> Path:
+    """As the shell has it, symlinks unresolved, so that a deploy may repoint one."""
+    logical = Path(os.environ.get("PWD", "."))
+    if logical.is_absolute() and ".." not in logical.parts and os.path.realpath(logical) == os.getcwd():
+        return logical
+    return Path.cwd()
+
+
+def find_config() -> Path | None:
+    start = working_folder()
+    for folder in (start, *start.parents):
+        candidate = folder / CONFIG_NAME
+        if os.path.isfile(candidate):
+            # Anyone can leave a file in /tmp, and a config runs commands.
+            planted = folder.stat().st_mode & stat.S_IWOTH and candidate.stat().st_uid not in (
+                0,
+                os.geteuid(),
+            )
+            if folder == start or not planted:
+                return candidate
+    return None
+
+
+def find_socket(home: PathLike | None = None) -> Path:
+    if home is None and (shared := os.environ.get("ROTA_SOCKET")):
+        return Path(shared).absolute()
+    return Home.find(home).socket
+
+
+def reachable(socket_path: Path) -> str:
+    """A name for the socket that fits the kernel's limit: for a deep folder, one through a symlink."""
+    if len(os.fsencode(socket_path)) <= _MAX_SOCKET_PATH_BYTES:
+        return str(socket_path)
+    import hashlib
+
+    links = Path(f"/tmp/rota-{os.geteuid()}")
+    links.mkdir(mode=0o700, exist_ok=True)
+    status = links.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise Refused(f"{links} is needed to reach a socket in a deep folder, and is not private to you")
+    link = links / hashlib.sha256(os.fsencode(socket_path.parent)).hexdigest()[:24]
+    try:
+        link.symlink_to(socket_path.parent)
+    except FileExistsError:
+        os.utime(link, follow_symlinks=False)  # keeps it from those who clean /tmp by age
+    return str(link / socket_path.name)

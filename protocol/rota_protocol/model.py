@@ -1,0 +1,166 @@
+"""Runs, jobs and nodes as users see them, and the one table of legal state changes."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field, structs
+
+
+class State(StrEnum):
+    SCHEDULED = "scheduled"
+    BLOCKED = "blocked"
+    READY = "ready"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Status(StrEnum):
+    ACTIVE = "active"
+    TERMINATING = "terminating"
+    INACTIVE = "inactive"
+
+
+WAITING = frozenset({State.SCHEDULED, State.BLOCKED, State.READY})
+FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
+
+# None stands for a run that is not in the store: not yet submitted, or pruned.
+TRANSITIONS: dict[State | None, frozenset[State | None]] = {
+    None: WAITING,
+    State.SCHEDULED: frozenset({State.SCHEDULED, State.BLOCKED, State.READY, State.CANCELLED}),
+    State.BLOCKED: frozenset({State.SCHEDULED, State.READY, State.CANCELLED}),
+    State.READY: frozenset({State.SCHEDULED, State.BLOCKED, State.RUNNING, State.CANCELLED}),
+    State.RUNNING: FINAL | {State.SCHEDULED, State.READY},
+    State.SUCCEEDED: frozenset({None}),
+    State.FAILED: frozenset({State.SCHEDULED, None}),
+    State.CANCELLED: frozenset({State.SCHEDULED, None}),
+}
+
+
+class ErrorInfo(Struct, frozen=True):
+    """Why an attempt failed. `data` holds the exception's encodable attributes."""
+
+    type: str
+    message: str
+    data: dict[str, Any] = field(default_factory=dict)
+    traceback: str = ""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+    def __str__(self) -> str:
+        return f"{self.summary}\n\n{self.traceback}" if self.traceback else self.summary
+
+
+class Previous(Struct, frozen=True):
+    """What a `next_delay` function is told of the occurrence before."""
+
+    duration: float
+    error: ErrorInfo | None
+
+
+class Attempt(Struct, frozen=True):
+    """An earlier try at a run; the latest one is described by the run itself."""
+
+    number: int
+    started: datetime
+    ended: datetime
+    error: str
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    id: int
+    job: str
+    state: State
+    key: str | None
+    attempts: int
+    due: datetime
+    started: datetime | None
+    ended: datetime | None
+    result: Any
+    error: str | None
+    args: list[Any]
+    kwargs: dict[str, Any]
+    priority: int
+    unique: str | None
+    created: datetime
+    worker: str | None
+    progress: tuple[float, float | None] | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        return structs.asdict(self)
+
+
+class Parameter(Struct, frozen=True):
+    """One parameter of a job. `default` is encoded, and None where it is missing or cannot be."""
+
+    name: str
+    kind: str = "either"  # or "positional", "keyword", "*", "**"
+    required: bool = True
+    default: bytes | None = None
+    annotation: str | None = None
+
+
+class JobInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    status: Status
+    is_executing: bool
+    schedule: str | None
+    next_due: datetime | None
+    last_started: datetime | None
+    last_duration: float | None
+    last_outcome: State | None
+    skipped: int
+    error: str | None
+    groups: list[str]
+    pool: str
+    available: bool
+    parameters: dict[str, str | None]
+
+
+class Activity(Struct, frozen=True):
+    """A run that a worker is executing."""
+
+    id: int
+    job: str
+    key: str | None
+    elapsed: float
+    progress: tuple[float, float | None] | None
+
+
+class WorkerInfo(Struct, frozen=True):
+    id: str
+    pid: int
+    pool: str
+    runs: list[int]
+    activity: list[Activity]
+    retiring: bool
+
+
+class ChildInfo(Struct, frozen=True):
+    """A supervised part of the node: the scheduler, a gateway, or a pool as a whole."""
+
+    name: str
+    pid: int | None = None
+    restarts: int = 0
+    error: str | None = None
+
+
+class NodeInfo(Struct, frozen=True, kw_only=True):
+    status: Status
+    pid: int
+    home: str
+    store: str
+    started: datetime
+    scheduler: ChildInfo
+    gateways: list[ChildInfo]
+    pools: list[ChildInfo]
+    workers: list[WorkerInfo]
+    runs: dict[State, int]
+    problems: list[str]
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,72 @@
+"""A run's stdout and stderr, capped to a head and a tail: in a spool file while it runs, then in the store."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+HALF_BYTES = 5_000_000
+_COUNT_BYTES = 8
+
+
+class Output(NamedTuple):
+    """`total` bytes were written; those that `data` lacks lay between its head and its tail."""
+
+    total: int = 0
+    data: bytes = b""
+
+    def then(self, later: Output) -> Output:
+        data = self.data + later.data
+        if len(data) > 2 * HALF_BYTES:
+            data = data[:HALF_BYTES] + data[-HALF_BYTES:]
+        return Output(self.total + later.total, data)
+
+    def since(self, offset: int) -> bytes:
+        """What was written from that offset on, with a line that stands for anything dropped."""
+        dropped = self.total - len(self.data)
+        if not dropped or offset >= HALF_BYTES + dropped:
+            return self.data[offset - dropped :]
+        missed = dropped - max(0, offset - HALF_BYTES)
+        gap = f"\n[{missed:,} bytes of output left out]\n".encode()
+        return self.data[offset:HALF_BYTES] + gap + self.data[HALF_BYTES:]
+
+
+class Spool:
+    """The file is a count of the bytes written, then the head, then the tail as a ring."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._fd: int | None = None
+        self._total = 0
+
+    def write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs output, not the job
+            if self._fd is None:
+                self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+            while data:
+                half, within = divmod(self._total, HALF_BYTES)
+                position = _COUNT_BYTES + min(half, 1) * HALF_BYTES + within
+                written = os.pwrite(self._fd, data[: HALF_BYTES - within], position)
+                self._total += written
+                data = data[written:]
+            os.pwrite(self._fd, self._total.to_bytes(_COUNT_BYTES), 0)
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+
+def read_spool(path: Path) -> Output:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return Output()
+    total = int.from_bytes(content[:_COUNT_BYTES])
+    data = content[_COUNT_BYTES : _COUNT_BYTES + total]
+    if len(data) < 2 * HALF_BYTES:
+        return Output(len(data), data)
+    oldest = HALF_BYTES + total % HALF_BYTES
+    return Output(total, data[:HALF_BYTES] + data[oldest:] + data[HALF_BYTES:oldest])

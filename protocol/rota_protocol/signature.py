@@ -1,0 +1,79 @@
+"""Checking a call against a job's parameters, and filling in its key, without the job's code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rota_protocol import codec
+from rota_protocol.errors import Refused, suggest
+from rota_protocol.model import Parameter
+from rota_protocol.options import FIELD
+
+MAX_KEY_LENGTH = 500
+
+
+class Signature:
+    def __init__(self, job: str, parameters: Sequence[Parameter], key: str | None = None) -> None:
+        self._job = job
+        self._parameters = {p.name: p for p in parameters if p.kind not in ("*", "**")}
+        self._positional = [p.name for p in parameters if p.kind in ("positional", "either")]
+        self._kinds = {p.kind for p in parameters}
+        self._key_parts = FIELD.split(key) if key else None
+        self._last_shape: tuple[Any, ...] | None = None
+
+    def check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        shape = (len(args), *kwargs)
+        if shape != self._last_shape:
+            if problem := self._misfit(len(args), list(kwargs)):
+                raise Refused(f"{self._job}({', '.join(self._parameters)}) {problem}")
+            self._last_shape = shape
+
+    def _misfit(self, arg_count: int, names: list[str]) -> str | None:
+        if arg_count > len(self._positional) and "*" not in self._kinds:
+            return f"takes at most {len(self._positional)} positional arguments, not {arg_count}"
+        given = set(self._positional[:arg_count])
+        for name in names:
+            parameter = self._parameters.get(name)
+            if parameter is None or parameter.kind == "positional":
+                if "**" not in self._kinds:
+                    return f"has no argument {name!r:.80}{suggest(name, self._parameters)}"
+            elif name in given:
+                return f"got argument {name!r} twice"
+            else:
+                given.add(name)
+        missing = [name for name, p in self._parameters.items() if p.required and name not in given]
+        return f"is missing {', '.join(map(repr, missing))}" if missing else None
+
+    def check_key_template(self) -> None:
+        for name in (self._key_parts or [])[1::2]:
+            if name not in self._parameters and "**" not in self._kinds:
+                hint = suggest(name, self._parameters)
+                raise Refused(f"job {self._job!r}: its key names {name!r}, which is no parameter{hint}")
+
+    def key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
+        if self._key_parts is None:
+            return None
+        given = kwargs | dict(zip(self._positional, args, strict=False))
+        parts = self._key_parts.copy()
+        for index in range(1, len(parts), 2):
+            name = parts[index]
+            value = given[name] if name in given else self._default(name)
+            # 7, 7.0 and "7" are one user.
+            if type(value) is int or (type(value) is float and value.is_integer()):
+                parts[index] = str(int(value))
+            else:
+                parts[index] = codec.as_text(value)
+        return check_key("".join(parts), "key")
+
+    def _default(self, name: str) -> Any:
+        parameter = self._parameters.get(name)
+        if parameter is None or parameter.default is None:
+            raise Refused(f"{self._job} needs argument {name!r} for its key")
+        return codec.decode(parameter.default)
+
+
+def check_key(text: str, what: str) -> str:
+    if not 0 < len(text) <= MAX_KEY_LENGTH or "\0" in text:
+        raise Refused(f"{what} must be 1 to {MAX_KEY_LENGTH} characters without a NUL, not {text!r:.80}")
+    return text

@@ -1,0 +1,101 @@
+"""What passes between a worker and the rest of its node."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from rota_protocol.model import Parameter
+
+# Routing ids of workers begin with this. A worker's only message is an empty one: "read my journal".
+WORKER_PREFIX = b"worker:"
+ONE_OFF_JOB = "rota.program"
+
+
+class Function(Struct, frozen=True):
+    """A job as its decorator declared it; a worker publishes a list of these."""
+
+    name: str
+    parameters: list[Parameter]
+    options: dict[str, Any]
+    is_async: bool = False
+    is_reminder: bool = False
+
+
+class CallFunction(Struct, frozen=True, tag=True):
+    name: str
+
+
+class AskDelay(Struct, frozen=True, tag=True):
+    """`reference` is "module:name", or "job:" and the name of the job that was given the function itself."""
+
+    reference: str
+
+
+class RunProgram(Struct, frozen=True, tag=True):
+    """Without a `command`, each run's arguments give `argv` and `cwd`."""
+
+    command: str | list[str] | None = None
+    params: list[str] = field(default_factory=list)
+    cwd: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    kill_after: float = 5.0
+
+
+Work = CallFunction | AskDelay | RunProgram
+
+
+class Assignment(Struct, array_like=True, gc=False):
+    """One run for one worker. The worker's id and `seq` together are the token of the claim."""
+
+    seq: int
+    id: int
+    attempt: int
+    due: float
+    payload: bytes
+
+
+class Dispatch(Struct):
+    job: str
+    work: Work
+    runs: list[Assignment]
+    # Earlier seqs whose outcomes are not committed yet; the worker may forget all others.
+    unsettled: list[int]
+    # Start them all at once on the event loop, not one after another.
+    together: bool = False
+
+
+class Stop(IntEnum):
+    """Why an attempt was asked to stop."""
+
+    NONE = 0
+    TIMEOUT = 1
+    CANCEL = 2
+    DRAIN = 3
+
+
+class Ended(IntEnum):
+    RETURNED = 0
+    RAISED = 1
+    FAILED_FOR_GOOD = 2
+    ASKED_TO_RETRY = 3
+    STOPPED = 4
+
+
+class Outcome(Struct, array_like=True, gc=False):
+    """Times are monotonic. `value` is the encoded result, or else the packed error."""
+
+    seq: int
+    how: Ended
+    started: float
+    ended: float
+    value: bytes
+    has_output: bool = False
+    retry_after: float | None = None
+    stop: Stop = Stop.NONE
+
+
+decode_dispatch = msgspec.msgpack.Decoder(Dispatch).decode
