@@ -99,9 +99,13 @@ def encode_call(args: object, kwargs: object) -> bytes:
     return encode((args, kwargs), "the arguments", MAX_DEPTH + 2)
 
 
-def decode_call(data: bytes) -> Call:
+def is_json(data: bytes) -> bool:
     """Stored arguments name their codec by their first byte: SQL submits JSON."""
-    if data[0] == 0x5B:
+    return data[0] == 0x5B
+
+
+def decode_call(data: bytes) -> Call:
+    if is_json(data):
         return msgspec.json.decode(data, type=Call)
     return _decode_call(data)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 from pathlib import Path
@@ -29,6 +30,15 @@ class Home:
             return cls(chosen)
         config = config or find_config()
         return cls((config.parent if config else working_folder()) / ".rota")
+
+    def is_held(self) -> bool:
+        """Whether a node is running here."""
+        try:
+            with self.lock.open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def journal(self, worker: str) -> Path:
         return self.work / f"{worker}.journal"

@@ -28,7 +28,7 @@ _FORMAT = 1
 _LOG_BYTES = 128 * 1024
 
 _VERSION, _BOOT, _LANES, _PID, _TICKS, _CHILD_PID, _CHILD_TICKS = range(7)
-_REVOKED, _STARTED, _LOG, _WORN, _DRAINING, _HEADER_WORDS = range(7, 13)
+_REVOKED, _STARTED, _LOG, _WORN, _DRAINING, _PIPE_READS, _HEADER_WORDS = range(7, 14)
 _SEQ, _BEGAN, _PROGRESS_SEQ, _DONE, _TOTAL = range(5)
 _STOP_SEQ, _STOP, _STOP_AT, _WIND_UP_SEQ, _LANE_WORDS = range(5, 10)
 
@@ -158,6 +158,10 @@ class Journal:
     def wind_up_asked(self, seq: int, lane: int) -> bool:
         return self._words[_HEADER_WORDS + lane * _LANE_WORDS + _WIND_UP_SEQ] == seq
 
+    def count_pipe_read(self) -> None:
+        """Shows the supervisor that a full output pipe is being emptied."""
+        self._words[_PIPE_READS] += 1
+
     def set_worn(self) -> None:
         self._words[_WORN] = 1
 
@@ -228,6 +232,10 @@ class Journal:
     @property
     def worn(self) -> bool:
         return self._words[_WORN] == 1
+
+    @property
+    def pipe_reads(self) -> int:
+        return self._words[_PIPE_READS]
 
     @property
     def draining(self) -> bool:

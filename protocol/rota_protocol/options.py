@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
@@ -69,15 +70,20 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return any(getattr(self, name) is not None for name in SCHEDULE_OPTIONS)
 
     def calendar(self) -> Calendar | None:
-        if self.cron is not None:
-            from rota_protocol.schedules.cron import parse_cron
+        return _calendar(self.cron, self.schedule, self.timezone)
 
-            return parse_cron(self.cron, times.zone(self.timezone))
-        if self.schedule is not None:
-            from rota_protocol.schedules.english import parse_english
 
-            return parse_english(self.schedule, times.zone(self.timezone))
-        return None
+@functools.lru_cache(maxsize=20_000)
+def _calendar(cron: str | None, english: str | None, timezone: str | None) -> Calendar | None:
+    if cron is not None:
+        from rota_protocol.schedules.cron import parse_cron
+
+        return parse_cron(cron, times.zone(timezone))
+    if english is not None:
+        from rota_protocol.schedules.english import parse_english
+
+        return parse_english(english, times.zone(timezone))
+    return None
 
 
 def read_layer(given: Mapping[str, Any], where: str) -> Layer:

@@ -113,11 +113,12 @@ def send(process: psutil.Process, number: int) -> None:
 def kill_all(roots: Callable[[], Iterable[psutil.Process]]) -> int:
     """Kills those trees, and whatever they fork meanwhile. Returns how many processes that was, once all are dead."""
     killed: set[psutil.Process] = set()
+    pause_s = 0.001
     while living := [process for process in {*with_descendants(roots()), *killed} if is_alive(process)]:
         for process in living:
             send(process, signal.SIGKILL)
         killed.update(living)
-        time.sleep(0.002)
+        time.sleep(pause_s := min(2 * pause_s, 0.5))
     return len(killed)
 
 

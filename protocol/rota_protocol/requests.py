@@ -120,6 +120,10 @@ class GetStatus(Request, kw_only=True, tag="status"):
     pass
 
 
+class GetStats(Request, kw_only=True, tag="stats"):
+    pass
+
+
 class ListJobs(Request, kw_only=True, tag="jobs"):
     job: Name | None = None
     group: Name | None = None
@@ -192,7 +196,7 @@ class Garbled(Refused):
 
 AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
-    | GetStatus | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
+    | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

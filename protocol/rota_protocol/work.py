@@ -30,9 +30,14 @@ class CallFunction(Struct, frozen=True, tag=True):
 
 
 class AskDelay(Struct, frozen=True, tag=True):
-    """`reference` is "module:name", or "job:" and the name of the job that was given the function itself."""
+    """`reference` is "module:name", or "job:NAME#VERSION" where a job was given the function itself."""
 
     reference: str
+
+    @property
+    def job(self) -> str | None:
+        name, versioned, _ = self.reference.removeprefix("job:").rpartition("#")
+        return name if versioned else None
 
 
 class RunProgram(Struct, frozen=True, tag=True):
@@ -82,11 +87,13 @@ class Ended(IntEnum):
     RAISED = 1
     FAILED_FOR_GOOD = 2
     ASKED_TO_RETRY = 3
-    STOPPED = 4
 
 
 class Outcome(Struct, array_like=True, gc=False):
-    """Times are monotonic. `value` is the encoded result, or else the packed error."""
+    """Times are monotonic. `value` is the encoded result, or else the packed error.
+
+    `stop` is set if a request to stop reached the attempt, however it ended then.
+    """
 
     seq: int
     how: Ended

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from rota_protocol import requests
 from rota_protocol.errors import NotFound, Refused, Unavailable
-from rota_protocol.requests import Held, Reply, Request
+from rota_protocol.requests import Held, Problem, Reply, Request
 
 _FIRST_RESEND_S = 0.25
 _LAST_RESEND_S = 1.0
@@ -88,10 +89,8 @@ class Exchange:
         code, message = reply.error.code, reply.error.message
         if code == "unavailable":
             self._cause, self._send_at = message, now + _BUSY_PAUSE_S
-        elif code != "pending":
-            raise NotFound(message) if code == "not_found" else Refused(message)
-        elif now >= self._wait_until:
-            raise TimeoutError(message)
+        elif code != "pending" or now >= self._wait_until:
+            raise_problem(reply.error)
         else:
             self._send_at, self._resend_s, self._cause = now, _FIRST_RESEND_S, None
             self._encode(now)
@@ -110,6 +109,11 @@ class Exchange:
         if self._request.changes:
             message += " (the request may have been stored)" if maybe_stored else " (nothing was stored)"
         return Unavailable(message, maybe_stored)
+
+
+def raise_problem(problem: Problem) -> NoReturn:
+    errors = {"not_found": NotFound, "pending": TimeoutError, "unavailable": Unavailable}
+    raise errors.get(problem.code, Refused)(problem.message)
 
 
 def _is_forbidden(path: str) -> bool:

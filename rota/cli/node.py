@@ -1,0 +1,217 @@
+"""Commands for the node as a whole."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rota.cli import common
+from rota.cli.common import ConfigFile, Home, Json, complain, report, say
+from rota_protocol import home as homes
+from rota_protocol import processes, times
+from rota_protocol.client.sync import Client
+from rota_protocol.errors import Error, Refused, Unavailable
+from rota_protocol.model import NodeInfo, Status
+from rota_protocol.text import counted
+
+if TYPE_CHECKING:
+    from rota_supervisor.messages import Answer, Command
+
+app = typer.Typer()
+AppName = Annotated[str | None, typer.Argument(metavar="[MODULE:APP]", help="Default: `app` in rota.toml.")]
+Grace = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="End jobs that a drain waits for this long.")
+]
+
+WORKER_HEADINGS = ("WORKER", "POOL", "RUN", "JOB", "KEY", "FOR", "PROGRESS")
+
+
+@app.command()
+def serve(
+    app_name: AppName = None,
+    web: Annotated[bool, typer.Option("--web", help="Serve the API and the dashboard.")] = False,
+    grace: Grace = None,
+    log_level: Annotated[str | None, typer.Option(help="debug, info, warning or error.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
+    lifeline: Annotated[int | None, typer.Option(hidden=True)] = None,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Run a node in the foreground."""
+    from rota_supervisor.config import Source
+    from rota_supervisor.tree import supervisor
+
+    log_format = "json" if as_json else None
+    overrides = {
+        "app": app_name,
+        "web": web or None,
+        "grace": grace,
+        "log_level": log_level,
+        "log_format": log_format,
+    }
+    source = Source.find(config or common.defaults.config, **overrides)
+    supervisor.serve(
+        common.find_home(home, config), source, None if lifeline is None else socket.socket(fileno=lifeline)
+    )
+
+
+@app.command()
+def stop(grace: Grace = None, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Let running jobs finish, and return when the node has exited."""
+    from rota_supervisor.messages import StopNode
+    from rota_supervisor.tree import control
+
+    command = StopNode(None if grace is None else times.seconds(grace, "--grace"))
+    found = common.find_home(home, config)
+    link = control.connect(found)
+    link.send(command)
+    answers = link.wait()
+    node = processes.find(answers[0].pid, answers[0].start_ticks) if answers else None
+    awaited: list[int] = []
+    while not link.wait(0.5) and not link.ended:
+        with contextlib.suppress(Error):
+            running = [run for worker in Client(found.path, 0.5).status().workers for run in worker.activity]
+            if running and awaited != (awaited := [run.id for run in running]):
+                complain("waiting for " + ", ".join(f"run {run.id} of {run.job}" for run in running[:10]))
+    while node and processes.is_alive(node):
+        time.sleep(0.002)
+    report(as_json, {"status": Status.INACTIVE}, "stopped")
+
+
+@app.command()
+def reload(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Move to the new code and config; running jobs finish on the old."""
+    _deploy(False, as_json, common.find_home(home, config))
+
+
+@app.command()
+def restart(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Reload, and replace the scheduler and gateways too."""
+    _deploy(True, as_json, common.find_home(home, config))
+
+
+def _deploy(restart: bool, as_json: bool, home: homes.Home) -> None:
+    from rota_supervisor.messages import ReloadNode
+
+    if error := _ask_supervisor(home, ReloadNode(restart)).error:
+        raise Error(f"the {'restart' if restart else 'reload'} failed: {error}")
+    report(as_json, {"status": Status.ACTIVE}, "restarted" if restart else "reloaded")
+
+
+def _ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None = None) -> Answer:
+    from rota_supervisor.tree import control
+
+    link = control.connect(home)
+    link.send(command)
+    for answer in link.wait(timeout_s):
+        return answer
+    raise Unavailable(f"the node in {home.path} did not answer")
+
+
+@app.command()
+def status(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Show the node, its workers and its runs. Exits 0 once the node is ready."""
+    try:
+        info = common.connect(home, config).status()
+    except Unavailable as error:
+        _explain_silence(error, common.find_home(home, config), as_json)
+        raise
+    if as_json:
+        common.print_json(info)
+        return
+    say("\n".join(summary(info)) + "\n")
+    common.print_table(WORKER_HEADINGS, worker_rows(info))
+
+
+def _explain_silence(error: Unavailable, home: homes.Home, as_json: bool) -> None:
+    from rota_supervisor.messages import Describe
+
+    described: dict[str, Any] = {"status": Status.INACTIVE, "problems": [str(error)]}
+    with contextlib.suppress(Unavailable):
+        if children := _ask_supervisor(home, Describe(), 2.0).children:
+            described["scheduler"] = scheduler = children.scheduler
+            if scheduler.error:
+                complain(
+                    f"the scheduler keeps failing ({counted(scheduler.restarts, 'restart')}): {scheduler.error}"
+                )
+    if as_json:
+        common.print_json(described)
+
+
+def summary(info: NodeInfo) -> list[str]:
+    children = [info.scheduler, *info.gateways]
+    restarted = [f"{child.name} {child.restarts}" for child in children if child.restarts]
+    restarted += [f"pool {pool.name} {pool.restarts}" for pool in info.pools if pool.restarts]
+    facts = [
+        ("node", f"{info.status}, pid {info.pid}, since {common.show_time(info.started)}"),
+        ("store", info.store),
+        ("children", ", ".join(f"{child.name} {child.pid or 'down'}" for child in children)),
+        *([("restarts", ", ".join(restarted))] if restarted else []),
+        ("runs", ", ".join(f"{count:,} {state}" for state, count in info.runs.items() if count) or "none"),
+        *(("note", note) for note in info.notes),
+        *(("problem", problem) for problem in info.problems),
+    ]
+    return [f"{name:<9} {text}" for name, text in facts]
+
+
+def worker_rows(info: NodeInfo) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
+    for worker in info.workers:
+        who = (worker.pid, f"{worker.pool} (retiring)" if worker.retiring else worker.pool)
+        rows += [
+            (*who, run.id, run.job, run.key, times.spoken(run.elapsed), common.show_progress(run.progress))
+            for run in worker.activity
+        ] or [(*who, "", "idle", "", "", "")]
+    return rows
+
+
+@app.command()
+def top(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Watch the node live. With --json, print its status once a second."""
+    from rota.cli.top import watch
+
+    with contextlib.suppress(KeyboardInterrupt):
+        watch(common.connect(home, config), as_json)
+
+
+@app.command()
+def check(
+    app_name: AppName = None, as_json: Json = False, home: Home = None, config: ConfigFile = None
+) -> None:
+    """Validate the config and the app, as `serve` would, without starting a node."""
+    from rota_supervisor.config import Source
+    from rota_supervisor.core.views import schedule_text
+    from rota_supervisor.tree.inspection import inspect
+
+    specs = inspect(Source.find(config or common.defaults.config, app=app_name).read())
+    rows = [(spec.name, spec.options.pool, spec.options.key, schedule_text(spec.options)) for spec in specs]
+    if as_json:
+        jobs = [dict(zip(("name", "pool", "key", "schedule"), row, strict=True)) for row in rows]
+        common.print_json({"ok": True, "jobs": jobs})
+        return
+    if rows:
+        common.print_table(("JOB", "POOL", "KEY", "SCHEDULE"), rows)
+    say(f"ok: {counted(len(rows), 'job')}")
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="Where to write the copy.")],
+    as_json: Json = False,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Copy the SQLite store, also while the node runs."""
+    from rota_supervisor.config import Source
+    from rota_supervisor.store.sqlite.files import back_up
+
+    if Source.find(config or common.defaults.config).read().database:
+        raise Refused("this node's store is in PostgreSQL; back it up with pg_dump")
+    with common.as_action():
+        back_up(common.find_home(home, config).store, file.absolute())
+    report(as_json, {"file": str(file.absolute())}, f"backed up to {file}")

@@ -1,0 +1,236 @@
+"""Commands about runs."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
+
+from rota.cli import common
+from rota.cli.common import ConfigFile, Home, Json, RunId, report, say, show_time
+from rota_protocol import codec, requests, times
+from rota_protocol.client import calls
+from rota_protocol.client.sync import Client, Run
+from rota_protocol.errors import Error, NotFound, Refused
+from rota_protocol.model import WAITING, RunInfo, State
+from rota_protocol.text import first_line, inert
+from rota_protocol.work import ONE_OFF_JOB
+
+app = typer.Typer()
+RunOrJob = Annotated[str, typer.Argument(metavar="ID|JOB")]
+
+HEADINGS = ("ID", "JOB", "STATE", "KEY", "DUE", "TOOK", "TRIES", "ERROR")
+_FOLLOW_EVERY_S = 0.2
+
+
+def row(run: RunInfo) -> tuple[object, ...]:
+    error = first_line(run.error or "", 100)
+    return (run.id, run.job, run.state, run.key, show_time(run.due), _took(run), run.attempts, error)
+
+
+def _took(run: RunInfo) -> str:
+    return times.spoken((run.ended - run.started).total_seconds()) if run.started and run.ended else ""
+
+
+@app.command("runs")
+def list_runs(
+    state: Annotated[str | None, typer.Option(help=", ".join(State))] = None,
+    job: Annotated[str | None, typer.Option()] = None,
+    key: Annotated[str | None, typer.Option()] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1)] = 100,
+    before: Annotated[int | None, typer.Option(metavar="ID", help="Only runs older than this one.")] = None,
+    as_json: Json = False,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """List runs, newest first."""
+    found = common.connect(home, config).runs(state, job, key, limit, before=before, brief=not as_json)
+    if as_json:
+        common.print_json(found)
+    else:
+        common.print_table(HEADINGS, [row(run) for run in found])
+
+
+@app.command()
+def show(run_id: RunId, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Show a run: its arguments, times, and result or error."""
+    run = common.connect(home, config).run(run_id)
+    with common.as_action():
+        info, earlier = run.info(), run.attempts()
+    if as_json:
+        common.print_json(info.as_dict() | {"earlier_attempts": earlier})
+        return
+    call = [*map(repr, info.args), *(f"{name}={value!r}" for name, value in info.kwargs.items())]
+    facts = [
+        ("run", info.id),
+        ("job", f"{info.job}({first_line(', '.join(call), 500)})"),
+        ("state", info.state),
+        ("key", info.key),
+        ("unique", info.unique),
+        ("priority", info.priority or None),
+        ("due", show_time(info.due)),
+        ("started", show_time(info.started)),
+        ("ended", info.ended and f"{show_time(info.ended)} {_took(info) and f'(took {_took(info)})'}"),
+        ("attempts", info.attempts),
+        *(("", f"{a.number}: {show_time(a.started)} {first_line(a.error)}") for a in earlier),
+        ("progress", common.show_progress(info.progress)),
+        ("result", repr(info.result) if info.state is State.SUCCEEDED else None),
+        ("error", info.error),
+        ("why", run.why() if info.state in WAITING else None),
+    ]
+    say("\n".join(f"{name:<9} {value}".rstrip() for name, value in facts if value not in (None, "")))
+
+
+@app.command()
+def logs(
+    which: RunOrJob,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run has ended.")] = False,
+    as_json: Json = False,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Print what a run wrote, or the latest run of a job."""
+    client = common.connect(home, config)
+    with common.as_action():
+        run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
+        _print_output(run, follow, as_json)
+
+
+def _is_id(word: str) -> bool:
+    return word.isdecimal() and len(word) < 19
+
+
+def _latest_run(client: Client, job: str) -> Run[Any]:
+    states = (State.RUNNING, State.SUCCEEDED, State.FAILED, State.CANCELLED)
+    latest = [run for state in states for run in client.runs(state, job, limit=1, brief=True) if run.started]
+    if found := sorted(latest, key=lambda run: run.started or run.due) or client.runs(
+        job=job, limit=1, brief=True
+    ):
+        return client.run(found[-1].id)
+    raise NotFound(f"job {client.job(job).info().name} has no runs")
+
+
+def _print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
+    decoder, offset = codecs.getincrementaldecoder("utf-8")("replace"), 0
+    while True:
+        part = run.client.ask(requests.GetOutput(id=run.id, offset=offset), requests.OutputPart)
+        is_last, offset = part.ended or not follow, part.offset
+        text = decoder.decode(part.data, is_last)
+        if as_json and (text or not follow):
+            common.print_json({"id": run.id, "output": text})
+        elif not as_json:
+            # A pipe gets the very bytes; a terminal must not be steered by them.
+            sys.stdout.buffer.write(inert(text).encode() if sys.stdout.isatty() else part.data)
+            sys.stdout.flush()
+        if is_last:
+            return
+        with contextlib.suppress(TimeoutError):
+            run.wait(_FOLLOW_EVERY_S)
+
+
+@app.command()
+def wait(
+    which: RunOrJob,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION")] = None,
+    as_json: Json = False,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Wait for a run and print its result, or for a job's current occurrence. Exits 1 if the run did not succeed."""
+    timeout_s = calls.wait_seconds(timeout)
+    client = common.connect(home, config)
+    if not _is_id(which):
+        client.job(which).wait(timeout_s)
+        report(as_json, client.job(which).info(), f"{which} is not executing")
+        return
+    with common.as_action():
+        await_and_report(client.run(int(which)), timeout_s, as_json)
+
+
+def await_and_report(run: Run[Any], timeout_s: float | None, as_json: bool) -> None:
+    info = _wait_with_progress(run, timeout_s) if sys.stderr.isatty() else run.wait(timeout_s)
+    if as_json:
+        common.print_json(info)
+    elif info.job.startswith(ONE_OFF_JOB):
+        _print_output(run, follow=False)
+    elif info.result is not None:
+        say(codec.as_text(info.result))
+    calls.result_of(info)
+
+
+def _wait_with_progress(run: Run[Any], timeout_s: float | None) -> RunInfo:
+    deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+    try:
+        while (left_s := deadline - time.monotonic()) > 0.5:
+            with contextlib.suppress(TimeoutError):
+                return run.wait(0.5)
+            info = run.info()
+            print(
+                f"\r\x1b[Krun {run.id}: {info.state} {common.show_progress(info.progress)}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+        return run.wait(max(0.0, left_s))
+    finally:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+@app.command()
+def cancel(
+    run_id: Annotated[int | None, typer.Argument(metavar="[ID]", min=0, max=2**63 - 1)] = None,
+    unique: Annotated[str | None, typer.Option(help="The waiting run of this name.")] = None,
+    as_json: Json = False,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Cancel a run. Exits 1 if it had already ended."""
+    if (run_id is None) == (unique is None):
+        raise Refused("give a run's id, or --unique NAME")
+    with common.as_action():
+        was_cancelled = common.connect(home, config).cancel(run_id, unique=unique)
+    if as_json or was_cancelled:
+        report(as_json, {"id": run_id, "cancelled": was_cancelled}, f"cancelled {unique or run_id}")
+    if not was_cancelled:
+        raise Error(f"no waiting run is named {unique!r}" if unique else f"run {run_id} had already ended")
+
+
+@app.command()
+def retry(run_id: RunId, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Run a failed or cancelled run again."""
+    with common.as_action():
+        common.connect(home, config).run(run_id).retry()
+    report(as_json, {"id": run_id}, str(run_id))
+
+
+@app.command()
+def reschedule(
+    run_id: RunId,
+    delay: Annotated[str | None, typer.Option("--in", metavar="DURATION")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    as_json: Json = False,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Move a waiting run to another time, or with no option to now."""
+    request = requests.Reschedule(
+        id=run_id, **calls.when(delay, None if at is None else common.local_time(at, "--at"))
+    )
+    client = common.connect(home, config)
+    with common.as_action():
+        client.ask(request, object)
+    info = client.run(run_id).info()
+    report(as_json, info, f"run {run_id} is due at {show_time(info.due)}")
+
+
+@app.command()
+def why(which: RunOrJob, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+    """Say why a run is not running and what would start it, or explain a job's schedule."""
+    client = common.connect(home, config)
+    with common.as_action():
+        text = client.run(int(which)).why() if _is_id(which) else client.job(which).why()
+    report(as_json, {"why": text}, text)

@@ -1,0 +1,185 @@
+"""The real core and store, driven by a fake clock."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import tempfile
+import time
+from collections import deque
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from rota.testing.inline import InlineWorker, outside_any_loop
+from rota_protocol import requests, times
+from rota_protocol.client import ambient
+from rota_protocol.client.aio import AsyncClient
+from rota_protocol.client.exchange import raise_problem
+from rota_protocol.client.sync import Client
+from rota_protocol.errors import Refused, Unavailable
+from rota_protocol.home import Home, PathLike
+from rota_protocol.requests import Garbled, Held, Reply, Request
+from rota_protocol.times import Duration, Time
+from rota_supervisor import messages
+from rota_supervisor.config import Config, Pool, Source, read_config
+from rota_supervisor.core.core import Core
+from rota_supervisor.core.events import Answered, Asked, Event, Now, Rang, Send
+from rota_supervisor.store.sqlite.store import SqliteStore
+from rota_supervisor.tree.generation import Generation
+from rota_workers import event_loop
+from rota_workers.app import App
+
+# A wait with no timeout gives up after this many wake-ups that did not end it.
+_LONGEST_WAIT_TURNS = 100_000
+
+
+class Node:
+    """Jobs run one at a time and take no time. They run when you advance, read or wait, not when you submit.
+
+    `config` is a `rota.toml`, as a path or as a dict. Its default time zone is that of `now`.
+    """
+
+    def __init__(
+        self, app: App, now: Time | None = None, config: PathLike | dict[str, Any] | None = None
+    ) -> None:
+        self._app = app
+        self._now = time.time() if now is None else times.epoch(now, "now")
+        self._config = _test_config(app, config, now)
+        self._exits = contextlib.ExitStack()
+        self._core: Core | None = None
+        self._workers: dict[str, InlineWorker] = {}
+        self._pool_sizes: dict[str, int] = {}
+        self._events: list[Event] = []
+        self._dispatches: deque[Send] = deque()
+        self.client = Client.over(self)
+        self.async_client = AsyncClient.over(self)
+
+    @property
+    def now(self) -> datetime:
+        return times.moment(self._now)
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as exits:
+            self._generation = generation = Generation(1, self._config)
+            generation.check(msgspec.Raw(msgspec.msgpack.encode(self._app.catalogue())))
+            self._home = Home(exits.enter_context(tempfile.TemporaryDirectory()))
+            self._home.work.mkdir()
+            store = exits.enter_context(contextlib.closing(SqliteStore(None)))
+            setup = messages.Setup(self._config, 1, generation.functions, os.getpid(), self._now)
+            self._core = Core(store, self._home, setup, Now(self._now, self._now))
+            exits.callback(self._core.close)
+            exits.callback(event_loop.close)
+            exits.enter_context(ambient.enclosed_by(self))
+            self._exits = exits
+            outside_any_loop(self._hire("default").runner.start)
+            self._events.append(setup)
+            self._turn()
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._exits.close()
+        self._core = None
+
+    def advance(self, duration: Duration = 0) -> None:
+        """Lets time pass, and runs all that falls due on the way, each at its own time."""
+        end = times.checked(self._now + times.seconds(duration), "the new time")
+        self._settle()
+        while self._now < end:
+            self._sleep(end)
+            self._settle()
+
+    def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
+        if not request.changes and ambient.attempt() is None:
+            self._settle()
+        request.v = requests.VERSION
+        if isinstance(request, Held):
+            request.hold = times.LATEST if wait_s is None else wait_s
+        try:  # through the real codec, so that what a node would refuse is refused here
+            request = requests.decode_request(requests.encode(request))
+        except (Garbled, TypeError, ValueError, OverflowError) as error:
+            raise Refused(str(error)) from None
+        replies: list[Reply] = []
+        self._events.append(Asked(replies, request))
+        for _ in range(_LONGEST_WAIT_TURNS):
+            self._turn()
+            if replies:
+                if replies[0].error:
+                    raise_problem(replies[0].error)
+                return bytes(replies[0].value)
+            if not self._work() and not self._sleep(times.LATEST, or_stay=True):
+                break
+        raise TimeoutError("what is being waited for will never end")
+
+    async def call_async(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
+        return self.call(request, timeout_s, wait_s)
+
+    def close(self) -> None:
+        """Closing a client leaves the node as it is."""
+
+    def _running_core(self) -> Core:
+        if self._core is None:
+            raise Unavailable("a test node works only inside its `with` block")
+        return self._core
+
+    def _sleep(self, latest: float, or_stay: bool = False) -> bool:
+        """Moves to the core's next wake-up. With `or_stay`, not if that is only `latest`."""
+        wake_at = self._now + self._running_core().sleep_s(Now(self._now, self._now))
+        if or_stay and wake_at >= latest:
+            return False
+        self._now = min(latest, max(wake_at, math.nextafter(self._now, math.inf)))
+        return True
+
+    def _settle(self) -> None:
+        self._turn()
+        while self._work() or self._running_core().sleep_s(Now(self._now, self._now)) == 0:
+            self._turn()
+
+    def _work(self) -> bool:
+        """Whether there was anything to do at this instant."""
+        if self._dispatches and not self._events:
+            send = self._dispatches.popleft()
+            self._workers[send.worker].take(send.dispatch)
+            self._events.append(Rang(send.worker))
+        return bool(self._events)
+
+    def _turn(self) -> None:
+        events, self._events = self._events, []
+        for effect in self._running_core().turn(Now(self._now, self._now), events):
+            if isinstance(effect, Answered) and isinstance(effect.peer, list):
+                effect.peer.append(requests.decode_reply(effect.frame))
+            elif isinstance(effect, Send):
+                self._dispatches.append(effect)
+            elif isinstance(effect, messages.Want):
+                for pool, size in effect.workers.items():
+                    for _ in range(size - self._pool_sizes.get(pool, 0)):
+                        self._hire(pool)
+
+    def _hire(self, pool: str) -> InlineWorker:
+        name = f"inline{len(self._workers)}"
+        worker = InlineWorker(name, self._home, self._app, self._config.folder, lambda: self._now)
+        self._exits.callback(worker.close)
+        self._workers[name] = worker
+        self._pool_sizes[pool] = self._pool_sizes.get(pool, 0) + 1
+        self._events.append(messages.WorkerUp(name, os.getpid(), pool, 1, 1, self._generation.functions))
+        return worker
+
+
+def _test_config(app: App, given: PathLike | dict[str, Any] | None, now: Time | None) -> Config:
+    if given is None or isinstance(given, dict):
+        config = read_config(given or {}, os.getcwd())
+    else:
+        config = Source.find(Path(given)).read()
+    zone = getattr(now, "tzinfo", None) if isinstance(now, datetime) else now and times.parse_time(now).tzinfo
+    pools = {*config.pools, *(function.options.get("pool") or "default" for function in app.catalogue())}
+    return msgspec.structs.replace(
+        config,
+        timezone=config.timezone or ("UTC" if zone is UTC else getattr(zone, "key", None)),
+        pools=dict.fromkeys(pools, Pool(min=1, max=1, idle_timeout=math.inf)),
+        keep=config.keep if isinstance(given, dict) and "keep" in given else math.inf,
+        database=None,
+    )

@@ -1,0 +1,215 @@
+"""Reading `rota.toml`."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct, field
+
+from rota_protocol import times
+from rota_protocol.errors import Refused, suggest
+from rota_protocol.home import find_config, working_folder
+from rota_protocol.options import (
+    SCHEDULE_OPTIONS,
+    Count,
+    Layer,
+    Positive,
+    check_job_name,
+    check_name,
+    convert,
+    read_layer,
+)
+
+S = TypeVar("S", bound=Struct)
+
+MAX_SLOTS = 10_000
+GROUP_OPTIONS = ("cron", "schedule", "interval", "timezone", "jitter", "missed")
+_TABLE_JOB_OPTIONS = ("command", "timeout", "kill_after", "pool", "cwd", "env", "concurrency", "on_failure")
+
+
+class Pool(Struct, frozen=True):
+    min: Count = 2
+    max: Positive = field(default_factory=lambda: max(16, 2 * (os.cpu_count() or 1)))
+    slots: Positive = 1
+    max_memory: int | None = None
+    max_runs: Positive | None = None
+    idle_timeout: float = 10.0
+
+
+class Web(Struct, frozen=True):
+    listen: str = "127.0.0.1:8765"
+    endpoint: str = "/api"
+
+
+class JobTable(Struct, frozen=True):
+    connection: str
+    options: Layer
+    table: str = "job"
+    channel: str = "newJob"
+    exclusive: Literal["user", "name+user"] = "user"
+    time_unit: Literal["ms", "s"] = "ms"
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """The keys of the file. Durations are in seconds and sizes in bytes."""
+
+    app: str | None = None
+    timezone: str | None = None
+    database: str | None = None
+    schema: str = "rota"
+    lease: float = 10.0
+    keep: float = 7 * 86400.0
+    keep_size: int = 2 * 10**9
+    grace: float | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
+    socket: str | None = None
+    socket_group: str | None = None
+    defaults: Layer = field(default_factory=dict)
+    pools: dict[str, Pool] = field(default_factory=lambda: {"default": Pool()})
+    jobs: dict[str, Layer] = field(default_factory=dict)
+    groups: dict[str, Layer] = field(default_factory=dict)
+    web: Web | None = None
+    job_table: JobTable | None = None
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    """`folder` is the project's, with its symlinks as they stood when the file was read."""
+
+    folder: str = "."
+
+
+class Source(Struct, frozen=True):
+    """Where the config comes from, so that a reload can read it again."""
+
+    folder: Path
+    file: Path | None
+    overrides: dict[str, Any]
+
+    @classmethod
+    def find(cls, file: Path | None = None, **overrides: Any) -> Source:
+        file = working_folder() / file if file else find_config()
+        given = {name: value for name, value in overrides.items() if value is not None}
+        return cls(file.parent if file else working_folder(), file, given)
+
+    def read(self) -> Config:
+        file = self.file or self.folder / "rota.toml"
+        try:
+            exists = self.file or file.exists()
+            table = tomllib.loads(file.read_text(encoding="utf-8-sig")) if exists else {}
+            if "web" in self.overrides:
+                table.setdefault("web", {})
+            table |= {name: value for name, value in self.overrides.items() if name != "web"}
+            if url := os.environ.get("ROTA_DATABASE"):
+                table["database"] = url
+            return read_config(table, str(self.folder.resolve()))
+        except UnicodeDecodeError:
+            raise Refused(f"{file} is not UTF-8 text; save it as UTF-8") from None
+        except OSError as error:
+            raise Refused(f"cannot read {file}: {error.strerror}") from None
+        except (tomllib.TOMLDecodeError, Refused) as error:
+            raise Refused(f"{file}: {error}") from None
+
+
+def read_config(table: dict[str, Any], folder: str) -> Config:
+    readers: dict[str, Callable[[Any, str], Any]] = {
+        "keep": times.seconds,
+        "grace": times.seconds,
+        "lease": times.seconds,
+        "keep_size": times.size,
+        "log_level": lambda level, _: str(level).lower(),
+        "timezone": lambda name, _: str(times.zone(str(name))),
+        "socket": lambda path, _: os.path.join(folder, os.path.expanduser(str(path))),
+        "database": _read_database,
+        "defaults": _read_defaults,
+        "pools": lambda pools, _: {"default": Pool()} | _each(pools, "pools", _read_pool),
+        "jobs": lambda jobs, _: _each(jobs, "jobs", read_layer),
+        "groups": lambda groups, _: _each(groups, "groups", read_group),
+        "web": lambda web, _: _read_struct(_table(web, "[web]"), Web, {}, "[web]"),
+        "job_table": _read_job_table,
+    }
+    settings = _read_struct(table, Settings, readers, "")
+    for name in settings.jobs:
+        check_job_name(name)
+    if settings.socket_group and not settings.socket:
+        raise Refused("socket_group needs `socket`, a path outside the home, which only its owner can enter")
+    return Config(folder=folder, **{name: getattr(settings, name) for name in Settings.__struct_fields__})
+
+
+def read_group(table: dict[str, Any], where: str) -> Layer:
+    _check_keys(table, GROUP_OPTIONS, where)
+    return read_layer(table, where)
+
+
+def _read_struct(table: dict[str, Any], kind: type[S], readers: dict[str, Any], where: str) -> S:
+    _check_keys(table, kind.__struct_fields__, where)
+    try:
+        return convert({k: readers[k](v, k) if k in readers else v for k, v in table.items()}, kind)
+    except Refused as error:
+        raise Refused(f"{where}: {error}".removeprefix(": ")) from None
+
+
+def _check_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:
+    for key in table:
+        if key not in known:
+            hint = suggest(key, known)
+            if not hint and where and key in Settings.__struct_fields__:
+                hint = "; it belongs at the top of the file, before any [table]"
+            raise Refused(f"{where}: unknown key {key!r}{hint}".removeprefix(": "))
+
+
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Refused(f"{where} must be a table, not {type(value).__qualname__}")
+    return value
+
+
+def _each(tables: Any, section: str, read: Callable[[dict[str, Any], str], Any]) -> dict[str, Any]:
+    found = {}
+    for name, table in _table(tables, f"[{section}]").items():
+        where = f"[{section}.{check_name(name, f'a name in [{section}]')}]"
+        found[name] = read(_table(table, where), where)
+    return found
+
+
+def _read_pool(table: dict[str, Any], where: str) -> Pool:
+    pool = _read_struct(table, Pool, {"max_memory": times.size, "idle_timeout": times.seconds}, where)
+    if pool.slots > MAX_SLOTS:
+        raise Refused(f"{where}: slots may be {MAX_SLOTS} at most")
+    if pool.min <= pool.max:
+        return pool
+    if "min" in table and "max" in table:
+        raise Refused(f"{where}: min ({pool.min}) is more than max ({pool.max})")
+    size = pool.min if "min" in table else pool.max
+    return _read_pool(table | {"min": size, "max": size}, where)
+
+
+def _read_defaults(table: Any, _: str) -> Layer:
+    layer = read_layer(_table(table, "[defaults]"), "[defaults]")
+    for name in (*SCHEDULE_OPTIONS, "command", "params", "method"):
+        if name in layer:
+            raise Refused(f"[defaults]: {name} belongs to one job, not to all")
+    return layer
+
+
+def _read_database(url: Any, _: str) -> str:
+    if not str(url).startswith(("postgresql://", "postgres://")):
+        raise Refused("database must be a postgresql:// URL; leave it out for SQLite in the home")
+    return str(url)
+
+
+def _read_job_table(value: Any, _: str) -> JobTable:
+    where, own = "[job_table]", tuple(name for name in JobTable.__struct_fields__ if name != "options")
+    table = _table(value, where)
+    _check_keys(table, own + _TABLE_JOB_OPTIONS, where)
+    for required in ("connection", "command"):
+        if required not in table:
+            raise Refused(f"{where}: {required} is missing")
+    options = read_layer({name: table[name] for name in _TABLE_JOB_OPTIONS if name in table}, where)
+    return _read_struct(
+        {name: table[name] for name in own if name in table} | {"options": options}, JobTable, {}, where
+    )

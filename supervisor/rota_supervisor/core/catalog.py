@@ -1,0 +1,175 @@
+"""Which jobs there are: those that this node can run, and those that the store knows."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+
+import msgspec
+
+from rota_protocol.errors import NotFound, Refused, suggest
+from rota_protocol.options import Layer, Options
+from rota_protocol.work import ONE_OFF_JOB, Function
+from rota_supervisor import specs
+from rota_supervisor.core.context import Context, log
+from rota_supervisor.specs import DELAY_PREFIX, JobSpec
+from rota_supervisor.store.records import JobRow
+
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+_decode_spec = msgspec.msgpack.Decoder(JobSpec).decode
+_DEFAULT_OPTIONS = Options()
+
+
+class Catalog:
+    """On one machine `local` and `present` are the same. In a cluster, `present` has every node's jobs."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        node = context.store.node_name
+        self.one_off_name = f"{ONE_OFF_JOB}@{node}" if node else ONE_OFF_JOB
+        self._own: dict[str, JobSpec] | None = None
+        self._declared: dict[str, JobSpec] = {}
+        self._added: dict[str, Layer] = {}
+        self._rows: dict[str, JobRow] = {}
+        self.local: dict[str, JobSpec] = {}
+        self.present: dict[str, JobSpec] = {}
+        # Every job that was ever catalogued, as it was last seen.
+        self.known: dict[str, JobSpec] = {}
+        self.is_stale = True
+        # Memory is ahead of the store until the turn commits.
+        self.is_uncommitted = False
+
+    def declare(self, functions: Iterable[Function]) -> None:
+        try:
+            self._own = specs.resolve(self._context.config, functions, self.one_off_name)
+        except Refused as error:
+            log.error("keeping the jobs as they were: %s", error)
+        self.is_stale = True
+
+    def sync(self) -> list[str]:
+        """Brings the store in line with the code. Returns the jobs that changed."""
+        jobs = self._context.store.jobs
+        self.is_stale, self.is_uncommitted = False, True
+        own = {name: _encode(spec) for name, spec in (self._own or {}).items()}
+        declared = {} if self._own is None else jobs.declare(own)
+        self._rows = {row.name: row for row in jobs.rows()}
+        self._added = {
+            name: msgspec.msgpack.decode(row.added) for name, row in self._rows.items() if row.added
+        }
+        if self._own is None:  # nothing is loaded yet, so go by what was stored
+            self.known = {name: _decode_spec(row.spec) for name, row in self._rows.items() if row.spec}
+            self.present = {name: spec for name, spec in self.known.items() if self._rows[name].present}
+            return []
+        self._declared = {
+            name: self._own[name] if data == own.get(name) else _decode_spec(data)
+            for name, data in declared.items()
+        }
+        self.present = self._with_added(self._declared)
+        self.local = self.present.copy() if declared == own else self._with_added(self._own)
+        self.known = {
+            name: _decode_spec(row.spec)
+            for name, row in self._rows.items()
+            if row.spec and name not in self.present
+        } | self.present
+        return [name for name in list(self.known) if self._save(name)]
+
+    def _with_added(self, declared: dict[str, JobSpec]) -> dict[str, JobSpec]:
+        found = declared.copy()
+        derived: set[str] = set()
+
+        def lookup(name: str) -> JobSpec | None:
+            if name in self._added and name not in derived:
+                derived.add(name)
+                # One that no longer fits the code is kept, and comes back when it does.
+                with contextlib.suppress(Refused):
+                    found[name] = specs.derive(name, self._added[name], self._context.config, lookup, ())
+            return found.get(name)
+
+        for name in self._added:
+            lookup(name)
+        return found
+
+    def _save(self, name: str) -> bool:
+        spec, added = self.known.get(name), self._added.get(name)
+        row = JobRow(
+            name,
+            _encode(spec) if spec else None,
+            None if added is None else _encode(added),
+            name in self.present,
+        )
+        if row == self._rows.get(name):
+            return False
+        self._context.store.jobs.save(row)
+        self._rows[name] = row
+        return True
+
+    def add(self, name: str, layer: Layer) -> None:
+        """Raises Refused, having changed nothing, if the job does not fit."""
+        config = self._context.config
+
+        def lookup(other: str) -> JobSpec | None:
+            return self._declared.get(name) if other == name else self.present.get(other)
+
+        method = layer.get("method")
+        while method in self._added and method not in self._declared:
+            if method == name:
+                raise Refused(f"job {name!r} would be its own method")
+            method = self._added[method].get("method")
+        spec = specs.derive(name, layer, config, lookup, self.names())
+        specs.check_references(spec, config, self.present)
+        self.is_stale |= self._affects_others(name) or self._context.store.node_name is not None
+        self.is_uncommitted = True
+        self._added[name] = layer
+        self.known[name] = self.present[name] = spec
+        if not self.is_stale:
+            self.local[name] = spec
+        self._save(name)
+
+    def remove(self, name: str) -> None:
+        if name not in self._added and name in self._declared:
+            raise Refused(f"job {name!r} is declared in the code or config; remove it there, or disable it")
+        self.is_uncommitted = True
+        self._added.pop(name, None)
+        if name in self._declared:
+            self.known[name] = self.present[name] = self._declared[name]
+        else:
+            for table in (self.known, self.present, self.local):
+                table.pop(name, None)
+        self._save(name)
+        self.is_stale |= name in self._declared or self._affects_others(name)
+
+    def _affects_others(self, name: str) -> bool:
+        """If not, no sync is needed, whose cost grows with the number of jobs."""
+        return any(layer.get("method") == name for layer in self._added.values())
+
+    def added(self, name: str) -> Layer | None:
+        return self._added.get(name)
+
+    def names(self) -> Iterable[str]:
+        return (name for name, spec in self.known.items() if not spec.is_internal)
+
+    def find(self, name: str) -> JobSpec:
+        """A job that users may name."""
+        spec = self.known.get(name)
+        if spec is None or spec.is_internal:
+            raise NotFound(f"unknown job {name!r:.200}{suggest(name, self.names())}")
+        return spec
+
+    def members(self, group: str) -> list[JobSpec]:
+        return [spec for spec in self.present.values() if group in spec.options.group]
+
+    def runnable(self, name: str) -> JobSpec | None:
+        """This node's own version of a job."""
+        return self.local.get(name) or _delay_spec(name, self.local)
+
+    def is_present(self, name: str) -> bool:
+        return name.removeprefix(DELAY_PREFIX) in self.present
+
+    def options(self, name: str) -> Options:
+        spec = self.runnable(name) or self.known.get(name) or _delay_spec(name, self.known)
+        return spec.options if spec else _DEFAULT_OPTIONS
+
+
+def _delay_spec(name: str, among: dict[str, JobSpec]) -> JobSpec | None:
+    owner = among.get(name.removeprefix(DELAY_PREFIX)) if name.startswith(DELAY_PREFIX) else None
+    return owner and specs.delay_spec(owner)

@@ -1,0 +1,74 @@
+"""What every part of the core shares: the time, the store, the node's condition, and the turn's effects."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+from collections.abc import Callable
+
+from msgspec import Raw
+
+from rota_protocol import requests
+from rota_protocol.home import Home
+from rota_protocol.requests import Problem, ProblemCode, Reply
+from rota_supervisor.core.events import Answered, Asked, Effect, Now
+from rota_supervisor.core.timers import Timers
+from rota_supervisor.messages import Children, Setup
+from rota_supervisor.store.interface import Store
+
+log = logging.getLogger("rota.scheduler")
+
+
+class NotYet(Exception):
+    """The client should send its request again in a moment."""
+
+
+class Context:
+    def __init__(self, store: Store, home: Home, setup: Setup, now: Now) -> None:
+        self.store, self.home, self.setup, self.now = store, home, setup, now
+        self.config = setup.config
+        self.children: Children | None = None
+        self.draining = False
+        self.forced = False
+        # Why the store cannot be written, while it cannot.
+        self.outage: str | None = None
+        self.timers = Timers()
+        # Only the earliest timer of each kind is known here; each wake asks the store's due index.
+        self.runs_due = math.inf
+        self.jobs_due = math.inf
+        # Released whatever becomes of the transaction.
+        self.effects: list[Effect] = []
+        # Released, and done, only once it is committed.
+        self.staged: list[Effect] = []
+        self.after_commit: list[Callable[[], object]] = []
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.setup.generation > 0
+
+    def imports_fail(self, pool: str) -> bool:
+        return (
+            any(child.error for child in self.children.pools if child.name == pool)
+            if self.children
+            else False
+        )
+
+    def answer(self, asked: Asked, encoded: bytes) -> None:
+        reply = Reply(channel=asked.request.channel, seq=asked.request.seq, value=Raw(encoded))
+        self.staged.append(Answered(asked.peer, requests.encode(reply)))
+
+    def decline(self, asked: Asked, code: ProblemCode, message: str) -> None:
+        self.staged.append(declined(asked, code, message))
+
+    def report(self, level: int, message: str, *values: object, **fields: object) -> None:
+        """Logs once the turn is committed, so that a replayed turn says nothing twice."""
+        if log.isEnabledFor(level):
+            self.after_commit.append(
+                functools.partial(log.log, level, message, *values, extra={"fields": fields})
+            )
+
+
+def declined(asked: Asked, code: ProblemCode, message: str) -> Answered:
+    reply = Reply(channel=asked.request.channel, seq=asked.request.seq, error=Problem(code, message))
+    return Answered(asked.peer, requests.encode(reply))

@@ -1,0 +1,334 @@
+"""One turn, one transaction: take the events, apply them, commit once, and only then reply and dispatch.
+
+A turn that fails loses nothing. Outcomes stay in the workers' journals and clients resend, so the core just
+forgets what it believed and reads the store again, exactly as a new scheduler does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from rota_protocol import requests
+from rota_protocol.home import Home
+from rota_protocol.model import NodeInfo, State
+from rota_supervisor import messages
+from rota_supervisor.core import pruning, status, watchdog
+from rota_supervisor.core.catalog import Catalog
+from rota_supervisor.core.context import Context, declined, log
+from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.deadlocks import Deadlocks
+from rota_supervisor.core.desk import Desk
+from rota_supervisor.core.dispatcher import Dispatcher
+from rota_supervisor.core.endings import Endings
+from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Now, Rang
+from rota_supervisor.core.harvest import Harvest
+from rota_supervisor.core.intake import Intake
+from rota_supervisor.core.job_requests import JobRequests
+from rota_supervisor.core.pace import Pace
+from rota_supervisor.core.pools import Pools
+from rota_supervisor.core.recurrence import Recurrence
+from rota_supervisor.core.run_requests import RunRequests
+from rota_supervisor.core.waiters import Waiter, Waiters
+from rota_supervisor.core.why import Why
+from rota_supervisor.store.interface import Conflict, Store, StoreBusy, StoreError
+
+_TIMERS_PER_TURN = 2000
+_UPKEEP_EVERY_S = 1.0
+_RETRY_STORE_S = 0.1
+_REPLAYS = 3
+_DRAIN_REPORT_EVERY_S = 10.0
+
+
+class Core:
+    def __init__(self, store: Store, home: Home, setup: messages.Setup, now: Now) -> None:
+        self.context = context = Context(store, home, setup, now)
+        self._catalog = catalog = Catalog(context)
+        self._crew = crew = Crew(context, catalog)
+        self._pace = pace = Pace()
+        self._waiters = waiters = Waiters(context)
+        self._harvest = harvest = Harvest(context, crew, pace)
+        self._dispatcher = dispatcher = Dispatcher(context, catalog, crew, pace, waiters)
+        self._pools = Pools(context, catalog, crew, dispatcher, pace, waiters)
+        self._recurrence = recurrence = Recurrence(context, catalog, waiters)
+        self._endings = endings = Endings(context, catalog, dispatcher, recurrence, waiters)
+        deadlocks = Deadlocks(context, catalog, crew, waiters)
+        runs = RunRequests(context, crew, harvest, endings, deadlocks)
+        jobs = JobRequests(context, catalog, crew, recurrence, deadlocks, dispatcher)
+        self._desk = Desk(
+            context,
+            waiters,
+            {
+                requests.Submit: Intake(context, catalog).submit,
+                requests.GetRun: runs.get,
+                requests.ListRuns: runs.page,
+                requests.WaitRun: runs.wait,
+                requests.GetOutput: runs.output,
+                requests.GetAttempts: runs.attempts,
+                requests.Cancel: runs.cancel,
+                requests.RetryRun: runs.retry,
+                requests.Reschedule: runs.reschedule,
+                requests.ListJobs: jobs.describe,
+                requests.AddJob: jobs.add,
+                requests.RemoveJob: jobs.remove,
+                requests.SetEnabled: jobs.set_enabled,
+                requests.WaitJob: jobs.wait,
+                requests.Trigger: jobs.trigger,
+                requests.ScheduleGroup: jobs.schedule_group,
+                requests.Why: Why(context, catalog, crew, jobs, waiters).explain,
+                requests.GetStatus: self._status,
+                requests.GetStats: lambda _: status.stats(context, endings.tally),
+            },
+        )
+        self._must_resync = True
+        # How far the wall clock has stepped since schedules were last realigned; None if they need not be.
+        self._stepped_s: float | None = 0.0
+        self._failure: StoreError | None = None
+        self._retry_at = 0.0
+        self._upkeep_at = 0.0
+        self._drain_reported_at = -math.inf
+        self._serving: Asked | None = None
+
+    def sleep_s(self, now: Now) -> float:
+        """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
+        context = self.context
+        sleep_s = context.timers.earliest() - now.mono
+        if self._failure:
+            return max(0.0, min(sleep_s, self._retry_at - now.mono))
+        fires_jobs = context.is_loaded and not context.draining
+        due = min(context.runs_due, context.jobs_due) if fires_jobs else context.runs_due
+        return max(0.0, min(sleep_s, due - now.wall))
+
+    def turn(self, now: Now, events: Iterable[Event]) -> list[Effect]:
+        context = self.context
+        context.now, context.effects = now, []
+        asked = []
+        for event in events:
+            if isinstance(event, Asked):
+                asked.append(event)
+            else:
+                self._observe(event)
+        woken = self._wake()
+        if self._failure and now.mono < self._retry_at:
+            self._serve_without_writing(asked, self._failure)
+        else:
+            self._transact(asked, woken)
+        for worker in self._crew.to_check:
+            watchdog.watch(context, worker)
+        self._crew.to_check.clear()
+        if self._crew.has_changed and not self._must_resync:
+            self._pools.resize()
+        if context.draining:
+            self._follow_drain()
+        return context.effects
+
+    def close(self) -> None:
+        for worker in self._crew.workers.values():
+            if worker.journal:
+                worker.journal.close()
+
+    def _observe(self, event: Event) -> None:
+        context, crew = self.context, self._crew
+        if isinstance(event, Rang):
+            if worker := crew.workers.get(event.worker):
+                worker.silent_until = 0.0
+                crew.to_check[worker] = None
+        elif isinstance(event, messages.WorkerUp):
+            crew.arrive(event)
+        elif isinstance(event, messages.WorkerGone):
+            crew.leave(event)
+        elif isinstance(event, messages.Children):
+            context.children, crew.has_changed = event, True
+        elif isinstance(event, messages.Setup):
+            context.setup, context.config = event, event.config
+            self._pace.forget()
+            crew.follow_setup()
+            context.effects.append(messages.Serving(event.generation))
+        elif isinstance(event, messages.Drain):
+            context.draining, context.forced = True, event.force
+            for worker in crew.workers.values():
+                if worker.journal:
+                    worker.journal.set_draining()
+            crew.recall_all()
+            self._waiters.expire_callers()
+        elif isinstance(event, ClockStepped):
+            self._stepped_s = (self._stepped_s or 0.0) + event.by_s
+
+    def _wake(self) -> set[object]:
+        woken: set[object] = set()
+        for name in self.context.timers.pop_due(self.context.now.mono):
+            if isinstance(name, Worker):
+                self._crew.to_check[name] = None
+            elif isinstance(name, Waiter):
+                self._waiters.expire(name)
+            else:
+                woken.add(name)
+        return woken
+
+    def _transact(self, asked: list[Asked], woken: set[object]) -> None:
+        context, store = self.context, self.context.store
+        replays = 0
+        while True:
+            try:
+                store.begin()
+                self._apply(asked, woken)
+                store.commit()
+            except Exception as error:
+                culprit, failure = self._serving, self._abandon(error)
+                if failure is None and culprit is None:
+                    raise
+                if failure is None and culprit:
+                    log.exception("a request could not be served")
+                    asked.remove(culprit)
+                    context.effects.append(declined(culprit, "refused", f"internal error: {error!r:.200}"))
+                elif isinstance(failure, Conflict) and replays < _REPLAYS:
+                    replays += 1
+                elif failure:
+                    self._serve_without_writing(asked, self._note_outage(failure))
+                    return
+            else:
+                self._release()
+                return
+
+    def _apply(self, asked: list[Asked], woken: set[object]) -> None:
+        context, ledger, now = self.context, self.context.store.ledger, self.context.now
+        if self._catalog.is_stale or self._must_resync:
+            self._resync()
+        if self._stepped_s is not None and context.is_loaded:
+            self._recurrence.realign(self._stepped_s)
+            context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
+        if self._crew.to_check:
+            self._endings.record([e for worker in self._crew.to_check for e in self._harvest.collect(worker)])
+            self._wind_up_reminders()
+        for one in asked:
+            self._serving = one
+            self._desk.serve(one)
+            if self._catalog.is_stale:
+                self._resync()
+        self._serving = None
+        if context.jobs_due <= now.wall and context.is_loaded and not context.draining:
+            self._recurrence.fire_due()
+        context.runs_due, ledger.earliest_due = min(context.runs_due, ledger.earliest_due), math.inf
+        if context.runs_due <= now.wall:
+            due = context.store.queue.admit(now.wall, _TIMERS_PER_TURN)
+            context.runs_due = math.inf if due is None else due
+        self._dispatcher.dispatch()
+        self._pools.measure_demand("pools" in woken)
+        if now.mono >= self._upkeep_at or "prune" in woken:
+            self._keep_up()
+
+    def _resync(self) -> None:
+        context = self.context
+        if self._catalog.is_stale:
+            for name in self._catalog.sync():
+                self._recurrence.follow(name)
+                if name in self._catalog.present:
+                    context.store.queue.step_in(name)
+        if self._must_resync:
+            self._must_resync = False
+            self._crew.resync()
+            context.runs_due = context.jobs_due = -math.inf
+        self._dispatcher.resync()
+
+    def _wind_up_reminders(self) -> None:
+        """A reminder loop could go on for ever, so it is told when its job is disabled or its code superseded."""
+        context = self.context
+        for worker in self._crew.to_check:
+            if not (worker.claims and worker.journal):
+                continue
+            for seq, executing in worker.journal.executing().items():
+                spec = self._catalog.known.get(worker.claims[seq].job) if seq in worker.claims else None
+                if (
+                    spec
+                    and spec.is_reminder
+                    and (
+                        worker.generation != context.setup.generation
+                        or context.store.jobs.state(spec.name).terminating
+                    )
+                ):
+                    worker.journal.ask_wind_up(seq, executing.lane)
+
+    def _keep_up(self) -> None:
+        context = self.context
+        self._upkeep_at = context.now.mono + _UPKEEP_EVERY_S
+        self._crew.has_changed = True
+        context.store.tidy(context.now.wall)
+        if pruning.prune(context):
+            context.timers.set("prune", context.now.mono)
+
+    def _release(self) -> None:
+        context = self.context
+        if self._failure:
+            log.info("the store works again")
+            self._failure = context.outage = None
+        self._catalog.is_uncommitted = False
+        context.effects += context.staged
+        context.staged.clear()
+        for action in context.after_commit:
+            action()
+        context.after_commit.clear()
+        if self._catalog.is_stale:
+            context.timers.set("again", context.now.mono)
+
+    def _abandon(self, error: Exception) -> StoreError | None:
+        """Undoes the turn. Returns the store's failure, if that is what the error is."""
+        context = self.context
+        context.store.rollback()
+        context.staged.clear()
+        context.after_commit.clear()
+        self._serving, self._must_resync = None, True
+        self._catalog.is_stale |= self._catalog.is_uncommitted
+        return error if isinstance(error, StoreError) else context.store.explain(error)
+
+    def _note_outage(self, failure: StoreError) -> StoreError:
+        context = self.context
+        if str(failure) != context.outage:
+            log.error(
+                "%s; running jobs go on, and their outcomes are kept until they can be written", failure
+            )
+        self._failure, context.outage, self._retry_at = (
+            failure,
+            str(failure),
+            context.now.mono + _RETRY_STORE_S,
+        )
+        return failure
+
+    def _serve_without_writing(self, asked: list[Asked], failure: StoreError) -> None:
+        context = self.context
+        code: requests.ProblemCode = "unavailable" if isinstance(failure, StoreBusy) else "refused"
+        for one in asked:
+            try:
+                context.store.begin()
+                if not one.request.changes:
+                    self._desk.serve(one)
+                elif not self._desk.repeat_answer(one):
+                    context.decline(one, code, str(failure))
+            except Exception:
+                if isinstance(one.request, requests.GetStatus):
+                    context.answer(
+                        one, requests.encode(status.node_info(context, self._crew, dict.fromkeys(State, 0)))
+                    )
+                else:
+                    context.decline(one, code, str(failure))
+            context.effects += context.staged
+            context.staged.clear()
+            context.store.rollback()
+
+    def _status(self, _: requests.GetStatus) -> NodeInfo:
+        return status.node_info(self.context, self._crew, self.context.store.history.counts())
+
+    def _follow_drain(self) -> None:
+        context, workers = self.context, self._crew.workers.values()
+        if self._must_resync:  # outcomes that cannot be stored wait in the journals for the next start
+            is_over = context.forced and not any(
+                w.journal and not w.gone and w.journal.executing() for w in workers
+            )
+        else:
+            is_over = not any(worker.claims for worker in workers)
+        if is_over:
+            context.effects.append(messages.Drained())
+        elif context.now.mono >= self._drain_reported_at + _DRAIN_REPORT_EVERY_S and (
+            awaited := status.awaited_by_drain(context, self._crew)
+        ):
+            self._drain_reported_at = context.now.mono
+            log.info("draining: waiting for %s", awaited)

@@ -1,0 +1,69 @@
+"""Routing each request to its handler, and making a resent change take effect once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rota_protocol import requests
+from rota_protocol.errors import NotFound, Refused
+from rota_protocol.requests import Held, Request
+from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.core.events import Asked
+from rota_supervisor.core.waiters import Wait, Waiters
+from rota_supervisor.store.records import Receipt
+
+Handlers = dict[type[Request], Callable[[Any], Any]]
+
+# Until the app is imported, the jobs are not known for sure.
+_NEED_THE_APP = (
+    requests.GetStatus,
+    requests.ListJobs,
+    requests.AddJob,
+    requests.RemoveJob,
+    requests.SetEnabled,
+    requests.WaitJob,
+    requests.Trigger,
+    requests.ScheduleGroup,
+    requests.Why,
+)
+
+
+class Desk:
+    def __init__(self, context: Context, waiters: Waiters, handlers: Handlers) -> None:
+        self._context, self._waiters, self._handlers = context, waiters, handlers
+
+    def serve(self, asked: Asked) -> None:
+        """A handler that refuses does so before it has changed anything."""
+        context, request = self._context, asked.request
+        if request.changes and self.repeat_answer(asked):
+            return
+        try:
+            if not context.is_loaded and isinstance(request, _NEED_THE_APP):
+                raise NotYet("it is still importing its app")
+            value = self._handlers[type(request)](request)
+        except Refused as error:
+            context.decline(asked, "not_found" if isinstance(error, NotFound) else "refused", str(error))
+            return
+        except NotYet as error:
+            context.decline(asked, "unavailable", str(error))
+            return
+        if isinstance(value, Wait) and isinstance(request, Held):
+            self._waiters.hold(asked, value, request.hold)
+            return
+        encoded = requests.encode(value)
+        if request.changes and request.channel:
+            context.store.save_receipt(request.channel, Receipt(request.seq, encoded), context.now.wall)
+        context.answer(asked, encoded)
+
+    def repeat_answer(self, asked: Asked) -> bool:
+        """Answers a change that has been made already. Returns whether this was one."""
+        context, request = self._context, asked.request
+        receipt = context.store.receipt(request.channel) if request.channel else None
+        if receipt is None or receipt.seq < request.seq:
+            return False
+        if receipt.seq == request.seq:
+            context.answer(asked, receipt.answer)
+        else:
+            context.decline(asked, "refused", f"seq {request.seq} is behind this channel's {receipt.seq}")
+        return True

@@ -1,0 +1,201 @@
+"""Handing ready runs to workers.
+
+It keeps, for each pool, a heap of the jobs that have ready runs. That is only a hint of where to look: the
+store decides what is claimed.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+
+from rota_protocol.work import Assignment, Dispatch, RunProgram
+from rota_supervisor.core.catalog import Catalog
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.events import Send
+from rota_supervisor.core.harvest import BATCH_PATIENCE_S
+from rota_supervisor.core.pace import Pace
+from rota_supervisor.core.waiters import Waiters
+from rota_supervisor.specs import JobSpec
+from rota_supervisor.store.records import Claim, Rank
+
+# While a worker is idle, the unstarted rest of another's batch comes back this soon.
+_SHARE_AFTER_S = 0.005
+_ASIDE_STEPS_PER_TURN = 100
+_LOWEST_PRIORITY = -(2**31)
+
+
+class Dispatcher:
+    def __init__(self, context: Context, catalog: Catalog, crew: Crew, pace: Pace, waiters: Waiters) -> None:
+        self._context, self._catalog, self._crew, self._pace, self._waiters = (
+            context,
+            catalog,
+            crew,
+            pace,
+            waiters,
+        )
+        self._heads: dict[str, Rank] = {}
+        self._lines: defaultdict[str, list[tuple[Rank, str]]] = defaultdict(list)
+        self._at_limit: dict[str, Rank] = {}
+        self._to_step_aside: set[str] = set()
+        # The pools whose due runs found no worker in the last turn.
+        self.starved: set[str] = set()
+
+    def resync(self) -> None:
+        self._heads.clear()
+        self._lines.clear()
+        self._at_limit.clear()
+        self._to_step_aside.clear()
+        for job, rank in self._context.store.queue.heads().items():
+            self._offer(job, rank)
+
+    def made_room(self, jobs: Iterable[str]) -> None:
+        for job in jobs:
+            if job in self._at_limit:
+                self._offer(job, self._at_limit.pop(job))
+
+    def waiting_jobs(self, pool: str) -> Iterable[str]:
+        return (job for rank, job in self._lines[pool] if self._heads.get(job) == rank)
+
+    def dispatch(self) -> None:
+        self._take_news()
+        self.starved.clear()
+        if self._context.draining or not self._context.is_loaded:
+            return
+        if self._to_step_aside:
+            self._step_aside()
+        has_batches = any(
+            worker.has_queue and len(worker.claims) > 1 for worker in self._crew.workers.values()
+        )
+        for pool in self._context.config.pools:
+            if self._lines[pool] or has_batches:
+                self._serve(pool)
+
+    def _take_news(self) -> None:
+        readied = self._context.store.ledger.readied
+        for job, rank in readied.items():
+            self._offer(job, rank)
+        readied.clear()
+
+    def _offer(self, job: str, rank: Rank) -> None:
+        spec = self._catalog.runnable(job)
+        if spec is None:
+            if not self._catalog.is_present(job) and not self._catalog.options(job).ordered:
+                self._to_step_aside.add(job)
+        elif job not in self._heads or rank < self._heads[job]:
+            self._heads[job] = rank
+            heapq.heappush(self._lines[spec.options.pool], (rank, job))
+
+    def _step_aside(self) -> None:
+        for _ in range(_ASIDE_STEPS_PER_TURN):
+            if not self._to_step_aside:
+                return
+            job = self._to_step_aside.pop()
+            if self._context.store.queue.step_aside(job, 100):
+                self._to_step_aside.add(job)
+            self._take_news()
+        self._context.timers.set("again", self._context.now.mono)
+
+    def _best(self, line: list[tuple[Rank, str]]) -> tuple[Rank, str] | None:
+        while line and self._heads.get(line[0][1]) != line[0][0]:
+            heapq.heappop(line)
+        return line[0] if line else None
+
+    def _serve(self, pool: str) -> None:
+        workers = self._crew.current(pool)
+        free, line, passed_over = self._free(pool, workers), self._lines[pool], []
+        while free and self._best(line):
+            rank, job = heapq.heappop(line)
+            del self._heads[job]
+            spec = self._catalog.runnable(job)
+            if spec and not self._hand_out(spec, free, self._best(line)):
+                passed_over.append((job, rank))
+        for job, rank in passed_over:
+            self._offer(job, rank)
+        if self._best(line):
+            self.starved.add(pool)
+        if any(not worker.claims for worker in free):
+            for worker in workers:
+                if worker.has_queue and len(worker.claims) > 1 and not worker.together:
+                    worker.recall_at = min(worker.recall_at, worker.dispatched_at + _SHARE_AFTER_S)
+                    self._context.timers.set_by(worker, max(worker.recall_at, self._context.now.mono + 0.001))
+
+    def _free(self, pool: str, workers: list[Worker]) -> list[Worker]:
+        """The most recently used come first, so that the others can idle out."""
+        now, idle, sharing, busy = self._context.now.mono, [], [], 0
+        for worker in workers:
+            if worker.claims and not self._waiters.is_waiting(worker):
+                busy += 1
+            if worker.silent_until > now or worker.journal is None:
+                continue
+            # While imports fail, a worn worker is better than none.
+            if worker.journal.worn and not self._context.imports_fail(pool):
+                continue
+            if not worker.claims:
+                idle.append(worker)
+            elif worker.together and len(worker.claims) < worker.slots and not worker.is_stopping:
+                sharing.append(worker)
+        if len(idle) > 1:
+            idle.sort(key=lambda worker: -worker.idle_since)
+        return idle[: max(0, self._context.config.pools[pool].max - busy)] + sharing
+
+    def _hand_out(self, spec: JobSpec, free: list[Worker], rival: tuple[Rank, str] | None) -> bool:
+        """Whether any of the free workers could take the job. Those that get runs may leave `free`."""
+        able = [worker for worker in free if worker.can_do(spec.work)]
+        rooms = {worker: room for worker in able if (room := self._room(worker, spec))}
+        if not rooms:
+            if able:  # let one worker run empty, or a stream of async runs would keep this job out for ever
+                free.remove(min(able, key=lambda worker: len(worker.claims)))
+            return False
+        takers = list(rooms)[:1] if rival else list(rooms)
+        taken = self._context.store.queue.take(
+            spec.name,
+            sum(rooms[worker] for worker in takers),
+            -rival[0][0] if rival else _LOWEST_PRIORITY,
+            spec.options.concurrency,
+        )
+        claims = taken.claims
+        takers = sorted(takers[: len(claims)], key=rooms.__getitem__)
+        given = 0
+        for index, worker in enumerate(takers):
+            share = min(rooms[worker], -(-(len(claims) - given) // (len(takers) - index)))
+            self._give(worker, spec, claims[given : given + share])
+            given += share
+            if not worker.together or len(worker.claims) >= worker.slots:
+                free.remove(worker)
+        if claims:
+            self._context.store.queue.assign(claims, self._context.now.wall)
+        if taken.rest and taken.at_limit:
+            self._at_limit[spec.name] = taken.rest
+        elif taken.rest:
+            self._offer(spec.name, taken.rest)
+        return True
+
+    def _room(self, worker: Worker, spec: JobSpec) -> int:
+        if worker.shares(spec.work):
+            return worker.slots - len(worker.claims)
+        if worker.claims:
+            return 0
+        if isinstance(spec.work, RunProgram) or not spec.options.rerun_lost:
+            return 1
+        return self._pace.batch_size(spec.name)
+
+    def _give(self, worker: Worker, spec: JobSpec, claims: list[Claim]) -> None:
+        assert spec.work
+        now, unsettled, runs, seq = self._context.now.mono, list(worker.claims), [], worker.last_seq
+        for claim in claims:
+            seq += 1
+            claim.worker, claim.seq = worker.id, seq
+            worker.claims[seq] = claim
+            runs.append(Assignment(seq, claim.id, claim.attempt, claim.due, claim.payload))
+            claim.payload = b""
+        worker.last_seq, worker.dispatched_at, worker.recall_at = seq, now, float("inf")
+        worker.together, worker.has_queue = worker.shares(spec.work), True
+        worker.options[spec.name] = spec.options
+        look_at = now + min(BATCH_PATIENCE_S, spec.options.timeout or BATCH_PATIENCE_S)
+        (self._context.timers.set_by if unsettled else self._context.timers.set)(worker, look_at)
+        self._context.staged.append(
+            Send(worker.id, Dispatch(spec.name, spec.work, runs, unsettled, worker.together))
+        )

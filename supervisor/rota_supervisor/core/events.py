@@ -1,0 +1,49 @@
+"""What goes into a turn and what comes out, beside the supervisor's messages."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from rota_protocol.requests import Request
+from rota_protocol.work import Dispatch
+from rota_supervisor.messages import FromScheduler, ToScheduler
+
+
+class Now(Struct, frozen=True, gc=False):
+    """Due times follow `wall`. Timeouts follow `mono`, the clock that workers write in their journals."""
+
+    wall: float
+    mono: float
+
+
+class Asked(Struct):
+    """`peer` means nothing to the core, which hands it back with the reply."""
+
+    peer: object
+    request: Request
+
+
+class Rang(Struct):
+    """A worker has news in its journal."""
+
+    worker: str
+
+
+class ClockStepped(Struct):
+    by_s: float
+
+
+Event = Asked | Rang | ClockStepped | ToScheduler
+
+
+class Answered(Struct):
+    peer: object
+    frame: bytes
+
+
+class Send(Struct):
+    worker: str
+    dispatch: Dispatch
+
+
+Effect = Answered | Send | FromScheduler

@@ -1,0 +1,107 @@
+"""Reading a worker's journal: which of its claims finished, never started, or died with it."""
+
+from __future__ import annotations
+
+import functools
+
+from rota_protocol.journal import Executing, Reading
+from rota_protocol.model import State
+from rota_protocol.output import Output, read_spool
+from rota_protocol.work import Outcome, Stop
+from rota_supervisor.core import verdicts
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.pace import SHORT_S, Pace
+from rota_supervisor.store.records import Claim, Ending
+
+# A batch that has begun loses its unstarted rest after this long.
+BATCH_PATIENCE_S = 0.05
+# A dispatch that was not even picked up gets longer: it may be large, or the machine overloaded.
+PICKUP_PATIENCE_S = 1.0
+
+
+class Harvest:
+    def __init__(self, context: Context, crew: Crew, pace: Pace) -> None:
+        self._context, self._crew, self._pace = context, crew, pace
+
+    def collect(self, worker: Worker, recall: bool = False) -> list[Ending]:
+        """Takes out of the worker's claims those that are over."""
+        now = self._context.now
+        if worker.gone:
+            self._context.after_commit.append(functools.partial(self._crew.forget, worker))
+        if not worker.claims:
+            return []
+        if worker.journal is None:
+            # After a reboot nothing says which runs of a batch had started.
+            unknown = Executing(0, now.mono, Stop.NONE, 0.0, None)
+            reading = Reading(worker.last_seq, dict.fromkeys(worker.claims, unknown), [])
+        else:
+            reading = worker.journal.read(worker.last_seq if recall or self._is_overdue(worker) else 0)
+        endings = self._finished(worker, reading.outcomes)
+        for seq, claim in list(worker.claims.items()):
+            executing = reading.executing.get(seq)
+            if executing is None and seq <= reading.horizon:
+                endings.append(verdicts.unstarted(worker.claims.pop(seq), now.wall))
+            elif executing and worker.gone:
+                endings.append(self._died(worker, worker.claims.pop(seq), executing, reading))
+            elif executing and now.mono - executing.started > SHORT_S:
+                self._pace.distrust(claim.job)
+        worker.has_queue = len(worker.claims) > len(reading.executing.keys() & worker.claims.keys())
+        if not worker.claims:
+            worker.idle_since = now.mono
+            self._crew.has_changed |= worker.is_worn or worker.generation != self._context.setup.generation
+        return endings
+
+    def _is_overdue(self, worker: Worker) -> bool:
+        now = self._context.now.mono
+        if worker.gone or now >= worker.recall_at or worker.is_worn:
+            return True
+        age_s = now - worker.dispatched_at
+        if age_s < BATCH_PATIENCE_S or worker.journal is None:
+            return False
+        horizon = worker.journal.horizon
+        if horizon >= worker.last_seq or (not worker.together and horizon >= next(iter(worker.claims))):
+            return True
+        if age_s >= PICKUP_PATIENCE_S:
+            worker.silent_until = now + PICKUP_PATIENCE_S
+            return True
+        return False
+
+    def _finished(self, worker: Worker, outcomes: list[Outcome]) -> list[Ending]:
+        to_wall = self._context.now.wall - self._context.now.mono
+        endings, total_s = [], 0.0
+        for outcome in outcomes:
+            claim = worker.claims.pop(outcome.seq, None)
+            if claim is None:  # committed already; the worker forgets it at its next dispatch
+                continue
+            started = max(outcome.started + to_wall, claim.due)
+            took_s = outcome.ended - outcome.started
+            ending = verdicts.finished(claim, worker.options[claim.job], outcome, started, started + took_s)
+            if outcome.has_output:
+                ending.output = self._output(worker, claim)
+            endings.append(ending)
+            total_s += took_s
+        if endings and not worker.together:
+            self._pace.observe(endings[0].claim.job, total_s, len(endings))
+        return endings
+
+    def _died(self, worker: Worker, claim: Claim, executing: Executing, reading: Reading) -> Ending:
+        assert worker.gone
+        now, options = self._context.now, worker.options[claim.job]
+        self._pace.distrust(claim.job)
+        started = max(executing.started + now.wall - now.mono, claim.due)
+        last_words = worker.gone.last_output if len(reading.executing) == 1 else b""
+        output = self._output(worker, claim).then(Output(len(last_words), last_words))
+        ending = Ending(
+            claim, State.FAILED, started, max(started, now.wall), output=output if output.total else None
+        )
+        if executing.stop or claim.cancelling:
+            return verdicts.stopped(ending, options, executing.stop)
+        if worker.is_killed or any(other.stop for other in reading.executing.values()):
+            return verdicts.interrupted(ending, options, "its worker was killed to stop another run")
+        return verdicts.lost(ending, options, worker.gone.cause)
+
+    def _output(self, worker: Worker, claim: Claim) -> Output:
+        path = self._context.home.spool(worker.id, claim.seq)
+        self._context.after_commit.append(functools.partial(path.unlink, missing_ok=True))
+        return read_spool(path)

@@ -1,0 +1,111 @@
+"""How many workers each pool should have, and which ones to let go."""
+
+from __future__ import annotations
+
+import math
+
+from rota_protocol.model import State
+from rota_supervisor.config import Pool
+from rota_supervisor.core.catalog import Catalog
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.dispatcher import Dispatcher
+from rota_supervisor.core.harvest import BATCH_PATIENCE_S
+from rota_supervisor.core.pace import Pace
+from rota_supervisor.core.waiters import Waiters
+from rota_supervisor.messages import Retire, Want
+
+# Long enough to learn that a burst is of short runs, which would be over before a new worker had started.
+_GROW_AFTER_S = 0.025
+_BACKLOG_S_PER_WORKER = 0.5
+# Runs shorter than this keep the scheduler busy, not the workers.
+_WORTH_A_WORKER_S = 0.0002
+
+
+class Pools:
+    def __init__(
+        self,
+        context: Context,
+        catalog: Catalog,
+        crew: Crew,
+        dispatcher: Dispatcher,
+        pace: Pace,
+        waiters: Waiters,
+    ) -> None:
+        self._context, self._catalog, self._crew = context, catalog, crew
+        self._dispatcher, self._pace, self._waiters = dispatcher, pace, waiters
+        self._demand: dict[str, int] = {}
+        self._wanted: Want | None = None
+
+    def measure_demand(self, is_time: bool) -> None:
+        """Part of the transaction, as it reads the store."""
+        starved = self._dispatcher.starved
+        if is_time:
+            self._demand = {pool: self._workers_needed(pool) for pool in starved}
+            self._crew.has_changed = True
+        elif self._demand:
+            self._demand = {pool: demand for pool, demand in self._demand.items() if pool in starved}
+        for pool in starved:
+            workers = self._crew.current(pool)
+            if sum(not worker.is_worn for worker in workers) < self._ceiling(pool, workers):
+                self._context.timers.set_by("pools", self._context.now.mono + _GROW_AFTER_S)
+
+    def _ceiling(self, pool: str, workers: list[Worker]) -> int:
+        """A worker that waits for another run does not count, or a full pool of them would wait for ever."""
+        return self._context.config.pools[pool].max + sum(map(self._waiters.is_waiting, workers))
+
+    def _workers_needed(self, name: str) -> int:
+        pool, workers, needed = self._context.config.pools[name], self._crew.current(name), 0.0
+        for job in self._dispatcher.waiting_jobs(name):
+            counts = self._context.store.history.counts(job)
+            limit, usual_s = self._catalog.options(job).concurrency, self._pace.usual_s(job)
+            ready = (
+                counts[State.READY]
+                if limit is None
+                else min(counts[State.READY], limit - counts[State.RUNNING])
+            )
+            spec = self._catalog.runnable(job)
+            if spec and any(worker.can_do(spec.work) and worker.shares(spec.work) for worker in workers):
+                needed += ready / pool.slots
+            elif usual_s is None:
+                needed += ready
+            elif usual_s > _WORTH_A_WORKER_S:
+                needed += ready * usual_s // _BACKLOG_S_PER_WORKER
+            if needed >= pool.max:
+                break
+        stuck_since = self._context.now.mono - BATCH_PATIENCE_S
+        all_stuck = all(worker.is_worn or worker.dispatched_at < stuck_since for worker in workers)
+        return max(math.ceil(needed), all_stuck)
+
+    def resize(self) -> None:
+        context = self._context
+        self._crew.has_changed = False
+        if not context.is_loaded or context.draining:
+            return
+        leaving = [
+            w for w in self._crew.workers.values() if w.generation < context.setup.generation and not w.gone
+        ]
+        sizes = {}
+        for name, pool in context.config.pools.items():
+            sizes[name], spare = self._size(name, pool)
+            leaving += spare
+        # The new sizes go first, or the supervisor would replace those that are retired.
+        if (wanted := Want(context.setup.generation, sizes)) != self._wanted:
+            self._wanted = wanted
+            context.effects.append(wanted)
+        for worker in leaving:
+            if not worker.claims and not worker.is_retired:
+                worker.is_retired = True
+                context.effects.append(Retire(worker.id))
+
+    def _size(self, name: str, pool: Pool) -> tuple[int, list[Worker]]:
+        workers, idle_since = self._crew.current(name), self._context.now.mono - pool.idle_timeout
+        worn = [worker for worker in workers if worker.is_worn]
+        unused = [w for w in workers if not w.claims and w.idle_since <= idle_since and w not in worn]
+        in_use = len(workers) - len(worn) - len(unused)
+        target = max(pool.min, min(self._ceiling(name, workers), in_use + self._demand.get(name, 0)))
+        if self._context.imports_fail(name):
+            return max(target, len(workers)), []
+        # A worn worker stays until its replacement is up, in case the code on disk no longer imports.
+        spare = ([worker for worker in worn if not worker.claims] + unused)[: max(0, len(workers) - target)]
+        return target + sum(worker not in spare for worker in worn), spare

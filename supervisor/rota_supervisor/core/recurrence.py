@@ -1,0 +1,246 @@
+"""Schedules and occurrences. A job's state is locked, changed and saved in the turn that makes its runs."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rota_protocol import codec, failures, times
+from rota_protocol.errors import Refused
+from rota_protocol.model import WAITING, State
+from rota_protocol.schedules.intervals import after_occurrence
+from rota_protocol.text import counted
+from rota_supervisor.core import intake, slots
+from rota_supervisor.core.catalog import Catalog
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.waiters import Waiters
+from rota_supervisor.specs import DELAY_PREFIX, GROUP_PREFIX, JobSpec
+from rota_supervisor.store.records import Finished, Hold, JobState, NewRuns, Occurrence
+
+MAX_WAITING_TRIGGERS = 1000
+_JOBS_PER_TURN = 100
+# A slot counts as missed if it is this late, or if it fell due before the node started.
+_MISSED_AFTER_S = 60.0
+_ON_TIME_S = 1.0
+_LONGEST_ASK_PAUSE_S = 300.0
+# A slot that fired this far in the future was the work of a wrong clock, and does not hold back the right ones.
+_WRONG_CLOCK_S = 30 * 86400.0
+
+
+def is_enabled(spec: JobSpec, state: JobState) -> bool:
+    return spec.options.enabled if state.enabled is None else state.enabled
+
+
+class Recurrence:
+    def __init__(self, context: Context, catalog: Catalog, waiters: Waiters) -> None:
+        self._context, self._catalog, self._waiters = context, catalog, waiters
+
+    @contextlib.contextmanager
+    def editing(self, name: str) -> Iterator[JobState]:
+        """After any change, ends the occurrences that are over and makes the schedule follow the spec."""
+        context, jobs = self._context, self._context.store.jobs
+        state = jobs.state(name, lock=True)
+        yield state
+        spec = self._catalog.present.get(name)
+        self._advance(name, spec, state)
+        if context.is_loaded:
+            self._follow(spec, state)
+        if name not in self._catalog.known and not state.occurrences:
+            jobs.delete(name)
+            return
+        jobs.save_state(name, state)
+        if state.next_due is not None:
+            context.jobs_due = min(context.jobs_due, state.next_due)
+
+    def follow(self, name: str) -> None:
+        with self.editing(name):
+            pass
+
+    def realign(self, stepped_s: float = 0.0) -> None:
+        """At a start and after a step of the wall clock: intervals keep their pace, and no job is left stranded."""
+        now = self._context.now.wall
+        for name, spec in list(self._catalog.present.items()):
+            if not spec.options.recurs:
+                continue
+            state = self._context.store.jobs.state(name)
+            due, interval_s = state.next_due, spec.options.interval
+            if due is not None and (interval_s or spec.options.next_delay):
+                due = min(
+                    due + stepped_s, now + interval_s + slots.jitter_s(spec) if interval_s else times.LATEST
+                )
+            is_stranded = state.last_slot is not None and state.last_slot > now + _WRONG_CLOCK_S
+            if due != state.next_due or is_stranded or state.rhythm != self._rhythm(spec, state):
+                with self.editing(name) as locked:
+                    if locked.next_due == state.next_due:
+                        locked.next_due = due
+                    if is_stranded:
+                        locked.last_slot = None
+                        locked.rhythm = locked.rhythm if slots.is_self_paced(spec) else None
+
+    def fire_due(self) -> None:
+        context, jobs = self._context, self._context.store.jobs
+        for name in jobs.due(context.now.wall, _JOBS_PER_TURN):
+            with self.editing(name) as state:
+                spec = self._catalog.present.get(name)
+                is_due = state.next_due is not None and state.next_due <= context.now.wall
+                if spec and is_due and state.rhythm == self._rhythm(spec, state):
+                    self._fire(spec, state)
+        due = jobs.next_due()
+        context.jobs_due = float("inf") if due is None else due
+
+    def _fire(self, spec: JobSpec, state: JobState) -> None:
+        assert state.next_due is not None
+        now, policy, self_paced = self._context.now.wall, spec.options.missed, slots.is_self_paced(spec)
+        late_s = now - state.next_due
+        missed = late_s > _MISSED_AFTER_S or (
+            late_s > _ON_TIME_S and state.next_due < self._context.setup.started
+        )
+        if spec.options.next_delay or (self_paced and not missed):
+            passed = slots.Passed([state.next_due], 1, None)
+        else:
+            passed = slots.passed(spec, state.next_due, now, slots.MAX_CATCH_UP if policy == "all" else 1)
+        to_run = passed.latest
+        if missed and policy == "skip":
+            to_run = [slot for slot in to_run if now - slot <= _ON_TIME_S]
+        elif state.occurrences and not missed and not self_paced:
+            to_run = []
+        backlog = (state.backlog + to_run)[-(slots.MAX_CATCH_UP if policy == "all" else 1) :]
+        self._skip(spec, state, passed.total + len(state.backlog) - len(backlog), missed)
+        state.backlog, state.last_slot = backlog, passed.latest[-1]
+        state.next_due = None if self_paced and backlog else passed.upcoming
+        if spec.options.next_delay and not backlog:
+            self._ask(spec, state, None, now)
+
+    def _skip(self, spec: JobSpec, state: JobState, how_many: int, missed: bool) -> None:
+        if how_many:
+            state.skipped += how_many
+            cause = "missed" if missed or not state.occurrences else "the one before is still under way"
+            what = counted(how_many, "occurrence")
+            self._context.report(logging.INFO, "%s: skipped %s: %s", spec.name, what, cause, job=spec.name)
+
+    def prepare(self, spec: JobSpec, due: float, tasks: list[Any] | None = None) -> NewRuns:
+        """Raises Refused if the job cannot be called that way."""
+        return intake.prepare(spec, [codec.encode_call(*call) for call in spec.occurrence_calls(tasks)], due)
+
+    def open(self, runs: NewRuns, state: JobState, scheduled: bool) -> Sequence[int]:
+        state.occurrence_count += 1
+        runs.occurrence = state.occurrence_count
+        runs.hold = Hold.EARLIER_OCCURRENCE if state.occurrences else Hold.NONE
+        state.occurrences.append(Occurrence(runs.occurrence, runs.due, len(runs.payloads), scheduled))
+        return self._context.store.queue.add(runs, self._context.now.wall)
+
+    def _open_slot(self, spec: JobSpec, state: JobState, due: float, scheduled: bool) -> None:
+        try:
+            self.open(self.prepare(spec, due), state, scheduled)
+        except Refused as error:
+            state.error = f"its occurrence could not be made: {error}"
+            self._context.report(logging.ERROR, "%s: %s", spec.name, state.error, job=spec.name)
+
+    def _fire_group(self, group: str, due: float) -> None:
+        for spec in sorted(self._catalog.members(group), key=lambda member: member.name):
+            with self.editing(spec.name) as state:
+                if is_enabled(spec, state) and state.occurrences:
+                    self._skip(spec, state, 1, missed=False)
+                elif is_enabled(spec, state):
+                    self._open_slot(spec, state, due, scheduled=False)
+
+    def _advance(self, name: str, spec: JobSpec | None, state: JobState) -> None:
+        while True:
+            if state.occurrences and not state.occurrences[0].remaining:
+                self._close(name, spec, state)
+            elif (
+                spec and state.backlog and not state.occurrences and state.rhythm == self._rhythm(spec, state)
+            ):
+                if spec.work is None:
+                    self._fire_group(name.removeprefix(GROUP_PREFIX), state.backlog.pop(0))
+                else:
+                    self._open_slot(spec, state, state.backlog.pop(0), scheduled=True)
+            else:
+                return
+
+    def _close(self, name: str, spec: JobSpec | None, state: JobState) -> None:
+        over = state.occurrences.pop(0)
+        ended = over.ended or self._context.now.wall
+        started = over.started or ended
+        state.last_started, state.last_ended, state.last_outcome = started, ended, over.outcome
+        state.terminating = False
+        self._waiters.answer((name, over.number), codec.NIL)
+        if state.occurrences:
+            self._context.store.queue.release_occurrence(name, state.occurrences[0].number)
+        if not (spec and over.scheduled and slots.is_self_paced(spec)) or state.backlog:
+            return
+        if state.rhythm is None or state.rhythm != self._rhythm(spec, state):
+            return
+        if interval_s := spec.options.interval:
+            due, _ = after_occurrence(
+                spec.options.interval_from, interval_s, due=over.due, started=started, ended=ended
+            )
+            state.next_due = slots.within_range(due)
+        else:
+            previous = {"duration": ended - started, "error": over.error and codec.decode(over.error)}
+            self._ask(spec, state, previous, ended)
+
+    def _rhythm(self, spec: JobSpec | None, state: JobState) -> str | None:
+        return slots.rhythm(spec) if spec and is_enabled(spec, state) and not state.terminating else None
+
+    def _follow(self, spec: JobSpec | None, state: JobState) -> None:
+        rhythm, now = self._rhythm(spec, state), self._context.now.wall
+        if rhythm == state.rhythm:
+            return
+        self._stop_asking(state)
+        state.rhythm, state.next_due, state.backlog, state.error = rhythm, None, [], None
+        if spec is None or rhythm is None:
+            return
+        if slots.is_self_paced(spec) and any(occurrence.scheduled for occurrence in state.occurrences):
+            return  # its end will set the next time
+        if spec.options.next_delay:
+            self._ask(spec, state, None, now + slots.jitter_s(spec))
+        elif spec.is_reminder:
+            state.next_due = now
+        elif spec.options.interval:
+            state.next_due = slots.after(spec, now + slots.jitter_s(spec))
+        else:
+            state.next_due = slots.after(spec, max(now, state.last_slot or now))
+
+    def _ask(self, spec: JobSpec, state: JobState, previous: object, counted_from: float) -> None:
+        now = self._context.now.wall
+        runs = NewRuns(
+            DELAY_PREFIX + spec.name, [codec.encode_call([previous], {})], [None], now, spec.options.priority
+        )
+        state.asking = self._context.store.queue.add(runs, now)[0]
+        state.asking_from, state.asking_failures = counted_from, 0
+
+    def _stop_asking(self, state: JobState) -> None:
+        store = self._context.store
+        run = None if state.asking is None else store.history.run(state.asking, brief=True, lock=True)
+        state.asking = None
+        if run and run.state in WAITING:
+            store.queue.withdraw(run, self._context.now.wall)
+            self._erase(run.id)
+
+    def delay_answered(self, name: str, run_id: int) -> None:
+        """A run of a job's `next_delay` has ended. It leaves no history: its failure shows on the job."""
+        store, now = self._context.store, self._context.now.wall
+        with self.editing(name) as state:
+            run = store.history.run(run_id, lock=True)
+            assert run
+            if state.asking == run_id and run.state is not State.SUCCEEDED:
+                cause = failures.unpack(run.error).summary if run.error else "it was cancelled"
+                state.error = f"next_delay failed: {cause}"
+                store.queue.requeue(
+                    run, now + min(2.0 ** min(state.asking_failures, 20), _LONGEST_ASK_PAUSE_S)
+                )
+                state.asking_failures += 1
+                return
+            if state.asking == run_id:
+                state.asking, state.error = None, None
+                state.next_due = min(state.asking_from + codec.decode(run.result or b""), times.LATEST)
+            self._erase(run_id)
+
+    def _erase(self, run_id: int) -> None:
+        history = self._context.store.history
+        run = history.run(run_id, brief=True)
+        assert run and run.ended is not None
+        history.delete([Finished(run.id, run.job, run.state, run.ended, run.size)])

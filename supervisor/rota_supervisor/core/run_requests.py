@@ -1,0 +1,130 @@
+"""Answering requests about runs."""
+
+from __future__ import annotations
+
+from rota_protocol import requests
+from rota_protocol.errors import NotFound, Refused
+from rota_protocol.model import FINAL, WAITING, Attempt, RunInfo, State
+from rota_protocol.output import read_spool
+from rota_supervisor.core import intake, views
+from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.deadlocks import Deadlocks
+from rota_supervisor.core.endings import Endings
+from rota_supervisor.core.harvest import Harvest
+from rota_supervisor.core.waiters import Wait
+from rota_supervisor.store.records import Hold, RunRow
+
+_PAGE_BYTES = 4 * 2**20
+
+
+def find_run(context: Context, run_id: int, **how: bool) -> RunRow:
+    run = context.store.history.run(run_id, **how)
+    if run is None:
+        raise NotFound(
+            f"there is no run {run_id}; finished runs are kept only as long as `keep` and `keep_size` allow"
+        )
+    return run
+
+
+class RunRequests:
+    def __init__(
+        self, context: Context, crew: Crew, harvest: Harvest, endings: Endings, deadlocks: Deadlocks
+    ) -> None:
+        self._context, self._crew, self._harvest = context, crew, harvest
+        self._endings, self._deadlocks = endings, deadlocks
+
+    def get(self, request: requests.GetRun) -> RunInfo:
+        return self._info(find_run(self._context, request.id))
+
+    def page(self, request: requests.ListRuns) -> list[RunInfo]:
+        history, infos, size = self._context.store.history, [], 0
+        for run_id in history.runs(request.state, request.job, request.key, request.before, request.limit):
+            if size < _PAGE_BYTES and (run := history.run(run_id, brief=request.brief)):
+                infos.append(self._info(run))
+                size += sum(len(value or b"") for value in (run.payload, run.result, run.error))
+        return infos
+
+    def wait(self, request: requests.WaitRun) -> RunInfo | Wait:
+        run = find_run(self._context, request.id, brief=True)
+        if run.state in FINAL:
+            return self._info(find_run(self._context, request.id))
+        if calling := self._crew.claim_of(request.caller):
+            worker, caller = calling
+            if obstacle := self._deadlocks.obstacle(caller, run):
+                raise Refused(f"cannot wait for run {run.id} of {run.job}: {obstacle}")
+            if worker.has_queue and not worker.together:  # the awaited run may be next in this very batch
+                worker.recall_at = self._context.now.mono
+                self._context.timers.set(worker, worker.recall_at)
+        return Wait(run.id, f"run {run.id} of {run.job} has not ended yet")
+
+    def output(self, request: requests.GetOutput) -> requests.OutputPart:
+        run = find_run(self._context, request.id, brief=True)
+        output = self._context.store.history.output(run.id)
+        if (worker := self._worker_of(run)) and run.seq:
+            output = output.then(read_spool(self._context.home.spool(worker.id, run.seq)))
+        return requests.OutputPart(output.since(request.offset), output.total, run.state in FINAL)
+
+    def attempts(self, request: requests.GetAttempts) -> list[Attempt]:
+        run = find_run(self._context, request.id, brief=True)
+        return [views.attempt(row) for row in self._context.store.history.attempts(run.id)]
+
+    def cancel(self, request: requests.Cancel) -> bool:
+        if (request.id is None) == (request.unique is None):
+            raise Refused("give either a run's id or its unique name")
+        if request.id is not None:
+            return self._cancel(request.id)
+        twins = self._context.store.queue.named(request.unique or "")
+        for twin in twins:
+            self._endings.withdraw(twin)
+        return bool(twins)
+
+    def _cancel(self, run_id: int) -> bool:
+        run = self._recalled(run_id)
+        if run.state in WAITING:
+            self._endings.withdraw(run)
+        elif run.state is State.RUNNING:
+            self._context.store.queue.ask_cancel(run)
+            if (worker := self._worker_of(run)) and run.seq:
+                claim = worker.claims[run.seq]
+                self._context.after_commit.append(lambda: setattr(claim, "cancelling", True))
+        return run.state not in FINAL
+
+    def retry(self, request: requests.RetryRun) -> None:
+        run = find_run(self._context, request.id, brief=True, lock=True)
+        in_backoff = run.state is State.SCHEDULED and run.attempts
+        if run.state not in (State.FAILED, State.CANCELLED) and not in_backoff:
+            raise Refused(f"run {run.id} is {run.state}; only a failed or cancelled run can be retried")
+        self._context.store.queue.requeue(run, self._context.now.wall)
+
+    def reschedule(self, request: requests.Reschedule) -> None:
+        due = intake.due_time(self._context.now.wall, request.delay, request.at)
+        run = self._recalled(request.id)
+        if run.state not in WAITING:
+            raise Refused(f"run {run.id} is {run.state}; only a waiting run can be rescheduled")
+        if run.hold == Hold.EARLIER_OCCURRENCE:
+            raise Refused(
+                f"run {run.id} waits its turn behind an earlier occurrence, and has no time to move"
+            )
+        self._context.store.queue.requeue(run, due)
+
+    def _recalled(self, run_id: int) -> RunRow:
+        """The run, locked. If a worker had it and has not started it, it is taken back first."""
+        run = find_run(self._context, run_id, brief=True, lock=True)
+        worker = self._worker_of(run)
+        if worker is None:
+            return run
+        self._crew.to_check[worker] = None
+        self._endings.record(self._harvest.collect(worker, recall=True))
+        if run.seq in worker.claims and worker.has_queue:
+            raise NotYet("its worker is not responding")
+        return find_run(self._context, run_id, brief=True, lock=True)
+
+    def _worker_of(self, run: RunRow) -> Worker | None:
+        worker = self._crew.workers.get(run.worker or "") if run.state is State.RUNNING else None
+        return worker if worker and run.seq in worker.claims else None
+
+    def _info(self, run: RunRow) -> RunInfo:
+        worker = self._worker_of(run)
+        executing = worker.journal.executing().get(run.seq or 0) if worker and worker.journal else None
+        return views.run_info(run, executing.progress if executing else None)

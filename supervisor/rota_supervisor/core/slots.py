@@ -1,0 +1,92 @@
+"""The times at which a job's schedule fires, jitter included."""
+
+from __future__ import annotations
+
+import zlib
+from typing import NamedTuple
+
+from rota_protocol import times
+from rota_protocol.options import SCHEDULE_OPTIONS
+from rota_supervisor.specs import JobSpec
+
+# The most occurrences that `missed = "all"` makes up for.
+MAX_CATCH_UP = 100
+
+
+class Passed(NamedTuple):
+    """`latest` is the last few of `total` slots. Past `MAX_CATCH_UP`, a calendar's total is an estimate."""
+
+    latest: list[float]
+    total: int
+    upcoming: float | None
+
+
+def rhythm(spec: JobSpec) -> str | None:
+    """Changes exactly when a due time that was computed earlier no longer holds."""
+    options = spec.options
+    if not options.recurs:
+        return None
+    detail = options.interval_from if options.interval else None if options.next_delay else options.timezone
+    return repr([*(getattr(options, name) for name in SCHEDULE_OPTIONS), options.jitter, detail])
+
+
+def is_self_paced(spec: JobSpec) -> bool:
+    """Whether each due time follows from the occurrence before."""
+    options = spec.options
+    return options.next_delay is not None or (
+        options.interval is not None and options.interval_from != "grid"
+    )
+
+
+def jitter_s(spec: JobSpec) -> float:
+    return round((spec.options.jitter or 0.0) * zlib.crc32(spec.name.encode()) / 2**32, 3)
+
+
+def after(spec: JobSpec, moment: float) -> float | None:
+    """The next slot of a calendar; for an interval, one interval on."""
+    calendar, offset_s = spec.options.calendar(), jitter_s(spec)
+    if calendar is None:
+        return within_range(moment + (spec.options.interval or 0.0))
+    # Rounded, so that taking off the offset cannot land a hair before the slot that it was added to.
+    slot = calendar.next_after(round(moment - offset_s, 4))
+    return None if slot is None else within_range(slot + offset_s)
+
+
+def within_range(moment: float) -> float | None:
+    return moment if moment <= times.LATEST else None
+
+
+def passed(spec: JobSpec, first: float, now: float, keep: int) -> Passed:
+    """The slots from `first` up to now, in a time that does not grow with how many there are."""
+    if interval_s := spec.options.interval:
+        total = int((now - first) / interval_s) + 1
+        latest = [first + index * interval_s for index in range(max(0, total - keep), total)]
+        return Passed([min(slot, now) for slot in latest], total, within_range(first + total * interval_s))
+    slots, upcoming = _walk(spec, first, now, MAX_CATCH_UP + 1)
+    if upcoming is None or upcoming > now:
+        return Passed(slots[-keep:], len(slots), upcoming)
+    gap_s = (upcoming - first) / len(slots)
+    recent = _latest(spec, first, now, keep)
+    return Passed(
+        recent, max(len(slots) + 1, round((recent[-1] - first) / gap_s) + 1), after(spec, recent[-1])
+    )
+
+
+def _walk(spec: JobSpec, slot: float | None, now: float, most: int) -> tuple[list[float], float | None]:
+    slots: list[float] = []
+    while slot is not None and slot <= now and len(slots) < most:
+        slots.append(slot)
+        slot = after(spec, slot)
+    return slots, slot
+
+
+def _latest(spec: JobSpec, first: float, now: float, keep: int) -> list[float]:
+    """A calendar only looks forward, so this bisects for the moment after which `keep` slots remain."""
+    low, high = first - 1, now
+    while high - low > 0.5:
+        middle = (low + high) / 2
+        if len(_walk(spec, after(spec, middle), now, keep)[0]) == keep:
+            low = middle
+        else:
+            high = middle
+    return _walk(spec, after(spec, low), now, keep + 1)[0][-keep:]

@@ -1,0 +1,68 @@
+"""The node's account of itself."""
+
+from __future__ import annotations
+
+from rota_protocol import times
+from rota_protocol.model import Activity, ChildInfo, NodeInfo, State, Status, WorkerInfo
+from rota_protocol.stats import Stats
+from rota_protocol.text import counted
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.tally import Tally
+
+
+def node_info(context: Context, crew: Crew, runs: dict[State, int]) -> NodeInfo:
+    children = context.children
+    scheduler = children.scheduler if children else ChildInfo("scheduler")
+    pools, gateways = (children.pools, children.gateways) if children else ([], [])
+    problems = [problem for problem in (context.outage or context.store.refusal,) if problem]
+    problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
+    problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
+    return NodeInfo(
+        status=Status.TERMINATING if context.draining else Status.ACTIVE,
+        pid=context.setup.pid,
+        home=str(context.home.path),
+        store=context.store.location,
+        started=times.moment(context.setup.started),
+        scheduler=scheduler,
+        gateways=gateways,
+        pools=pools,
+        workers=[_worker_info(context, w) for w in crew.workers.values() if not (w.gone or w.is_retired)],
+        runs=runs,
+        problems=problems,
+    )
+
+
+def _worker_info(context: Context, worker: Worker) -> WorkerInfo:
+    activity = _activity(context, worker)
+    retiring = worker.generation != context.setup.generation or worker.is_worn
+    return WorkerInfo(
+        worker.id, worker.pid, worker.pool, [c.id for c in worker.claims.values()], activity, retiring
+    )
+
+
+def _activity(context: Context, worker: Worker) -> list[Activity]:
+    return [
+        Activity(
+            claim.id, claim.job, claim.key, max(0.0, context.now.mono - executing.started), executing.progress
+        )
+        for seq, executing in (worker.journal.executing() if worker.journal else {}).items()
+        if (claim := worker.claims.get(seq))
+    ]
+
+
+def stats(context: Context, tally: Tally) -> Stats:
+    history, now = context.store.history, context.now.wall
+    oldest = history.oldest_due()
+    waited_s = 0.0 if oldest is None else max(0.0, now - oldest)
+    return Stats(
+        now, history.counts_by_job(), waited_s, tally.lateness, dict(tally.durations), list(tally.periods)
+    )
+
+
+def awaited_by_drain(context: Context, crew: Crew) -> str | None:
+    running = [activity for worker in crew.workers.values() for activity in _activity(context, worker)]
+    if not running:
+        return context.outage and f"outcomes to be stored: {context.outage}"
+    named = ", ".join(f"run {run.id} of {run.job} ({times.spoken(run.elapsed)})" for run in running[:5])
+    return f"{named} and {counted(len(running) - 5, 'other')}" if len(running) > 5 else named

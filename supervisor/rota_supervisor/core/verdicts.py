@@ -1,0 +1,84 @@
+"""What becomes of a run when its attempt is over: the whole retry policy, as pure functions."""
+
+from __future__ import annotations
+
+import zlib
+
+from rota_protocol import failures, times
+from rota_protocol.model import ErrorInfo, State
+from rota_protocol.options import Options
+from rota_protocol.work import Ended, Outcome, Stop
+from rota_supervisor.store.records import Claim, Ending
+
+_JITTER = 0.25
+
+
+def unstarted(claim: Claim, now: float) -> Ending:
+    if claim.cancelling:
+        return Ending(claim, State.CANCELLED, None, now, charged=False)
+    return Ending(claim, State.READY, None, now, charged=False, keeps_key=True)
+
+
+def finished(claim: Claim, options: Options, outcome: Outcome, started: float, ended: float) -> Ending:
+    how = outcome.how
+    if how is Ended.RETURNED and not (outcome.stop or claim.cancelling):
+        return Ending(claim, State.SUCCEEDED, started, ended, outcome.value)
+    ending = Ending(claim, State.FAILED, started, ended, error=outcome.value)
+    if outcome.stop or claim.cancelling:
+        # Where the job was when it was stopped is worth keeping; one that returned has nothing to show.
+        traceback = "" if how is Ended.RETURNED else failures.unpack(outcome.value).traceback
+        return stopped(ending, options, outcome.stop, traceback)
+    if how is Ended.ASKED_TO_RETRY:
+        pause_s = (
+            backoff(claim, options, claim.attempt) if outcome.retry_after is None else outcome.retry_after
+        )
+        return _again_after(ending, options, pause_s)
+    return _failed(ending, options) if how is Ended.RAISED else ending
+
+
+def stopped(ending: Ending, options: Options, why: Stop, traceback: str = "") -> Ending:
+    if ending.claim.cancelling or why is Stop.CANCEL:
+        ending.state = State.CANCELLED
+        ending.error = failures.pack(ErrorInfo("Cancelled", "cancelled while it was running", {}, traceback))
+        return ending
+    if why is Stop.TIMEOUT:
+        limit = f" after {times.spoken(options.timeout)}" if options.timeout else ""
+        ending.error = failures.pack(ErrorInfo("Timeout", f"timed out{limit}", {}, traceback))
+        return _failed(ending, options)
+    return interrupted(ending, options, "the node was stopped before it had finished")
+
+
+def interrupted(ending: Ending, options: Options, cause: str) -> Ending:
+    """Rota itself ended the attempt, through no fault of the run's."""
+    ending.error = failures.pack(ErrorInfo("Interrupted", cause))
+    if options.rerun_lost:
+        ending.state, ending.keeps_key, ending.charged = State.READY, True, False
+    return ending
+
+
+def lost(ending: Ending, options: Options, cause: str) -> Ending:
+    ending.error, ending.lost = failures.pack(ErrorInfo("WorkerLost", cause)), True
+    if ending.claim.losses < options.rerun_lost:
+        ending.state, ending.keeps_key = State.READY, True
+    return ending
+
+
+def backoff(claim: Claim, options: Options, tries: int) -> float:
+    """Doubles with each try. The jitter comes from the run's id, so a replayed turn decides the same."""
+    spread = 1 + _JITTER * zlib.crc32(b"%d/%d" % (claim.id, tries)) / 2**32
+    longest_s = max(options.backoff_max, options.backoff * (1 + _JITTER))
+    plain_s = min(options.backoff * 2.0 ** min(tries - 1, 64), longest_s / (1 + _JITTER))
+    return plain_s * spread
+
+
+def _failed(ending: Ending, options: Options) -> Ending:
+    claim, ending.failed = ending.claim, True
+    if claim.failures >= options.retries:
+        return ending
+    return _again_after(ending, options, backoff(claim, options, claim.failures + 1))
+
+
+def _again_after(ending: Ending, options: Options, pause_s: float) -> Ending:
+    ending.state, ending.keeps_key = State.SCHEDULED, options.ordered
+    ending.due = min(ending.ended + pause_s, times.LATEST)
+    return ending

@@ -1,0 +1,165 @@
+"""Saying in a sentence why a run is not running, and what would start it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rota_protocol import failures, requests, times
+from rota_protocol.errors import Refused
+from rota_protocol.model import FINAL, State, Status
+from rota_protocol.text import counted, first_line
+from rota_supervisor.core.catalog import Catalog
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.crew import Crew
+from rota_supervisor.core.job_requests import JobRequests
+from rota_supervisor.core.run_requests import find_run
+from rota_supervisor.core.waiters import Waiters
+from rota_supervisor.store.records import Hold, RunRow
+
+_DRAINING = "the node is draining and starts nothing new; it will run after the next `rota serve`"
+
+
+class Why:
+    def __init__(
+        self, context: Context, catalog: Catalog, crew: Crew, jobs: JobRequests, waiters: Waiters
+    ) -> None:
+        self._context, self._catalog, self._crew, self._jobs, self._waiters = (
+            context,
+            catalog,
+            crew,
+            jobs,
+            waiters,
+        )
+
+    def explain(self, request: requests.Why) -> str:
+        if request.job is not None:
+            return f"Job {request.job} {self._job(request.job)}."
+        if request.id is None:
+            raise Refused("name a run or a job")
+        run = find_run(self._context, request.id, brief=True)
+        return f"Run {run.id} of {run.job} {self._run(run)}."
+
+    def _run(self, run: RunRow) -> str:
+        if run.state in FINAL:
+            return self._ended(run)
+        if run.state is State.RUNNING:
+            return self._running(run)
+        reasons = [self._timer(run)] if run.state is State.SCHEDULED else []
+        if run.state is State.BLOCKED and run.hold != Hold.JOB_ABSENT:
+            reasons.append(self._blocked(run))
+        if not self._catalog.is_present(run.job):
+            reasons.append(
+                "no worker knows this job; it will run once a deploy brings the job back and `rota reload`"
+            )
+        elif self._context.draining:
+            reasons.append(_DRAINING)
+        if not reasons:
+            return f"is due, but {self._no_worker(run)}"
+        return ("is waiting: " if run.state is not State.SCHEDULED else "") + "; also, ".join(reasons)
+
+    def _ended(self, run: RunRow) -> str:
+        ended = f"{'was ' if run.state is State.CANCELLED else ''}{run.state} at {self._time(run.ended or 0)}"
+        if run.state is State.SUCCEEDED:
+            return ended
+        cause = (
+            f" after {counted(run.attempts, 'attempt')} ({_cause(run)})" if run.state is State.FAILED else ""
+        )
+        return f"{ended}{cause}; `rota retry {run.id}` runs it again"
+
+    def _running(self, run: RunRow) -> str:
+        worker = self._crew.workers.get(run.worker or "")
+        where = f"in worker {worker.pid} of pool {worker.pool}" if worker else "on another node"
+        text = f"is running {where}, since {self._time(run.started or 0)}"
+        if worker and (claim := worker.claims.get(run.seq or 0)) and claim.cancelling:
+            return f"{text}; it was cancelled, and will be killed if it does not stop"
+        awaited = [
+            f"run {t}" for t in self._waiters.awaited_by(f"{run.worker}/{run.seq}") if isinstance(t, int)
+        ]
+        return f"{text}, and is waiting for {', '.join(awaited[:3])}" if awaited else text
+
+    def _timer(self, run: RunRow) -> str:
+        if not run.attempts or not run.error:
+            return f"is not due until {self._time(run.due)}"
+        return (
+            f"is in retry back-off until {self._time(run.due)}, after attempt {run.attempts} ({_cause(run)}); "
+            f"`rota retry {run.id}` starts it now"
+        )
+
+    def _blocked(self, run: RunRow) -> str:
+        history = self._context.store.history
+        if run.hold == Hold.EARLIER_OCCURRENCE:
+            return "it was triggered during an earlier occurrence of the job, and starts when that has ended"
+        holder = history.run(history.holder(run.key or "") or 0, brief=True)
+        assert holder
+        doing = (
+            f"in retry back-off until {self._time(holder.due)}"
+            if holder.state is State.SCHEDULED
+            else holder.state
+        )
+        if not self._catalog.is_present(holder.job) and holder.state is not State.RUNNING:
+            doing = "ordered, and no worker knows its job"
+        ahead = history.place(run)
+        turn = f"after that run and the {ahead:,} ahead of it" if ahead else "when that run ends"
+        return (
+            f"key {run.key!r} is held by run {holder.id} of {holder.job} ({doing}); "
+            f"it is number {ahead + 1:,} in line, and starts {turn}"
+        )
+
+    def _no_worker(self, run: RunRow) -> str:
+        options, spec = self._catalog.options(run.job), self._catalog.runnable(run.job)
+        running = self._context.store.history.counts(run.job)[State.RUNNING]
+        if options.concurrency is not None and running >= options.concurrency:
+            return f"the job is at its concurrency limit of {options.concurrency}; it starts when a run of it ends"
+        if self._context.outage:
+            return f"nothing can start while {self._context.outage}"
+        pool = self._context.config.pools.get(options.pool)
+        if spec is None or pool is None:
+            return (
+                f"this node does not run it; it waits for a node that has the job and pool {options.pool!r}"
+            )
+        workers = self._crew.current(options.pool)
+        jobs = Counter(claim.job for worker in workers for claim in worker.claims.values())
+        busy = ", ".join(f"{counted(runs, 'run')} of {job}" for job, runs in jobs.most_common(4))
+        if self._context.imports_fail(options.pool):
+            return f"pool {options.pool!r} cannot start workers; `rota status` shows the error"
+        if sum(bool(worker.claims) for worker in workers) >= pool.max:
+            return f"pool {options.pool!r} is full (max {pool.max}), with {busy}; it starts when a worker comes free"
+        return f"pool {options.pool!r} has no free worker for it yet, and is starting one"
+
+    def _job(self, name: str) -> str:
+        info = self._jobs.info(self._catalog.find(name))
+        if not info.available:
+            return "is not in the code or config now; its runs wait, and its schedule is stopped, until it is back"
+        if info.status is Status.TERMINATING:
+            parts = ["was disabled, and its current occurrence is still ending"]
+        elif info.status is Status.INACTIVE:
+            parts = [f"is disabled; `rota enable {name}` turns it on"]
+        elif info.schedule is None:
+            parts = ["has no schedule, and runs only when it is submitted or triggered"]
+        elif info.next_due:
+            parts = [
+                f"runs on the schedule {info.schedule!r}, next at {self._time(info.next_due.timestamp())}"
+            ]
+        elif info.is_executing:
+            parts = [f"runs {info.schedule}; its next time is set when the current occurrence ends"]
+        elif self._context.store.jobs.state(name).asking:
+            parts = ["is waiting for its next_delay function to answer"]
+        else:
+            parts = [f"has the schedule {info.schedule!r}, which never fires again"]
+        if info.is_executing and info.next_due:
+            parts.append("it is executing now, and two occurrences never overlap")
+        if info.skipped:
+            parts.append(f"{counted(info.skipped, 'occurrence')} skipped so far")
+        if self._context.draining:
+            parts.append("the node is draining, so nothing fires")
+        return "; ".join([*parts, info.error] if info.error else parts)
+
+    def _time(self, moment: float) -> str:
+        gap_s = moment - self._context.now.wall
+        shown = times.moment(moment).astimezone(times.zone(self._context.config.timezone))
+        relative = f"in {times.spoken(gap_s)}" if gap_s > 0 else f"{times.spoken(-gap_s)} ago"
+        return f"{shown:%Y-%m-%d %H:%M:%S %Z} ({relative})"
+
+
+def _cause(run: RunRow) -> str:
+    return first_line(failures.unpack(run.error).summary) if run.error else "no error was recorded"

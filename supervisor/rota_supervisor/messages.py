@@ -1,0 +1,130 @@
+"""What the supervisor and the scheduler tell each other, and what the command line tells the supervisor.
+
+After `rota restart` the supervisor may be older than the scheduler: add fields with defaults, and rename none.
+"""
+
+from __future__ import annotations
+
+from msgspec import Raw, Struct
+
+from rota_protocol.link import Quit
+from rota_protocol.model import ChildInfo
+from rota_supervisor.config import Config
+
+
+class WorkerUp(Struct, tag=True):
+    id: str
+    pid: int
+    pool: str
+    generation: int
+    slots: int
+    functions: Raw
+
+
+class WorkerGone(Struct, tag=True):
+    """Sent only once the worker's whole process tree is dead."""
+
+    id: str
+    cause: str
+    last_output: bytes = b""
+
+
+class Children(Struct, tag=True):
+    scheduler: ChildInfo
+    pools: list[ChildInfo]
+    gateways: list[ChildInfo]
+
+
+class Drain(Struct, tag=True):
+    force: bool = False
+
+
+class Setup(Struct, tag=True):
+    """Ends a new scheduler's briefing, and each reload. Generation 0 means that no code is loaded yet."""
+
+    config: Config
+    generation: int
+    functions: Raw
+    pid: int
+    started: float
+
+
+ToScheduler = WorkerUp | WorkerGone | Children | Drain | Setup | Quit
+
+
+class Pulse(Struct, tag=True):
+    pass
+
+
+class Serving(Struct, tag=True):
+    """Every new run now goes to this generation."""
+
+    generation: int
+
+
+class Want(Struct, tag=True):
+    """How many workers each pool should have, those that are starting included."""
+
+    generation: int
+    workers: dict[str, int]
+
+
+class Retire(Struct, tag=True):
+    worker: str
+
+
+class Interrupt(Struct, tag=True):
+    worker: str
+
+
+class Kill(Struct, tag=True):
+    worker: str
+
+
+class Drained(Struct, tag=True):
+    pass
+
+
+class Fatal(Struct, tag=True):
+    """Why the scheduler cannot start."""
+
+    error: str
+
+
+class StopNode(Struct, tag=True):
+    grace: float | None = None
+
+
+FromScheduler = Pulse | Serving | Want | Retire | Interrupt | Kill | Drained | Fatal | StopNode
+
+
+class LaunchGateway(Struct, tag=True):
+    """`listen_fd` is a listening TCP socket that outlives the gateway, if it needs one."""
+
+    config: Config
+    home: str
+    listen_fd: int | None = None
+
+
+class Health(Struct, tag=True):
+    """A gateway sends one when it has started, and again whenever what is wrong changes."""
+
+    error: str | None = None
+
+
+class ReloadNode(Struct, tag=True):
+    restart: bool = False
+
+
+class Describe(Struct, tag=True):
+    pass
+
+
+class Answer(Struct, tag=True):
+    pid: int
+    error: str | None = None
+    children: Children | None = None
+    start_ticks: int = 0
+
+
+Command = StopNode | ReloadNode | Describe

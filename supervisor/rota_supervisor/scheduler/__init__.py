@@ -1,0 +1,1 @@
+"""The scheduler process: sockets and a clock around the core."""

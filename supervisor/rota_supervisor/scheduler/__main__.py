@@ -1,0 +1,57 @@
+"""The scheduler process. Its arguments are the descriptor of its link, the home, and its listening sockets."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import signal
+import socket
+import sys
+
+from rota_protocol.errors import Error
+from rota_protocol.home import Home
+from rota_protocol.link import Link
+from rota_supervisor import logs
+from rota_supervisor.core.context import log
+from rota_supervisor.core.core import Core
+from rota_supervisor.messages import Fatal, Setup, ToScheduler
+from rota_supervisor.scheduler.clock import Clock
+from rota_supervisor.scheduler.loop import Heart, Loop
+from rota_supervisor.scheduler.mailbox import Mailbox
+from rota_supervisor.store import open_store
+from rota_supervisor.tree import leftovers
+
+
+def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = None) -> int:
+    faulthandler.enable()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    link: Link[ToScheduler] = Link(socket.socket(fileno=int(link_fd)), ToScheduler)
+    briefing: list[ToScheduler] = []
+    while not (setups := [message for message in briefing if isinstance(message, Setup)]):
+        if link.ended:
+            return 1
+        briefing += link.wait()
+    home, heart, clock = Home(home_path), Heart(link), Clock()
+    logs.configure(setups[-1].config)
+    try:
+        store = open_store(home, setups[-1].config, heart.pulse)
+    except (Error, OSError) as error:
+        link.send(Fatal(str(error)))
+        link.flush(block=True)
+        return 2
+    log.info("%s %s", "created a new store at" if store.is_new else "using the store at", store.location)
+    mailbox = Mailbox(int(home_fd), None if shared_fd is None else int(shared_fd))
+    # A large submit makes many short-lived objects, and each collection would walk all the others.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    Loop(Core(store, home, setups[0], clock.now()), mailbox, link, clock, heart).run(briefing)
+    if link.ended:
+        log.error("the supervisor is gone; ending this node's processes")
+        leftovers.end_own_node()
+    mailbox.close()
+    store.close()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,183 @@
+"""What the core needs of a store. Every operation belongs to the transaction of one turn.
+
+Keys, `concurrency` and `unique` are decided in here and never from the core's memory, so that one database can
+arbitrate between several nodes. An operation that changes runs notes it in the `ledger`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from rota_protocol.model import State
+from rota_protocol.output import Output
+from rota_supervisor.store.records import (
+    AttemptRow,
+    Claim,
+    Ending,
+    Finished,
+    JobRow,
+    JobState,
+    Ledger,
+    NewRuns,
+    Rank,
+    Receipt,
+    RunRow,
+    Taken,
+)
+
+
+class StoreError(Exception):
+    """The turn is not committed, or it is not known whether it is."""
+
+
+class StoreBusy(StoreError):
+    """Likely to pass within moments, so clients keep trying."""
+
+
+class Conflict(StoreBusy):
+    """The turn rested on something that is no longer so, such as a claim's token. Replay it at once."""
+
+
+class Queue(Protocol):
+    """Runs that have not ended. Freeing a key always passes it to the next in its line."""
+
+    def add(self, runs: NewRuns, now: float) -> Sequence[int]:
+        """Their ids. Those that are due get in line, behind any overdue timer of their key."""
+
+    def admit(self, now: float, limit: int) -> float | None:
+        """Puts due timers in line, earliest first. Returns when the next is due."""
+
+    def heads(self) -> dict[str, Rank]:
+        """The best ready run of each job that has one."""
+
+    def take(self, job: str, limit: int, min_priority: int, concurrency: int | None) -> Taken:
+        """The job's best ready runs, fewer if they are large. The caller must `assign` them all."""
+
+    def assign(self, claims: Sequence[Claim], now: float) -> None:
+        """Marks runs of one job as running, under the tokens that they have been given."""
+
+    def claims(self) -> list[Claim]:
+        """What this node's workers hold."""
+
+    def settle(self, endings: Sequence[Ending]) -> None:
+        """Raises Conflict if a token is stale."""
+
+    def named(self, unique: str) -> list[RunRow]:
+        """The runs of that name that have not started. Nobody else can add one during this turn."""
+
+    def withdraw(self, run: RunRow, now: float) -> None:
+        """Cancels a waiting run."""
+
+    def ask_cancel(self, run: RunRow) -> None:
+        """Notes that a running run is to end as cancelled."""
+
+    def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
+        """Makes a waiting or ended run `scheduled`; an ended one starts afresh."""
+
+    def step_aside(self, job: str, limit: int) -> bool:
+        """Makes ready runs of an absent job give up their keys. Returns whether any did."""
+
+    def step_in(self, job: str) -> None:
+        """Puts them back in their old places."""
+
+    def release_occurrence(self, job: str, number: int) -> None:
+        """Its turn has come: its runs become `scheduled`."""
+
+
+class History(Protocol):
+    """Reading runs, and pruning finished ones."""
+
+    def run(self, run_id: int, *, brief: bool = False, lock: bool = False) -> RunRow | None:
+        """`brief` leaves out the payload and result. `lock` comes before any change to the run."""
+
+    def runs(
+        self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
+    ) -> list[int]:
+        """Ids, newest first."""
+
+    def holder(self, key: str) -> int | None:
+        """The run that has the key."""
+
+    def place(self, run: RunRow) -> int:
+        """How many blocked runs are ahead of it on its key."""
+
+    def output(self, run_id: int) -> Output: ...
+
+    def attempts(self, run_id: int) -> list[AttemptRow]: ...
+
+    def counts(self, job: str | None = None) -> dict[State, int]: ...
+
+    def counts_by_job(self) -> dict[str, dict[State, int]]: ...
+
+    def oldest_due(self) -> float | None:
+        """The earliest due time among each job's first ready and first blocked run."""
+
+    def size(self) -> int:
+        """Bytes of finished runs."""
+
+    def oldest(self, failed: bool, limit: int) -> list[Finished]:
+        """The failed runs, or the other finished ones, that ended first."""
+
+    def delete(self, runs: Sequence[Finished]) -> None: ...
+
+
+class Jobs(Protocol):
+    def declare(self, specs: dict[str, bytes]) -> dict[str, bytes]:
+        """Publishes this node's jobs. Returns those of all live nodes, the newest version of each."""
+
+    def rows(self) -> list[JobRow]: ...
+
+    def save(self, row: JobRow) -> None: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def state(self, name: str, *, lock: bool = False) -> JobState:
+        """`lock` comes before `save_state`."""
+
+    def save_state(self, name: str, state: JobState) -> None: ...
+
+    def due(self, now: float, limit: int) -> list[str]: ...
+
+    def next_due(self) -> float | None: ...
+
+
+class Store(Protocol):
+    ledger: Ledger
+    # For people, and without a password.
+    location: str
+    is_new: bool
+    # Set where several nodes share the store.
+    node_name: str | None
+    # Why new runs cannot be taken now, though others can still end.
+    refusal: str | None
+
+    @property
+    def queue(self) -> Queue: ...
+
+    @property
+    def history(self) -> History: ...
+
+    @property
+    def jobs(self) -> Jobs: ...
+
+    def begin(self) -> None: ...
+
+    def commit(self) -> None:
+        """Returns once the turn is on disk."""
+
+    def rollback(self) -> None:
+        """Never raises."""
+
+    def explain(self, error: Exception) -> StoreError | None:
+        """What an error of the database's driver means. None if the store is not at fault."""
+
+    def receipt(self, channel: bytes) -> Receipt | None:
+        """The answer to the last change that a client's channel asked for."""
+
+    def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None: ...
+
+    def tidy(self, now: float) -> None:
+        """Small upkeep, every few seconds."""
+
+    def close(self) -> None: ...

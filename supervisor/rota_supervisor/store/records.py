@@ -1,0 +1,218 @@
+"""The plain data that goes into and out of a store. Times are seconds since the epoch."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from enum import IntEnum
+
+from msgspec import Struct, field
+
+from rota_protocol.model import FINAL, TRANSITIONS, State
+from rota_protocol.output import Output
+
+# Where a ready run stands, lowest first: its priority negated, then its place in line.
+Rank = tuple[int, int]
+
+# About what a run's row and index entries take, beside its values.
+ROW_BYTES = 200
+# A run that asks for `Retry` may do so for ever.
+MAX_ATTEMPTS_KEPT = 100
+# Subtracted from a place in line, it gives one before every ordinary place.
+AHEAD_OF_ALL = 2**62
+
+
+class Hold(IntEnum):
+    """Why a blocked run is out of its key's line."""
+
+    NONE = 0
+    JOB_ABSENT = 1
+    EARLIER_OCCURRENCE = 2
+
+
+class NewRuns(Struct):
+    job: str
+    payloads: list[bytes]
+    keys: list[str | None]
+    due: float
+    priority: int
+    unique: str | None = None
+    occurrence: int | None = None
+    hold: Hold = Hold.NONE
+    # The failed run that this one reports.
+    parent: int | None = None
+
+
+class RunRow(Struct):
+    id: int
+    job: str
+    state: State
+    key: str | None
+    holding: bool
+    hold: int
+    priority: int
+    line: int
+    created: float
+    due: float
+    started: float | None
+    ended: float | None
+    attempts: int
+    failures: int
+    unique: str | None
+    occurrence: int | None
+    parent: int | None
+    worker: str | None
+    seq: int | None
+    size: int
+    error: bytes | None
+    payload: bytes | None
+    result: bytes | None
+
+    def __post_init__(self) -> None:
+        self.state = State(self.state)
+
+
+class Claim(Struct, gc=False):
+    """A run in a worker's hands. `attempt` counts this one; `worker` and `seq` are the claim's token."""
+
+    id: int
+    job: str
+    key: str | None
+    due: float
+    attempt: int
+    failures: int
+    losses: int
+    occurrence: int | None
+    priority: int
+    line: int
+    size: int
+    payload: bytes = b""
+    worker: str = ""
+    seq: int = 0
+    cancelling: bool = False
+
+
+class Taken(Struct):
+    """`rest` is the rank of the job's next ready run. `at_limit` says that `concurrency` holds it back."""
+
+    claims: list[Claim]
+    rest: Rank | None
+    at_limit: bool = False
+
+
+class Ending(Struct, gc=False):
+    """What becomes of a claim. One that never started has no `started`; `charged` says if the attempt counts."""
+
+    claim: Claim
+    state: State
+    started: float | None
+    ended: float
+    result: bytes | None = None
+    error: bytes | None = None
+    output: Output | None = None
+    charged: bool = True
+    failed: bool = False
+    lost: bool = False
+    # For a run that goes back to `scheduled`.
+    due: float = 0.0
+    keeps_key: bool = False
+
+
+class AttemptRow(Struct):
+    number: int
+    started: float
+    ended: float
+    error: bytes
+
+
+class Finished(Struct):
+    id: int
+    job: str
+    state: State
+    ended: float
+    size: int
+
+
+class Receipt(Struct):
+    seq: int
+    answer: bytes
+
+
+class Occurrence(Struct, omit_defaults=True):
+    number: int
+    due: float
+    remaining: int
+    scheduled: bool
+    started: float | None = None
+    ended: float | None = None
+    error: bytes | None = None
+    outcome: State = State.SUCCEEDED
+
+
+class JobState(Struct, omit_defaults=True):
+    # An operator's word, which outranks the `enabled` option.
+    enabled: bool | None = None
+    terminating: bool = False
+    # The schedule that `next_due` was computed from.
+    rhythm: str | None = None
+    next_due: float | None = None
+    last_slot: float | None = None
+    # The first is under way and the others wait their turn.
+    occurrences: list[Occurrence] = field(default_factory=list)
+    occurrence_count: int = 0
+    # Slots that are to run, one after another, once no occurrence is open.
+    backlog: list[float] = field(default_factory=list)
+    # The run that is calling `next_delay`, when its delay counts from, and how often it has failed.
+    asking: int | None = None
+    asking_from: float = 0.0
+    asking_failures: int = 0
+    skipped: int = 0
+    last_started: float | None = None
+    last_ended: float | None = None
+    last_outcome: State | None = None
+    error: str | None = None
+
+
+class JobRow(Struct):
+    """`spec` and `added` are encoded. A job is `present` while some node has it."""
+
+    name: str
+    spec: bytes | None
+    added: bytes | None
+    present: bool
+
+
+class Ledger:
+    """What a transaction has done to runs so far. Every change of state passes its check."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # Changes to the number of runs and to their bytes, by state and job.
+        self.counts: defaultdict[tuple[State, str], list[int]] = defaultdict(lambda: [0, 0])
+        self.readied: dict[str, Rank] = {}
+        self.earliest_due = math.inf
+
+    def moved(self, job: str, old: State | None, new: State | None, runs: int = 1, size: int = 0) -> None:
+        """`size` is what the runs take as history, which they enter or leave."""
+        if new not in TRANSITIONS[old]:
+            raise AssertionError(f"a run of {job} may not go from {old} to {new}")
+        if old is not None:
+            count = self.counts[old, job]
+            count[0] -= runs
+            if old in FINAL:
+                count[1] -= size
+        if new is not None:
+            count = self.counts[new, job]
+            count[0] += runs
+            if new in FINAL:
+                count[1] += size
+
+    def ready(self, job: str, priority: int, line: int) -> None:
+        rank = (-priority, line)
+        if job not in self.readied or rank < self.readied[job]:
+            self.readied[job] = rank
+
+    def scheduled(self, due: float) -> None:
+        self.earliest_due = min(self.earliest_due, due)

@@ -1,0 +1,50 @@
+"""Jobs' specs and states in SQLite."""
+
+from __future__ import annotations
+
+import sqlite3
+
+import msgspec
+
+from rota_supervisor.store.records import JobRow, JobState
+
+_decode_state = msgspec.msgpack.Decoder(JobState).decode
+
+
+class SqliteJobs:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def declare(self, specs: dict[str, bytes]) -> dict[str, bytes]:
+        return specs  # this node is the only one
+
+    def rows(self) -> list[JobRow]:
+        return [JobRow(*row) for row in self._db.execute("select name, spec, added, present from jobs")]
+
+    def save(self, row: JobRow) -> None:
+        self._db.execute(
+            "replace into jobs values (?, ?, ?, ?)", (row.name, row.present, row.added, row.spec)
+        )
+
+    def delete(self, name: str) -> None:
+        self._db.execute("delete from jobs where name = ?", (name,))
+        self._db.execute("delete from job_states where name = ?", (name,))
+
+    def state(self, name: str, *, lock: bool = False) -> JobState:
+        row = self._db.execute("select state from job_states where name = ?", (name,)).fetchone()
+        return _decode_state(row[0]) if row else JobState()
+
+    def save_state(self, name: str, state: JobState) -> None:
+        self._db.execute(
+            "replace into job_states values (?, ?, ?)", (name, state.next_due, msgspec.msgpack.encode(state))
+        )
+
+    def due(self, now: float, limit: int) -> list[str]:
+        query = "select name from job_states where next_due <= ? order by next_due limit ?"
+        return [name for (name,) in self._db.execute(query, (now, limit))]
+
+    def next_due(self) -> float | None:
+        due: float | None = self._db.execute(
+            "select min(next_due) from job_states where next_due is not null"
+        ).fetchone()[0]
+        return due

@@ -1,0 +1,360 @@
+"""The life of a run in SQLite, from its submit to its end.
+
+The run that has a key is marked `holding`, under a unique index. The runs behind it are `blocked`, in the order
+of their `line`, and outside the index that claims use.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count, repeat
+
+import msgspec
+
+from rota_protocol.model import FINAL, State
+from rota_supervisor.store.interface import Conflict
+from rota_supervisor.store.records import (
+    AHEAD_OF_ALL,
+    MAX_ATTEMPTS_KEPT,
+    ROW_BYTES,
+    Claim,
+    Ending,
+    Ledger,
+    NewRuns,
+    Rank,
+    RunRow,
+    Taken,
+)
+from rota_supervisor.store.sqlite.history import BRIEF_RUN, read_output
+
+_BATCH_BYTES = 2**20
+_LINES_PER_LEASE = 10**9
+_CLAIM = """id, job, key, due, attempts + (state = 'ready'), failures, losses, occurrence, priority, line,
+            size + length(payload)"""
+_TOKEN = "id = ? and seq = ? and worker = ? and state = 'running'"
+
+SCHEDULED, BLOCKED, READY, RUNNING = State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING
+
+
+def _json(values: Iterable[str]) -> str:
+    return msgspec.json.encode(list(values)).decode()
+
+
+class SqliteQueue:
+    def __init__(self, db: sqlite3.Connection, ledger: Ledger) -> None:
+        self._db, self._ledger = db, ledger
+        self._last_id: int = db.execute(
+            "select max(value, coalesce((select max(id) from runs), 0)) from meta where name = 'last_id'"
+        ).fetchone()[0]
+        self.forget_lines()
+
+    def forget_lines(self) -> None:
+        self._next_line = self._line_ceiling = 0
+
+    def _lines(self, how_many: int) -> int:
+        """The first of some places in line. They are leased in bulk, which saves a write in each turn."""
+        if self._next_line + how_many > self._line_ceiling:
+            self._db.execute(
+                "update meta set value = value + ? where name = 'line_ceiling'", (_LINES_PER_LEASE,)
+            )
+            (self._line_ceiling,) = self._db.execute(
+                "select value from meta where name = 'line_ceiling'"
+            ).fetchone()
+            self._next_line = self._line_ceiling - _LINES_PER_LEASE
+        self._next_line += how_many
+        return self._next_line - how_many
+
+    def add(self, runs: NewRuns, now: float) -> Sequence[int]:
+        total = len(runs.payloads)
+        ids = range(self._last_id + 1, self._last_id + 1 + total)
+        self._last_id += total
+        has_keys, line = any(runs.keys), self._lines(total)
+        if runs.hold:
+            states = ["blocked"] * total
+        elif runs.due > now or (has_keys and self._has_overdue(now)):
+            states = ["scheduled"] * total
+            self._ledger.scheduled(runs.due)
+        else:
+            states = self._states_in_line(runs.keys) if has_keys else ["ready"] * total
+        shared = (
+            runs.job,
+            runs.priority,
+            now,
+            runs.due,
+            int(runs.hold),
+            runs.unique,
+            runs.occurrence,
+            runs.parent,
+        )
+        self._db.executemany(
+            """insert into runs(id, line, state, key, holding, payload, job, priority, created, due, hold,
+                                unique_name, occurrence, parent)
+               values (?1, ?2, ?3, ?4, ?3 = 'ready' and ?4 is not null, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)""",
+            zip(ids, count(line), states, runs.keys, runs.payloads, *map(repeat, shared), strict=False),
+        )
+        for state in set(states):
+            self._ledger.moved(runs.job, None, State(state), states.count(state))
+            if state == "ready":
+                self._ledger.ready(runs.job, runs.priority, line)
+        return ids
+
+    def _has_overdue(self, now: float) -> bool:
+        query = "select 1 from runs indexed by runs_due where state = 'scheduled' and due <= ? limit 1"
+        return self._db.execute(query, (now,)).fetchone() is not None
+
+    def _states_in_line(self, keys: Sequence[str | None]) -> list[str]:
+        taken = self._held({key for key in keys if key is not None})
+        states = []
+        for key in keys:
+            states.append("blocked" if key in taken else "ready")
+            if key is not None:
+                taken.add(key)
+        return states
+
+    def _held(self, keys: Collection[str]) -> set[str]:
+        query = """select key from runs indexed by runs_holding
+                   where holding = 1 and key in (select value from json_each(?))"""
+        return {key for (key,) in self._db.execute(query, (_json(keys),))} if keys else set()
+
+    def admit(self, now: float, limit: int) -> float | None:
+        rows = self._db.execute(
+            """select id, job, priority, iif(holding, null, key) from runs indexed by runs_due
+               where state = 'scheduled' and due <= ? order by due, id limit ?""",
+            (now, limit),
+        ).fetchall()
+        if rows:
+            ids, jobs, priorities, keys = zip(*rows, strict=True)
+            states, first_line = self._states_in_line(keys), self._lines(len(rows))
+            self._db.executemany(
+                "update runs set state = ?1, holding = ?1 = 'ready' and key is not null, line = ?2 where id = ?3",
+                zip(states, count(first_line), ids),
+            )
+            for (job, state), runs in Counter(zip(jobs, states, strict=True)).items():
+                self._ledger.moved(job, SCHEDULED, State(state), runs)
+            for job, priority, state, line in zip(jobs, priorities, states, count(first_line)):
+                if state == "ready":
+                    self._ledger.ready(job, priority, line)
+        query = "select min(due) from runs indexed by runs_due where state = 'scheduled'"
+        due: float | None = self._db.execute(query).fetchone()[0]
+        return due
+
+    def heads(self) -> dict[str, Rank]:
+        rows = self._db.execute(
+            """select job, -priority, line from runs where id in (
+                   select (select id from runs r indexed by runs_ready where r.state = 'ready' and r.job = c.job
+                           order by priority desc, line limit 1)
+                   from counts c where c.state = 'ready' and c.runs > 0)"""
+        )
+        return {job: (rank, line) for job, rank, line in rows}
+
+    def take(self, job: str, limit: int, min_priority: int, concurrency: int | None) -> Taken:
+        room = limit
+        if concurrency is not None:
+            query = "select count(*) from runs indexed by runs_by_state where state = 'running' and job = ?"
+            room = concurrency - self._db.execute(query, (job,)).fetchone()[0]
+        # A large payload is fetched only once it is known to be taken.
+        rows = self._db.execute(
+            f"""select {_CLAIM}, iif(length(payload) < 4096, payload, null) from runs indexed by runs_ready
+                where state = 'ready' and job = ? order by priority desc, line limit ?""",
+            (job, max(0, min(limit, room)) + 1),
+        ).fetchall()
+        claims: list[Claim] = []
+        size = 0
+        for row in rows:
+            claim = Claim(*row)
+            if len(claims) >= min(limit, room) or claim.priority < min_priority or size > _BATCH_BYTES:
+                return Taken(
+                    claims, (-claim.priority, claim.line), len(claims) >= room and concurrency is not None
+                )
+            if claim.payload is None:
+                (claim.payload,) = self._db.execute(
+                    "select payload from runs where id = ?", (claim.id,)
+                ).fetchone()
+            size += claim.size
+            claims.append(claim)
+        return Taken(claims, None)
+
+    def assign(self, claims: Sequence[Claim], now: float) -> None:
+        self._db.executemany(
+            "update runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = ? where id = ?",
+            [(now, claim.worker, claim.seq, claim.id) for claim in claims],
+        )
+        self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
+
+    def claims(self) -> list[Claim]:
+        query = (
+            f"select {_CLAIM}, x'', worker, seq, cancelling from runs where state = 'running' order by seq"
+        )
+        return [Claim(*row) for row in self._db.execute(query)]
+
+    def settle(self, endings: Sequence[Ending]) -> None:
+        plain, freed = [], []
+        totals: dict[str, list[int]] = {}
+        for ending in endings:
+            claim = ending.claim
+            if claim.key is not None and not ending.keeps_key:
+                freed.append(claim.key)
+            if ending.state is State.SUCCEEDED and ending.output is None:
+                size = ROW_BYTES + claim.size + len(ending.result or b"")
+                plain.append(
+                    (ending.started, ending.ended, ending.result, size, claim.id, claim.seq, claim.worker)
+                )
+                totals.setdefault(claim.job, []).append(size)
+            else:
+                self._settle_one(ending)
+        if plain:
+            updated = self._db.executemany(
+                f"""update runs set state = 'succeeded', holding = 0, error = null, started = ?, ended = ?,
+                    result = ?, size = ? where {_TOKEN}""",
+                plain,
+            )
+            if updated.rowcount != len(plain):
+                raise Conflict("an outcome came under a stale claim")
+            for job, sizes in totals.items():
+                self._ledger.moved(job, RUNNING, State.SUCCEEDED, len(sizes), sum(sizes))
+        self._pass_on(freed)
+
+    def _settle_one(self, ending: Ending) -> None:
+        claim, state, is_final = ending.claim, ending.state, ending.state in FINAL
+        # Until a run ends, `size` gathers what its attempts have left behind.
+        grown = len(ending.error or b"")
+        if ending.output:
+            earlier = read_output(self._db, claim.id)
+            output = earlier.then(ending.output)
+            self._db.execute("replace into outputs values (?, ?, ?)", (claim.id, *output))
+            grown += len(output.data) - len(earlier.data)
+        if is_final:
+            grown += ROW_BYTES + claim.size + len(ending.result or b"")
+        elif ending.started is not None:
+            self._note_attempt(claim.id, claim.attempt, ending.started, ending.ended, ending.error)
+        row = self._db.execute(
+            f"""update runs set state = ?, holding = holding and ?, started = ?, ended = ?, due = ?,
+                attempts = attempts - ?, failures = failures + ?, losses = losses + ?, cancelling = 0,
+                size = iif(?, 0, size) + ?, error = iif(?, ?, error), result = ? where {_TOKEN} returning size""",
+            (
+                *(state.value, ending.keeps_key, ending.started, ending.ended if is_final else None),
+                *(
+                    ending.due if state is SCHEDULED else claim.due,
+                    not ending.charged,
+                    ending.failed,
+                    ending.lost,
+                ),
+                *(is_final, grown, ending.started is not None, ending.error, ending.result),
+                *(claim.id, claim.seq, claim.worker),
+            ),
+        ).fetchall()
+        if not row:
+            raise Conflict("an outcome came under a stale claim")
+        self._ledger.moved(claim.job, RUNNING, state, size=row[0][0])
+        if state is READY:
+            self._ledger.ready(claim.job, claim.priority, claim.line)
+        elif state is SCHEDULED:
+            self._ledger.scheduled(ending.due)
+
+    def _note_attempt(
+        self, run_id: int, number: int, started: float, ended: float, error: bytes | None
+    ) -> None:
+        self._db.execute(
+            "insert into attempts values (?, ?, ?, ?, ?)", (run_id, number, started, ended, error)
+        )
+        self._db.execute(
+            """delete from attempts where rowid in (
+                   select rowid from attempts where run = ? order by rowid desc limit -1 offset ?)""",
+            (run_id, MAX_ATTEMPTS_KEPT),
+        )
+
+    def _pass_on(self, keys: Collection[str]) -> None:
+        """Gives each free key to its first blocked run, which goes to the back of the ready line."""
+        if not keys:
+            return
+        rows = self._db.execute(
+            """select runs.id, job, priority from json_each(?) freed cross join runs on runs.id = (
+                   select id from runs indexed by runs_blocked
+                   where state = 'blocked' and hold = 0 and key = freed.value order by line limit 1)""",
+            (_json(keys),),
+        ).fetchall()
+        first_line = self._lines(len(rows))
+        self._db.executemany(
+            "update runs set state = 'ready', holding = 1, line = ? where id = ?",
+            [(line, row[0]) for line, row in enumerate(rows, first_line)],
+        )
+        for (job, priority), runs in Counter(row[1:] for row in rows).items():
+            self._ledger.moved(job, BLOCKED, READY, runs)
+            self._ledger.ready(job, priority, first_line)
+
+    def named(self, unique: str) -> list[RunRow]:
+        query = f"{BRIEF_RUN} indexed by runs_named where unique_name = ? and attempts = 0 and ended is null"
+        return [RunRow(*row) for row in self._db.execute(query, (unique,))]
+
+    def withdraw(self, run: RunRow, now: float) -> None:
+        ((size,),) = self._db.execute(
+            """update runs set state = 'cancelled', holding = 0, hold = 0, ended = ?,
+               size = size + length(payload) + ? where id = ? returning size""",
+            (now, ROW_BYTES, run.id),
+        ).fetchall()
+        self._ledger.moved(run.job, run.state, State.CANCELLED, size=size)
+        if run.holding and run.key is not None:
+            self._pass_on([run.key])
+
+    def ask_cancel(self, run: RunRow) -> None:
+        self._db.execute("update runs set cancelling = 1 where id = ?", (run.id,))
+
+    def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
+        if run.ended is not None:
+            if run.started is not None and run.error:
+                self._note_attempt(run.id, run.attempts, run.started, run.ended, run.error)
+            self._db.execute(
+                """update runs set ended = null, failures = 0, losses = 0, occurrence = null, unique_name = null,
+                   size = size - length(payload) - ? where id = ?""",
+                (ROW_BYTES, run.id),
+            )
+        if replacement:
+            self._db.execute(
+                "update runs set payload = ?, priority = ?, key = ?, holding = 0 where id = ?",
+                (replacement.payloads[0], replacement.priority, replacement.keys[0], run.id),
+            )
+        # Only an `ordered` run in its back-off holds a key while it is scheduled, and it keeps it.
+        keeps_key = run.holding and run.state is SCHEDULED and not replacement
+        self._db.execute(
+            "update runs set state = 'scheduled', hold = 0, holding = ?, due = ? where id = ?",
+            (keeps_key, due, run.id),
+        )
+        self._ledger.moved(run.job, run.state, SCHEDULED, size=run.size)
+        self._ledger.scheduled(due)
+        if run.holding and not keeps_key and run.key is not None:
+            self._pass_on([run.key])
+
+    def step_aside(self, job: str, limit: int) -> bool:
+        # Each is at the head of its key's line, so it will go before all that wait there, in the order they left.
+        keys = self._db.execute(
+            """update runs set state = 'blocked', hold = 1, holding = 0, line = line - ? where id in (
+                   select id from runs indexed by runs_ready
+                   where state = 'ready' and job = ? and holding = 1 limit ?) returning key""",
+            (AHEAD_OF_ALL, job, limit),
+        ).fetchall()
+        self._ledger.moved(job, READY, BLOCKED, len(keys))
+        self._pass_on([key for (key,) in keys])
+        return bool(keys)
+
+    def step_in(self, job: str) -> None:
+        aside = self._db.execute(
+            """select id, key from runs indexed by runs_by_state
+               where state = 'blocked' and job = ? and hold = 1 order by line""",
+            (job,),
+        ).fetchall()
+        self._db.executemany("update runs set hold = 0 where id = ?", [row[:1] for row in aside])
+        keys = dict.fromkeys(key for _, key in aside)
+        held = self._held(keys)
+        self._pass_on([key for key in keys if key not in held])
+
+    def release_occurrence(self, job: str, number: int) -> None:
+        dues = self._db.execute(
+            """update runs indexed by runs_by_state set state = 'scheduled', hold = 0
+               where state = 'blocked' and job = ? and hold = 2 and occurrence = ? returning due""",
+            (job, number),
+        ).fetchall()
+        if dues:
+            self._ledger.moved(job, BLOCKED, SCHEDULED, len(dues))
+            self._ledger.scheduled(min(dues)[0])

@@ -1,0 +1,104 @@
+"""The SQLite schema, as the migrations that make it."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rota_protocol.errors import Refused
+
+APPLICATION_ID = 0x526F7461  # "Rota"
+
+
+class Migration(NamedTuple):
+    """`oldest_reader` is the lowest schema version whose code can still use the store afterwards."""
+
+    oldest_reader: int
+    script: str
+
+
+MIGRATIONS = [
+    Migration(
+        1,
+        """
+        create table meta(name text primary key, value integer not null) without rowid;
+        insert into meta values ('migrated_to', 1), ('oldest_reader', 1), ('last_id', 0), ('line_ceiling', 0);
+
+        -- Large values come last, so that reading the other columns never walks their pages.
+        create table runs(
+            id integer primary key,
+            job text not null,
+            state text not null,
+            key text,
+            holding integer not null default 0,
+            hold integer not null default 0,
+            priority integer not null,
+            line integer not null default 0,
+            created real not null,
+            due real not null,
+            started real,
+            ended real,
+            attempts integer not null default 0,
+            failures integer not null default 0,
+            losses integer not null default 0,
+            cancelling integer not null default 0,
+            unique_name text,
+            occurrence integer,
+            parent integer,
+            worker text,
+            seq integer,
+            size integer not null default 0,
+            error blob,
+            payload blob not null,
+            result blob
+        );
+        create index runs_by_state on runs(state, job);
+        create index runs_due on runs(due) where state = 'scheduled';
+        create index runs_ready on runs(job, priority desc, line) where state = 'ready';
+        create index runs_blocked on runs(key, line) where state = 'blocked' and hold = 0;
+        create unique index runs_holding on runs(key) where holding = 1;
+        create index runs_by_key on runs(key) where key is not null;
+        create index runs_named on runs(unique_name) where unique_name is not null and attempts = 0 and ended is null;
+        create index runs_ended on runs(state = 'failed', ended) where ended is not null;
+
+        create table attempts(run integer not null, number integer not null, started real not null,
+                              ended real not null, error blob not null);
+        create index attempts_by_run on attempts(run);
+        create table outputs(run integer primary key, total integer not null, data blob not null);
+        create table counts(job text not null, state text not null, runs integer not null,
+                            bytes integer not null, primary key (job, state)) without rowid;
+
+        create table jobs(name text primary key, present integer not null, added blob, spec blob);
+        create table job_states(name text primary key, next_due real, state blob not null);
+        create index jobs_due on job_states(next_due) where next_due is not null;
+
+        create table receipts(channel blob primary key, seq integer not null, at real not null,
+                              answer blob not null) without rowid;
+        """,
+    )
+]
+
+
+def migrate(db: sqlite3.Connection, where: str, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+    version = db.execute("pragma user_version").fetchone()[0]
+    if version > len(migrations):
+        meta = dict(db.execute("select name, value from meta"))
+        # Only the migration that made this version can vouch for older readers.
+        if meta["migrated_to"] != version or meta["oldest_reader"] > len(migrations):
+            raise Refused(
+                f"{where} was written by a newer Rota (schema version {version}; this one knows "
+                f"{len(migrations)}). Upgrade Rota, or restore a backup"
+            )
+    for number, migration in enumerate(migrations[version:], version + 1):
+        db.executescript(
+            f"""
+            begin immediate;
+            {migration.script};
+            update meta set value = {migration.oldest_reader} where name = 'oldest_reader';
+            update meta set value = {number} where name = 'migrated_to';
+            pragma application_id = {APPLICATION_ID};
+            pragma user_version = {number};
+            commit;
+            """
+        )

@@ -1,0 +1,94 @@
+"""The SQLite store: its transactions, and what a failure of one means."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+from rota_supervisor.store.interface import StoreBusy, StoreError
+from rota_supervisor.store.records import Ledger, Receipt
+from rota_supervisor.store.sqlite.files import Reserve, open_database
+from rota_supervisor.store.sqlite.history import SqliteHistory
+from rota_supervisor.store.sqlite.jobs import SqliteJobs
+from rota_supervisor.store.sqlite.queue import SqliteQueue
+
+RECEIPT_LIFE_S = 86400.0
+_RECEIPT_SWEEP_S = 600.0
+_STEPS_PER_PULSE = 1_000_000
+
+
+class SqliteStore:
+    """With no path it lives in memory, for the test kit."""
+
+    def __init__(self, path: Path | None, pulse: Callable[[], None] | None = None) -> None:
+        self.location = str(path or "memory")
+        self.is_new = path is None or not path.exists()
+        self.node_name: str | None = None
+        self.refusal: str | None = None
+        self.ledger = Ledger()
+        self._db = open_database(path)
+        self._db.set_progress_handler(pulse, _STEPS_PER_PULSE)
+        self._reserve = Reserve(path.parent) if path else None
+        self._swept_at = 0.0
+        self.queue = SqliteQueue(self._db, self.ledger)
+        self.history = SqliteHistory(self._db, self.ledger)
+        self.jobs = SqliteJobs(self._db)
+        self._check_room()
+
+    def begin(self) -> None:
+        self._db.execute("begin")
+
+    def commit(self) -> None:
+        self.history.write_counts()
+        self._db.execute("commit")
+
+    def rollback(self) -> None:
+        self.ledger.reset()
+        self.queue.forget_lines()
+        with contextlib.suppress(sqlite3.Error):
+            self._db.rollback()
+
+    def explain(self, error: Exception) -> StoreError | None:
+        # The subclasses that are left out report a mistake of ours, not of the disk.
+        if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
+            return None
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return StoreBusy(f"another program has locked the store {self.location}")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return StoreError(f"the store {self.location} is damaged ({error}); restore a backup")
+        if code == sqlite3.SQLITE_FULL and self._reserve:
+            self._reserve.release()
+            self.refusal = self._disk_full()
+            return StoreError(self.refusal)
+        return StoreError(f"the store {self.location} is failing: {error}")
+
+    def receipt(self, channel: bytes) -> Receipt | None:
+        row = self._db.execute("select seq, answer from receipts where channel = ?", (channel,)).fetchone()
+        return Receipt(*row) if row else None
+
+    def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None:
+        self._db.execute(
+            "replace into receipts values (?, ?, ?, ?)", (channel, receipt.seq, now, receipt.answer)
+        )
+
+    def tidy(self, now: float) -> None:
+        self._check_room()
+        # A client may be resending across a step of the clock, so an old-looking receipt gets one more round.
+        if abs(now - self._swept_at) > _RECEIPT_SWEEP_S:
+            self._db.execute(
+                "delete from receipts where at < ?", (min(now, self._swept_at) - RECEIPT_LIFE_S,)
+            )
+            self._db.execute("delete from counts where runs = 0")
+            self._swept_at = now
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _check_room(self) -> None:
+        self.refusal = self._disk_full() if self._reserve and not self._reserve.secure() else None
+
+    def _disk_full(self) -> str:
+        return f"the disk that holds the store {self.location} is full"

@@ -1,0 +1,143 @@
+"""Starting and reaping child processes. This is the supervisor's only reaper, so no status is lost."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rota_protocol import processes
+from rota_protocol.link import Link, Quit
+from rota_supervisor.tree import systemd
+
+if TYPE_CHECKING:
+    import psutil
+
+log = logging.getLogger("rota.supervisor")
+
+_QUIT_PATIENCE_S = 5.0
+_LONGEST_PAUSE_S = 10.0
+# A process that outlives SIGKILL for this long is stuck in the kernel, or is another account's.
+_UNKILLABLE_AFTER_S = 2.0
+
+
+def inherited_environment() -> dict[str, str]:
+    dropped = (systemd.VARIABLE, "ROTA_SOCKET", "ROTA_CALLER")
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
+    if search_path := environment.get("PYTHONPATH"):  # children do not share our working folder
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+    return environment
+
+
+@dataclass(eq=False)
+class Child:
+    process: subprocess.Popen[bytes]
+    link: Link[Any]
+    born: float
+    kill_at: float = math.inf
+    was_dismissed: bool = False
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.process.returncode
+
+    def signal(self, number: int) -> None:
+        # Its pid cannot be reused before we reap it.
+        if self.exit_code is None:
+            os.kill(self.pid, number)
+
+    def dismiss(self) -> None:
+        """Asks it to exit, and sees to it that it does."""
+        if not self.was_dismissed:
+            self.was_dismissed, self.kill_at = True, time.monotonic() + _QUIT_PATIENCE_S
+            self.link.send(Quit())
+
+    def kill(self) -> None:
+        self.was_dismissed = True
+        self.signal(signal.SIGKILL)
+
+
+@dataclass
+class Backoff:
+    """The first failure costs no time. It never gives up."""
+
+    failures: int = 0
+    until: float = 0.0
+
+    def fail(self) -> None:
+        pause_s = min(0.05 * 2.0 ** min(self.failures, 20), _LONGEST_PAUSE_S) if self.failures else 0.0
+        self.failures, self.until = self.failures + 1, time.monotonic() + pause_s
+
+
+class Nursery:
+    def __init__(self, environment: dict[str, str]) -> None:
+        processes.adopt_orphans()
+        self._environment = environment
+        self.children: dict[int, Child] = {}
+        # A shell that ran `sidecar & exec rota serve` left us children that are not ours to end.
+        self._inherited = set(processes.with_descendants(processes.children()))
+        self._strays: dict[psutil.Process, float] = {}
+
+    def spawn(
+        self,
+        module: str,
+        receives: Any,
+        arguments: Sequence[str] = (),
+        fds: Sequence[int] = (),
+        stdout: int | None = None,
+    ) -> Child:
+        """The child's first argument is the descriptor of its link."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                process = subprocess.Popen(
+                    # -P: the project's own modules must not shadow those that Rota imports.
+                    [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno()), *arguments],
+                    env=self._environment,
+                    cwd="/",
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    pass_fds=[theirs.fileno(), *fds],
+                    start_new_session=True,  # Ctrl-C must reach the supervisor alone
+                )
+            except OSError:
+                ours.close()
+                raise
+        child = self.children[process.pid] = Child(process, Link(ours, receives), time.monotonic())
+        return child
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if child := self.children.pop(found[0], None):
+                    child.process.returncode = os.waitstatus_to_exitcode(found[1])
+        for child in self.children.values():
+            if time.monotonic() >= child.kill_at:
+                child.kill()
+
+    def unkillable(self) -> set[psutil.Process]:
+        return {
+            stray for stray, since in self._strays.items() if time.monotonic() > since + _UNKILLABLE_AFTER_S
+        }
+
+    def kill_strays(self) -> set[psutil.Process]:
+        """A living worker adopts its own orphans, so any that reach us are a dead one's. Returns those left."""
+        adopted = [p for p in processes.children() if p.pid not in self.children and p not in self._inherited]
+        strays = processes.with_descendants(adopted)
+        for stray in strays:
+            processes.send(stray, signal.SIGKILL)
+        self._strays = {stray: self._strays.get(stray, time.monotonic()) for stray in strays}
+        return set(strays)

@@ -1,0 +1,69 @@
+"""The gateways that the config asks for."""
+
+from __future__ import annotations
+
+import functools
+import socket
+
+from rota_protocol.home import Home
+from rota_protocol.model import ChildInfo
+from rota_supervisor.config import Config
+from rota_supervisor.messages import Health, LaunchGateway
+from rota_supervisor.tree.children import Child, Nursery, log
+from rota_supervisor.tree.services import Service
+
+# Each is a table of the config, and a module of `rota_supervisor.gateways`.
+_NAMES = ("web", "job_table")
+
+
+class Gateways:
+    def __init__(
+        self, home: Home, nursery: Nursery, config: Config, web_listener: socket.socket | None
+    ) -> None:
+        self._home, self._nursery, self._config, self._web_listener = home, nursery, config, web_listener
+        self.services: dict[str, Service] = {}
+
+    def follow(self, config: Config, replace_all: bool) -> None:
+        old, self._config = self._config, config
+        for name in _NAMES:
+            service, table = self.services.get(name), getattr(config, name)
+            if service and table is None:
+                service.stop()
+            elif service:
+                service.is_wanted = True
+                # The job table's connection may be in a file of its own, which only that gateway reads.
+                if replace_all or table != getattr(old, name) or name == "job_table":
+                    service.replace()
+            elif table:
+                self.services[name] = Service(f"{name} gateway", functools.partial(self._start, name))
+
+    def stop(self) -> None:
+        for service in self.services.values():
+            service.stop()
+
+    @property
+    def have_started(self) -> bool:
+        """Each has reported, or has failed and will be tried again."""
+        return all(s.is_ready or s.backoff.failures or not s.is_wanted for s in self.services.values())
+
+    def info(self) -> list[ChildInfo]:
+        return [service.info() for service in self.services.values() if service.is_wanted]
+
+    def reconcile(self) -> float:
+        for service in self.services.values():
+            for health in service.receive():
+                if health.error != service.complaint:
+                    (log.error if health.error else log.info)(
+                        "%s: %s", service.name, health.error or "works again"
+                    )
+                service.complaint = health.error
+                service.note_ready()
+        return min((service.reconcile() for service in self.services.values()), default=float("inf"))
+
+    def _start(self, name: str) -> Child:
+        fd = self._web_listener.fileno() if name == "web" and self._web_listener else None
+        child = self._nursery.spawn(
+            f"rota_supervisor.gateways.{name}", Health, fds=[] if fd is None else [fd]
+        )
+        child.link.send(LaunchGateway(self._config, str(self._home.path), fd))
+        return child

@@ -1,0 +1,39 @@
+"""Loading an app once, in a process of its own, to see whether a node could run it."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+
+import msgspec
+
+from rota_protocol.errors import Refused
+from rota_protocol.home import Home
+from rota_protocol.work import ONE_OFF_JOB, Function
+from rota_supervisor import specs
+from rota_supervisor.config import Config
+from rota_supervisor.specs import JobSpec
+from rota_supervisor.tree.children import Nursery, inherited_environment
+from rota_supervisor.tree.generation import Generation, check_extras
+from rota_supervisor.tree.workers import Workers
+
+
+def inspect(config: Config) -> list[JobSpec]:
+    """Raises Refused as `rota serve` would. It touches no real home."""
+    check_extras(config)
+    with tempfile.TemporaryDirectory() as folder:
+        home, generation, nursery = Home(folder), Generation(1, config), Nursery(inherited_environment())
+        home.work.mkdir()
+        workers = Workers(home, nursery, lambda _: None)
+        workers.start(generation, "default")
+        while workers.all:
+            time.sleep(0.01)
+            nursery.reap()
+            workers.reconcile()
+            for worker in workers.all.values():
+                if generation.is_checked:
+                    worker.child.dismiss()
+    if generation.error:
+        raise Refused(generation.error)
+    functions = msgspec.msgpack.decode(generation.functions, type=list[Function])
+    return [spec for spec in specs.resolve(config, functions, ONE_OFF_JOB).values() if not spec.is_internal]

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from nodes import Project
+
+settings.register_profile("rota", derandomize=True, deadline=None, database=None)
+settings.load_profile("rota")
+
+for variable in ("ROTA_HOME", "ROTA_SOCKET", "ROTA_DATABASE", "ROTA_TOKEN"):
+    os.environ.pop(variable, None)
+
+
+@pytest.fixture
+def projects(tmp_path):
+    """Makes projects by folder name, and ends their processes afterwards."""
+    made = []
+
+    def make(name):
+        made.append(Project(tmp_path / name))
+        return made[-1]
+
+    yield make
+    for project in made:
+        project.close()
+
+
+@pytest.fixture
+def project(projects):
+    return projects("project")
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """For a module whose tests can share one node."""
+    project = Project(tmp_path_factory.mktemp("shared"))
+    yield project
+    project.close()
+
+
+def pytest_sessionfinish(session):
+    """In CI everything is installed, so a skipped test is one that was silently lost."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nA test was skipped, which CI does not allow.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,0 +1,140 @@
+"""A function that a node can run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+
+from rota_protocol import codec
+from rota_protocol.client.aio import AsyncClient, AsyncRun
+from rota_protocol.client.sync import Client, Run
+from rota_protocol.errors import Refused
+from rota_protocol.model import Parameter
+from rota_protocol.options import check_job_name, read_layer
+from rota_protocol.signature import Signature
+from rota_protocol.times import Duration, Time
+from rota_protocol.work import Function
+
+if TYPE_CHECKING:
+    from rota_workers.app import App
+
+P = ParamSpec("P")
+Returned = TypeVar("Returned")
+Result = TypeVar("Result")
+
+_KINDS = {
+    inspect.Parameter.POSITIONAL_ONLY: "positional",
+    inspect.Parameter.POSITIONAL_OR_KEYWORD: "either",
+    inspect.Parameter.VAR_POSITIONAL: "*",
+    inspect.Parameter.KEYWORD_ONLY: "keyword",
+    inspect.Parameter.VAR_KEYWORD: "**",
+}
+
+
+class Job(Generic[P, Returned, Result]):
+    """Calling it calls the function. For an `async def`, `Returned` is a coroutine of `Result`."""
+
+    def __init__(
+        self,
+        app: App,
+        function: Callable[P, Returned],
+        name: str,
+        options: dict[str, Any],
+        is_reminder: bool = False,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.app, self.function, self.name = app, function, check_job_name(name)
+        self.delay_function: Callable[..., Any] | None = None
+        if callable(options.get("next_delay")):
+            self.delay_function = options["next_delay"]
+            options = options | {"next_delay": f"job:{name}#{_version(self.delay_function)}"}
+        parameters = [_describe(parameter) for parameter in inspect.signature(function).parameters.values()]
+        layer = read_layer(options, f"job {name!r}")
+        self.signature = Signature(name, parameters, layer.get("key"))
+        self.signature.check_key_template()
+        self.declaration = Function(
+            name, parameters, layer, inspect.iscoroutinefunction(function), is_reminder
+        )
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<rota job {self.name}>"
+
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
+        return self.options().submit(*args, **kwargs)
+
+    async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
+        return await self.options().submit_async(*args, **kwargs)
+
+    def options(
+        self,
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        at: Time | None = None,
+        priority: int | None = None,
+        unique: str | None = None,
+        replace: bool = False,
+    ) -> Submitter[P, Result]:
+        return Submitter(
+            self,
+            {
+                "key": key,
+                "delay": delay,
+                "at": at,
+                "priority": priority,
+                "unique": unique,
+                "replace": replace,
+            },
+        )
+
+
+@dataclass(frozen=True)
+class Submitter(Generic[P, Result]):
+    """A job with the options of one submit."""
+
+    job: Job[P, Any, Result]
+    options: dict[str, Any]
+
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
+        self.job.signature.check(args, kwargs)
+        return Client.over(self.job.app.transport()).submit(self.job.name, args, kwargs, **self.options)
+
+    async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
+        self.job.signature.check(args, kwargs)
+        client = AsyncClient.over(self.job.app.transport())
+        return await client.submit(self.job.name, args, kwargs, **self.options)
+
+
+def _version(function: Any) -> int:
+    """Changes when the function is edited, so that a reload asks it again."""
+    try:
+        return zlib.crc32(inspect.getsource(function).encode())
+    except (OSError, TypeError):
+        return 0
+
+
+def _describe(parameter: inspect.Parameter) -> Parameter:
+    kind = _KINDS[parameter.kind]
+    has_default = parameter.default is not parameter.empty
+    try:
+        default = codec.encode(parameter.default) if has_default else None
+    except Refused:
+        default = None
+    return Parameter(
+        parameter.name, kind, not has_default and "*" not in kind, default, _annotation(parameter)
+    )
+
+
+def _annotation(parameter: inspect.Parameter) -> str | None:
+    """As text, never evaluated: it may name what only a type checker imports."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        return None
+    return annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)

@@ -1,0 +1,67 @@
+"""The loop behind `app.reminders`: claim an entity, remind, bump, and again until none is due."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from rota_protocol.failures import describe
+from rota_protocol.text import counted
+from rota_workers.current import Fail, current
+from rota_workers.event_loop import finished
+
+Hook = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Reminders:
+    get_next: Hook
+    bump: Hook
+    remind: Hook | None
+    deserialize: Hook | None
+    on_error: Hook | None
+    retry_s: float
+
+    def run(self, loop_number: int = 0) -> int:
+        """Returns how many were sent. The run fails, at its end, if any was not."""
+        attempt, sent, failed, last_error = current(), 0, 0, None
+        while not attempt.winding_up and (entity := self._claim()) is not None:
+            if error := self._send(entity):
+                failed, last_error = failed + 1, error
+            else:
+                sent += 1
+            attempt.progress(sent + failed)
+        if last_error:
+            summary = describe(last_error).summary
+            raise Fail(f"{failed} of {counted(sent + failed, 'reminder')} failed; the last: {summary}")
+        return sent
+
+    def _claim(self) -> Any:
+        try:
+            return finished(self.get_next(timedelta(seconds=self.retry_s)))
+        except Exception as error:
+            self._report(error, None)
+            raise
+
+    def _send(self, entity: Any) -> Exception | None:
+        item = entity
+        try:
+            if self.deserialize:
+                item = finished(self.deserialize(entity))
+            finished(self.remind(item) if self.remind else item.remind())
+            finished(self.bump(item))
+        except Exception as error:
+            self._report(error, item)
+            return error
+        return None
+
+    def _report(self, error: Exception, item: Any) -> None:
+        traceback.print_exception(error)
+        try:
+            if self.on_error:
+                finished(self.on_error(error, item))
+        except Exception:
+            traceback.print_exc()
