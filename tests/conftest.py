@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from nodes import Project
+from postgres import Postgres, binaries
 
 settings.register_profile("rota", derandomize=True, deadline=None, database=None)
 settings.load_profile("rota")
@@ -37,6 +38,27 @@ def shared_project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("shared"))
     yield project
     project.close()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not binaries():
+        pytest.skip("PostgreSQL is not installed (on Debian: apt install postgresql)")
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def postgres(cluster):
+    """The server, which a test may stop and start. Each test process has its own."""
+    yield cluster
+    cluster.start()
+
+
+@pytest.fixture
+def database_url(postgres):
+    return postgres.url(postgres.new_database())
 
 
 def pytest_sessionfinish(session):
