@@ -2,48 +2,55 @@
 
 from __future__ import annotations
 
+import importlib
+import signal
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 import rota
-from rota.cli import jobs, node, runs, submit
-from rota.cli.common import ConfigFile, Home, complain, defaults
-from rota_protocol.errors import Error, Refused, Unavailable
+from rota.cli.common import complain, with_places
+from rota_protocol.errors import Error, Refused, Unavailable, suggest
 
-app = typer.Typer(
-    help="Durable timers, per-user locks and supervised workers, with no broker.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+# The commands of each module, in the order of the help page. Only the one that is asked for is imported.
+_MODULES = {
+    "node": "serve stop reload restart status top check backup",
+    "submit": "submit",
+    "runs": "runs show logs wait cancel retry reschedule why",
+    "jobs": "jobs enable disable trigger next",
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULE_OF)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _MODULE_OF:
+            ctx.fail(f"there is no command {cmd_name!r}{suggest(cmd_name, _MODULE_OF)}")
+        members = vars(importlib.import_module(f"rota.cli.{_MODULE_OF[cmd_name]}")).values()
+        return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+
+
+@with_places
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
-for commands in (node, submit, runs, jobs):
-    app.add_typer(commands.app)
-
-
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
-        print(f"rota {rota.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _before_any_command(
-    home: Home = None,
-    config: ConfigFile = None,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    defaults.home, defaults.config = home, config
+@click.version_option(rota.__version__, message="rota %(version)s")
+def _rota() -> None:
+    """Durable timers, per-user locks and supervised workers, with no broker."""
 
 
 def main() -> None:
     try:
-        app(prog_name="rota")
+        _rota(prog_name="rota")
     except Error as error:
         complain(str(error))
         is_usage = isinstance(error, Refused)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -46,7 +46,7 @@ _ALIASES = {
 }
 
 
-def parse(words: list[str], annotations: Mapping[str, str | None]) -> dict[str, Any]:
+def parse(words: Sequence[str], annotations: Mapping[str, str | None]) -> dict[str, Any]:
     """`NAME=VALUE` is converted by the parameter's annotation, and `NAME:=JSON` is JSON."""
     kwargs: dict[str, Any] = {}
     for word in words:

@@ -6,13 +6,12 @@ import contextlib
 import json
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, TypeVar
 
-import typer
+import click
 
 from rota_protocol import codec, home, times
 from rota_protocol.client.sync import Client
@@ -22,10 +21,12 @@ from rota_protocol.text import inert
 if TYPE_CHECKING:
     from rich.table import Table
 
-Home = Annotated[Path | None, typer.Option("--home", help="The node's folder. Default: ROTA_HOME, or .rota")]
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="Default: rota.toml, here or above.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-RunId = Annotated[int, typer.Argument(metavar="ID", min=0, max=2**63 - 1, help="A run's id.")]
+    from rota_supervisor.config import Source
+
+Command = TypeVar("Command", bound=click.Command)
+
+delay_option = click.option("--in", "delay", metavar="DURATION", help="Run after this long.")
+at_option = click.option("--at", metavar="TIME", help="Run at this ISO 8601 time; local without an offset.")
 
 # Enough for a `rota serve &` just before to have taken its lock.
 _STARTUP_PATIENCE_S = 1.5
@@ -35,25 +36,54 @@ _COLOURS = {
 }  # fmt: skip
 
 
-@dataclass
-class Defaults:
-    """The options that were given before the command's name."""
-
-    home: Path | None = None
-    config: Path | None = None
-
-
-defaults = Defaults()
-
-
-def find_home(folder: Path | None, config: Path | None) -> home.Home:
-    return home.Home.find(folder or defaults.home, config or defaults.config)
+def with_places(command: Command) -> Command:
+    """Adds --home and --config, which may stand before a command's name or after it."""
+    for flag, text in (
+        ("--home", "The node's folder. Default: ROTA_HOME, or .rota"),
+        ("--config", "Default: rota.toml, here or above."),
+    ):
+        command.params.append(
+            click.Option([flag], type=Path, help=text, expose_value=False, callback=_note_place)
+        )
+    return command
 
 
-def connect(folder: Path | None, config: Path | None) -> Client:
+def _note_place(context: click.Context, option: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        context.meta[str(option.name)] = path
+
+
+def _place(name: str) -> Path | None:
+    return click.get_current_context().meta.get(name)
+
+
+def command(
+    name: str | None = None, json_help: str = "Print JSON."
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Makes a command with the options that all have. Its function takes `as_json`."""
+
+    def make(function: Callable[..., None]) -> click.Command:
+        made = click.command(name)(function)
+        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help=json_help))
+        return with_places(made)
+
+    return make
+
+
+def find_home() -> home.Home:
+    return home.Home.find(_place("home"), _place("config"))
+
+
+def config_source(**overrides: object) -> Source:
+    from rota_supervisor.config import Source
+
+    return Source.find(_place("config"), **overrides)
+
+
+def connect() -> Client:
     """Where no node holds the home, there is no point in waiting out a client's whole timeout."""
-    is_named = folder or config or defaults.home or defaults.config
-    found = find_home(folder, config)
+    is_named = _place("home") or _place("config")
+    found = find_home()
     client = Client(found.path if is_named else None)
     if is_named or home.find_socket() == found.socket:
         deadline = time.monotonic() + _STARTUP_PATIENCE_S

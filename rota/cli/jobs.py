@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import time
 from datetime import datetime
-from typing import Annotated
 
-import typer
+import click
 
 from rota.cli import common
-from rota.cli.common import ConfigFile, Home, Json, report, show_time
+from rota.cli.common import report, show_time
 from rota_protocol import times
 from rota_protocol.client import calls
 from rota_protocol.client.sync import Client, Group, JobHandle
@@ -19,17 +18,15 @@ from rota_protocol.model import JobInfo
 from rota_protocol.options import Options
 from rota_protocol.text import first_line
 
-app = typer.Typer()
-Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A job's name.")]
-GroupName = Annotated[str | None, typer.Option("--group", help="Every job of this group.")]
+_name = click.argument("name", required=False)
+_group = click.option("--group", metavar="GROUP", help="Every job of this group.")
 
 
-@app.command()
-def jobs(
-    group: GroupName = None, as_json: Json = False, home: Home = None, config: ConfigFile = None
-) -> None:
+@common.command()
+@_group
+def jobs(group: str | None, as_json: bool) -> None:
     """List the jobs, with their schedules and how they last went."""
-    client = common.connect(home, config)
+    client = common.connect()
     _print_jobs(client.group(group).jobs() if group else client.jobs(), as_json)
 
 
@@ -62,47 +59,33 @@ def _print_chosen(chosen: JobHandle | Group, as_json: bool) -> None:
         _print_jobs(chosen.jobs() if isinstance(chosen, Group) else [chosen.info()], as_json)
 
 
-@app.command()
-def enable(
-    name: Name = None,
-    group: GroupName = None,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@_name
+@_group
+def enable(name: str | None, group: str | None, as_json: bool) -> None:
     """Start a job's schedule."""
-    chosen = _chosen(common.connect(home, config), name, group)
+    chosen = _chosen(common.connect(), name, group)
     chosen.enable()
     _print_chosen(chosen, as_json)
 
 
-@app.command()
-def disable(
-    name: Name = None,
-    group: GroupName = None,
-    wait: Annotated[bool, typer.Option(help="Return once the current occurrence has ended.")] = True,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@_name
+@_group
+@click.option("--wait/--no-wait", default=True, help="Return once the current occurrence has ended.")
+def disable(name: str | None, group: str | None, wait: bool, as_json: bool) -> None:
     """Stop a job's schedule, across restarts too."""
-    chosen = _chosen(common.connect(home, config), name, group)
+    chosen = _chosen(common.connect(), name, group)
     chosen.disable(wait)
     _print_chosen(chosen, as_json)
 
 
-@app.command()
-def trigger(
-    name: Name = None,
-    group: GroupName = None,
-    tasks: Annotated[
-        str | None, typer.Option(metavar="JSON", help="A list that replaces the job's tasks.")
-    ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the runs; exit 1 if one fails.")] = False,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@_name
+@_group
+@click.option("--tasks", metavar="JSON", help="A list that replaces the job's tasks.")
+@click.option("--wait", is_flag=True, help="Wait for the runs; exit 1 if one fails.")
+def trigger(name: str | None, group: str | None, tasks: str | None, wait: bool, as_json: bool) -> None:
     """Start an occurrence now, and print the ids of its runs."""
     try:
         items = None if tasks is None else json.loads(tasks)
@@ -110,30 +93,25 @@ def trigger(
         raise Refused(f"--tasks takes a JSON list: {error}") from None
     if tasks is not None and (group or not isinstance(items, list)):
         raise Refused("--tasks takes a JSON list, for one job")
-    chosen = _chosen(common.connect(home, config), name, group)
+    chosen = _chosen(common.connect(), name, group)
     runs = chosen.trigger(items) if isinstance(chosen, JobHandle) else chosen.trigger()
     report(as_json, [{"id": run.id} for run in runs], "\n".join(str(run.id) for run in runs))
     for info in [run.wait() for run in runs if wait]:
         calls.result_of(info)
 
 
-@app.command("next")
+@common.command("next")
+@click.option("--cron", metavar="EXPRESSION")
+@click.option("--schedule", metavar="ENGLISH")
+@click.option("--timezone", metavar="ZONE", help="Default: the config's, or the machine's.")
+@click.option("--after", metavar="TIME", help="Default: now.")
+@click.option("--count", "-n", type=click.IntRange(1, 100_000), default=5, show_default=True)
 def preview(
-    cron: Annotated[str | None, typer.Option(metavar="EXPRESSION")] = None,
-    schedule: Annotated[str | None, typer.Option(metavar="ENGLISH")] = None,
-    timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="Default: the config's, or the machine's.")
-    ] = None,
-    after: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
-    count: Annotated[int, typer.Option("-n", "--count", min=1, max=100_000)] = 5,
-    as_json: Json = False,
-    config: ConfigFile = None,
+    cron: str | None, schedule: str | None, timezone: str | None, after: str | None, count: int, as_json: bool
 ) -> None:
     """Preview a schedule. It needs no node."""
     if timezone is None:
-        from rota_supervisor.config import Source
-
-        timezone = Source.find(config or common.defaults.config).read().timezone
+        timezone = common.config_source().read().timezone
     calendar = Options(cron=cron, schedule=schedule, timezone=timezone).calendar()
     if calendar is None or (cron is not None and schedule is not None):
         raise Refused("give either --cron or --schedule")

@@ -6,12 +6,12 @@ import contextlib
 import socket
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from rota.cli import common
-from rota.cli.common import ConfigFile, Home, Json, complain, report, say
+from rota.cli.common import complain, report, say
 from rota_protocol import home as homes
 from rota_protocol import processes, times
 from rota_protocol.client.sync import Client
@@ -22,52 +22,43 @@ from rota_protocol.text import counted
 if TYPE_CHECKING:
     from rota_supervisor.messages import Answer, Command
 
-app = typer.Typer()
-AppName = Annotated[str | None, typer.Argument(metavar="[MODULE:APP]", help="Default: `app` in rota.toml.")]
-Grace = Annotated[
-    str | None, typer.Option(metavar="DURATION", help="End jobs that a drain waits for this long.")
-]
+_app_name = click.argument("app", metavar="[MODULE:APP]", required=False)
+_grace = click.option("--grace", metavar="DURATION", help="End jobs that a drain has waited for this long.")
 
 WORKER_HEADINGS = ("WORKER", "POOL", "RUN", "JOB", "KEY", "FOR", "PROGRESS")
 
 
-@app.command()
+@common.command(json_help="Log JSON lines.")
+@_app_name
+@click.option("--web", is_flag=True, help="Serve the API and the dashboard.")
+@_grace
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False))
+@click.option("--lifeline", type=int, hidden=True)
 def serve(
-    app_name: AppName = None,
-    web: Annotated[bool, typer.Option("--web", help="Serve the API and the dashboard.")] = False,
-    grace: Grace = None,
-    log_level: Annotated[str | None, typer.Option(help="debug, info, warning or error.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
-    lifeline: Annotated[int | None, typer.Option(hidden=True)] = None,
-    home: Home = None,
-    config: ConfigFile = None,
+    app: str | None, web: bool, grace: str | None, log_level: str | None, lifeline: int | None, as_json: bool
 ) -> None:
     """Run a node in the foreground."""
-    from rota_supervisor.config import Source
     from rota_supervisor.tree import supervisor
 
-    log_format = "json" if as_json else None
-    overrides = {
-        "app": app_name,
-        "web": web or None,
-        "grace": grace,
-        "log_level": log_level,
-        "log_format": log_format,
-    }
-    source = Source.find(config or common.defaults.config, **overrides)
-    supervisor.serve(
-        common.find_home(home, config), source, None if lifeline is None else socket.socket(fileno=lifeline)
+    source = common.config_source(
+        app=app,
+        web=web or None,
+        grace=None if grace is None else times.seconds(grace, "--grace"),
+        log_level=log_level,
+        log_format="json" if as_json else None,
     )
+    supervisor.serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline))
 
 
-@app.command()
-def stop(grace: Grace = None, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+@_grace
+def stop(grace: str | None, as_json: bool) -> None:
     """Let running jobs finish, and return when the node has exited."""
     from rota_supervisor.messages import StopNode
     from rota_supervisor.tree import control
 
     command = StopNode(None if grace is None else times.seconds(grace, "--grace"))
-    found = common.find_home(home, config)
+    found = common.find_home()
     link = control.connect(found)
     link.send(command)
     answers = link.wait()
@@ -83,16 +74,16 @@ def stop(grace: Grace = None, as_json: Json = False, home: Home = None, config: 
     report(as_json, {"status": Status.INACTIVE}, "stopped")
 
 
-@app.command()
-def reload(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+def reload(as_json: bool) -> None:
     """Move to the new code and config; running jobs finish on the old."""
-    _deploy(False, as_json, common.find_home(home, config))
+    _deploy(False, as_json, common.find_home())
 
 
-@app.command()
-def restart(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+def restart(as_json: bool) -> None:
     """Reload, and replace the scheduler and gateways too."""
-    _deploy(True, as_json, common.find_home(home, config))
+    _deploy(True, as_json, common.find_home())
 
 
 def _deploy(restart: bool, as_json: bool, home: homes.Home) -> None:
@@ -113,13 +104,13 @@ def _ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None 
     raise Unavailable(f"the node in {home.path} did not answer")
 
 
-@app.command()
-def status(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+def status(as_json: bool) -> None:
     """Show the node, its workers and its runs. Exits 0 once the node is ready."""
     try:
-        info = common.connect(home, config).status()
+        info = common.connect().status()
     except Unavailable as error:
-        _explain_silence(error, common.find_home(home, config), as_json)
+        _explain_silence(error, common.find_home(), as_json)
         raise
     if as_json:
         common.print_json(info)
@@ -170,25 +161,23 @@ def worker_rows(info: NodeInfo) -> list[tuple[object, ...]]:
     return rows
 
 
-@app.command()
-def top(as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+def top(as_json: bool) -> None:
     """Watch the node live. With --json, print its status once a second."""
     from rota.cli.top import watch
 
     with contextlib.suppress(KeyboardInterrupt):
-        watch(common.connect(home, config), as_json)
+        watch(common.connect(), as_json)
 
 
-@app.command()
-def check(
-    app_name: AppName = None, as_json: Json = False, home: Home = None, config: ConfigFile = None
-) -> None:
+@common.command()
+@_app_name
+def check(app: str | None, as_json: bool) -> None:
     """Validate the config and the app, as `serve` would, without starting a node."""
-    from rota_supervisor.config import Source
     from rota_supervisor.core.views import schedule_text
     from rota_supervisor.tree.inspection import inspect
 
-    specs = inspect(Source.find(config or common.defaults.config, app=app_name).read())
+    specs = inspect(common.config_source(app=app).read())
     rows = [(spec.name, spec.options.pool, spec.options.key, schedule_text(spec.options)) for spec in specs]
     if as_json:
         jobs = [dict(zip(("name", "pool", "key", "schedule"), row, strict=True)) for row in rows]
@@ -199,19 +188,14 @@ def check(
     say(f"ok: {counted(len(rows), 'job')}")
 
 
-@app.command()
-def backup(
-    file: Annotated[Path, typer.Argument(help="Where to write the copy.")],
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@click.argument("file", type=Path)
+def backup(file: Path, as_json: bool) -> None:
     """Copy the SQLite store, also while the node runs."""
-    from rota_supervisor.config import Source
     from rota_supervisor.store.sqlite.files import back_up
 
-    if Source.find(config or common.defaults.config).read().database:
+    if common.config_source().read().database:
         raise Refused("this node's store is in PostgreSQL; back it up with pg_dump")
     with common.as_action():
-        back_up(common.find_home(home, config).store, file.absolute())
+        back_up(common.find_home().store, file.absolute())
     report(as_json, {"file": str(file.absolute())}, f"backed up to {file}")

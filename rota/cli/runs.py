@@ -6,12 +6,12 @@ import codecs
 import contextlib
 import sys
 import time
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from rota.cli import common
-from rota.cli.common import ConfigFile, Home, Json, RunId, report, say, show_time
+from rota.cli.common import report, say, show_time
 from rota_protocol import codec, requests, times
 from rota_protocol.client import calls
 from rota_protocol.client.sync import Client, Run
@@ -20,8 +20,9 @@ from rota_protocol.model import WAITING, RunInfo, State
 from rota_protocol.text import first_line, inert
 from rota_protocol.work import ONE_OFF_JOB
 
-app = typer.Typer()
-RunOrJob = Annotated[str, typer.Argument(metavar="ID|JOB")]
+_RUN_ID = click.IntRange(0, 2**63 - 1)
+_run_id = click.argument("run_id", metavar="ID", type=_RUN_ID)
+_run_or_job = click.argument("which", metavar="ID|JOB")
 
 HEADINGS = ("ID", "JOB", "STATE", "KEY", "DUE", "TOOK", "TRIES", "ERROR")
 _FOLLOW_EVERY_S = 0.2
@@ -36,29 +37,26 @@ def _took(run: RunInfo) -> str:
     return times.spoken((run.ended - run.started).total_seconds()) if run.started and run.ended else ""
 
 
-@app.command("runs")
-def list_runs(
-    state: Annotated[str | None, typer.Option(help=", ".join(State))] = None,
-    job: Annotated[str | None, typer.Option()] = None,
-    key: Annotated[str | None, typer.Option()] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1)] = 100,
-    before: Annotated[int | None, typer.Option(metavar="ID", help="Only runs older than this one.")] = None,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command("runs")
+@click.option("--state", help=", ".join(State))
+@click.option("--job", help="Only this job's.")
+@click.option("--key", help="Only those with this key.")
+@click.option("--limit", "-n", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--before", metavar="ID", type=int, help="Only runs older than this one.")
+def list_runs(as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
-    found = common.connect(home, config).runs(state, job, key, limit, before=before, brief=not as_json)
+    found = common.connect().runs(**filters, brief=not as_json)
     if as_json:
         common.print_json(found)
     else:
         common.print_table(HEADINGS, [row(run) for run in found])
 
 
-@app.command()
-def show(run_id: RunId, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+@_run_id
+def show(run_id: int, as_json: bool) -> None:
     """Show a run: its arguments, times, and result or error."""
-    run = common.connect(home, config).run(run_id)
+    run = common.connect().run(run_id)
     with common.as_action():
         info, earlier = run.info(), run.attempts()
     if as_json:
@@ -85,19 +83,15 @@ def show(run_id: RunId, as_json: Json = False, home: Home = None, config: Config
     say("\n".join(f"{name:<9} {value}".rstrip() for name, value in facts if value not in (None, "")))
 
 
-@app.command()
-def logs(
-    which: RunOrJob,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run has ended.")] = False,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@_run_or_job
+@click.option("--follow", "-f", is_flag=True, help="Go on until the run has ended.")
+def logs(which: str, follow: bool, as_json: bool) -> None:
     """Print what a run wrote, or the latest run of a job."""
-    client = common.connect(home, config)
+    client = common.connect()
     with common.as_action():
         run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
-        _print_output(run, follow, as_json)
+        print_output(run, follow, as_json)
 
 
 def _is_id(word: str) -> bool:
@@ -114,7 +108,7 @@ def _latest_run(client: Client, job: str) -> Run[Any]:
     raise NotFound(f"job {client.job(job).info().name} has no runs")
 
 
-def _print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
+def print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
     decoder, offset = codecs.getincrementaldecoder("utf-8")("replace"), 0
     while True:
         part = run.client.ask(requests.GetOutput(id=run.id, offset=offset), requests.OutputPart)
@@ -132,17 +126,13 @@ def _print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
             run.wait(_FOLLOW_EVERY_S)
 
 
-@app.command()
-def wait(
-    which: RunOrJob,
-    timeout: Annotated[str | None, typer.Option(metavar="DURATION")] = None,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@_run_or_job
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, and exit 1.")
+def wait(which: str, timeout: str | None, as_json: bool) -> None:
     """Wait for a run and print its result, or for a job's current occurrence. Exits 1 if the run did not succeed."""
     timeout_s = calls.wait_seconds(timeout)
-    client = common.connect(home, config)
+    client = common.connect()
     if not _is_id(which):
         client.job(which).wait(timeout_s)
         report(as_json, client.job(which).info(), f"{which} is not executing")
@@ -156,7 +146,7 @@ def await_and_report(run: Run[Any], timeout_s: float | None, as_json: bool) -> N
     if as_json:
         common.print_json(info)
     elif info.job.startswith(ONE_OFF_JOB):
-        _print_output(run, follow=False)
+        print_output(run, follow=False)
     elif info.result is not None:
         say(codec.as_text(info.result))
     calls.result_of(info)
@@ -180,57 +170,51 @@ def _wait_with_progress(run: Run[Any], timeout_s: float | None) -> RunInfo:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-@app.command()
-def cancel(
-    run_id: Annotated[int | None, typer.Argument(metavar="[ID]", min=0, max=2**63 - 1)] = None,
-    unique: Annotated[str | None, typer.Option(help="The waiting run of this name.")] = None,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@click.argument("run_id", metavar="[ID]", type=_RUN_ID, required=False)
+@click.option("--unique", metavar="NAME", help="The waiting run of this name.")
+def cancel(run_id: int | None, unique: str | None, as_json: bool) -> None:
     """Cancel a run. Exits 1 if it had already ended."""
     if (run_id is None) == (unique is None):
         raise Refused("give a run's id, or --unique NAME")
     with common.as_action():
-        was_cancelled = common.connect(home, config).cancel(run_id, unique=unique)
+        was_cancelled = common.connect().cancel(run_id, unique=unique)
     if as_json or was_cancelled:
         report(as_json, {"id": run_id, "cancelled": was_cancelled}, f"cancelled {unique or run_id}")
     if not was_cancelled:
         raise Error(f"no waiting run is named {unique!r}" if unique else f"run {run_id} had already ended")
 
 
-@app.command()
-def retry(run_id: RunId, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+@_run_id
+def retry(run_id: int, as_json: bool) -> None:
     """Run a failed or cancelled run again."""
     with common.as_action():
-        common.connect(home, config).run(run_id).retry()
+        common.connect().run(run_id).retry()
     report(as_json, {"id": run_id}, str(run_id))
 
 
-@app.command()
-def reschedule(
-    run_id: RunId,
-    delay: Annotated[str | None, typer.Option("--in", metavar="DURATION")] = None,
-    at: Annotated[str | None, typer.Option(metavar="TIME")] = None,
-    as_json: Json = False,
-    home: Home = None,
-    config: ConfigFile = None,
-) -> None:
+@common.command()
+@_run_id
+@common.delay_option
+@common.at_option
+def reschedule(run_id: int, delay: str | None, at: str | None, as_json: bool) -> None:
     """Move a waiting run to another time, or with no option to now."""
     request = requests.Reschedule(
         id=run_id, **calls.when(delay, None if at is None else common.local_time(at, "--at"))
     )
-    client = common.connect(home, config)
+    client = common.connect()
     with common.as_action():
         client.ask(request, object)
     info = client.run(run_id).info()
     report(as_json, info, f"run {run_id} is due at {show_time(info.due)}")
 
 
-@app.command()
-def why(which: RunOrJob, as_json: Json = False, home: Home = None, config: ConfigFile = None) -> None:
+@common.command()
+@_run_or_job
+def why(which: str, as_json: bool) -> None:
     """Say why a run is not running and what would start it, or explain a job's schedule."""
-    client = common.connect(home, config)
+    client = common.connect()
     with common.as_action():
         text = client.run(int(which)).why() if _is_id(which) else client.job(which).why()
     report(as_json, {"why": text}, text)
