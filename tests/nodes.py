@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 import rota
 from rota_protocol import processes
@@ -31,8 +33,31 @@ def mark(text):
         file.write(f"{text}\\n")
 
 def await_gate(name):
-    while not os.path.exists(f"gate-{name}"):
+    for _ in range(60_000):
+        if os.path.exists(f"gate-{name}"):
+            return
         time.sleep(0.005)
+    raise TimeoutError(name)
+
+async def await_gate_async(name):
+    async with asyncio.timeout(300):
+        while not os.path.exists(f"gate-{name}"):
+            await asyncio.sleep(0.005)
+
+def await_gate_in_c(name):
+    "Holds the GIL, and runs no signal handler, until the gate opens."
+    wait = f"for i in $(seq 6000); do [ -e gate-{name} ] && break; sleep 0.05; done"
+    ctypes.PyDLL(None).system(wait.encode())
+
+def escapee():
+    "Starts a process that leaves the session, loses its parent and ignores SIGTERM. Returns its pid."
+    return int(subprocess.check_output("trap '' TERM; setsid sleep 300 >/dev/null 2>&1 & echo $!", shell=True))
+
+def lives(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:
+        return False
 
 @app.job
 def echo(value=None):
@@ -65,6 +90,14 @@ def is_alive(pid):
         return processes.is_alive(psutil.Process(pid))
     except psutil.NoSuchProcess:
         return False
+
+
+def unshare(*options):
+    """What to put before a command to give it namespaces of its own. Skips the test where that is not allowed."""
+    command = ["unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), *options]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"], check=False).returncode:
+        pytest.skip("this account cannot make namespaces")
+    return command
 
 
 class Project:
@@ -162,6 +195,12 @@ class Project:
             lambda: [m for m in self.marks if m.startswith(prefix)][count - 1 :], f"mark {prefix!r}"
         )
         return lines[-1].removeprefix(prefix).strip()
+
+    def await_pids(self, prefix, count=1):
+        return [int(pid) for pid in self.await_mark(prefix, count).split()]
+
+    def await_draining(self):
+        until(lambda: self.client.status().status == "terminating", "the drain to begin")
 
     def open_gate(self, name):
         (self.folder / f"gate-{name}").touch()
