@@ -26,8 +26,10 @@ T = TypeVar("T")
 
 
 class InlineWorker:
-    def __init__(self, worker_id: str, home: Home, app: App, folder: str, clock: Callable[[], float]) -> None:
-        self.id, self._home, self._clock = worker_id, home, clock
+    def __init__(
+        self, worker_id: str, pool: str, home: Home, app: App, folder: str, clock: Callable[[], float]
+    ) -> None:
+        self.id, self.pool, self._home, self._clock = worker_id, pool, home, clock
         self._journal = Journal.create(home.journal(worker_id), 1)
         self._printed: IO[str] = tempfile.TemporaryFile("a+", 1, "utf-8", errors="backslashreplace")  # noqa: SIM115
         self.runner = Runner(app, Programs(folder, self._printed.fileno()))

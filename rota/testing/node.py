@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import tempfile
@@ -35,11 +36,13 @@ from rota_workers.app import App
 
 # A wait with no timeout gives up after this many wake-ups that did not end it.
 _LONGEST_WAIT_TURNS = 100_000
+_ONE_WORKER = Pool(min=1, max=1, idle_timeout=math.inf)
 
 
 class Node:
     """Jobs run one at a time and take no time. They run when you advance, read or wait, not when you submit.
 
+    A job that calls `advance` takes that long.
     `config` is a `rota.toml`, as a path or as a dict. Its default time zone is that of `now`.
     """
 
@@ -48,11 +51,13 @@ class Node:
     ) -> None:
         self._app = app
         self._now = time.time() if now is None else times.epoch(now, "now")
-        self._config = _test_config(app, config, now)
+        self._config = _test_config(config, now)
         self._exits = contextlib.ExitStack()
         self._core: Core | None = None
         self._workers: dict[str, InlineWorker] = {}
-        self._pool_sizes: dict[str, int] = {}
+        self._wanted: dict[str, int] = {}
+        self._killed: set[str] = set()
+        self._worker_numbers = itertools.count()
         self._events: list[Event] = []
         self._dispatches: deque[Send] = deque()
         self.client = Client.over(self)
@@ -64,26 +69,48 @@ class Node:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as exits:
-            self._generation = generation = Generation(1, self._config)
-            generation.check(msgspec.Raw(msgspec.msgpack.encode(self._app.catalogue())))
             self._home = Home(exits.enter_context(tempfile.TemporaryDirectory()))
             self._home.work.mkdir()
-            store = exits.enter_context(contextlib.closing(SqliteStore(None)))
-            setup = messages.Setup(self._config, 1, generation.functions, os.getpid(), self._now)
-            self._core = Core(store, self._home, setup, Now(self._now, self._now))
-            exits.callback(self._core.close)
+            self._store = exits.enter_context(contextlib.closing(SqliteStore(None)))
             exits.callback(event_loop.close)
             exits.enter_context(ambient.enclosed_by(self))
-            self._exits = exits
-            outside_any_loop(self._hire("default").runner.start)
-            self._events.append(setup)
-            self._turn()
+            exits.callback(self._stop)
+            self._start()
             self._exits = exits.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._exits.close()
-        self._core = None
+
+    def restart(self, downtime: Duration = 0, app: App | None = None) -> None:
+        """Stops the node, lets time pass, and starts it on the same store, perhaps with other code."""
+        end = times.checked(self._now + times.seconds(downtime, "downtime"), "the new time")
+        if ambient.attempt() is not None:
+            raise Refused("a test node cannot be restarted from inside one of its jobs")
+        self._settle()
+        self._stop()
+        self._now, self._app = end, app or self._app
+        self._start()
+
+    def _start(self) -> None:
+        catalogue = self._app.catalogue()
+        pools = {*self._config.pools, *(function.options.get("pool") or "default" for function in catalogue)}
+        config = msgspec.structs.replace(self._config, pools=dict.fromkeys(pools, _ONE_WORKER))
+        self._generation = generation = Generation(1, config)
+        generation.check(msgspec.Raw(msgspec.msgpack.encode(catalogue)))
+        setup = messages.Setup(config, 1, generation.functions, os.getpid(), self._now)
+        self._core = Core(self._store, self._home, setup, self._clocks())
+        outside_any_loop(self._hire("default").runner.start)
+        self._events.append(setup)
+        self._turn()
+
+    def _stop(self) -> None:
+        if self._core:
+            self._core.close()
+        for worker in self._workers.values():
+            worker.close()
+        self._core, self._workers, self._wanted, self._events = None, {}, {}, []
+        self._dispatches.clear()
 
     def advance(self, duration: Duration = 0) -> None:
         """Lets time pass, and runs all that falls due on the way, each at its own time."""
@@ -121,6 +148,9 @@ class Node:
     def close(self) -> None:
         """Closing a client leaves the node as it is."""
 
+    def _clocks(self) -> Now:
+        return Now(self._now, self._now)
+
     def _running_core(self) -> Core:
         if self._core is None:
             raise Unavailable("a test node works only inside its `with` block")
@@ -128,7 +158,7 @@ class Node:
 
     def _sleep(self, latest: float, or_stay: bool = False) -> bool:
         """Moves to the core's next wake-up. With `or_stay`, not if that is only `latest`."""
-        wake_at = self._now + self._running_core().sleep_s(Now(self._now, self._now))
+        wake_at = self._now + self._running_core().sleep_s(self._clocks())
         if or_stay and wake_at >= latest:
             return False
         self._now = min(latest, max(wake_at, math.nextafter(self._now, math.inf)))
@@ -136,7 +166,7 @@ class Node:
 
     def _settle(self) -> None:
         self._turn()
-        while self._work() or self._running_core().sleep_s(Now(self._now, self._now)) == 0:
+        while self._work() or self._running_core().sleep_s(self._clocks()) == 0:
             self._turn()
 
     def _work(self) -> bool:
@@ -145,41 +175,50 @@ class Node:
             send = self._dispatches.popleft()
             self._workers[send.worker].take(send.dispatch)
             self._events.append(Rang(send.worker))
+            if (
+                send.worker in self._killed
+            ):  # a call cannot be killed, so its worker goes once it has returned
+                self._workers.pop(send.worker).close()
+                self._events.append(messages.WorkerGone(send.worker, "was killed"))
+                self._fill_pools()
         return bool(self._events)
 
     def _turn(self) -> None:
         events, self._events = self._events, []
-        for effect in self._running_core().turn(Now(self._now, self._now), events):
+        for effect in self._running_core().turn(self._clocks(), events):
             if isinstance(effect, Answered) and isinstance(effect.peer, list):
                 effect.peer.append(requests.decode_reply(effect.frame))
             elif isinstance(effect, Send):
                 self._dispatches.append(effect)
+            elif isinstance(effect, messages.Kill):
+                self._killed.add(effect.worker)
             elif isinstance(effect, messages.Want):
-                for pool, size in effect.workers.items():
-                    for _ in range(size - self._pool_sizes.get(pool, 0)):
-                        self._hire(pool)
+                self._wanted = effect.workers
+                self._fill_pools()
+
+    def _fill_pools(self) -> None:
+        for pool, size in self._wanted.items():
+            for _ in range(size - sum(worker.pool == pool for worker in self._workers.values())):
+                self._hire(pool)
 
     def _hire(self, pool: str) -> InlineWorker:
-        name = f"inline{len(self._workers)}"
-        worker = InlineWorker(name, self._home, self._app, self._config.folder, lambda: self._now)
-        self._exits.callback(worker.close)
-        self._workers[name] = worker
-        self._pool_sizes[pool] = self._pool_sizes.get(pool, 0) + 1
+        name = f"inline{next(self._worker_numbers)}"
+        self._workers[name] = worker = InlineWorker(
+            name, pool, self._home, self._app, self._config.folder, lambda: self._clocks().mono
+        )
         self._events.append(messages.WorkerUp(name, os.getpid(), pool, 1, 1, self._generation.functions))
         return worker
 
 
-def _test_config(app: App, given: PathLike | dict[str, Any] | None, now: Time | None) -> Config:
+def _test_config(given: PathLike | dict[str, Any] | None, now: Time | None) -> Config:
     if given is None or isinstance(given, dict):
         config = read_config(given or {}, os.getcwd())
     else:
         config = Source.find(Path(given)).read()
     zone = getattr(now, "tzinfo", None) if isinstance(now, datetime) else now and times.parse_time(now).tzinfo
-    pools = {*config.pools, *(function.options.get("pool") or "default" for function in app.catalogue())}
     return msgspec.structs.replace(
         config,
         timezone=config.timezone or ("UTC" if zone is UTC else getattr(zone, "key", None)),
-        pools=dict.fromkeys(pools, Pool(min=1, max=1, idle_timeout=math.inf)),
         keep=config.keep if isinstance(given, dict) and "keep" in given else math.inf,
         database=None,
     )

@@ -78,8 +78,10 @@ class App:
     ) -> Job[..., Any, int]:
         """Declares a job that sends reminders for entities in your own database."""
         loop = Reminders(get_next, bump, remind, deserialize, on_error, seconds(retry, "retry"))
+        if "tasks" in options:
+            raise Refused(f"reminders {name!r} take no tasks: get_next says what there is to do")
         # The retries are the back-off of a `get_next` that fails.
-        fixed = {"interval": interval, "concurrency": concurrency, "tasks": list(range(concurrency))}
+        fixed = {"interval": interval, "concurrency": concurrency}
         return self._add(Job(self, loop.run, name, {"retries": 3} | options | fixed, is_reminder=True))
 
     def on_worker_start(self, hook: Hook) -> Hook:

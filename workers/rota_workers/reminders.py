@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from rota_protocol.errors import Refused
 from rota_protocol.failures import describe
 from rota_protocol.text import counted
 from rota_workers.current import Fail, current
@@ -25,16 +26,24 @@ class Reminders:
     on_error: Hook | None
     retry_s: float
 
+    def __post_init__(self) -> None:
+        for name in ("get_next", "bump", "remind", "deserialize", "on_error"):
+            hook = getattr(self, name)
+            if not callable(hook) and (hook is not None or name in ("get_next", "bump")):
+                raise Refused(f"{name} must be a function, not {hook!r:.80}")
+        if not self.retry_s:
+            raise Refused("retry must be more than zero, or a claim would keep nobody else away")
+
     def run(self, loop_number: int = 0) -> int:
         """Returns how many were sent. The run fails, at its end, if any was not."""
         attempt, sent, failed, last_error = current(), 0, 0, None
         while not attempt.winding_up and (entity := self._claim()) is not None:
-            if error := self._send(entity):
+            if (error := self._send(entity)) is not None:
                 failed, last_error = failed + 1, error
             else:
                 sent += 1
             attempt.progress(sent + failed)
-        if last_error:
+        if last_error is not None:
             summary = describe(last_error).summary
             raise Fail(f"{failed} of {counted(sent + failed, 'reminder')} failed; the last: {summary}")
         return sent

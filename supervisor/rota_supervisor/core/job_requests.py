@@ -54,11 +54,14 @@ class JobRequests:
         available = spec.name in self._catalog.present
         status = Status.ACTIVE if available and is_enabled(spec, state) else Status.INACTIVE
         schedules, dues = [views.schedule_text(options)], [state.next_due]
+        skipped = state.skipped
         for group in options.group:
             if group_spec := self._catalog.present.get(GROUP_PREFIX + group):
                 text = views.schedule_text(group_spec.options)
                 schedules.append(text and f"{text}, with group {group}")
-                dues.append(store.jobs.state(group_spec.name).next_due if status is Status.ACTIVE else None)
+                group_state = store.jobs.state(group_spec.name)
+                dues.append(group_state.next_due if status is Status.ACTIVE else None)
+                skipped += group_state.skipped
         started, ended, outcome = state.last_started, state.last_ended, state.last_outcome
         if not options.recurs and any(counts[final] for final in FINAL):
             newest = max(
@@ -76,7 +79,7 @@ class JobRequests:
             last_started=views.moment(started),
             last_duration=None if started is None or ended is None else ended - started,
             last_outcome=outcome,
-            skipped=state.skipped,
+            skipped=skipped,
             error=state.error if available else "no worker has this job; its runs wait until one does",
             groups=options.group,
             pool=options.pool,
@@ -115,8 +118,11 @@ class JobRequests:
             raise Refused(f"job {name!r} names a program or code, so only the node's owner may change it")
 
     def schedule_group(self, request: requests.ScheduleGroup) -> None:
-        self._chosen(None, request.group)
         name = GROUP_PREFIX + request.group
+        if (
+            self._catalog.added(name) is None
+        ):  # a stored schedule can be dropped after its last member has left
+            self._chosen(None, request.group)
         if layer := read_group(_decoded(request.options, dict, "options"), f"group {request.group!r}"):
             self._catalog.add(name, layer)
         elif self._catalog.added(name) is not None:

@@ -25,8 +25,6 @@ _JOBS_PER_TURN = 100
 _MISSED_AFTER_S = 60.0
 _ON_TIME_S = 1.0
 _LONGEST_ASK_PAUSE_S = 300.0
-# A slot that fired this far in the future was the work of a wrong clock, and does not hold back the right ones.
-_WRONG_CLOCK_S = 30 * 86400.0
 
 
 def is_enabled(spec: JobSpec, state: JobState) -> bool:
@@ -36,6 +34,8 @@ def is_enabled(spec: JobSpec, state: JobState) -> bool:
 class Recurrence:
     def __init__(self, context: Context, catalog: Catalog, waiters: Waiters) -> None:
         self._context, self._catalog, self._waiters = context, catalog, waiters
+        # The generation of the code under which each reminder loop began.
+        self._loops: dict[str, int] = {}
 
     @contextlib.contextmanager
     def editing(self, name: str) -> Iterator[JobState]:
@@ -65,19 +65,9 @@ class Recurrence:
             if not spec.options.recurs:
                 continue
             state = self._context.store.jobs.state(name)
-            due, interval_s = state.next_due, spec.options.interval
-            if due is not None and (interval_s or spec.options.next_delay):
-                due = min(
-                    due + stepped_s, now + interval_s + slots.jitter_s(spec) if interval_s else times.LATEST
-                )
-            is_stranded = state.last_slot is not None and state.last_slot > now + _WRONG_CLOCK_S
-            if due != state.next_due or is_stranded or state.rhythm != self._rhythm(spec, state):
+            if slots.realign(spec, state, now, stepped_s) or state.rhythm != self._rhythm(spec, state):
                 with self.editing(name) as locked:
-                    if locked.next_due == state.next_due:
-                        locked.next_due = due
-                    if is_stranded:
-                        locked.last_slot = None
-                        locked.rhythm = locked.rhythm if slots.is_self_paced(spec) else None
+                    slots.realign(spec, locked, now, stepped_s)
 
     def fire_due(self) -> None:
         context, jobs = self._context, self._context.store.jobs
@@ -93,25 +83,26 @@ class Recurrence:
     def _fire(self, spec: JobSpec, state: JobState) -> None:
         assert state.next_due is not None
         now, policy, self_paced = self._context.now.wall, spec.options.missed, slots.is_self_paced(spec)
-        late_s = now - state.next_due
-        missed = late_s > _MISSED_AFTER_S or (
-            late_s > _ON_TIME_S and state.next_due < self._context.setup.started
-        )
+        missed = self._is_missed(state.next_due)
         if spec.options.next_delay or (self_paced and not missed):
             passed = slots.Passed([state.next_due], 1, None)
         else:
             passed = slots.passed(spec, state.next_due, now, slots.MAX_CATCH_UP if policy == "all" else 1)
         to_run = passed.latest
-        if missed and policy == "skip":
-            to_run = [slot for slot in to_run if now - slot <= _ON_TIME_S]
-        elif state.occurrences and not missed and not self_paced:
+        if policy == "skip":
+            to_run = [slot for slot in to_run if not self._is_missed(slot)]
+        if state.occurrences and not self_paced and (policy == "skip" or not missed):
             to_run = []
         backlog = (state.backlog + to_run)[-(slots.MAX_CATCH_UP if policy == "all" else 1) :]
         self._skip(spec, state, passed.total + len(state.backlog) - len(backlog), missed)
-        state.backlog, state.last_slot = backlog, passed.latest[-1]
+        state.backlog, state.last_slot = backlog, passed.latest[-1] - slots.jitter_s(spec)
         state.next_due = None if self_paced and backlog else passed.upcoming
         if spec.options.next_delay and not backlog:
             self._ask(spec, state, None, now)
+
+    def _is_missed(self, slot: float) -> bool:
+        late_s = self._context.now.wall - slot
+        return late_s > _MISSED_AFTER_S or (late_s > _ON_TIME_S and slot < self._context.setup.started)
 
     def _skip(self, spec: JobSpec, state: JobState, how_many: int, missed: bool) -> None:
         if how_many:
@@ -122,6 +113,8 @@ class Recurrence:
 
     def prepare(self, spec: JobSpec, due: float, tasks: list[Any] | None = None) -> NewRuns:
         """Raises Refused if the job cannot be called that way."""
+        if spec.is_reminder and tasks is None:
+            tasks = list(range(spec.options.concurrency or 1))
         return intake.prepare(spec, [codec.encode_call(*call) for call in spec.occurrence_calls(tasks)], due)
 
     def open(self, runs: NewRuns, state: JobState, scheduled: bool) -> Sequence[int]:
@@ -132,19 +125,30 @@ class Recurrence:
         return self._context.store.queue.add(runs, self._context.now.wall)
 
     def _open_slot(self, spec: JobSpec, state: JobState, due: float, scheduled: bool) -> None:
+        due = min(due, self._context.now.wall)  # the clock may have been set back while the slot waited
+        if spec.is_reminder:
+            self._loops[spec.name] = self._context.setup.generation
         try:
             self.open(self.prepare(spec, due), state, scheduled)
         except Refused as error:
             state.error = f"its occurrence could not be made: {error}"
             self._context.report(logging.ERROR, "%s: %s", spec.name, state.error, job=spec.name)
+            # It ends at once, as a failure, so that a schedule which counts from its end goes on.
+            state.occurrence_count += 1
+            failed = Occurrence(state.occurrence_count, due, 0, scheduled, outcome=State.FAILED)
+            failed.error = failures.pack(failures.describe(error))
+            state.occurrences.append(failed)
+        else:
+            state.error = state.error if state.asking else None
 
-    def _fire_group(self, group: str, due: float) -> None:
+    def _fire_group(self, group: str, dues: list[float]) -> None:
         for spec in sorted(self._catalog.members(group), key=lambda member: member.name):
             with self.editing(spec.name) as state:
                 if is_enabled(spec, state) and state.occurrences:
-                    self._skip(spec, state, 1, missed=False)
+                    self._skip(spec, state, len(dues), missed=False)
                 elif is_enabled(spec, state):
-                    self._open_slot(spec, state, due, scheduled=False)
+                    for due in dues:
+                        self._open_slot(spec, state, due, scheduled=False)
 
     def _advance(self, name: str, spec: JobSpec | None, state: JobState) -> None:
         while True:
@@ -154,7 +158,8 @@ class Recurrence:
                 spec and state.backlog and not state.occurrences and state.rhythm == self._rhythm(spec, state)
             ):
                 if spec.work is None:
-                    self._fire_group(name.removeprefix(GROUP_PREFIX), state.backlog.pop(0))
+                    self._fire_group(name.removeprefix(GROUP_PREFIX), state.backlog)
+                    state.backlog = []
                 else:
                     self._open_slot(spec, state, state.backlog.pop(0), scheduled=True)
             else:
@@ -162,24 +167,30 @@ class Recurrence:
 
     def _close(self, name: str, spec: JobSpec | None, state: JobState) -> None:
         over = state.occurrences.pop(0)
-        ended = over.ended or self._context.now.wall
-        started = over.started or ended
+        context = self._context
+        ended = over.ended or context.now.wall
+        took_s = ended - (over.started or ended)
+        ended = min(ended, context.now.wall)  # the clock may have been set back meanwhile
+        started = ended - took_s
         state.last_started, state.last_ended, state.last_outcome = started, ended, over.outcome
         state.terminating = False
         self._waiters.answer((name, over.number), codec.NIL)
         if state.occurrences:
-            self._context.store.queue.release_occurrence(name, state.occurrences[0].number)
+            context.store.queue.release_occurrence(name, state.occurrences[0].number)
         if not (spec and over.scheduled and slots.is_self_paced(spec)) or state.backlog:
             return
         if state.rhythm is None or state.rhythm != self._rhythm(spec, state):
             return
-        if interval_s := spec.options.interval:
+        generation = context.setup.generation
+        if spec.is_reminder and (context.draining or self._loops.pop(name, generation) != generation):
+            state.next_due = ended  # the loop was cut short, and may have left a backlog
+        elif interval_s := spec.options.interval:
             due, _ = after_occurrence(
                 spec.options.interval_from, interval_s, due=over.due, started=started, ended=ended
             )
             state.next_due = slots.within_range(due)
         else:
-            previous = {"duration": ended - started, "error": over.error and codec.decode(over.error)}
+            previous = {"duration": took_s, "error": over.error and codec.decode(over.error)}
             self._ask(spec, state, previous, ended)
 
     def _rhythm(self, spec: JobSpec | None, state: JobState) -> str | None:
@@ -202,7 +213,7 @@ class Recurrence:
         elif spec.options.interval:
             state.next_due = slots.after(spec, now + slots.jitter_s(spec))
         else:
-            state.next_due = slots.after(spec, max(now, state.last_slot or now))
+            state.next_due = slots.first_unfired(spec, state, now)
 
     def _ask(self, spec: JobSpec, state: JobState, previous: object, counted_from: float) -> None:
         now = self._context.now.wall

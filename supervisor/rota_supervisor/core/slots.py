@@ -8,9 +8,12 @@ from typing import NamedTuple
 from rota_protocol import times
 from rota_protocol.options import SCHEDULE_OPTIONS
 from rota_supervisor.specs import JobSpec
+from rota_supervisor.store.records import JobState
 
 # The most occurrences that `missed = "all"` makes up for.
 MAX_CATCH_UP = 100
+# A slot that fired this far in the future was the work of a wrong clock, and does not hold back the right ones.
+_WRONG_CLOCK_S = 30 * 86400.0
 
 
 class Passed(NamedTuple):
@@ -50,6 +53,28 @@ def after(spec: JobSpec, moment: float) -> float | None:
     # Rounded, so that taking off the offset cannot land a hair before the slot that it was added to.
     slot = calendar.next_after(round(moment - offset_s, 4))
     return None if slot is None else within_range(slot + offset_s)
+
+
+def first_unfired(spec: JobSpec, state: JobState, now: float) -> float | None:
+    """A calendar's next slot. `last_slot` is without jitter, so a new jitter cannot fire it again."""
+    return after(spec, now if state.last_slot is None else max(now, state.last_slot + jitter_s(spec)))
+
+
+def realign(spec: JobSpec, state: JobState, now: float, stepped_s: float) -> bool:
+    """Fits a state to a clock, or a time zone, that may have changed. Returns whether it had to."""
+    before = state.next_due, state.last_slot, state.asking_from
+    if state.last_slot is not None and state.last_slot > now + _WRONG_CLOCK_S:
+        state.last_slot = None
+    if state.asking is not None:
+        state.asking_from += stepped_s
+    if state.rhythm == rhythm(spec):
+        due, interval_s = state.next_due, spec.options.interval
+        if not interval_s and not spec.options.next_delay:
+            state.next_due = first_unfired(spec, state, now) if due is None or due > now else due
+        elif due is not None:
+            latest = now + interval_s + jitter_s(spec) if interval_s else times.LATEST
+            state.next_due = min(due + stepped_s, latest, times.LATEST)
+    return before != (state.next_due, state.last_slot, state.asking_from)
 
 
 def within_range(moment: float) -> float | None:
