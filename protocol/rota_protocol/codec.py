@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -18,6 +20,7 @@ MAX_DEPTH = 100
 NIL = b"\xc0"
 
 _DATETIME, _DATE, _DECIMAL, _UUID = 1, 2, 3, 4
+_SEQUENCES = (list, tuple)
 _CONTAINERS = (list, dict, tuple)
 
 Call = tuple[list[Any], dict[str, Any]]
@@ -81,10 +84,16 @@ def encode(value: object, what: str = "the value", max_depth: int = MAX_DEPTH) -
         raise Refused(f"cannot encode {what}: {cause}") from None
     _check_limits(value, data, what, max_depth)
     try:
-        msgpack.unpackb(data, strict_map_key=False)
+        _read_back(data)
     except TypeError:
         raise Refused(f"cannot encode {what}: a tuple is not supported as a dict key") from None
+    except Exception as error:
+        raise Refused(f"cannot encode {what}: {error}") from None
     return data
+
+
+def _read_back(data: bytes) -> None:
+    msgpack.unpackb(data, strict_map_key=False, ext_hook=from_extension)
 
 
 def decode(data: bytes) -> Any:
@@ -92,11 +101,39 @@ def decode(data: bytes) -> Any:
 
 
 def encode_call(args: object, kwargs: object) -> bytes:
-    if not isinstance(args, list | tuple):
+    if not isinstance(args, _SEQUENCES):
         raise Refused(f"args must be a list, not {type(args).__qualname__}")
-    if not isinstance(kwargs, dict):
-        raise Refused(f"kwargs must be a dict, not {type(kwargs).__qualname__}")
+    if type(kwargs) is not dict:
+        if not isinstance(kwargs, Mapping):
+            raise Refused(f"kwargs must be a dict, not {type(kwargs).__qualname__}")
+        kwargs = dict(kwargs)
     return encode((args, kwargs), "the arguments", MAX_DEPTH + 2)
+
+
+def encode_calls(calls: list[Any]) -> list[bytes]:
+    """Each call is a list of arguments or a dict of named ones."""
+    with contextlib.suppress(Exception):  # whatever is wrong, the way below says in which call
+        if set(map(type, calls)) <= set(_CONTAINERS):
+            return _encode_plain_calls(calls)
+    encoded = []
+    for index, call in enumerate(calls):
+        try:
+            encoded.append(encode_call((), call) if isinstance(call, Mapping) else encode_call(call, {}))
+        except Refused as error:
+            raise Refused(f"call {index}: {error}") from None
+    return encoded
+
+
+def _encode_plain_calls(calls: list[Any]) -> list[bytes]:
+    """The checks of `encode`, made on all the calls at once."""
+    pack, no_kwargs = msgpack.Packer(default=_to_extension).pack, dict[str, Any]()
+    encoded: list[bytes] = [pack(((), call) if type(call) is dict else (call, no_kwargs)) for call in calls]
+    if (longest := max(map(len, encoded))) > MAX_VALUE_BYTES:
+        raise ValueError("too large")
+    if longest > MAX_DEPTH:
+        _check_depth(calls, "the arguments", MAX_DEPTH + 2)
+    _read_back(msgpack.Packer().pack_array_header(len(encoded)) + b"".join(encoded))
+    return encoded
 
 
 def is_json(data: bytes) -> bool:
@@ -125,6 +162,10 @@ def _check_limits(value: object, data: bytes, what: str, max_depth: int) -> None
         return
     if len(data) > MAX_VALUE_BYTES:
         raise Refused(f"cannot encode {what}: {len(data) / 2**20:.1f} MB is over the limit of 16 MB")
+    _check_depth(value, what, max_depth)
+
+
+def _check_depth(value: object, what: str, max_depth: int) -> None:
     level: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
     for _ in range(max_depth):
         if not level:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Self, TypeVar
@@ -52,7 +54,11 @@ def answer(data: bytes, kind: type[T]) -> T:
 
 
 def wait_seconds(timeout: Duration | None) -> float | None:
-    return None if timeout is None else times.seconds(timeout, "timeout")
+    """A deadline that has just passed gives a negative timeout, which means none left."""
+    if timeout is None or timeout == math.inf:
+        return None
+    is_past = isinstance(timeout, int | float) and timeout < 0
+    return 0.0 if is_past else times.seconds(timeout, "timeout")
 
 
 def when(delay: Duration | None, at: Time | None) -> dict[str, Any]:
@@ -75,7 +81,7 @@ def submit(
 ) -> requests.Submit:
     return requests.Submit(
         job=getattr(job, "name", job),
-        calls=[Raw(payload) for payload in payloads],
+        calls=list(map(Raw, payloads)),
         key=str(key) if isinstance(key, int) else key,
         priority=priority,
         unique=unique,
@@ -85,29 +91,28 @@ def submit(
 
 
 def payloads(calls: Iterable[object]) -> list[bytes]:
-    """Each call is a list of arguments or a dict of named ones."""
-    encoded = []
-    for index, call in enumerate(calls):
-        if index >= requests.MAX_CALLS:
-            raise Refused(f"submit_many takes at most {requests.MAX_CALLS:,} calls at a time")
-        try:
-            encoded.append(
-                codec.encode_call((), call) if isinstance(call, dict) else codec.encode_call(call, {})
-            )
-        except Refused as error:
-            raise Refused(f"call {index}: {error}") from None
-    return encoded
+    if isinstance(calls, Mapping | str) or not isinstance(calls, Iterable):
+        raise Refused(f"submit_many takes a list of calls, not {type(calls).__qualname__}")
+    listed = list(itertools.islice(calls, requests.MAX_CALLS + 1))
+    if len(listed) > requests.MAX_CALLS:
+        raise Refused(f"submit_many takes at most {requests.MAX_CALLS:,} calls at a time")
+    return codec.encode_calls(listed)
 
 
 def list_runs(
-    state: State | str | None, job: str | None, key: str | None, before: int | None, limit: int, brief: bool
+    state: State | str | None,
+    job: str | None,
+    key: str | int | None,
+    before: int | None,
+    limit: int,
+    brief: bool,
 ) -> requests.ListRuns:
     if state is not None and state not in list(State):
         raise Refused(f"there is no state {state!r}{suggest(str(state), [s.value for s in State])}")
     return requests.ListRuns(
         state=None if state is None else State(state),
-        job=job,
-        key=key,
+        job=getattr(job, "name", job),
+        key=str(key) if isinstance(key, int) else key,
         before=before,
         limit=min(limit, requests.MAX_PAGE),
         brief=brief,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Socket = zmq.Socket[bytes]
 
 _MAX_IDLE_SOCKETS = 16
+_PROMPT_REPLY_MS = 50
 _NOBLOCK, _POLLIN, _POLLOUT = int(zmq.NOBLOCK), int(zmq.POLLIN), int(zmq.POLLOUT)
 _contexts: dict[int, zmq.Context[Socket]] = {}
 _transports: dict[Path, IpcTransport] = {}
@@ -75,7 +76,9 @@ class IpcTransport:
         try:
             return self._idle.pop()
         except IndexError:
-            return dealer(self._path)
+            socket = dealer(self._path)
+            socket.set(zmq.RCVTIMEO, _PROMPT_REPLY_MS)
+            return socket
 
     def _give_back(self, socket: Socket) -> None:
         if len(self._idle) < _MAX_IDLE_SOCKETS:
@@ -136,10 +139,15 @@ def _step(exchange: Exchange, socket: Socket) -> bytes | None:
     now = monotonic()
     events = _POLLIN
     if frame := exchange.frame_due(now):
-        if try_send(socket, frame):
-            exchange.sent(now)
-        else:
+        if not try_send(socket, frame):
             events |= _POLLOUT
+        else:
+            exchange.sent(now)
+            # Most replies are prompt, and a blocking read saves the system calls of a poll.
+            try:
+                return exchange.take(decode_reply(socket.recv()), monotonic())
+            except zmq.Again:
+                return None
     ready = zmq.zmq_poll([(socket, events)], math.ceil(exchange.patience(now) * 1000))
     if ready and ready[0][1] & _POLLIN:
         return exchange.take(decode_reply(socket.recv()), monotonic())

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import time
 from typing import Protocol
 
 from rota_protocol.client import ambient
@@ -22,6 +25,17 @@ class Transport(Protocol):
 def find_transport(home: PathLike | None) -> Transport:
     if home is None and (enclosing := ambient.enclosing()):
         return enclosing
+    # Walking the folders costs more than a submit does, so what it finds is trusted for up to a second.
+    home = None if home is None else os.fspath(home)
+    if home and os.path.isabs(home):
+        return _look_up(home, int(time.monotonic()))
+    return _look_up(
+        home, int(time.monotonic()), os.getcwd(), os.getenv("ROTA_SOCKET"), os.getenv("ROTA_HOME")
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _look_up(home: str | None, *circumstances: object) -> Transport:
     from rota_protocol.client.ipc import transport_to
 
     return transport_to(find_socket(home))
