@@ -1,0 +1,122 @@
+"""The workloads: which systems take part in each, and which figures its table shows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench.trial import Figures, Trial
+from bench.workloads import latency, rest, size, throughput
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`columns` maps figures to headings, the headline first. A workload that `repeats_inside` is run once, because
+    setting it up is slow. One that is not `shimmed` runs without `syncs.c`, which every program would have to load."""
+
+    title: str
+    measure: Callable[[Trial], Figures]
+    systems: tuple[str, ...]
+    columns: dict[str, str]
+    repeats_inside: bool = False
+    shimmed: bool = True
+    timeout_s: float = 180
+
+    @property
+    def headline(self) -> str:
+        return next(iter(self.columns))
+
+
+_ROTA = ("rota",)
+_BOTH_STORES = ("rota", "rota-pg")
+_QUEUES = (*_BOTH_STORES, "pgqueuer", "huey-sqlite", "huey-redis", "dramatiq", "celery")
+_SLOWED = (*_BOTH_STORES, "pgqueuer", "huey-redis")
+
+_COMMITS = {"syncs": "fsyncs per run", "transactions": "Writing transactions per run"}
+_RATES = {"rate": "Runs/s", "start_rate": "Runs/s to the last start"} | _COMMITS
+_ACKS = {"ack_rate": "Submits/s", "rate": "Runs/s"} | _COMMITS
+_ALL_TRANSACTIONS = {"all_transactions": "All transactions per run, with start-up"}
+_PERCENTILES = {"p50": "p50, ms", "p99": "p99, ms", "least": "Least, ms", "most": "Most, ms"}
+_AGAINST_EMPTY = {
+    "p50": "p50, ms",
+    "empty_p50": "p50 when empty",
+    "p99": "p99, ms",
+    "empty_p99": "p99 when empty",
+    "store": "Store, MB",
+}
+_IDLE = {"cpu": "CPU, % of a core", "rss": "RSS, MB"}
+_LONG = {"repeats_inside": True, "timeout_s": 900}
+
+WORKLOADS = {
+    "bulk": Workload("Submit in bulk and run", throughput.bulk, _QUEUES, _RATES),
+    "drain": Workload("Drain a stored backlog", throughput.drain, _QUEUES, _RATES),
+    "keys": Workload("Submit in bulk and run, over 1,000 keys", throughput.keys, _BOTH_STORES, _RATES),
+    "single": Workload("One submit per call", throughput.single, _QUEUES, _ACKS | _ALL_TRANSACTIONS),
+    "submit-only": Workload(
+        "One submit per call, workers paused",
+        throughput.submit_only,
+        ("rota", "pgqueuer", "huey-sqlite"),
+        {"ack_rate": "Submits/s"},
+    ),
+    "latency": Workload("Submit to job entry when idle", latency.latency, _QUEUES, _PERCENTILES),
+    "timers": Workload("Timer lateness", latency.timers, ("rota", "apscheduler"), _PERCENTILES),
+    "straggler": Workload(
+        "A slow run in a batch", latency.straggler, _ROTA, {"delay": "Delay of the rest, ms"}
+    ),
+    "slow-bulk": Workload(
+        "Submit in bulk and run, 2 ms slower commits", throughput.slow_bulk, _SLOWED, _RATES
+    ),
+    "slow-single": Workload(
+        "One submit per call, 2 ms slower commits", throughput.slow_single, _SLOWED, _ACKS
+    ),
+    "programs": Workload(
+        "Spawned programs", throughput.programs, ("rota", "xargs"), {"rate": "Programs/s"}, shimmed=False
+    ),
+    "busy": Workload(
+        "Jobs of 10 ms", throughput.busy, _ROTA, {"busy": "Busy, %", "rate": "Runs/s"} | _COMMITS
+    ),
+    "cluster": Workload(
+        "Four nodes against one",
+        throughput.cluster,
+        ("rota-pg-4", "rota-pg"),
+        {"rate": "Runs/s", "busy": "Busy, %"} | _COMMITS | _ALL_TRANSACTIONS,
+    ),
+    "pending": Workload(
+        "Pending timers",
+        size.pending,
+        _ROTA,
+        {
+            "rss": "RSS, MB",
+            "tenth_rss": "RSS with a tenth",
+            "restart": "Restart, s",
+            "rate": "Runs/s",
+            "empty_rate": "Runs/s when empty",
+            "store": "Store, MB",
+        },
+        **_LONG,
+    ),
+    "pending-celery": Workload(
+        "Pending timers in Celery",
+        size.pending_in_workers,
+        ("celery",),
+        {"rss": "RSS, MB", "empty_rss": "RSS with none", "each": "kB per timer"},
+        **_LONG,
+    ),
+    "held-key": Workload("Runs behind one held key", size.held_key, _ROTA, _AGAINST_EMPTY, **_LONG),
+    "history": Workload("Finished runs", size.history, _ROTA, _AGAINST_EMPTY, **_LONG),
+    "idle": Workload(
+        "Idle",
+        rest.idle,
+        _ROTA,
+        _IDLE | {"import": "`import rota`, ms", "status": "`rota status`, ms"},
+        **_LONG,
+    ),
+    "schedules": Workload(
+        "Idle schedules",
+        rest.schedules,
+        _ROTA,
+        _IDLE | {"restart": "Restart, s", "add_rate": "Added/s"},
+        **_LONG,
+    ),
+    "soak": Workload(
+        "Soak", rest.soak, _ROTA, {"rss": "RSS, MB", "store": "Home, MB", "seconds": "Seconds"}, **_LONG
+    ),
+}

@@ -1,0 +1,65 @@
+"""The comparisons as an SVG of bar charts. Bars start at zero, and each panel has its own linear scale."""
+
+from html import escape
+
+from bench.results import Outcome, Results, number
+from bench.systems import SYSTEMS
+
+_PANELS = [
+    ("bulk", "rate", "Submit in bulk and run", "runs/s, more is better"),
+    ("drain", "rate", "Drain a stored backlog", "runs/s, more is better"),
+    ("single", "ack_rate", "One submit per call", "submits/s, more is better"),
+    ("latency", "p50", "Submit to job entry", "median ms, less is better"),
+    ("slow-bulk", "rate", "Bulk, 2 ms slower commits", "runs/s, more is better"),
+    ("timers", "p50", "Timer lateness", "median ms, less is better"),
+]
+_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 440, 160, 205
+_MARGIN, _TITLE_HEIGHT, _ROW_HEIGHT = 16, 30, 22
+_OURS, _THEIRS, _INK, _FAINT = "#1f6feb", "#a3acb7", "#1f2328", "#59636e"
+
+
+def _panel(outcomes: dict[str, Outcome], figure: str, title: str, unit: str) -> list[str]:
+    values = {system: outcome.median(figure) for system, outcome in outcomes.items()}
+    most = max(value or 0 for value in values.values())
+    shapes = [
+        f'<text y="14"><tspan font-weight="600">{escape(title)}</tspan>'
+        f'<tspan dx="8" fill="{_FAINT}">{escape(unit)}</tspan></text>'
+    ]
+    for row, (system, value) in enumerate(values.items()):
+        top = _TITLE_HEIGHT + row * _ROW_HEIGHT
+        width = _BAR_WIDTH * value / most if value else 0
+        colour = _THEIRS if SYSTEMS[system].is_peer else _OURS
+        shapes += [
+            f'<text x="{_LABEL_WIDTH - 8}" y="{top + 12}" text-anchor="end">{escape(SYSTEMS[system].title)}</text>',
+            f'<rect x="{_LABEL_WIDTH}" y="{top}" width="{width:.1f}" height="15" fill="{colour}"/>',
+            f'<text x="{_LABEL_WIDTH + width + 6:.1f}" y="{top + 12}">{number(value) or "failed"}</text>',
+        ]
+    return shapes
+
+
+def draw(results: Results) -> str | None:
+    """None if no workload that it shows was run."""
+    panels = [(results[name], *rest) for name, *rest in _PANELS if name in results]
+    if not panels:
+        return None
+    shapes, top = [], _MARGIN
+    for first in range(0, len(panels), 2):
+        pair = panels[first : first + 2]
+        for column, panel in enumerate(pair):
+            shapes += [
+                f'<g transform="translate({_MARGIN + column * _PANEL_WIDTH} {top})">',
+                *_panel(*panel),
+                "</g>",
+            ]
+        top += _TITLE_HEIGHT + _ROW_HEIGHT * max(len(panel[0]) for panel in pair) + _MARGIN
+    width = 2 * _MARGIN + _PANEL_WIDTH * min(2, len(panels))
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{top}" viewBox="0 0 {width} {top}"'
+            f' role="img" font-family="system-ui, sans-serif" font-size="12" fill="{_INK}">',
+            "<title>Rota beside other Python job queues, with two workers each</title>",
+            '<rect width="100%" height="100%" fill="#fff"/>',
+            *shapes,
+            "</svg>\n",
+        ]
+    )

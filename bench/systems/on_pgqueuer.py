@@ -1,0 +1,72 @@
+"""PgQueuer: asyncpg, uvloop, batches of 500, and its default `durable` tables.
+
+The jobs are coroutines, so a worker runs a whole batch at once. It is settled when its queue table is empty: the
+statement that deletes a job logs its outcome. A last, partial batch of outcomes waits for a timer of about
+100 ms, which is why the tables also give the rate up to the last job's start.
+"""
+
+from collections.abc import Iterable
+
+import asyncpg
+import uvloop
+from pgqueuer import AsyncpgDriver, Job, Queries, QueueManager
+
+from bench import ledger
+from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
+
+BATCH = 500
+
+
+async def connect() -> asyncpg.Connection:
+    return await asyncpg.connect(server_url())
+
+
+class PgQueuer(System):
+    def start(self) -> None:
+        self._run = uvloop.new_event_loop().run_until_complete
+        self._connection = self._run(connect())
+        self._queries = Queries(AsyncpgDriver(self._connection))
+        self._run(self._queries.install())
+        for _ in range(WORKERS):
+            self.spawn(__name__)
+
+    def submit_each(self, numbers: Iterable[int]) -> None:
+        # One coroutine for all, so that entering the loop is not charged to each call.
+        async def enqueue() -> None:
+            for number in numbers:
+                await self._queries.enqueue("noop", b"%d" % number)
+
+        self._run(enqueue())
+
+    def submit_many(self, numbers: range) -> None:
+        payloads = [b"%d" % number for number in numbers]
+        self._run(self._queries.enqueue(["noop"] * len(numbers), payloads, [0] * len(numbers)))
+
+    def is_settled(self) -> bool:
+        return not self._value("select exists (select from pgqueuer)")
+
+    def successes(self) -> int:
+        return self._value("select count(*) from pgqueuer_log where status = 'successful'")
+
+    def transactions(self) -> int:
+        return self._value(NEXT_TRANSACTION)
+
+    def analyze(self) -> None:
+        self._run(self._connection.execute("analyze"))
+
+    def _value(self, query: str) -> int:
+        return self._run(self._connection.fetchval(query))
+
+
+async def work() -> None:
+    manager = QueueManager(Queries(AsyncpgDriver(await connect())))
+
+    @manager.entrypoint("noop")
+    async def noop(job: Job) -> None:
+        ledger.stamp(int(job.payload))
+
+    await manager.run(batch_size=BATCH)
+
+
+if __name__ == "__main__":
+    uvloop.run(work())

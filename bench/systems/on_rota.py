@@ -1,0 +1,111 @@
+"""Rota: `rota serve` and `rota.Client`, with every setting at its default but `min = max = 2`.
+
+It is settled when `status` shows no run ready or running, which means that every outcome is committed.
+"""
+
+import contextlib
+import json
+import time
+from datetime import datetime
+from pathlib import Path
+
+import psycopg
+
+import rota
+from bench import trees
+from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
+
+PATIENCE_S = 60
+
+
+class Rota(System):
+    node_count = 1
+
+    def __init__(self, folder: Path, **settings: str) -> None:
+        super().__init__(folder)
+        self._projects = [folder / f"node-{n}" for n in range(self.node_count)]
+        settings = {"app": "bench.systems.rota_jobs:app"} | settings
+        lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
+        lines += ["[pools.default]", f"min = {WORKERS}", f"max = {WORKERS}", ""]
+        for project in self._projects:
+            project.mkdir(parents=True)
+            (project / "rota.toml").write_text("\n".join(lines))
+        self.project = self._projects[0]
+        self.client = rota.Client(self.project / ".rota", timeout=PATIENCE_S)
+
+    def start(self) -> None:
+        for project in self._projects:
+            self.spawn("rota", "serve", cwd=project)
+        for project in self._projects:
+            self._await_ready(project / ".rota")
+
+    def _await_ready(self, home: Path) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        with rota.Client(home, timeout=2) as client:
+            while time.monotonic() < deadline:
+                self.check_alive()
+                with contextlib.suppress(rota.Unavailable):
+                    client.status()
+                    return
+                time.sleep(0.005)
+        raise TimeoutError(f"the node did not answer within {PATIENCE_S} s")
+
+    def submit(self, number: int) -> None:
+        self.client.submit("noop", [number])
+
+    def submit_many(self, numbers: range) -> None:
+        self.client.submit_many("noop", [[number] for number in numbers])
+
+    def submit_at(self, number: int, due: datetime) -> None:
+        self.client.submit("noop", [number], at=due)
+
+    def run_programs(self, program: str, arguments: list[str]) -> None:
+        self.client.add_job("program", command=[program, "{argument}"], params=["argument"])
+        self.client.submit_many("program", [{"argument": argument} for argument in arguments])
+
+    def count(self, state: rota.State) -> int:
+        return self.client.status().runs[state]
+
+    def is_settled(self) -> bool:
+        runs = self.client.status().runs
+        if runs[rota.State.FAILED]:
+            raise RuntimeError(f"a run failed: {self.client.runs('failed', limit=1)[0].error}")
+        return not (runs[rota.State.READY] or runs[rota.State.RUNNING])
+
+    def successes(self) -> int:
+        return self.count(rota.State.SUCCEEDED)
+
+    def home_mb(self) -> float:
+        total = 0
+        for path in (self.project / ".rota").rglob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total / 1e6
+
+    def stop(self) -> None:
+        while self.children:
+            trees.end(self.children.pop(), grace_s=10)
+
+
+class RotaOnPostgres(Rota):
+    def __init__(self, folder: Path, **settings: str) -> None:
+        super().__init__(folder, database=server_url(), **settings)
+        self._connection = psycopg.connect(server_url(), autocommit=True)
+
+    def start(self) -> None:
+        super().start()
+        if not self._connection.execute("select from pg_tables where schemaname = 'rota'").rowcount:
+            raise RuntimeError("the node made no tables in PostgreSQL")
+
+    def transactions(self) -> int:
+        return self._connection.execute(NEXT_TRANSACTION).fetchall()[0][0]
+
+    def analyze(self) -> None:
+        self._connection.execute("analyze")
+
+
+class FourNodes(RotaOnPostgres):
+    """Every submit goes to the first node."""
+
+    node_count = 4
+    worker_count = node_count * WORKERS

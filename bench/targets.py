@@ -1,0 +1,85 @@
+"""What Rota aims for, and whether a run of the benchmark met it. A target whose figures were not asked for is left
+out; one whose trial failed is shown as failed."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bench.results import Results, number
+from bench.systems import SYSTEMS
+
+_BEST_PEER = "*"
+_RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+
+
+@dataclass(frozen=True)
+class Target:
+    """Figures are named `workload system figure`. With `over`, the bound is on their ratio."""
+
+    title: str
+    figure: str
+    relation: str
+    bound: float
+    over: str | None = None
+
+
+TARGETS = [
+    Target("Bulk, over PgQueuer", "bulk rota rate", "at least", 2, "bulk pgqueuer rate"),
+    Target("Drain, over PgQueuer", "drain rota rate", "at least", 1, "drain pgqueuer rate"),
+    Target("1,000 keys, over PgQueuer with none", "keys rota rate", "at least", 1, "bulk pgqueuer rate"),
+    Target("Single submits, over PgQueuer", "single rota ack_rate", "at least", 1, "single pgqueuer ack_rate"),
+    Target("Single submits and their runs, over PgQueuer", "single rota rate", "at least", 1, "single pgqueuer rate"),
+    Target("Latency p50, over the best peer", "latency rota p50", "at most", 1, "latency * p50"),
+    Target("Latency p99, over the best peer", "latency rota p99", "at most", 1, "latency * p99"),
+    Target("Timer lateness p50, over APScheduler", "timers rota p50", "at most", 1, "timers apscheduler p50"),
+    Target("Timer lateness p99, over APScheduler", "timers rota p99", "at most", 1, "timers apscheduler p99"),
+    Target("Least lateness of any timer, ms", "timers rota least", "at least", 0),
+    Target("Delay behind a slow run, ms", "straggler rota delay", "under", 100),
+    Target("Workers busy with 10 ms jobs, %", "busy rota busy", "at least", 95),
+    Target("Pending timers: RSS, MB", "pending rota rss", "under", 150),
+    Target("Pending timers: RSS, over a tenth of them", "pending rota rss", "at most", 1.1, "pending rota tenth_rss"),
+    Target("Pending timers: restart to first run, s", "pending rota restart", "at most", 1.5),
+    Target("Pending timers: bulk, over empty", "pending rota rate", "at least", 0.8, "pending rota empty_rate"),
+    Target("Held key: latency p50, over empty", "held-key rota p50", "at most", 2, "held-key rota empty_p50"),
+    Target("Held key: latency p99, over empty", "held-key rota p99", "at most", 2, "held-key rota empty_p99"),
+    Target("Finished runs: latency p50, over empty", "history rota p50", "at most", 2, "history rota empty_p50"),
+    Target("Finished runs: latency p99, over empty", "history rota p99", "at most", 2, "history rota empty_p99"),
+    Target("Idle CPU, % of a core", "idle rota cpu", "under", 0.5),
+    Target("Idle CPU with schedules, % of a core", "schedules rota cpu", "under", 0.5),
+    Target("`import rota`, ms", "idle rota import", "under", 100),
+    Target("`rota status`, ms", "idle rota status", "under", 300),
+    Target("Bulk on PostgreSQL, over PgQueuer", "bulk rota-pg rate", "at least", 1, "bulk pgqueuer rate"),
+    Target("Four nodes, over one", "cluster rota-pg-4 rate", "at least", 3.6, "cluster rota-pg rate"),
+    Target("Soak: growth of RSS", "soak rota rss", "at most", 1.05, "soak rota earlier_rss"),
+    Target("Soak: growth of the home", "soak rota store", "at most", 1.05, "soak rota earlier_store"),
+]  # fmt: skip
+
+
+def _look_up(results: Results, name: str) -> float | None:
+    """None if a trial failed. Raises KeyError if there was none."""
+    workload, system, figure = name.split()
+    outcomes = results[workload]
+    if system == _BEST_PEER:
+        peers = [outcome.median(figure) for peer, outcome in outcomes.items() if SYSTEMS[peer].is_peer]
+        if not peers:
+            raise KeyError(system)
+        return None if None in peers else min(peers)
+    if figure == "least":  # one early timer in any repeat is too many
+        return min(outcomes[system].values(figure), default=None)
+    return outcomes[system].median(figure)
+
+
+def verdicts(results: Results) -> Iterator[list[str]]:
+    for target in TARGETS:
+        try:
+            value = _look_up(results, target.figure)
+            base = _look_up(results, target.over) if target.over else 1
+        except KeyError:
+            continue
+        goal = f"{target.relation} {target.bound:g}"
+        if value is None or base is None:
+            yield [target.title, goal, "", "", "**failed**"]
+            continue
+        is_met = _RELATIONS[target.relation](value / base, target.bound)
+        working = f"{number(value)} / {number(base)}" if target.over else ""
+        yield [target.title, goal, number(value / base), working, "met" if is_met else "**missed**"]
