@@ -93,7 +93,10 @@ class Runner:
         told = previous and Previous(
             previous["duration"], previous["error"] and ErrorInfo(**previous["error"])
         )
-        return times.seconds(finished(function(told)), "what next_delay returned")
+        try:
+            return times.seconds(finished(function(told)), "what next_delay returned")
+        except (Retry, SystemExit) as error:  # in a job these are no failures, but here they give no delay
+            raise Fail(f"it raised {type(error).__name__}; return a duration instead") from error
 
 
 def _returned(value: Any) -> Ending:
