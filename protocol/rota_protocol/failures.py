@@ -15,17 +15,29 @@ _MAX_DATA_BYTES = 64_000
 
 
 def describe(error: BaseException) -> ErrorInfo:
-    import traceback
-
-    frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_globals.get("__name__", "").startswith("rota_workers"):
-        frames = frames.tb_next
     try:
         message = str(error)
     except Exception:
         message = "<unprintable>"
-    trace = "".join(traceback.format_exception(type(error), error, frames)) if frames else ""
-    return ErrorInfo(type(error).__name__, storable(message), _attributes(error), storable(trace))
+    return ErrorInfo(type(error).__name__, storable(message), _attributes(error), storable(_trace(error)))
+
+
+def _trace(error: BaseException) -> str:
+    """The job's own frames, without the worker's around them. A program has none."""
+    import traceback
+
+    frames = error.__traceback__
+    while frames and (module := frames.tb_frame.f_globals.get("__name__", "")).startswith("rota_workers"):
+        frames = None if module == "rota_workers.programs" else frames.tb_next
+    if frames is None:
+        return ""
+    report = traceback.TracebackException(type(error), error, frames, compact=True)
+    part: traceback.TracebackException | None = report
+    while part:  # an interrupt is raised by the worker's signal handler
+        if part.stack and part.stack[-1].name == "_interrupt" and "rota_workers" in part.stack[-1].filename:
+            part.stack.pop()
+        part = part.__cause__ or part.__context__
+    return "".join(report.format())
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
