@@ -5,17 +5,16 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rota_protocol.client.aio import AsyncClient, AsyncGroup, AsyncJobHandle, AsyncRun
-from rota_protocol.client.sync import Client, Group, JobHandle, Run
-from rota_protocol.errors import Error, NotFound, Refused, RunCancelled, RunFailed, Unavailable
-from rota_protocol.model import Attempt, ErrorInfo, JobInfo, NodeInfo, Previous, RunInfo, State, Status
-from rota_workers.app import App
-from rota_workers.current import Current, Fail, Interrupted, Retry, current
-from rota_workers.job import Job
-
 if TYPE_CHECKING:
     from rota import testing
     from rota.embedding import serve
+    from rota_protocol.client.aio import AsyncClient, AsyncGroup, AsyncJobHandle, AsyncRun
+    from rota_protocol.client.sync import Client, Group, JobHandle, Run
+    from rota_protocol.errors import Error, NotFound, Refused, RunCancelled, RunFailed, Unavailable
+    from rota_protocol.model import Attempt, ErrorInfo, JobInfo, NodeInfo, Previous, RunInfo, State, Status
+    from rota_workers.app import App
+    from rota_workers.current import Current, Fail, Interrupted, Retry, current
+    from rota_workers.job import Job
     from rota_workers.periodic import Periodic
 
 __version__ = "0.1.0"
@@ -27,15 +26,28 @@ __all__ = [
     "Status", "Unavailable", "current", "serve", "testing",
 ]  # fmt: skip
 
-# Imported on first use, because they bring in asyncio, subprocess or the scheduler.
-_LAZY = {"Periodic": "rota_workers.periodic", "serve": "rota.embedding"}
-
+# Each name is imported on first use, so that a program pays only for the parts that it needs.
+_MODULES = {
+    "rota_protocol.client.aio": "AsyncClient AsyncGroup AsyncJobHandle AsyncRun",
+    "rota_protocol.client.sync": "Client Group JobHandle Run",
+    "rota_protocol.errors": "Error NotFound Refused RunCancelled RunFailed Unavailable",
+    "rota_protocol.model": "Attempt ErrorInfo JobInfo NodeInfo Previous RunInfo State Status",
+    "rota_workers.app": "App",
+    "rota_workers.current": "Current Fail Interrupted Retry current",
+    "rota_workers.job": "Job",
+    "rota_workers.periodic": "Periodic",
+    "rota.embedding": "serve",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "testing":
             return importlib.import_module("rota.testing")
-        if name in _LAZY:
-            return getattr(importlib.import_module(_LAZY[name]), name)
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(importlib.import_module(module), name))
         raise AttributeError(f"module 'rota' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

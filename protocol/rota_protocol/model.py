@@ -149,6 +149,19 @@ class ChildInfo(Struct, frozen=True):
     pid: int | None = None
     restarts: int = 0
     error: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class PeerInfo(Struct, frozen=True):
+    """One of the nodes that share a PostgreSQL store. `seen` is when it last renewed its lease."""
+
+    name: str
+    pid: int
+    status: Status
+    timezone: str
+    seen: datetime
+    running: int
+    is_self: bool
 
 
 class NodeInfo(Struct, frozen=True, kw_only=True):
@@ -163,4 +176,5 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     workers: list[WorkerInfo]
     runs: dict[State, int]
     problems: list[str]
+    nodes: list[PeerInfo] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

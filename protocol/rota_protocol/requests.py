@@ -124,6 +124,13 @@ class GetStats(Request, kw_only=True, tag="stats"):
     pass
 
 
+class ListSpans(Request, kw_only=True, tag="spans"):
+    """Of the runs that ended at or after `since`, those that ended last."""
+
+    since: float = 0.0
+    limit: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = 100
+
+
 class ListJobs(Request, kw_only=True, tag="jobs"):
     job: Name | None = None
     group: Name | None = None
@@ -197,6 +204,7 @@ class Garbled(Refused):
 AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
+    | ListSpans
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -29,6 +29,18 @@ class Period(Struct):
     lateness_max_s: float = 0.0
 
 
+class Span(Struct):
+    """When and where a finished run's last attempt executed. One cancelled before any has no `started`."""
+
+    id: int
+    job: str
+    state: State
+    key: str | None
+    worker: str | None
+    started: float | None
+    ended: float
+
+
 class Stats(Struct):
     now: float
     runs: dict[str, dict[State, int]]

@@ -48,6 +48,8 @@ class RunProgram(Struct, frozen=True, tag=True):
     cwd: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     kill_after: float = 5.0
+    # Each run stands for a row of the job table, which must be claimed before the spawn.
+    claims_row: bool = False
 
 
 Work = CallFunction | AskDelay | RunProgram
@@ -80,6 +82,7 @@ class Stop(IntEnum):
     TIMEOUT = 1
     CANCEL = 2
     DRAIN = 3
+    LEASE = 4
 
 
 class Ended(IntEnum):

@@ -5,7 +5,7 @@ After `rota restart` the supervisor may be older than the scheduler: add fields 
 
 from __future__ import annotations
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from rota_protocol.link import Quit
 from rota_protocol.model import ChildInfo
@@ -52,8 +52,15 @@ class Setup(Struct, tag=True):
 ToScheduler = WorkerUp | WorkerGone | Children | Drain | Setup | Quit
 
 
+class LeaseEnd(Struct, frozen=True):
+    """When, on the monotonic clock, exclusive attempts must be asked to stop, and when killed, failing a renewal."""
+
+    stop_at: float
+    kill_at: float
+
+
 class Pulse(Struct, tag=True):
-    pass
+    lease: LeaseEnd | None = None
 
 
 class Serving(Struct, tag=True):
@@ -110,6 +117,8 @@ class Health(Struct, tag=True):
     """A gateway sends one when it has started, and again whenever what is wrong changes."""
 
     error: str | None = None
+    # Worth showing, though not faults.
+    notes: list[str] = field(default_factory=list)
 
 
 class ReloadNode(Struct, tag=True):

@@ -76,6 +76,7 @@ class Core:
                 requests.Trigger: jobs.trigger,
                 requests.ScheduleGroup: jobs.schedule_group,
                 requests.Why: Why(context, catalog, crew, jobs, waiters).explain,
+                requests.ListSpans: lambda asked: store.history.spans(asked.since, asked.limit),
                 requests.GetStatus: self._status,
                 requests.GetStats: lambda _: status.stats(context, endings.tally),
             },

@@ -30,6 +30,7 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int]) -> NodeInfo:
         workers=[_worker_info(context, w) for w in crew.workers.values() if not (w.gone or w.is_retired)],
         runs=runs,
         problems=problems,
+        notes=[f"{gateway.name}: {note}" for gateway in gateways for note in gateway.notes],
     )
 
 

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from rota_protocol.model import State
 from rota_protocol.output import Output
+from rota_protocol.stats import Span
 from rota_supervisor.store.records import (
     AttemptRow,
     Claim,
@@ -95,6 +96,9 @@ class History(Protocol):
         self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
     ) -> list[int]:
         """Ids, newest first."""
+
+    def spans(self, since: float, limit: int) -> list[Span]:
+        """The runs that ended last, latest first, back to `since`."""
 
     def holder(self, key: str) -> int | None:
         """The run that has the key."""

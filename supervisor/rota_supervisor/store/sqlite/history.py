@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from rota_protocol.model import State
 from rota_protocol.output import Output
+from rota_protocol.stats import Span
 from rota_supervisor.store.records import AttemptRow, Finished, Ledger, RunRow
 
 _COLUMNS = """id, job, state, key, holding, hold, priority, line, created, due, started, ended, attempts,
@@ -57,6 +58,13 @@ class SqliteHistory:
         below = 2**63 - 1 if before is None else before
         given = {"state": state, "job": job, "key": key, "before": below, "limit": limit}
         return [run_id for (run_id,) in self._db.execute(query, given)]
+
+    def spans(self, since: float, limit: int) -> list[Span]:
+        query = """select id, job, state, key, worker, started, ended from runs indexed by runs_ended
+                   where ended >= ? and (state = 'failed') = ? order by ended desc limit ?"""
+        rows = [row for failed in (False, True) for row in self._db.execute(query, (since, failed, limit))]
+        rows.sort(key=lambda row: row[-1], reverse=True)
+        return [Span(*row) for row in rows[:limit]]
 
     def holder(self, key: str) -> int | None:
         row = self._db.execute("select id from runs where key = ? and holding = 1", (key,)).fetchone()
