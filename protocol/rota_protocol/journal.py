@@ -28,7 +28,8 @@ _FORMAT = 1
 _LOG_BYTES = 128 * 1024
 
 _VERSION, _BOOT, _LANES, _PID, _TICKS, _CHILD_PID, _CHILD_TICKS = range(7)
-_REVOKED, _STARTED, _LOG, _WORN, _DRAINING, _PIPE_READS, _HEADER_WORDS = range(7, 14)
+_REVOKED, _STARTED, _LOG, _WORN, _DRAINING, _PIPE_READS = range(7, 13)
+_START_BY, _EXCLUSIVE, _HEADER_WORDS = range(13, 16)
 _SEQ, _BEGAN, _PROGRESS_SEQ, _DONE, _TOTAL = range(5)
 _STOP_SEQ, _STOP, _STOP_AT, _WIND_UP_SEQ, _LANE_WORDS = range(5, 10)
 
@@ -97,10 +98,10 @@ class Journal:
     # The worker's side
 
     def begin(self, seq: int, lane: int, now: float) -> bool:
-        """Starts the run, unless it was revoked first."""
+        """Starts the run, unless it was revoked first or its node's lease is running out."""
         words, base = self._words, _HEADER_WORDS + lane * _LANE_WORDS
         flock(self._fd, LOCK_EX)
-        allowed = seq > words[_REVOKED] and seq > words[_STARTED]
+        allowed = seq > words[_REVOKED] and seq > words[_STARTED] and not 0 < self._floats[_START_BY] < now
         if allowed:
             self._floats[base + _BEGAN] = now
             words[base + _SEQ] = seq
@@ -221,6 +222,15 @@ class Journal:
 
     def ask_wind_up(self, seq: int, lane: int) -> None:
         self._words[_HEADER_WORDS + lane * _LANE_WORDS + _WIND_UP_SEQ] = seq
+
+    def note_lease(self, start_by: float, exclusive_through: int) -> None:
+        """Comes before each dispatch in a cluster. The seq is that of the last run that holds a key or a limit."""
+        self._floats[_START_BY] = start_by
+        self._words[_EXCLUSIVE] = max(self._words[_EXCLUSIVE], exclusive_through)
+
+    def exclusive(self) -> dict[int, Executing]:
+        """The attempts that must not outlast the lease, and any older ones beside them."""
+        return {seq: one for seq, one in self.executing().items() if seq <= self._words[_EXCLUSIVE]}
 
     def set_draining(self) -> None:
         self._words[_DRAINING] = 1

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 
 import msgspec
 
+from rota_protocol import times
 from rota_protocol.errors import NotFound, Refused, suggest
-from rota_protocol.options import Layer, Options
+from rota_protocol.options import Layer, Options, stack
 from rota_protocol.work import ONE_OFF_JOB, Function
 from rota_supervisor import specs
+from rota_supervisor.config import Config
 from rota_supervisor.core.context import Context, log
 from rota_supervisor.specs import DELAY_PREFIX, JobSpec
 from rota_supervisor.store.records import JobRow
@@ -18,6 +20,8 @@ from rota_supervisor.store.records import JobRow
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _decode_spec = msgspec.msgpack.Decoder(JobSpec).decode
 _DEFAULT_OPTIONS = Options()
+# In a cluster a node declares its default options as if they were a job, so that the nodes agree on one set.
+_DEFAULTS = "rota.defaults"
 
 
 class Catalog:
@@ -25,8 +29,12 @@ class Catalog:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        node = context.store.node_name
-        self.one_off_name = f"{ONE_OFF_JOB}@{node}" if node else ONE_OFF_JOB
+        cluster = context.store.cluster
+        self.one_off_name = f"{ONE_OFF_JOB}@{cluster.name}" if cluster else ONE_OFF_JOB
+        # The config under which jobs are added: in a cluster it has the defaults that all nodes go by.
+        self._common = context.config
+        # Whether all nodes go by this one's versions of its jobs.
+        self._is_uniform = True
         self._own: dict[str, JobSpec] | None = None
         self._declared: dict[str, JobSpec] = {}
         self._added: dict[str, Layer] = {}
@@ -41,17 +49,26 @@ class Catalog:
 
     def declare(self, functions: Iterable[Function]) -> None:
         try:
-            self._own = specs.resolve(self._context.config, functions, self.one_off_name)
+            self._own = specs.resolve(self._config(), functions, self.one_off_name)
         except Refused as error:
             log.error("keeping the jobs as they were: %s", error)
         self.is_stale = True
+
+    def _config(self) -> Config:
+        """Another node may work out our schedules, so in a cluster they name their zone."""
+        config = self._context.config
+        if self._context.store.cluster is None:
+            return config
+        zone = config.timezone or str(times.zone(None))
+        return msgspec.structs.replace(config, defaults=stack({"timezone": zone}, config.defaults))
 
     def sync(self) -> list[str]:
         """Brings the store in line with the code. Returns the jobs that changed."""
         jobs = self._context.store.jobs
         self.is_stale, self.is_uncommitted = False, True
         own = {name: _encode(spec) for name, spec in (self._own or {}).items()}
-        declared = {} if self._own is None else jobs.declare(own)
+        self._common = self._config()
+        declared = {} if self._own is None else self._declare(own)
         self._rows = {row.name: row for row in jobs.rows()}
         self._added = {
             name: msgspec.msgpack.decode(row.added) for name, row in self._rows.items() if row.added
@@ -65,6 +82,7 @@ class Catalog:
             for name, data in declared.items()
         }
         self.present = self._with_added(self._declared)
+        self._is_uniform = all(declared.get(name) == data for name, data in own.items())
         self.local = self.present.copy() if declared == own else self._with_added(self._own)
         self.known = {
             name: _decode_spec(row.spec)
@@ -72,6 +90,15 @@ class Catalog:
             if row.spec and name not in self.present
         } | self.present
         return [name for name in list(self.known) if self._save(name)]
+
+    def _declare(self, own: dict[str, bytes]) -> dict[str, bytes]:
+        store = self._context.store
+        if store.cluster is None:
+            return store.jobs.declare(own)
+        declared = store.jobs.declare(own | {_DEFAULTS: _encode(self._common.defaults)})
+        defaults = msgspec.msgpack.decode(declared.pop(_DEFAULTS))
+        self._common = msgspec.structs.replace(self._common, defaults=defaults)
+        return declared
 
     def _with_added(self, declared: dict[str, JobSpec]) -> dict[str, JobSpec]:
         found = declared.copy()
@@ -82,7 +109,7 @@ class Catalog:
                 derived.add(name)
                 # One that no longer fits the code is kept, and comes back when it does.
                 with contextlib.suppress(Refused):
-                    found[name] = specs.derive(name, self._added[name], self._context.config, lookup, ())
+                    found[name] = specs.derive(name, self._added[name], self._common, lookup, ())
             return found.get(name)
 
         for name in self._added:
@@ -97,7 +124,7 @@ class Catalog:
             None if added is None else _encode(added),
             name in self.present,
         )
-        if row == self._rows.get(name):
+        if (stored := self._rows.get(name)) and _is_same(stored, row):
             return False
         self._context.store.jobs.save(row)
         self._rows[name] = row
@@ -105,7 +132,7 @@ class Catalog:
 
     def add(self, name: str, layer: Layer) -> None:
         """Raises Refused, having changed nothing, if the job does not fit."""
-        config = self._context.config
+        config = self._common
 
         def lookup(other: str) -> JobSpec | None:
             return self._declared.get(name) if other == name else self.present.get(other)
@@ -117,7 +144,8 @@ class Catalog:
             method = self._added[method].get("method")
         spec = specs.derive(name, layer, config, lookup, self.names())
         specs.check_references(spec, config, self.present)
-        self.is_stale |= self._affects_others(name) or self._context.store.node_name is not None
+        is_ours = layer.get("command") or (layer.get("method") or name) in self.local
+        self.is_stale |= self._affects_others(name) or not (self._is_uniform and is_ours)
         self.is_uncommitted = True
         self._added[name] = layer
         self.known[name] = self.present[name] = spec
@@ -168,6 +196,13 @@ class Catalog:
     def options(self, name: str) -> Options:
         spec = self.runnable(name) or self.known.get(name) or _delay_spec(name, self.known)
         return spec.options if spec else _DEFAULT_OPTIONS
+
+
+def _is_same(stored: JobRow, ours: JobRow) -> bool:
+    """A newer Rota may have stored more of a spec than this one knows, and must not be corrected for ever."""
+    if stored == ours or not (stored.spec and ours.spec):
+        return stored == ours
+    return msgspec.structs.replace(stored, spec=_encode(_decode_spec(stored.spec))) == ours
 
 
 def _delay_spec(name: str, among: dict[str, JobSpec]) -> JobSpec | None:

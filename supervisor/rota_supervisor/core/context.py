@@ -16,6 +16,7 @@ from rota_supervisor.core.events import Answered, Asked, Effect, Now
 from rota_supervisor.core.timers import Timers
 from rota_supervisor.messages import Children, Setup
 from rota_supervisor.store.interface import Store
+from rota_supervisor.store.records import Hint
 
 log = logging.getLogger("rota.scheduler")
 
@@ -42,6 +43,7 @@ class Context:
         # Released, and done, only once it is committed.
         self.staged: list[Effect] = []
         self.after_commit: list[Callable[[], object]] = []
+        self.after_rollback: list[Callable[[], object]] = []
 
     @property
     def is_loaded(self) -> bool:
@@ -53,6 +55,10 @@ class Context:
             if self.children
             else False
         )
+
+    def tell_others(self, hint: Hint) -> None:
+        if self.store.cluster:
+            self.store.cluster.tell(hint)
 
     def answer(self, asked: Asked, encoded: bytes) -> None:
         reply = Reply(channel=asked.request.channel, seq=asked.request.seq, value=Raw(encoded))

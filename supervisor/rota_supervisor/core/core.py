@@ -21,10 +21,11 @@ from rota_supervisor.core.deadlocks import Deadlocks
 from rota_supervisor.core.desk import Desk
 from rota_supervisor.core.dispatcher import Dispatcher
 from rota_supervisor.core.endings import Endings
-from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Now, Rang
+from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Hinted, Now, Rang
 from rota_supervisor.core.harvest import Harvest
 from rota_supervisor.core.intake import Intake
 from rota_supervisor.core.job_requests import JobRequests
+from rota_supervisor.core.neighbours import Neighbours
 from rota_supervisor.core.pace import Pace
 from rota_supervisor.core.pools import Pools
 from rota_supervisor.core.recurrence import Recurrence
@@ -32,6 +33,7 @@ from rota_supervisor.core.run_requests import RunRequests
 from rota_supervisor.core.waiters import Waiter, Waiters
 from rota_supervisor.core.why import Why
 from rota_supervisor.store.interface import Conflict, Store, StoreBusy, StoreError
+from rota_supervisor.store.records import Hint
 
 _TIMERS_PER_TURN = 2000
 _UPKEEP_EVERY_S = 1.0
@@ -52,6 +54,10 @@ class Core:
         self._pools = Pools(context, catalog, crew, dispatcher, pace, waiters)
         self._recurrence = recurrence = Recurrence(context, catalog, waiters)
         self._endings = endings = Endings(context, catalog, dispatcher, recurrence, waiters)
+        self._neighbours = store.cluster and Neighbours(
+            context, store.cluster, catalog, crew, dispatcher, endings, waiters
+        )
+        self._hints: set[Hint] = set()
         deadlocks = Deadlocks(context, catalog, crew, waiters)
         runs = RunRequests(context, crew, harvest, endings, deadlocks)
         jobs = JobRequests(context, catalog, crew, recurrence, deadlocks, dispatcher)
@@ -99,6 +105,10 @@ class Core:
         fires_jobs = context.is_loaded and not context.draining
         due = min(context.runs_due, context.jobs_due) if fires_jobs else context.runs_due
         return max(0.0, min(sleep_s, due - now.wall))
+
+    def cares_for(self, hints: set[Hint]) -> bool:
+        """Every run that ends anywhere makes a hint, and few are awaited."""
+        return bool(hints if self._waiters.by_topic else hints - {Hint.ENDED})
 
     def turn(self, now: Now, events: Iterable[Event]) -> list[Effect]:
         context = self.context
@@ -154,6 +164,12 @@ class Core:
             self._waiters.expire_callers()
         elif isinstance(event, ClockStepped):
             self._stepped_s = (self._stepped_s or 0.0) + event.by_s
+        elif isinstance(event, Hinted):
+            self._hints |= event.hints
+            if Hint.TAKEN_OVER in event.hints:
+                self._must_resync = self._catalog.is_stale = True
+        if self._neighbours and isinstance(event, messages.Setup | messages.Drain):
+            self._neighbours.describe_self()
 
     def _wake(self) -> set[object]:
         woken: set[object] = set()
@@ -193,8 +209,13 @@ class Core:
 
     def _apply(self, asked: list[Asked], woken: set[object]) -> None:
         context, ledger, now = self.context, self.context.store.ledger, self.context.now
+        if context.store.cluster and context.store.cluster.catalog_has_changed:
+            self._catalog.is_stale = True
         if self._catalog.is_stale or self._must_resync:
             self._resync()
+        if self._hints and self._neighbours:
+            self._neighbours.follow(self._hints)
+            context.after_commit.append(self._hints.clear)
         if self._stepped_s is not None and context.is_loaded:
             self._recurrence.realign(self._stepped_s)
             context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
@@ -221,10 +242,15 @@ class Core:
     def _resync(self) -> None:
         context = self.context
         if self._catalog.is_stale:
-            for name in self._catalog.sync():
+            changed, cluster = self._catalog.sync(), context.store.cluster
+            # A job whose nodes are only down keeps its schedule's times, as it does on one machine.
+            for name in sorted(set(changed).difference(cluster.parked if cluster else ())):
                 self._recurrence.follow(name)
                 if name in self._catalog.present:
                     context.store.queue.step_in(name)
+            if self._neighbours:
+                context.jobs_due = -math.inf
+                self._neighbours.check_zones()
         if self._must_resync:
             self._must_resync = False
             self._crew.resync()
@@ -268,6 +294,7 @@ class Core:
         for action in context.after_commit:
             action()
         context.after_commit.clear()
+        context.after_rollback.clear()
         if self._catalog.is_stale:
             context.timers.set("again", context.now.mono)
 
@@ -277,6 +304,8 @@ class Core:
         context.store.rollback()
         context.staged.clear()
         context.after_commit.clear()
+        while context.after_rollback:
+            context.after_rollback.pop()()
         self._serving, self._must_resync = None, True
         self._catalog.is_stale |= self._catalog.is_uncommitted
         return error if isinstance(error, StoreError) else context.store.explain(error)
@@ -307,7 +336,8 @@ class Core:
             except Exception:
                 if isinstance(one.request, requests.GetStatus):
                     context.answer(
-                        one, requests.encode(status.node_info(context, self._crew, dict.fromkeys(State, 0)))
+                        one,
+                        requests.encode(status.node_info(context, self._crew, dict.fromkeys(State, 0), [])),
                     )
                 else:
                     context.decline(one, code, str(failure))
@@ -316,7 +346,9 @@ class Core:
             context.store.rollback()
 
     def _status(self, _: requests.GetStatus) -> NodeInfo:
-        return status.node_info(self.context, self._crew, self.context.store.history.counts())
+        store = self.context.store
+        nodes = store.cluster.peers() if store.cluster else []
+        return status.node_info(self.context, self._crew, store.history.counts(), nodes)
 
     def _follow_drain(self) -> None:
         context, workers = self.context, self._crew.workers.values()

@@ -10,8 +10,8 @@ from rota_protocol.journal import Journal
 from rota_protocol.options import Options
 from rota_protocol.work import AskDelay, CallFunction, Function, Work
 from rota_supervisor.core.catalog import Catalog
-from rota_supervisor.core.context import Context
-from rota_supervisor.messages import WorkerGone, WorkerUp
+from rota_supervisor.core.context import Context, log
+from rota_supervisor.messages import Kill, WorkerGone, WorkerUp
 from rota_supervisor.store.records import Claim
 
 Functions = dict[str, Function]
@@ -144,6 +144,17 @@ class Crew:
             worker.last_seq = max(worker.last_seq, claim.seq)
             worker.has_queue = True
             worker.options.setdefault(claim.job, self._catalog.options(claim.job))
+        for worker in self.workers.values():
+            if (
+                worker.journal
+                and not worker.gone
+                and worker.journal.executing().keys() - worker.claims.keys()
+            ):
+                log.warning(
+                    "worker %d is executing a run that another node has taken over; ending it", worker.pid
+                )
+                worker.is_killed = True
+                self._context.effects.append(Kill(worker.id))
         self.recall_all()
 
     def claim_of(self, token: str | None) -> tuple[Worker, Claim] | None:

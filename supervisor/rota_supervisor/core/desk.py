@@ -11,6 +11,7 @@ from rota_protocol.requests import Held, Request
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.events import Asked
 from rota_supervisor.core.waiters import Wait, Waiters
+from rota_supervisor.store.interface import NameBusy
 from rota_supervisor.store.records import Receipt
 
 Handlers = dict[type[Request], Callable[[Any], Any]]
@@ -45,7 +46,7 @@ class Desk:
         except Refused as error:
             context.decline(asked, "not_found" if isinstance(error, NotFound) else "refused", str(error))
             return
-        except NotYet as error:
+        except (NotYet, NameBusy) as error:
             context.decline(asked, "unavailable", str(error))
             return
         if isinstance(value, Wait) and isinstance(request, Held):

@@ -19,10 +19,11 @@ from rota_supervisor.core.harvest import BATCH_PATIENCE_S
 from rota_supervisor.core.pace import Pace
 from rota_supervisor.core.waiters import Waiters
 from rota_supervisor.specs import JobSpec
-from rota_supervisor.store.records import Claim, Rank
+from rota_supervisor.store.records import Claim, Hint, Rank
 
 # While a worker is idle, the unstarted rest of another's batch comes back this soon.
 _SHARE_AFTER_S = 0.005
+_CONTENDED_S = 0.003
 _ASIDE_STEPS_PER_TURN = 100
 _LOWEST_PRIORITY = -(2**31)
 
@@ -40,6 +41,8 @@ class Dispatcher:
         self._lines: defaultdict[str, list[tuple[Rank, str]]] = defaultdict(list)
         self._at_limit: dict[str, Rank] = {}
         self._to_step_aside: set[str] = set()
+        # The jobs that this turn has given something to start.
+        self._fresh: set[str] = set()
         # The pools whose due runs found no worker in the last turn.
         self.starved: set[str] = set()
 
@@ -55,15 +58,23 @@ class Dispatcher:
         for job in jobs:
             if job in self._at_limit:
                 self._offer(job, self._at_limit.pop(job))
+                self._fresh.add(job)
 
     def waiting_jobs(self, pool: str) -> Iterable[str]:
         return (job for rank, job in self._lines[pool] if self._heads.get(job) == rank)
 
     def dispatch(self) -> None:
+        context, cluster = self._context, self._context.store.cluster
         self._take_news()
         self.starved.clear()
-        if self._context.draining or not self._context.is_loaded:
-            return
+        has_lease = cluster is None or context.now.mono < cluster.lease.stop_at
+        if has_lease and context.is_loaded and not context.draining:
+            self._serve_pools()
+        if cluster and any(job in self._heads or not self._catalog.runnable(job) for job in self._fresh):
+            cluster.tell(Hint.WORK)
+        self._fresh.clear()
+
+    def _serve_pools(self) -> None:
         if self._to_step_aside:
             self._step_aside()
         has_batches = any(
@@ -74,7 +85,9 @@ class Dispatcher:
                 self._serve(pool)
 
     def _take_news(self) -> None:
+        self._context.store.queue.pass_keys()
         readied = self._context.store.ledger.readied
+        self._fresh.update(readied)
         for job, rank in readied.items():
             self._offer(job, rank)
         readied.clear()
@@ -156,6 +169,9 @@ class Dispatcher:
             -rival[0][0] if rival else _LOWEST_PRIORITY,
             spec.options.concurrency,
         )
+        if taken.is_contended:
+            self._context.timers.set_by("again", self._context.now.mono + _CONTENDED_S)
+            return False
         claims = taken.claims
         takers = sorted(takers[: len(claims)], key=rooms.__getitem__)
         given = 0
@@ -194,6 +210,9 @@ class Dispatcher:
         worker.last_seq, worker.dispatched_at, worker.recall_at = seq, now, float("inf")
         worker.together, worker.has_queue = worker.shares(spec.work), True
         worker.options[spec.name] = spec.options
+        if (cluster := self._context.store.cluster) and worker.journal:
+            is_exclusive = spec.options.concurrency or any(claim.key or claim.occurrence for claim in claims)
+            worker.journal.note_lease(cluster.lease.stop_at, seq if is_exclusive else 0)
         look_at = now + min(BATCH_PATIENCE_S, spec.options.timeout or BATCH_PATIENCE_S)
         (self._context.timers.set_by if unsettled else self._context.timers.set)(worker, look_at)
         self._context.staged.append(

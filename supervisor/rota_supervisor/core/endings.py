@@ -20,7 +20,7 @@ from rota_supervisor.core.recurrence import Recurrence
 from rota_supervisor.core.tally import Tally
 from rota_supervisor.core.waiters import Waiters
 from rota_supervisor.specs import DELAY_PREFIX
-from rota_supervisor.store.records import Ending, RunRow
+from rota_supervisor.store.records import Ending, Hint, RunRow
 
 
 class _Part(NamedTuple):
@@ -52,6 +52,7 @@ class Endings:
         self._context.store.queue.settle(endings)
         jobs = {ending.claim.job for ending in endings}
         self._dispatcher.made_room(jobs)
+        self._context.tell_others(Hint.ENDED)
         for job in jobs:
             own = endings if len(jobs) == 1 else [ending for ending in endings if ending.claim.job == job]
             self._context.after_commit.append(
@@ -77,6 +78,7 @@ class Endings:
         """Cancels a waiting run."""
         now = self._context.now.wall
         self._context.store.queue.withdraw(run, now)
+        self._context.tell_others(Hint.ENDED)
         self._follow_up(run.id, run.job, State.CANCELLED)
         if run.occurrence:
             self._add_to_occurrences(run.job, [_Part(run.occurrence, State.CANCELLED, None, now, None)])

@@ -7,6 +7,7 @@ from msgspec import Struct
 from rota_protocol.requests import Request
 from rota_protocol.work import Dispatch
 from rota_supervisor.messages import FromScheduler, ToScheduler
+from rota_supervisor.store.records import Hint
 
 
 class Now(Struct, frozen=True, gc=False):
@@ -33,7 +34,13 @@ class ClockStepped(Struct):
     by_s: float
 
 
-Event = Asked | Rang | ClockStepped | ToScheduler
+class Hinted(Struct):
+    """Something may have changed in a shared store."""
+
+    hints: set[Hint]
+
+
+Event = Asked | Rang | ClockStepped | Hinted | ToScheduler
 
 
 class Answered(Struct):

@@ -13,7 +13,7 @@ from rota_supervisor.core.deadlocks import Deadlocks
 from rota_supervisor.core.endings import Endings
 from rota_supervisor.core.harvest import Harvest
 from rota_supervisor.core.waiters import Wait
-from rota_supervisor.store.records import Hold, RunRow
+from rota_supervisor.store.records import Hint, Hold, RunRow
 
 _PAGE_BYTES = 4 * 2**20
 
@@ -87,7 +87,11 @@ class RunRequests:
             self._context.store.queue.ask_cancel(run)
             if (worker := self._worker_of(run)) and run.seq:
                 claim = worker.claims[run.seq]
-                self._context.after_commit.append(lambda: setattr(claim, "cancelling", True))
+                if not claim.cancelling:
+                    claim.cancelling = True
+                    self._context.after_rollback.append(lambda: setattr(claim, "cancelling", False))
+            else:
+                self._context.tell_others(Hint.CANCEL)
         return run.state not in FINAL
 
     def retry(self, request: requests.RetryRun) -> None:

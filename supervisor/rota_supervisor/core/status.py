@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from rota_protocol import times
-from rota_protocol.model import Activity, ChildInfo, NodeInfo, State, Status, WorkerInfo
+from rota_protocol.model import Activity, ChildInfo, NodeInfo, PeerInfo, State, Status, WorkerInfo
 from rota_protocol.stats import Stats
 from rota_protocol.text import counted
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.neighbours import differing_zones
 from rota_supervisor.core.tally import Tally
 
 
-def node_info(context: Context, crew: Crew, runs: dict[State, int]) -> NodeInfo:
+def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[PeerInfo]) -> NodeInfo:
     children = context.children
     scheduler = children.scheduler if children else ChildInfo("scheduler")
     pools, gateways = (children.pools, children.gateways) if children else ([], [])
-    problems = [problem for problem in (context.outage or context.store.refusal,) if problem]
+    problems = [
+        problem for problem in (context.outage or context.store.refusal, differing_zones(nodes)) if problem
+    ]
     problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
     problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
     return NodeInfo(
@@ -30,6 +33,7 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int]) -> NodeInfo:
         workers=[_worker_info(context, w) for w in crew.workers.values() if not (w.gone or w.is_retired)],
         runs=runs,
         problems=problems,
+        nodes=nodes,
         notes=[f"{gateway.name}: {note}" for gateway in gateways for note in gateway.notes],
     )
 

@@ -38,14 +38,20 @@ def finished(claim: Claim, options: Options, outcome: Outcome, started: float, e
 
 def stopped(ending: Ending, options: Options, why: Stop, traceback: str = "") -> Ending:
     if ending.claim.cancelling or why is Stop.CANCEL:
-        ending.state = State.CANCELLED
-        ending.error = failures.pack(ErrorInfo("Cancelled", "cancelled while it was running", {}, traceback))
-        return ending
+        return cancelled(ending, traceback)
     if why is Stop.TIMEOUT:
         limit = f" after {times.spoken(options.timeout)}" if options.timeout else ""
         ending.error = failures.pack(ErrorInfo("Timeout", f"timed out{limit}", {}, traceback))
         return _failed(ending, options)
+    if why is Stop.LEASE:
+        return interrupted(ending, options, "its node could not renew its lease in the database")
     return interrupted(ending, options, "the node was stopped before it had finished")
+
+
+def cancelled(ending: Ending, traceback: str = "") -> Ending:
+    ending.state = State.CANCELLED
+    ending.error = failures.pack(ErrorInfo("Cancelled", "cancelled while it was running", {}, traceback))
+    return ending
 
 
 def interrupted(ending: Ending, options: Options, cause: str) -> Ending:

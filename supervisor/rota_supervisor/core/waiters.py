@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -55,7 +56,9 @@ class Waiters:
         for waiter in list(self.by_topic.get(topic, ())):
             if waiter.is_held:
                 self._context.answer(waiter.asked, encoded)
-            self._drop(waiter)
+                self._context.after_rollback.append(functools.partial(setattr, waiter, "is_held", True))
+                waiter.is_held = False
+            self._context.after_commit.append(functools.partial(self._drop, waiter))
 
     def expire(self, waiter: Waiter) -> None:
         was_held, waiter.is_held = waiter.is_held, False

@@ -8,14 +8,16 @@ import signal
 import socket
 import sys
 
+from rota_protocol import times
 from rota_protocol.errors import Error
 from rota_protocol.home import Home
 from rota_protocol.link import Link
+from rota_protocol.model import Status
 from rota_supervisor import logs
 from rota_supervisor.core.context import log
 from rota_supervisor.core.core import Core
 from rota_supervisor.messages import Fatal, Setup, ToScheduler
-from rota_supervisor.scheduler.clock import Clock
+from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.loop import Heart, Loop
 from rota_supervisor.scheduler.mailbox import Mailbox
 from rota_supervisor.store import open_store
@@ -31,20 +33,27 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
         if link.ended:
             return 1
         briefing += link.wait()
-    home, heart, clock = Home(home_path), Heart(link), Clock()
+    home, heart = Home(home_path), Heart(link)
     logs.configure(setups[-1].config)
     try:
-        store = open_store(home, setups[-1].config, heart.pulse)
+        store = open_store(home, setups[-1], heart.pulse)
     except (Error, OSError) as error:
         link.send(Fatal(str(error)))
         link.flush(block=True)
         return 2
     log.info("%s %s", "created a new store at" if store.is_new else "using the store at", store.location)
+    heart.cluster = cluster = store.cluster
+    clock = SharedClock(cluster) if cluster else Clock()
+    if cluster and home.store.exists():
+        log.warning("the runs in %s are not in this store; `rota migrate` moves them", home.store)
     mailbox = Mailbox(int(home_fd), None if shared_fd is None else int(shared_fd))
     # A large submit makes many short-lived objects, and each collection would walk all the others.
     gc.freeze()
     gc.set_threshold(50_000)
-    Loop(Core(store, home, setups[0], clock.now()), mailbox, link, clock, heart).run(briefing)
+    core = Core(store, home, setups[0], clock.now())
+    Loop(core, mailbox, link, clock, heart).run(briefing)
+    if cluster and core.context.draining:
+        cluster.describe_self(Status.INACTIVE, str(times.zone(core.context.config.timezone)))
     if link.ended:
         log.error("the supervisor is gone; ending this node's processes")
         leftovers.end_own_node()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from rota_supervisor.core.events import Now
+from rota_supervisor.store.interface import Cluster
 
 _NOISE_S = 0.0005
 _LEAST_STEP_S = 0.5
@@ -36,6 +37,21 @@ class Clock:
         """How far the wall clock has been set forward, or back, since the last call."""
         stepped_s, self._stepped_s = self._stepped_s, 0.0
         return stepped_s if abs(stepped_s) >= _LEAST_STEP_S else 0.0
+
+
+class SharedClock:
+    """The time of a shared store, so that a node whose own clock is wrong starts nothing early."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def now(self) -> Now:
+        mono = time.monotonic()
+        return Now(mono + self._cluster.clock_offset_s, mono)
+
+    def take_step(self) -> float:
+        """Always none: every node would shift the intervals by it, one after another."""
+        return 0.0
 
 
 def _offset(clock: int) -> float:

@@ -10,10 +10,12 @@ from rota_protocol import requests
 from rota_protocol.link import Link, Quit
 from rota_supervisor import logs
 from rota_supervisor.core.core import Core
-from rota_supervisor.core.events import Answered, ClockStepped, Effect, Event, Send
-from rota_supervisor.messages import Pulse, Setup, StopNode, ToScheduler, WorkerGone
-from rota_supervisor.scheduler.clock import Clock
+from rota_supervisor.core.events import Answered, ClockStepped, Effect, Event, Hinted, Send
+from rota_supervisor.messages import LeaseEnd, Pulse, Setup, StopNode, ToScheduler, WorkerGone
+from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.mailbox import Mailbox
+from rota_supervisor.store.interface import Cluster
+from rota_supervisor.store.records import Hint
 
 # Caps every sleep, so that a step of the wall clock is noticed, and the supervisor hears from us.
 _LONGEST_SLEEP_S = 1.0
@@ -22,20 +24,23 @@ _REDELIVER_EVERY_S = 0.005
 
 
 class Heart:
-    """Beats only when the loop, or the store inside it, makes progress."""
+    """Beats only when the loop, or the store inside it, makes progress. In a cluster it carries the lease."""
 
     def __init__(self, link: Link[ToScheduler]) -> None:
         self._link, self._next_at = link, 0.0
+        self.cluster: Cluster | None = None
+        self._lease: LeaseEnd | None = None
 
     def pulse(self) -> None:
-        if (now := time.monotonic()) >= self._next_at:
-            self._next_at = now + _PULSE_EVERY_S
-            self._link.send(Pulse())
+        lease = self.cluster.lease if self.cluster else None
+        if (now := time.monotonic()) >= self._next_at or lease != self._lease:
+            self._next_at, self._lease = now + _PULSE_EVERY_S, lease
+            self._link.send(Pulse(lease))
 
 
 class Loop:
     def __init__(
-        self, core: Core, mailbox: Mailbox, link: Link[ToScheduler], clock: Clock, heart: Heart
+        self, core: Core, mailbox: Mailbox, link: Link[ToScheduler], clock: Clock | SharedClock, heart: Heart
     ) -> None:
         self._core, self._mailbox, self._link, self._clock, self._heart = core, mailbox, link, clock, heart
         self._was_signalled = False
@@ -45,9 +50,11 @@ class Loop:
     def run(self, briefing: list[ToScheduler]) -> None:
         """Returns when the supervisor says so, or is gone."""
         news, mailbox, link = briefing, self._mailbox, self._link
-        watched = [link.fileno(), *mailbox.fds]
+        hints: set[Hint] = set()
         while not link.ended:
             events: list[Event] = [*news, *mailbox.take()]
+            if hints:
+                events.append(Hinted(hints))
             now = self._clock.now()
             if stepped_s := self._clock.take_step():
                 events.append(ClockStepped(stepped_s))
@@ -60,10 +67,18 @@ class Loop:
                     mailbox.undelivered.pop(message.id, None)
                 elif isinstance(message, Quit):
                     return
+            news, hints = self._sleep()
+
+    def _sleep(self) -> tuple[list[ToScheduler], set[Hint]]:
+        cluster, link = self._heart.cluster, self._link
+        watched = [link.fileno(), *self._mailbox.fds, *([cluster.fileno()] if cluster else [])]
+        while True:
             self._heart.pulse()
             # select, because poll rounds its timeout up to a whole millisecond.
             readable, _, _ = select.select(watched, [], [], self._sleep_s())
-            news = link.receive() if watched[0] in readable else []
+            hints = cluster.take_hints() if cluster and watched[-1] in readable else set()
+            if not hints or len(readable) > 1 or self._core.cares_for(hints):
+                return link.receive() if watched[0] in readable else [], hints
 
     def _sleep_s(self) -> float:
         if self._mailbox.has_mail():

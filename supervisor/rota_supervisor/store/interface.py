@@ -6,17 +6,19 @@ arbitrate between several nodes. An operation that changes runs notes it in the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from rota_protocol.model import State
+from rota_protocol.model import PeerInfo, State, Status
 from rota_protocol.output import Output
 from rota_protocol.stats import Span
+from rota_supervisor.messages import LeaseEnd
 from rota_supervisor.store.records import (
     AttemptRow,
     Claim,
     Ending,
     Finished,
+    Hint,
     JobRow,
     JobState,
     Ledger,
@@ -40,14 +42,21 @@ class Conflict(StoreBusy):
     """The turn rested on something that is no longer so, such as a claim's token. Replay it at once."""
 
 
+class NameBusy(Exception):
+    """A `unique` name cannot be looked at for now. The turn itself can go on."""
+
+
 class Queue(Protocol):
-    """Runs that have not ended. Freeing a key always passes it to the next in its line."""
+    """Runs that have not ended. A key that is freed passes to the next in its line, by `pass_keys` at the latest."""
 
     def add(self, runs: NewRuns, now: float) -> Sequence[int]:
         """Their ids. Those that are due get in line, behind any overdue timer of their key."""
 
     def admit(self, now: float, limit: int) -> float | None:
         """Puts due timers in line, earliest first. Returns when the next is due."""
+
+    def pass_keys(self) -> None:
+        """Gives every free key that has a blocked run to the first of them. A commit does so too."""
 
     def heads(self) -> dict[str, Rank]:
         """The best ready run of each job that has one."""
@@ -62,7 +71,7 @@ class Queue(Protocol):
         """What this node's workers hold."""
 
     def settle(self, endings: Sequence[Ending]) -> None:
-        """Raises Conflict if a token is stale."""
+        """Raises Conflict if a token is stale, or a claim does not know that its run is being cancelled."""
 
     def named(self, unique: str) -> list[RunRow]:
         """The runs of that name that have not started. Nobody else can add one during this turn."""
@@ -146,13 +155,50 @@ class Jobs(Protocol):
     def next_due(self) -> float | None: ...
 
 
+class Cluster(Protocol):
+    """The other nodes of a shared store."""
+
+    name: str
+    # Since this node last declared its jobs.
+    catalog_has_changed: bool
+
+    @property
+    def lease(self) -> LeaseEnd: ...
+
+    @property
+    def clock_offset_s(self) -> float:
+        """The store's time less the monotonic time."""
+
+    @property
+    def parked(self) -> Collection[str]:
+        """The jobs that only nodes which are gone have."""
+
+    def fileno(self) -> int:
+        """Readable while there are hints."""
+
+    def take_hints(self) -> set[Hint]: ...
+
+    def tell(self, hint: Hint) -> None:
+        """The others hear it once the turn is committed."""
+
+    def describe_self(self, status: Status, timezone: str) -> None: ...
+
+    def peers(self) -> list[PeerInfo]: ...
+
+    def take_over(self) -> dict[str, list[Claim]]:
+        """The claims of the nodes whose leases have run out, by name. The caller must settle them all."""
+
+    def cancelled(self) -> list[int]:
+        """This node's running runs that are to end as cancelled."""
+
+    def ended(self, run_ids: list[int]) -> list[int]: ...
+
+
 class Store(Protocol):
     ledger: Ledger
     # For people, and without a password.
     location: str
     is_new: bool
-    # Set where several nodes share the store.
-    node_name: str | None
     # Why new runs cannot be taken now, though others can still end.
     refusal: str | None
 
@@ -164,6 +210,10 @@ class Store(Protocol):
 
     @property
     def jobs(self) -> Jobs: ...
+
+    @property
+    def cluster(self) -> Cluster | None:
+        """None where one node has the store to itself."""
 
     def begin(self) -> None: ...
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from enum import IntEnum
+from collections.abc import Iterable
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
 
 from rota_protocol.model import FINAL, TRANSITIONS, State
 from rota_protocol.output import Output
@@ -20,6 +22,30 @@ ROW_BYTES = 200
 MAX_ATTEMPTS_KEPT = 100
 # Subtracted from a place in line, it gives one before every ordinary place.
 AHEAD_OF_ALL = 2**62
+# A batch takes no more runs once their arguments come to this.
+BATCH_BYTES = 2**20
+RECEIPT_LIFE_S = 86400.0
+# The columns of a `RunRow`, but for its payload and result.
+RUN_COLUMNS = """id, job, state, key, holding, hold, priority, line, created, due, started, ended, attempts,
+                 failures, unique_name, occurrence, parent, worker, seq, size, error"""
+
+
+class Migration(NamedTuple):
+    """`oldest_reader` is the lowest schema version whose code can still use the store afterwards."""
+
+    oldest_reader: int
+    script: str
+
+
+class Hint(StrEnum):
+    """A reason to look at a shared store. One may be lost at any time, so `POLL` stands for the first three."""
+
+    WORK = "work"
+    ENDED = "ended"
+    CANCEL = "cancel"
+    POLL = "poll"
+    # This node's lease ran out, and another took its runs.
+    TAKEN_OVER = "taken over"
 
 
 class Hold(IntEnum):
@@ -71,6 +97,11 @@ class RunRow(Struct):
     def __post_init__(self) -> None:
         self.state = State(self.state)
 
+    @property
+    def keeps_key_when_moved(self) -> bool:
+        """Only an `ordered` run in its back-off holds a key while it is scheduled."""
+        return self.holding and self.state is State.SCHEDULED
+
 
 class Claim(Struct, gc=False):
     """A run in a worker's hands. `attempt` counts this one; `worker` and `seq` are the claim's token."""
@@ -98,6 +129,8 @@ class Taken(Struct):
     claims: list[Claim]
     rest: Rank | None
     at_limit: bool = False
+    # Another node is counting the job's places at this moment.
+    is_contended: bool = False
 
 
 class Ending(Struct, gc=False):
@@ -172,6 +205,10 @@ class JobState(Struct, omit_defaults=True):
     last_outcome: State | None = None
     error: str | None = None
 
+    @staticmethod
+    def decode(data: bytes | None) -> JobState:
+        return msgpack.decode(data, type=JobState) if data else JobState()
+
 
 class JobRow(Struct):
     """`spec` and `added` are encoded. A job is `present` while some node has it."""
@@ -208,6 +245,35 @@ class Ledger:
             count[0] += runs
             if new in FINAL:
                 count[1] += size
+
+    def succeeded(self, jobs: list[str], sizes: list[int]) -> None:
+        distinct = set(jobs)
+        for job in distinct:
+            own = sizes if len(distinct) == 1 else [s for j, s in zip(jobs, sizes, strict=True) if j == job]
+            self.moved(job, State.RUNNING, State.SUCCEEDED, len(own), sum(own))
+
+    def put_back(self, claims: Iterable[Claim]) -> None:
+        for claim in claims:
+            self.moved(claim.job, State.RUNNING, State.READY)
+            self.ready(claim.job, claim.priority, claim.line)
+
+    def settled(self, ending: Ending, size: int) -> None:
+        claim = ending.claim
+        self.moved(claim.job, State.RUNNING, ending.state, size=size)
+        if ending.state is State.READY:
+            self.ready(claim.job, claim.priority, claim.line)
+        elif ending.state is State.SCHEDULED:
+            self.scheduled(ending.due)
+
+    def take_counts(self) -> list[tuple[str, str, int, int]]:
+        """The changes that are not written yet: job, state, runs and bytes."""
+        changes = [
+            (job, state.value, runs, size)
+            for (state, job), (runs, size) in self.counts.items()
+            if runs or size
+        ]
+        self.counts.clear()
+        return changes
 
     def ready(self, job: str, priority: int, line: int) -> None:
         rank = (-priority, line)

@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from rota_protocol.model import State
 from rota_protocol.output import Output
 from rota_protocol.stats import Span
-from rota_supervisor.store.records import AttemptRow, Finished, Ledger, RunRow
+from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, Finished, Ledger, RunRow
 
-_COLUMNS = """id, job, state, key, holding, hold, priority, line, created, due, started, ended, attempts,
-              failures, unique_name, occurrence, parent, worker, seq, size, error"""
-WHOLE_RUN = f"select {_COLUMNS}, payload, result from runs"
-BRIEF_RUN = f"select {_COLUMNS}, null, null from runs"
+WHOLE_RUN = f"select {RUN_COLUMNS}, payload, result from runs"
+BRIEF_RUN = f"select {RUN_COLUMNS}, null, null from runs"
 
 _ALL = "select id from runs where id < :before order by id desc limit :limit"
 _OF_KEY = """
@@ -130,14 +128,9 @@ class SqliteHistory:
             self._ledger.moved(run.job, run.state, None, size=run.size)
 
     def write_counts(self) -> None:
-        if counts := self._ledger.counts:
+        if self._ledger.counts:
             self._db.executemany(
                 """insert into counts values (?, ?, ?, ?)
                    on conflict do update set runs = runs + excluded.runs, bytes = bytes + excluded.bytes""",
-                [
-                    (job, state.value, runs, size)
-                    for (state, job), (runs, size) in counts.items()
-                    if runs or size
-                ],
+                self._ledger.take_counts(),
             )
-            counts.clear()

@@ -8,8 +8,6 @@ import msgspec
 
 from rota_supervisor.store.records import JobRow, JobState
 
-_decode_state = msgspec.msgpack.Decoder(JobState).decode
-
 
 class SqliteJobs:
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -32,7 +30,7 @@ class SqliteJobs:
 
     def state(self, name: str, *, lock: bool = False) -> JobState:
         row = self._db.execute("select state from job_states where name = ?", (name,)).fetchone()
-        return _decode_state(row[0]) if row else JobState()
+        return JobState.decode(row and row[0])
 
     def save_state(self, name: str, state: JobState) -> None:
         self._db.execute(

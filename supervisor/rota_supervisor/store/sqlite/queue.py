@@ -17,6 +17,7 @@ from rota_protocol.model import FINAL, State
 from rota_supervisor.store.interface import Conflict
 from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
+    BATCH_BYTES,
     MAX_ATTEMPTS_KEPT,
     ROW_BYTES,
     Claim,
@@ -29,7 +30,6 @@ from rota_supervisor.store.records import (
 )
 from rota_supervisor.store.sqlite.history import BRIEF_RUN, read_output
 
-_BATCH_BYTES = 2**20
 _LINES_PER_LEASE = 10**9
 _CLAIM = """id, job, key, due, attempts + (state = 'ready'), failures, losses, occurrence, priority, line,
             size + length(payload)"""
@@ -140,6 +140,9 @@ class SqliteQueue:
         due: float | None = self._db.execute(query).fetchone()[0]
         return due
 
+    def pass_keys(self) -> None:
+        """With no other node to wait for, each key was passed on as it was freed."""
+
     def heads(self) -> dict[str, Rank]:
         rows = self._db.execute(
             """select job, -priority, line from runs where id in (
@@ -164,7 +167,7 @@ class SqliteQueue:
         size = 0
         for row in rows:
             claim = Claim(*row)
-            if len(claims) >= min(limit, room) or claim.priority < min_priority or size > _BATCH_BYTES:
+            if len(claims) >= min(limit, room) or claim.priority < min_priority or size > BATCH_BYTES:
                 return Taken(
                     claims, (-claim.priority, claim.line), len(claims) >= room and concurrency is not None
                 )
@@ -247,11 +250,7 @@ class SqliteQueue:
         ).fetchall()
         if not row:
             raise Conflict("an outcome came under a stale claim")
-        self._ledger.moved(claim.job, RUNNING, state, size=row[0][0])
-        if state is READY:
-            self._ledger.ready(claim.job, claim.priority, claim.line)
-        elif state is SCHEDULED:
-            self._ledger.scheduled(ending.due)
+        self._ledger.settled(ending, row[0][0])
 
     def _note_attempt(
         self, run_id: int, number: int, started: float, ended: float, error: bytes | None
@@ -315,8 +314,7 @@ class SqliteQueue:
                 "update runs set payload = ?, priority = ?, key = ?, holding = 0 where id = ?",
                 (replacement.payloads[0], replacement.priority, replacement.keys[0], run.id),
             )
-        # Only an `ordered` run in its back-off holds a key while it is scheduled, and it keeps it.
-        keeps_key = run.holding and run.state is SCHEDULED and not replacement
+        keeps_key = run.keeps_key_when_moved and not replacement
         self._db.execute(
             "update runs set state = 'scheduled', hold = 0, holding = ?, due = ? where id = ?",
             (keeps_key, due, run.id),

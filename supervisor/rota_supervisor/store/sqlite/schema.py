@@ -4,18 +4,11 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from rota_protocol.errors import Refused
+from rota_supervisor.store.records import Migration
 
 APPLICATION_ID = 0x526F7461  # "Rota"
-
-
-class Migration(NamedTuple):
-    """`oldest_reader` is the lowest schema version whose code can still use the store afterwards."""
-
-    oldest_reader: int
-    script: str
 
 
 MIGRATIONS = [

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rota_supervisor.store.interface import StoreBusy, StoreError
-from rota_supervisor.store.records import Ledger, Receipt
+from rota_supervisor.store.records import RECEIPT_LIFE_S, Ledger, Receipt
 from rota_supervisor.store.sqlite.files import Reserve, open_database
 from rota_supervisor.store.sqlite.history import SqliteHistory
 from rota_supervisor.store.sqlite.jobs import SqliteJobs
 from rota_supervisor.store.sqlite.queue import SqliteQueue
 
-RECEIPT_LIFE_S = 86400.0
 _RECEIPT_SWEEP_S = 600.0
 _STEPS_PER_PULSE = 1_000_000
 
@@ -25,7 +24,7 @@ class SqliteStore:
     def __init__(self, path: Path | None, pulse: Callable[[], None] | None = None) -> None:
         self.location = str(path or "memory")
         self.is_new = path is None or not path.exists()
-        self.node_name: str | None = None
+        self.cluster = None
         self.refusal: str | None = None
         self.ledger = Ledger()
         self._db = open_database(path)

@@ -1,0 +1,100 @@
+"""Keeping up with the other nodes of a shared store: what they added, ended and cancelled, and their deaths."""
+
+from __future__ import annotations
+
+import logging
+
+from rota_protocol import codec, times
+from rota_protocol.model import PeerInfo, State, Status
+from rota_protocol.text import counted
+from rota_supervisor.core import verdicts
+from rota_supervisor.core.catalog import Catalog
+from rota_supervisor.core.context import Context, log
+from rota_supervisor.core.crew import Crew
+from rota_supervisor.core.dispatcher import Dispatcher
+from rota_supervisor.core.endings import Endings
+from rota_supervisor.core.waiters import Waiters
+from rota_supervisor.store.interface import Cluster
+from rota_supervisor.store.records import Ending, Hint
+
+
+class Neighbours:
+    def __init__(
+        self,
+        context: Context,
+        cluster: Cluster,
+        catalog: Catalog,
+        crew: Crew,
+        dispatcher: Dispatcher,
+        endings: Endings,
+        waiters: Waiters,
+    ) -> None:
+        self._context, self._cluster, self._catalog, self._crew = context, cluster, catalog, crew
+        self._dispatcher, self._endings, self._waiters = dispatcher, endings, waiters
+        self._zones_logged: str | None = None
+
+    def describe_self(self) -> None:
+        status = Status.TERMINATING if self._context.draining else Status.ACTIVE
+        self._cluster.describe_self(status, str(times.zone(self._context.config.timezone)))
+
+    def follow(self, hints: set[Hint]) -> None:
+        context, is_poll = self._context, Hint.POLL in hints
+        if is_poll and context.is_loaded:
+            self._take_over()
+        if is_poll or Hint.WORK in hints:
+            context.runs_due = context.jobs_due = float("-inf")
+            self._dispatcher.resync()
+        if is_poll or Hint.CANCEL in hints:
+            self._learn_of_cancels()
+        if is_poll or Hint.ENDED in hints:
+            self._answer_waiters()
+
+    def check_zones(self) -> None:
+        problem = differing_zones(self._cluster.peers())
+        if problem and problem != self._zones_logged:
+            log.warning("%s", problem)
+        self._zones_logged = problem
+
+    def _take_over(self) -> None:
+        context, now = self._context, self._context.now.wall
+        for node, claims in self._cluster.take_over().items():
+            self._catalog.is_stale = True
+            endings = []
+            for claim in claims:
+                ending, options = Ending(claim, State.FAILED, now, now), self._catalog.options(claim.job)
+                if claim.cancelling:
+                    endings.append(verdicts.cancelled(ending))
+                else:
+                    endings.append(
+                        verdicts.lost(ending, options, f"its node, {node}, stopped renewing its lease")
+                    )
+            self._endings.record(endings)
+            if claims:
+                taken = counted(len(claims), "run")
+                context.report(logging.WARNING, "node %s is gone; took over %s", node, taken)
+
+    def _learn_of_cancels(self) -> None:
+        busy = [worker for worker in self._crew.workers.values() if worker.claims]
+        cancelled = set(self._cluster.cancelled()) if busy else set()
+        for worker in busy if cancelled else ():
+            for claim in worker.claims.values():
+                if claim.id in cancelled and not claim.cancelling:
+                    claim.cancelling, worker.recall_at = True, float("-inf")
+                    self._crew.to_check[worker] = None
+
+    def _answer_waiters(self) -> None:
+        topics = list(self._waiters.by_topic)
+        if run_ids := [topic for topic in topics if isinstance(topic, int)]:
+            for run_id in self._cluster.ended(run_ids):
+                self._endings.announce(run_id)
+        for job, number in (topic for topic in topics if isinstance(topic, tuple)):
+            if all(one.number != number for one in self._context.store.jobs.state(job).occurrences):
+                self._waiters.answer((job, number), codec.NIL)
+
+
+def differing_zones(peers: list[PeerInfo]) -> str | None:
+    living = [peer for peer in peers if peer.status is not Status.INACTIVE]
+    if len({peer.timezone for peer in living}) < 2:
+        return None
+    listed = ", ".join(f"{peer.name} has {peer.timezone}" for peer in living)
+    return f"the nodes' default time zones differ ({listed}); set `timezone` to one zone on all of them"

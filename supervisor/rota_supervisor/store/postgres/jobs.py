@@ -1,0 +1,149 @@
+"""Jobs' specs and states in PostgreSQL, and which nodes have them.
+
+Each scheduler keeps the catalogue in memory. Its version is checked at the start of every turn, and again before
+anything that a stale catalogue could undo.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from psycopg.types.json import Jsonb
+
+from rota_protocol import codec
+from rota_protocol.options import FIELD
+from rota_protocol.signature import key_text
+from rota_supervisor.specs import JobSpec
+from rota_supervisor.store.interface import Conflict
+from rota_supervisor.store.postgres.session import Session
+from rota_supervisor.store.records import JobRow, JobState
+
+_DECLARE = """
+    with given as (select * from unnest(%(jobs)s::text[], %(specs)b::bytea[]) as given(job, spec)),
+    dropped as (delete from declarations where node = %(node)s and job not in (select job from given) returning 1),
+    changed as (
+        insert into declarations
+        select job, %(node)s, coalesce((select min(since) from declarations known
+                                        where known.job = given.job and known.spec = given.spec), now()), spec
+        from given
+        on conflict (job, node) do update set spec = excluded.spec, since = excluded.since
+        where declarations.spec <> excluded.spec
+        returning 1)
+    select exists (select from dropped) or exists (select from changed)
+"""
+_DECLARED = """
+    select distinct on (job) job, gone, spec from declarations join nodes on nodes.id = node
+    order by job, gone, since desc, spec
+"""
+_STALE = "another node has changed the jobs"
+
+
+class PostgresJobs:
+    def __init__(self, db: Session, node: str) -> None:
+        self._db, self._node = db, node
+        self.version = -1
+        self.parked: set[str] = set()
+        self.has_raised_version = False
+
+    def end_turn(self, was_committed: bool) -> None:
+        if self.has_raised_version and not was_committed:
+            self.version = -1  # another node may raise it to the very same number
+        self.has_raised_version = False
+
+    def declare(self, specs: dict[str, bytes]) -> dict[str, bytes]:
+        self.version = self._db.value("select catalog from meta for no key update")
+        given = {"node": self._node, "jobs": list(specs), "specs": list(specs.values()) or None}
+        is_back = self._db.execute(
+            "update nodes set gone = false where id = %s and gone", [self._node]
+        ).rowcount
+        if self._db.value(_DECLARE, given) or is_back:
+            self.raise_version()
+        rows = self._db.rows(_DECLARED)
+        self.parked = {job for job, gone, _ in rows if gone}
+        return {job: spec for job, gone, spec in rows if not gone}
+
+    def raise_version(self) -> None:
+        if not self.has_raised_version:
+            query = "update meta set catalog = catalog + 1 where catalog = %s::bigint"
+            if not self._db.execute(query, [self.version]).rowcount:
+                raise Conflict(_STALE)
+            self.version, self.has_raised_version = self.version + 1, True
+
+    def insist_on_catalog(self) -> None:
+        """Until the turn ends, no other node can change it."""
+        if self._db.value("select catalog from meta for share") != self.version:
+            raise Conflict(_STALE)
+
+    def rows(self) -> list[JobRow]:
+        return [JobRow(*row) for row in self._db.rows("select name, spec, added, present from jobs")]
+
+    def save(self, row: JobRow) -> None:
+        self.raise_version()
+        self._db.execute(
+            """insert into jobs values (%s, %s, %b, %b, %s) on conflict (name) do update
+               set present = excluded.present, added = excluded.added, spec = excluded.spec, terms = excluded.terms""",
+            [row.name, row.present, row.added, row.spec, terms(row.spec)],
+        )
+
+    def delete(self, name: str) -> None:
+        self.raise_version()
+        self._db.execute("delete from jobs where name = %s", [name])
+        self._db.execute("delete from job_states where name = %s", [name])
+
+    def state(self, name: str, *, lock: bool = False) -> JobState:
+        if lock:
+            data = self._db.value(
+                """insert into job_states(name) values (%s)
+                   on conflict (name) do update set name = excluded.name returning state""",
+                [name],
+            )
+            # Whoever had the lock may have put in a new schedule, which ours would take for a mistake.
+            if self.version >= 0 and self._db.value("select catalog from meta") != self.version:
+                raise Conflict(_STALE)
+        else:
+            data = self._db.value("select state from job_states where name = %s", [name])
+        return JobState.decode(data)
+
+    def save_state(self, name: str, state: JobState) -> None:
+        query = "update job_states set next_due = %s::float8, state = %b where name = %s"
+        self._db.execute(query, [state.next_due, msgspec.msgpack.encode(state), name])
+
+    def due(self, now: float, limit: int) -> list[str]:
+        query = """select name from job_states join jobs using (name) where next_due <= %s and present
+                   order by next_due limit %s::int for no key update of job_states skip locked"""
+        return self._db.column(query, [now, limit])
+
+    def next_due(self) -> float | None:
+        """Passes over those that another node is firing: it will say what comes of them."""
+        due: float | None = self._db.value(
+            """select next_due from job_states join jobs using (name) where next_due is not null and present
+               and (next_due > extract(epoch from clock_timestamp())::float8
+                    or exists (select from job_states free where free.name = job_states.name
+                               for no key update skip locked))
+               order by next_due limit 1"""
+        )
+        return due
+
+
+def terms(encoded_spec: bytes | None) -> Jsonb | None:
+    """What `submit` in SQL needs to know of a job. None for one that users may not name."""
+    spec = msgspec.msgpack.decode(encoded_spec, type=JobSpec) if encoded_spec else None
+    if spec is None or spec.is_internal:
+        return None
+    parameters, key_parts = spec.parameters, FIELD.split(spec.options.key) if spec.options.key else []
+    described: dict[str, Any] = {
+        "positional": [p.name for p in parameters if p.kind in ("positional", "either")],
+        "named": [p.name for p in parameters if p.kind in ("keyword", "either")],
+        "required": [p.name for p in parameters if p.required],
+        "any_args": any(p.kind == "*" for p in parameters),
+        "any_kwargs": any(p.kind == "**" for p in parameters),
+        "defaults": {
+            p.name: key_text(codec.decode(p.default))
+            for p in parameters
+            if p.default and p.name in key_parts[1::2]
+        },
+        "key": key_parts,
+        "priority": spec.options.priority,
+    }
+    return Jsonb(described)

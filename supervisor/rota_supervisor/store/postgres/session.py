@@ -1,0 +1,213 @@
+"""One connection to PostgreSQL, on which no call waits for ever and nothing outlives its transaction.
+
+Settings and locks last for one transaction only, so a pooler in transaction mode changes nothing but speed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+import zlib
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg import conninfo, errors, sql
+
+from rota_protocol.errors import Refused
+from rota_protocol.text import first_line
+from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
+
+T = TypeVar("T")
+Query = str | sql.Composed
+Values = Sequence[Any] | Mapping[str, Any] | None
+
+# Names that share a lock only take turns. The server's lock table has room for this many at its defaults.
+_LOCKS_PER_KIND = 1024
+# Tables go from empty to millions of rows between two analyses, so each statement is written for an index and
+# the planner is left no other way.
+_PLANNER = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_sort": "off",
+    "enable_material": "off",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    "plan_cache_mode": "force_generic_plan",
+}
+
+
+class Lock(IntEnum):
+    MIGRATION = 0
+    NODE = 1
+    ADMISSION = 2
+    UPKEEP = 3
+    KEY = 4
+    CONCURRENCY = 5
+
+
+class _Connection(psycopg.Connection[Any]):
+    """A link that silently drops all it is sent looks alive to TCP, so the limit on a call has to be ours."""
+
+    patience_s = math.inf
+    pulse: Callable[[], None] | None = None
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(self._bounded(gen), *args, **kwargs)
+
+    def _bounded(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+        heard_at, ready = time.monotonic(), None
+        try:
+            while True:
+                ready = yield steps.send(ready)
+                if self.pulse:
+                    self.pulse()
+                if ready:
+                    heard_at = time.monotonic()
+                elif time.monotonic() > heard_at + self.patience_s:
+                    raise psycopg.OperationalError(f"no answer within {self.patience_s:g}s")
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+
+class Session:
+    """`patience_s` bounds each call, and the pauses within a transaction."""
+
+    def __init__(
+        self, url: str, schema: str, patience_s: float, pulse: Callable[[], None] | None = None
+    ) -> None:
+        try:
+            given = conninfo.conninfo_to_dict(url)
+        except psycopg.Error:  # its text would quote the password
+            raise Refused("database is not a valid PostgreSQL URL") from None
+        self._url, self.schema, self._patience_s, self._pulse = url, schema, patience_s, pulse
+        self._password = str(given.get("password") or "")
+        port = f":{given['port']}" if given.get("port") else ""
+        self.location = (
+            f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')} (schema {schema})"
+        )
+        self._lock_space = zlib.crc32(schema.encode()) >> 4 << 3
+        self.connection: _Connection | None = None
+        self.is_pooled = False
+
+    def connect(self) -> None:
+        self.close()
+        self.connection = connection = _Connection.connect(
+            self._url,
+            autocommit=True,
+            prepare_threshold=None,
+            connect_timeout=3,
+            client_encoding="utf8",
+            fallback_application_name="rota",
+        )
+        connection.patience_s, connection.pulse = self._patience_s, self._pulse
+        self._cursor = connection.cursor(binary=True)
+        self._scripts = connection.cursor()
+        # A pooler makes up the pid that it announces. Prepared statements do not survive one.
+        self.is_pooled = self.value("select pg_backend_pid()") != connection.info.backend_pid
+        settings = {
+            "default_transaction_read_only": "off",
+            "synchronous_commit": "on",
+            "statement_timeout": "0",
+            "idle_in_transaction_session_timeout": self._milliseconds(self._patience_s),
+            **_PLANNER,
+        }
+        scope = "local" if self.is_pooled else "session"
+        path = sql.Identifier(self.schema).as_string(connection)
+        setup = f"set {scope} search_path = {path}, pg_temp;" + "".join(
+            f"set {scope} {name} = {value};" for name, value in settings.items()
+        )
+        self._begin = "begin isolation level read committed;" + (setup if self.is_pooled else "")
+        if not self.is_pooled:
+            self.script(setup)
+            connection.prepare_threshold = 0
+
+    def close(self) -> None:
+        if self.connection:
+            self.connection.close()
+            self.connection = None
+
+    def begin(self, lock_wait_s: float, then: str = "") -> psycopg.Cursor[Any]:
+        """`then` is a statement that shares the round trip; the cursor has its rows."""
+        return self.script(
+            f"{self._begin} set local lock_timeout = {self._milliseconds(lock_wait_s)}; {then}"
+        )
+
+    def rollback(self) -> None:
+        """Drops a connection that cannot roll back at once."""
+        status = self.connection.info.transaction_status.name if self.connection else "IDLE"
+        if status in ("INTRANS", "INERROR"):
+            with contextlib.suppress(psycopg.Error):
+                self.script("rollback")
+                return
+        if status != "IDLE":
+            self.close()
+
+    def script(self, statements: str) -> psycopg.Cursor[Any]:
+        """The cursor has the rows of the last statement."""
+        self._scripts.execute(statements, prepare=False)
+        while self._scripts.nextset():
+            pass
+        return self._scripts
+
+    def execute(self, query: Query, values: Values = None) -> psycopg.Cursor[Any]:
+        return self._cursor.execute(query, values)
+
+    def rows(self, query: Query, values: Values = None) -> list[Any]:
+        return self.execute(query, values).fetchall()
+
+    def row(self, query: Query, values: Values = None) -> Any:
+        return self.execute(query, values).fetchone()
+
+    def column(self, query: Query, values: Values = None) -> list[Any]:
+        return [value for (value,) in self.rows(query, values)]
+
+    def value(self, query: Query, values: Values = None) -> Any:
+        row = self.row(query, values)
+        return row and row[0]
+
+    def lock(self, kind: Lock, names: Iterable[str] = ("",)) -> None:
+        """In one order on every node, so that two such calls cannot wait for each other."""
+        numbers = sorted({_lock_number(name) for name in names})
+        query = "select count(pg_advisory_xact_lock(%s::int, number)) from unnest(%b::int[]) number"
+        self.execute(query, [self._lock_space + kind, numbers])
+
+    def try_lock(self, kind: Lock, name: str = "") -> bool:
+        query = "select pg_try_advisory_xact_lock(%s::int, %s::int)"
+        return bool(self.value(query, [self._lock_space + kind, _lock_number(name)]))
+
+    def own_lock(self, kind: Lock, name: str) -> str:
+        """An expression that takes a lock which no other name shares."""
+        return f"pg_advisory_xact_lock({self._lock_space + kind}, {zlib.crc32(name.encode()) >> 1})"
+
+    def explain(self, error: Exception) -> StoreError | None:
+        if not isinstance(error, psycopg.Error):
+            return None
+        cause = first_line(error.diag.message_primary or str(error))
+        if self._password:
+            cause = cause.replace(f":{self._password}@", ":***@")
+        if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected):
+            return Conflict(f"another transaction holds a lock in {self.location}")
+        if isinstance(error, errors.DiskFull):
+            return StoreError(f"the disk that holds {self.location} is full")
+        passing = (
+            psycopg.OperationalError | errors.IdleInTransactionSessionTimeout | errors.ReadOnlySqlTransaction
+        )
+        if isinstance(error, passing):
+            self.close()  # after a failover, only a new connection reaches the new primary
+            return StoreBusy(f"cannot reach {self.location}: {cause}")
+        if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
+            return None
+        return StoreError(f"{self.location} is failing: {cause}")
+
+    @staticmethod
+    def _milliseconds(seconds: float) -> int:
+        return round(1000 * seconds)
+
+
+def _lock_number(name: str) -> int:
+    return zlib.crc32(name.encode()) % _LOCKS_PER_KIND

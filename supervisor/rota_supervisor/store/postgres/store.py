@@ -1,0 +1,139 @@
+"""The PostgreSQL store: its transactions, and finding the database again after it was lost."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable
+
+import psycopg
+from psycopg import sql
+
+from rota_protocol.errors import Refused
+from rota_supervisor.store.interface import Conflict, StoreError
+from rota_supervisor.store.postgres import schema
+from rota_supervisor.store.postgres.cluster import PostgresCluster
+from rota_supervisor.store.postgres.history import PostgresHistory
+from rota_supervisor.store.postgres.jobs import PostgresJobs
+from rota_supervisor.store.postgres.presence import Member, Presence
+from rota_supervisor.store.postgres.queue import PostgresQueue
+from rota_supervisor.store.postgres.session import Lock, Session
+from rota_supervisor.store.records import RECEIPT_LIFE_S, Hint, Ledger, Receipt
+
+_LEAST_PATIENCE_S = 4.0
+_MIGRATION_PATIENCE_S = 600.0
+# Two turns that wait for each other are parted by this, long before the server's own check. It varies, so that
+# only one of them gives way.
+_LOCK_WAIT_S = (0.15, 0.35)
+_SWEEP_EVERY_S = 600.0
+
+
+class PostgresStore:
+    """Unless it `must_open`, a database that is down is only an outage: the node is running jobs already."""
+
+    def __init__(
+        self,
+        url: str,
+        schema_name: str,
+        member: Member,
+        timezone: str,
+        pulse: Callable[[], None] | None = None,
+        must_open: bool = True,
+    ) -> None:
+        patience_s = max(_LEAST_PATIENCE_S, member.lease_s / 2)
+        self._db = db = Session(url, schema_name, patience_s, pulse)
+        self._migrator = Session(url, schema_name, _MIGRATION_PATIENCE_S, pulse)
+        self._presence = Presence(Session(url, schema_name, patience_s), member, timezone)
+        self.location, self.is_new = db.location, False
+        self.refusal: str | None = None
+        self.ledger = Ledger()
+        self.jobs = PostgresJobs(db, member.id)
+        self.queue = PostgresQueue(db, self.ledger, self.jobs, member.id)
+        self.history = PostgresHistory(db, self.ledger)
+        self.cluster = PostgresCluster(db, self._presence, self.queue, self.jobs)
+        # The lock waits out a commit of ours that was under way when its connection broke.
+        self._opening = f"select catalog, {db.own_lock(Lock.NODE, member.id)} from meta"
+        self._is_migrated = False
+        self._sweep_at = 0.0
+        try:
+            self._migrate()
+            self._presence.join()
+        except psycopg.Error as error:
+            if must_open:
+                raise Refused(str(db.explain(error) or error)) from None
+        self._presence.start()
+
+    def _migrate(self) -> None:
+        db = self._migrator
+        try:
+            db.connect()
+            db.begin(_MIGRATION_PATIENCE_S)
+            self.is_new = schema.migrate(db)
+            db.script("commit")
+            self._is_migrated = True
+        finally:
+            db.close()
+
+    def begin(self) -> None:
+        # Trying to connect can take seconds, so it is left to the other thread until that succeeds.
+        if self._db.connection is None:
+            if failure := self._presence.failure:
+                raise type(failure)(str(failure))
+            if not self._is_migrated:
+                self._migrate()
+            self._db.connect()
+            assert self._db.connection
+            self._presence.own_backend = self._db.connection.info.backend_pid
+        (version, _) = self._db.begin(random.uniform(*_LOCK_WAIT_S), self._opening).fetchall()[0]
+        self.cluster.catalog_has_changed = version != self.jobs.version
+
+    def commit(self) -> None:
+        self.queue.pass_keys()
+        self.history.write_counts()
+        hints = self.cluster.to_tell
+        if self.jobs.has_raised_version:
+            hints.add(Hint.WORK)
+        statements = "commit"
+        if hints and self._presence.has_peers:
+            # After the commit: within it, a notification would make every node's commits take turns.
+            notice = sql.SQL("; notify {}, {}").format(sql.Identifier(self._db.schema), " ".join(hints))
+            statements += notice.as_string(self._db.connection)
+        self._db.script(statements)
+        hints.clear()
+        self.jobs.end_turn(was_committed=True)
+
+    def rollback(self) -> None:
+        self.ledger.reset()
+        self.queue.keys.forget()
+        self.jobs.end_turn(was_committed=False)
+        self.cluster.to_tell.clear()
+        self._db.rollback()
+
+    def explain(self, error: Exception) -> StoreError | None:
+        return self._db.explain(error)
+
+    def receipt(self, channel: bytes) -> Receipt | None:
+        row = self._db.row("select seq, answer from receipts where channel = %b", [channel])
+        return Receipt(*row) if row else None
+
+    def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None:
+        saved = self._db.execute(
+            """insert into receipts values (%b, %s::bigint, %s, %b) on conflict (channel) do update
+               set seq = excluded.seq, at = excluded.at, answer = excluded.answer where receipts.seq < excluded.seq""",
+            [channel, receipt.seq, now, receipt.answer],
+        )
+        if not saved.rowcount:
+            raise Conflict("the request has been carried out already")
+
+    def tidy(self, now: float) -> None:
+        if not self._db.try_lock(Lock.UPKEEP):
+            return
+        self.history.fold_counts()
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + _SWEEP_EVERY_S
+            self._db.execute("delete from receipts where at < %s", [now - RECEIPT_LIFE_S])
+            self.cluster.forget_old_nodes()
+
+    def close(self) -> None:
+        self._presence.close()
+        self._db.close()
