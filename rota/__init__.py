@@ -16,14 +16,15 @@ if TYPE_CHECKING:
     from rota_workers.current import Current, Fail, Interrupted, Retry, current
     from rota_workers.job import Job
     from rota_workers.periodic import Periodic
+    from rota_workers.reminder_table import ReminderTable
 
 __version__ = "0.1.0"
 
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
     "ErrorInfo", "Fail", "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "NodeInfo", "NotFound",
-    "Periodic", "Previous", "Refused", "Retry", "Run", "RunCancelled", "RunFailed", "RunInfo", "State",
-    "Status", "Unavailable", "current", "serve", "testing",
+    "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
+    "RunInfo", "State", "Status", "Unavailable", "current", "serve", "testing",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
@@ -36,6 +37,7 @@ _MODULES = {
     "rota_workers.current": "Current Fail Interrupted Retry current",
     "rota_workers.job": "Job",
     "rota_workers.periodic": "Periodic",
+    "rota_workers.reminder_table": "ReminderTable",
     "rota.embedding": "serve",
 }
 

@@ -121,7 +121,8 @@ class Node:
             self._settle()
 
     def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
-        if not request.changes and ambient.attempt() is None:
+        is_a_look = not request.changes and ambient.attempt() is None
+        if is_a_look:
             self._settle()
         request.v = requests.VERSION
         if isinstance(request, Held):
@@ -135,6 +136,8 @@ class Node:
         for _ in range(_LONGEST_WAIT_TURNS):
             self._turn()
             if replies:
+                if is_a_look and isinstance(request, Held):
+                    self._settle()  # such as the `on_failure` of the run that was waited for
                 if replies[0].error:
                     raise_problem(replies[0].error)
                 return bytes(replies[0].value)
