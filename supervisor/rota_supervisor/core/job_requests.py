@@ -53,7 +53,7 @@ class JobRequests:
         state, counts = store.jobs.state(spec.name), store.history.counts(spec.name)
         available = spec.name in self._catalog.present
         status = Status.ACTIVE if available and is_enabled(spec, state) else Status.INACTIVE
-        schedules, dues = [views.schedule_text(options)], [state.next_due]
+        schedules, dues = [views.schedule_text(options)], [state.next_due if available else None]
         skipped = state.skipped
         for group in options.group:
             if group_spec := self._catalog.present.get(GROUP_PREFIX + group):

@@ -61,7 +61,7 @@ class Recurrence:
     def realign(self, stepped_s: float = 0.0) -> None:
         """At a start and after a step of the wall clock: intervals keep their pace, and no job is left stranded."""
         now = self._context.now.wall
-        for name, spec in list(self._catalog.present.items()):
+        for name, spec in sorted(self._catalog.present.items()):
             if not spec.options.recurs:
                 continue
             state = self._context.store.jobs.state(name)
@@ -71,7 +71,7 @@ class Recurrence:
 
     def fire_due(self) -> None:
         context, jobs = self._context, self._context.store.jobs
-        for name in jobs.due(context.now.wall, _JOBS_PER_TURN):
+        for name in sorted(jobs.due(context.now.wall, _JOBS_PER_TURN)):
             with self.editing(name) as state:
                 spec = self._catalog.present.get(name)
                 is_due = state.next_due is not None and state.next_due <= context.now.wall
