@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -120,9 +120,17 @@ def convert(given: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).replace("`", "").partition(" - at $.")
-        problem = problem.replace(" | null", "").replace("Invalid enum value", "cannot be")
-        raise Refused(f"{path}: {problem[0].lower()}{problem[1:]}" if path else problem) from None
+        raise Refused(explain(error, kind)) from None
+
+
+def explain(error: msgspec.ValidationError, kind: type | None = None) -> str:
+    problem, _, path = str(error).replace("`", "").partition(" - at $.")
+    problem = problem.replace(" | null", "").replace("Invalid enum value", "cannot be")
+    for known in msgspec.structs.fields(kind) if kind and issubclass(kind, Struct) else ():
+        if known.name == path and get_origin(known.type) is Literal:
+            *others, last = get_args(known.type)
+            problem += f"; it takes {', '.join(others)} or {last}"
+    return f"{path}: {problem[0].lower()}{problem[1:]}" if path else problem
 
 
 def check_name(name: object, what: str) -> str:
@@ -182,7 +190,13 @@ def _read_command(command: Any) -> Any:
 def _read_env(env: Any) -> Any:
     if not isinstance(env, dict):
         raise Refused("env must be a table of names and values")
-    return {name: _word(value, f"env.{name}") for name, value in env.items()}
+    words = {name: _word(value, f"env.{name}") for name, value in env.items()}
+    for name, word in words.items():
+        if not name or "=" in str(name) or "\0" in f"{name}{word}":
+            raise Refused(
+                f"env cannot hold {name!r:.80}: a name needs a character, and no '='; nothing may hold a NUL"
+            )
+    return words
 
 
 def _word(value: Any, what: str) -> str:
@@ -196,6 +210,8 @@ def _word(value: Any, what: str) -> str:
 def _read_params(names: Any) -> Any:
     if not isinstance(names, list | tuple) or not all(str(name).isidentifier() for name in names):
         raise Refused(f"params must be a list of plain names, not {names!r:.80}")
+    if len({str(name).upper() for name in names}) < len(names):
+        raise Refused(f"params must differ by more than case, as each becomes ROTA_ARG_NAME: {names!r:.80}")
     return list(names)
 
 

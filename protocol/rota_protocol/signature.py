@@ -58,12 +58,7 @@ class Signature:
         parts = self._key_parts.copy()
         for index in range(1, len(parts), 2):
             name = parts[index]
-            value = given[name] if name in given else self._default(name)
-            # 7, 7.0 and "7" are one user.
-            if type(value) is int or (type(value) is float and value.is_integer()):
-                parts[index] = str(int(value))
-            else:
-                parts[index] = codec.as_text(value)
+            parts[index] = key_text(given[name] if name in given else self._default(name))
         return check_key("".join(parts), "key")
 
     def _default(self, name: str) -> Any:
@@ -71,6 +66,13 @@ class Signature:
         if parameter is None or parameter.default is None:
             raise Refused(f"{self._job} needs argument {name!r} for its key")
         return codec.decode(parameter.default)
+
+
+def key_text(value: object) -> str:
+    """7, 7.0 and "7" are one user."""
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return str(int(value))
+    return codec.as_text(value)
 
 
 def check_key(text: str, what: str) -> str:

@@ -125,4 +125,7 @@ def size(amount: int | str, what: str = "size") -> int:
     if match is None or len(match[1]) > 20:
         raise Refused(f"{what} {amount!r:.80} is not a size; write '500MB' or '2GiB'")
     count, prefix, binary = match.groups()
+    # Taken as bytes, `keep_size = 2` would quietly delete all history.
+    if match[0] == count and 0 < float(count) < 10_000:
+        raise Refused(f"{what} {amount!r} needs a unit; write '500MB' or '2GiB'")
     return int(float(count) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import signal
 import sys
 
@@ -18,6 +19,7 @@ _MODULES = {
     "submit": "submit",
     "runs": "runs show logs wait cancel retry reschedule why",
     "jobs": "jobs enable disable trigger next",
+    "migrate": "migrate",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 
@@ -49,6 +51,8 @@ def _rota() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character of a job's
     try:
         _rota(prog_name="rota")
     except Error as error:

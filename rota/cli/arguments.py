@@ -65,7 +65,7 @@ def parse(words: Sequence[str], annotations: Mapping[str, str | None]) -> dict[s
 
 
 def _convert(name: str, text: str, annotation: str | None) -> Any:
-    kinds = _kinds(annotation or "str")
+    kinds = _kinds(re.sub(r"Literal\[[-\d, ]+\]", "int", annotation or "str"))
     if "str" not in kinds and "None" in kinds and text.lower() in ("none", "null", ""):
         return None
     if "str" in kinds or not kinds - {"None"} <= _CONVERTERS.keys():
@@ -76,7 +76,8 @@ def _convert(name: str, text: str, annotation: str | None) -> Any:
                 return convert(text)
             except (ValueError, KeyError, ArithmeticError, RecursionError, Refused):
                 pass
-    raise Refused(f"argument {name} must be {annotation}, not {text!r:.80}")
+    form = ", written as JSON" if kinds & {"list", "tuple", "dict"} else ""
+    raise Refused(f"argument {name} must be {annotation}{form}, not {text!r:.80}")
 
 
 def _kinds(annotation: str) -> set[str]:

@@ -50,6 +50,8 @@ def with_places(command: Command) -> Command:
 
 def _note_place(context: click.Context, option: click.Parameter, path: Path | None) -> None:
     if path is not None:
+        if option.name == "config" and not path.is_file():
+            raise click.BadParameter(f"there is no file {path}")
         context.meta[str(option.name)] = path
 
 

@@ -16,7 +16,7 @@ from rota_protocol import home as homes
 from rota_protocol import processes, times
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused, Unavailable
-from rota_protocol.model import NodeInfo, Status
+from rota_protocol.model import NodeInfo, PeerInfo, Status
 from rota_protocol.text import counted
 
 if TYPE_CHECKING:
@@ -117,6 +117,16 @@ def status(as_json: bool) -> None:
         return
     say("\n".join(summary(info)) + "\n")
     common.print_table(WORKER_HEADINGS, worker_rows(info))
+    if info.nodes:
+        say("")
+        common.print_table(
+            ("NODE", "PID", "STATUS", "RUNNING", "ZONE", "SEEN"), list(map(_peer_row, info.nodes))
+        )
+
+
+def _peer_row(peer: PeerInfo) -> tuple[object, ...]:
+    name = f"{peer.name} (this one)" if peer.is_self else peer.name
+    return (name, peer.pid, peer.status, peer.running, peer.timezone, common.show_time(peer.seen))
 
 
 def _explain_silence(error: Unavailable, home: homes.Home, as_json: bool) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -17,6 +19,7 @@ from rota_protocol.options import (
     SCHEDULE_OPTIONS,
     Count,
     Layer,
+    Options,
     Positive,
     check_job_name,
     check_name,
@@ -100,7 +103,7 @@ class Source(Struct, frozen=True):
         file = self.file or self.folder / "rota.toml"
         try:
             exists = self.file or file.exists()
-            table = tomllib.loads(file.read_text(encoding="utf-8-sig")) if exists else {}
+            table = _parse(file.read_text(encoding="utf-8-sig")) if exists else {}
             if "web" in self.overrides:
                 table.setdefault("web", {})
             table |= {name: value for name, value in self.overrides.items() if name != "web"}
@@ -111,23 +114,38 @@ class Source(Struct, frozen=True):
             raise Refused(f"{file} is not UTF-8 text; save it as UTF-8") from None
         except OSError as error:
             raise Refused(f"cannot read {file}: {error.strerror}") from None
-        except (tomllib.TOMLDecodeError, Refused) as error:
+        except Refused as error:
             raise Refused(f"{file}: {error}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise Refused("it is nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        # A curly quote or a no-break space, pasted from a page, looks like the right character.
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+        hint = "" if found.isascii() else f"; the character there is {unicodedata.name(found, ascii(found))}"
+        raise Refused(f"{error}{hint}") from None
 
 
 def read_config(table: dict[str, Any], folder: str) -> Config:
     readers: dict[str, Callable[[Any, str], Any]] = {
         "keep": times.seconds,
         "grace": times.seconds,
-        "lease": times.seconds,
+        "lease": _read_lease,
         "keep_size": times.size,
         "log_level": lambda level, _: str(level).lower(),
         "timezone": lambda name, _: str(times.zone(str(name))),
-        "socket": lambda path, _: os.path.join(folder, os.path.expanduser(str(path))),
+        "socket": lambda path, _: (
+            os.path.join(folder, os.path.expanduser(path)) if isinstance(path, str) else path
+        ),
         "database": _read_database,
         "defaults": _read_defaults,
         "pools": lambda pools, _: {"default": Pool()} | _each(pools, "pools", _read_pool),
-        "jobs": lambda jobs, _: _each(jobs, "jobs", read_layer),
+        "jobs": lambda jobs, _: _each(jobs, "jobs", _read_job),
         "groups": lambda groups, _: _each(groups, "groups", read_group),
         "web": lambda web, _: _read_struct(_table(web, "[web]"), Web, {}, "[web]"),
         "job_table": _read_job_table,
@@ -135,6 +153,8 @@ def read_config(table: dict[str, Any], folder: str) -> Config:
     settings = _read_struct(table, Settings, readers, "")
     for name in settings.jobs:
         check_job_name(name)
+    if not 0 < len(settings.schema.encode()) <= 63 or "\0" in settings.schema:
+        raise Refused("schema must be 1 to 63 bytes without a NUL")
     if settings.socket_group and not settings.socket:
         raise Refused("socket_group needs `socket`, a path outside the home, which only its owner can enter")
     return Config(folder=folder, **{name: getattr(settings, name) for name in Settings.__struct_fields__})
@@ -157,9 +177,26 @@ def _check_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> No
     for key in table:
         if key not in known:
             hint = suggest(key, known)
-            if not hint and where and key in Settings.__struct_fields__:
+            if where and key in Settings.__struct_fields__:
                 hint = "; it belongs at the top of the file, before any [table]"
+            elif not where and key in Options.__struct_fields__:
+                hint = hint or "; it belongs under [defaults] or [jobs.NAME]"
             raise Refused(f"{where}: unknown key {key!r}{hint}".removeprefix(": "))
+
+
+def _read_job(table: dict[str, Any], where: str) -> Layer:
+    for key, value in table.items():
+        if isinstance(value, dict) and value.keys() & {"command", "method"} and key not in ("env", "kwargs"):
+            section, _, name = where.strip("[]").partition(".")
+            raise Refused(f'{where}: a name with a dot needs quotes, as in [{section}."{name}.{key}"]')
+    _check_keys(table, Options.__struct_fields__, where)
+    return read_layer(table, where)
+
+
+def _read_lease(duration: Any, what: str) -> float:
+    if not 1 <= (lease_s := times.seconds(duration, what)) <= 3600:
+        raise Refused("lease must be between a second and an hour")
+    return lease_s
 
 
 def _table(value: Any, where: str) -> dict[str, Any]:
@@ -189,7 +226,7 @@ def _read_pool(table: dict[str, Any], where: str) -> Pool:
 
 
 def _read_defaults(table: Any, _: str) -> Layer:
-    layer = read_layer(_table(table, "[defaults]"), "[defaults]")
+    layer = _read_job(_table(table, "[defaults]"), "[defaults]")
     for name in (*SCHEDULE_OPTIONS, "command", "params", "method"):
         if name in layer:
             raise Refused(f"[defaults]: {name} belongs to one job, not to all")

@@ -28,16 +28,22 @@ class AsyncClient(calls.BaseClient):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
-        key: str | None = None,
+        key: str | int | None = None,
         delay: Duration | None = None,
         at: Time | None = None,
         priority: int | None = None,
         unique: str | None = None,
         replace: bool = False,
+        connection: Any = None,
     ) -> AsyncRun[Any]:
-        payload = codec.encode_call(args, kwargs or {})
+        payload = codec.encode_call(args, {} if kwargs is None else kwargs)
         request = calls.submit(job, [payload], key, delay, at, priority, unique, replace)
-        stored = await self.ask(request, requests.Submitted)
+        if connection is None:
+            stored = await self.ask(request, requests.Submitted)
+        else:
+            from rota_protocol import sql_submit
+
+            stored = await sql_submit.submit_async(connection, request)
         return AsyncRun(self, stored.ids[0], stored.existed)
 
     async def submit_many(
@@ -45,7 +51,7 @@ class AsyncClient(calls.BaseClient):
         job: str,
         arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
         *,
-        key: str | None = None,
+        key: str | int | None = None,
         delay: Duration | None = None,
         at: Time | None = None,
         priority: int | None = None,
@@ -63,7 +69,7 @@ class AsyncClient(calls.BaseClient):
         self,
         state: State | str | None = None,
         job: str | None = None,
-        key: str | None = None,
+        key: str | int | None = None,
         limit: int = 100,
         *,
         before: int | None = None,

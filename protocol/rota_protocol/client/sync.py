@@ -28,17 +28,26 @@ class Client(calls.BaseClient):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
-        key: str | None = None,
+        key: str | int | None = None,
         delay: Duration | None = None,
         at: Time | None = None,
         priority: int | None = None,
         unique: str | None = None,
         replace: bool = False,
+        connection: Any = None,
     ) -> Run[Any]:
-        """Returns once the run is on disk. `key` and `priority` default to the job's."""
-        payload = codec.encode_call(args, kwargs or {})
+        """Returns once the run is on disk, or in the transaction of a psycopg `connection`.
+
+        `key` and `priority` default to the job's.
+        """
+        payload = codec.encode_call(args, {} if kwargs is None else kwargs)
         request = calls.submit(job, [payload], key, delay, at, priority, unique, replace)
-        stored = self.ask(request, requests.Submitted)
+        if connection is None:
+            stored = self.ask(request, requests.Submitted)
+        else:
+            from rota_protocol import sql_submit
+
+            stored = sql_submit.submit(connection, request)
         return Run(self, stored.ids[0], stored.existed)
 
     def submit_many(
@@ -46,7 +55,7 @@ class Client(calls.BaseClient):
         job: str,
         arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
         *,
-        key: str | None = None,
+        key: str | int | None = None,
         delay: Duration | None = None,
         at: Time | None = None,
         priority: int | None = None,
@@ -65,7 +74,7 @@ class Client(calls.BaseClient):
         self,
         state: State | str | None = None,
         job: str | None = None,
-        key: str | None = None,
+        key: str | int | None = None,
         limit: int = 100,
         *,
         before: int | None = None,

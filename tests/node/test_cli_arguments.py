@@ -1,0 +1,61 @@
+"""`NAME=VALUE` on the command line, converted by the parameter's annotation."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+
+from rota import Refused
+from rota.cli.arguments import parse
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "value"),
+    [
+        (None, "7", "7"),
+        ("str", "007", "007"),
+        ("str | None", "none", "none"),
+        ("int | str", "7", "7"),
+        ("pathlib.Path", "a/b", "a/b"),
+        ("int", "-7", -7),
+        ("'int'", "7", 7),
+        ("int | None", "7", 7),
+        ("Optional[int]", "null", None),
+        ("Union[float, int]", "7", 7),
+        ("int | float", "7.5", 7.5),
+        ("Annotated[int, Gt(0)]", "7", 7),
+        ("Literal[1, 2]", "2", 2),
+        ("Literal['1', 'a, b']", "1", "1"),
+        ("float", "7", 7.0),
+        ("bool", "False", False),
+        ("bool", "yes", True),
+        ("bytes", "é", "é".encode()),
+        ("decimal.Decimal", "1.10", Decimal("1.10")),
+        ("uuid.UUID", str(UUID(int=1)), UUID(int=1)),
+        ("datetime.date", "2030-01-31", date(2030, 1, 31)),
+        ("datetime.datetime", "2030-01-31T09:00:00Z", datetime(2030, 1, 31, 9, tzinfo=UTC)),
+        ("list[int | None]", "[1, null]", [1, None]),
+        ("Dict[str, List[int]] | None", '{"a": [1]}', {"a": [1]}),
+    ],
+)
+def test_conversion(annotation, text, value):
+    assert repr(parse([f"x={text}"], {"x": annotation})) == repr({"x": value})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "words", "cause"),
+    [
+        ("int", ["x=7.5"], "must be int"),
+        ("int", ["x="], "must be int"),
+        ("bool", ["x=maybe"], "must be bool"),
+        ("list[int]", ["x=1,2"], "as JSON"),
+        ("Decimal", ["x=1,5"], "must be Decimal"),
+        (None, ["x:=bare"], "takes JSON"),
+        (None, ["x=1", "x=2"], "twice"),
+        (None, ["5"], "x=5"),
+    ],
+)
+def test_refusal(annotation, words, cause):
+    with pytest.raises(Refused, match=cause):
+        parse(words, {"x": annotation})
