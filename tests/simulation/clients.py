@@ -1,0 +1,171 @@
+"""Clients that ask for random things, and send each request again until it is answered."""
+
+import math
+from dataclasses import dataclass, field
+
+from msgspec import Raw
+
+from rota_protocol import codec, requests
+from rota_supervisor.core.events import Now
+
+_RESEND_S = 0.25
+
+
+@dataclass(eq=False)
+class Call:
+    """A request and its fate. Calling it hands it a reply."""
+
+    request: requests.Request
+    sent: Now
+    # When the scheduler first gave its last word, and what that was.
+    answered_at: float = math.inf
+    value: object = None
+    was_refused: bool = False
+    is_over: bool = field(default=False, repr=False)
+
+    def __call__(self, reply):
+        self.is_over |= is_last_word(reply)
+
+
+def is_last_word(reply):
+    """Simulated clients outlast an outage, so that what became of each change is known in the end."""
+    problem = reply.error
+    return not problem or (
+        problem.code in ("refused", "not_found") and "the store is failing" not in problem.message
+    )
+
+
+class Clients:
+    def __init__(self, node, promises, random, jobs):
+        self._node, self._promises, self._random, self._jobs = node, promises, random, jobs
+        self._channels = {}
+        self._tags = 0
+        self._on_request = [name for name in jobs if name not in promises.recurring and name != "alert"]
+
+    @property
+    def are_content(self):
+        return all(call.is_over for call in self._channels.values())
+
+    def send(self, request):
+        free = (channel for channel, call in self._channels.items() if call.is_over)
+        request.v, request.channel = requests.VERSION, next(free, b"%d" % len(self._channels))
+        earlier = self._channels.get(request.channel)
+        request.seq = earlier.request.seq + 1 if earlier else 1
+        call = self._channels[request.channel] = Call(request, self._node.timeline.now)
+        self._promises.asked(call)
+        self._keep_sending(call, requests.encode(request))
+
+    def _keep_sending(self, call, frame):
+        if not call.is_over:
+            self._node.ask(call, frame)
+            self._node.timeline.after(
+                _RESEND_S + getattr(call.request, "hold", 0), self._keep_sending, call, frame
+            )
+
+    def act(self):
+        weights = {
+            self._submit: 10,
+            self._submit_burst: 2,
+            self._submit_unique: 3,
+            self._cancel: 3,
+            self._cancel_unique: 0.5,
+            self._reschedule: 1.5,
+            self._retry: 1,
+            self._wait: 1,
+            self._look: 0.5,
+            self._trigger: 0.5,
+            self._switch: 0.3,
+        }
+        if request := self._random.choices(list(weights), list(weights.values()))[0]():
+            self.send(request)
+
+    def script(self, job, troubled=0.3):
+        """How a run is to behave."""
+        random = self._random
+        script = {"takes": random.uniform(0.0001, 0.003)}
+        if random.random() < troubled:
+            script["takes"] = random.choice([0.02, 0.15, 0.8]) * random.random()
+        if random.random() < troubled:
+            words = ["raise", "raise", "raise", "fail", "retry", "crash"]
+            words += ["hang"] * 2 * ("timeout" in self._jobs.get(job, ()))
+            script |= {"does": random.choices(words, k=random.randint(1, 3)), "after": random.random() / 2}
+        return script | {"deaf": random.random() < 0.3}
+
+    def _calls(self, job, how_many, troubled):
+        calls = []
+        for _ in range(how_many):
+            self._tags += 1
+            kwargs = self.script(job, troubled) | {"tag": self._tags, "user": self._random.randrange(4)}
+            calls.append(Raw(codec.encode_call([], kwargs)))
+        return calls
+
+    def _when(self):
+        delay_s = self._random.choice([0.01, 0.5, 3.0]) * self._random.random()
+        return self._random.choice([{}, {}, {"delay": delay_s}, {"at": self._node.timeline.wall + delay_s}])
+
+    def _submit(self, **more):
+        job = more.pop("job", None) or self._random.choice(self._on_request)
+        priority = self._random.choice([None, None, -1, 5])
+        return requests.Submit(
+            job=job, calls=self._calls(job, 1, 0.3), priority=priority, **self._when(), **more
+        )
+
+    def _submit_burst(self):
+        job = self._random.choice(["plain", *self._on_request])
+        return requests.Submit(
+            job=job, calls=self._calls(job, self._random.randint(5, 30), 0.04), **self._when()
+        )
+
+    def _unique(self):
+        """A name that no unanswered request is using, and its job."""
+        job = self._random.choice(["plain", "keyed"])
+        name = f"{job}-{self._random.randrange(2)}"
+        is_busy = any(
+            getattr(c.request, "unique", None) == name and not c.is_over for c in self._channels.values()
+        )
+        return (None if is_busy else name), job
+
+    def _submit_unique(self):
+        name, job = self._unique()
+        return name and self._submit(job=job, unique=name, replace=self._random.random() < 0.5)
+
+    def _cancel_unique(self):
+        name, _ = self._unique()
+        return name and requests.Cancel(unique=name)
+
+    def _some_run(self):
+        """Mostly a recent one, which is likely to be in a worker's hands."""
+        ids = self._promises.acknowledged[-self._random.choice([3, 30, 1000]) :]
+        run_id = self._random.choice(ids) if ids else None
+        is_busy = any(
+            getattr(c.request, "id", None) == run_id and not c.is_over for c in self._channels.values()
+        )
+        return None if is_busy else run_id
+
+    def _cancel(self):
+        return (run_id := self._some_run()) and requests.Cancel(id=run_id)
+
+    def _reschedule(self):
+        return (run_id := self._some_run()) and requests.Reschedule(id=run_id, **self._when())
+
+    def _retry(self):
+        return (run_id := self._some_run()) and requests.RetryRun(id=run_id)
+
+    def _wait(self):
+        return (run_id := self._some_run()) and requests.WaitRun(id=run_id, hold=1.0)
+
+    def _look(self):
+        run_id = self._some_run()
+        about_run = [requests.Why(id=run_id), requests.GetRun(id=run_id), requests.GetOutput(id=run_id)]
+        overall = [requests.GetStatus(), requests.GetStats(), requests.ListJobs(), requests.ListRuns(limit=5)]
+        return self._random.choice(overall + about_run * bool(run_id))
+
+    def _trigger(self):
+        recurring = self._promises.recurring
+        return recurring and requests.Trigger(job=self._random.choice(recurring))
+
+    def _switch(self):
+        recurring = self._promises.recurring
+        return recurring and requests.SetEnabled(
+            job=self._random.choice(recurring), enabled=self._random.random() < 0.6
+        )

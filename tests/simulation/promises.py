@@ -1,0 +1,276 @@
+"""The promises, checked at each start, end, order and reply against what jobs and clients saw."""
+
+import math
+from collections import Counter, defaultdict
+
+import msgspec
+
+from rota_protocol import codec, requests
+from rota_protocol.model import FINAL, State
+from rota_protocol.options import from_layer, read_layer
+from rota_protocol.work import Stop
+from rota_supervisor import messages
+from simulation.clients import is_last_word
+from simulation.node import Witness
+from simulation.records import Record, earliest_due, falls_due_between
+
+# A deploy may remove this job, whose runs then give up their keys.
+REMOVABLE = "removable"
+_ROUNDING_S = 1e-4
+
+
+class Broken(AssertionError):
+    def __init__(self, promise, detail):
+        super().__init__(f"{promise}: {detail}")
+        self.promise = promise
+
+
+def require(condition, promise, *detail):
+    if not condition:
+        raise Broken(promise, " ".join(map(str, detail)))
+
+
+class Promises(Witness):
+    """`store` is a connection of its own, which sees only what is committed."""
+
+    def __init__(self, node, jobs, store):
+        self._node, self._timeline, self._store = node, node.timeline, store
+        self.options = {
+            name: from_layer(read_layer({k: v for k, v in given.items() if k != "is_async"}, name))
+            for name, given in jobs.items()
+        }
+        self.recurring = [name for name, options in self.options.items() if options.recurs]
+        self.records, self.acknowledged = {}, []
+        # Runs that a worker held at a power cut: whether they started or ended is lost with the journal.
+        self.in_doubt = set()
+        self._submits, self._run_of_tag = {}, {}
+        self._named = defaultdict(list)
+        self._unstarted_on_key, self._last_on_key = defaultdict(dict), {}
+        self._run_of_slot, self._occurrences = {}, defaultdict(list)
+
+    def key_of(self, job, kwargs):
+        template = job in self.options and self.options[job].key
+        return template.format(**kwargs) if template else None
+
+    # What clients ask and are told
+
+    def asked(self, call):
+        request = call.request
+        if isinstance(request, requests.Submit):
+            for payload in request.calls:
+                self._submits[codec.decode_call(bytes(payload))[1]["tag"]] = call
+        if request.changes and getattr(request, "id", None):
+            self.records[request.id].changes.append(call)
+        elif getattr(request, "unique", None) and getattr(request, "replace", True):
+            for record in self._named[request.unique]:
+                record.changes.append(call)
+
+    def answered(self, call, reply):
+        request = call.request
+        require("internal error" not in str(reply.error), "no request breaks the scheduler", request, reply)
+        if not is_last_word(reply):
+            return
+        value = None if reply.error else msgspec.msgpack.decode(reply.value)
+        if call.answered_at < math.inf:
+            if request.changes and not (reply.error or call.was_refused):
+                require(value == call.value, "a resent request takes effect once", call, value)
+            elif request.changes and not reply.error:  # a late copy of it was served afresh
+                require(False, "a refused request has no effect", call)
+            return
+        call.answered_at, call.value, call.was_refused = self._timeline.mono, value, bool(reply.error)
+        if isinstance(request, requests.Submit):
+            require(not reply.error, "a good submit is taken", reply.error)
+            self._acknowledge(call)
+        elif isinstance(request, requests.Cancel) and request.unique:
+            self._check_name(call, found=value)
+        elif isinstance(request, requests.WaitRun):
+            stored = self._store.history.run(request.id)
+            require(value["state"] == stored.state in FINAL, "a reported outcome is on disk", value, stored)
+
+    def _acknowledge(self, call):
+        request, existed = call.request, call.value["existed"]
+        if request.unique:
+            self._check_name(call, found=existed)
+        for run_id, payload in zip(call.value["ids"], request.calls, strict=True):
+            require(self._store.history.run(run_id), "an acknowledged run is on disk", run_id)
+            if existed:
+                continue
+            require(run_id not in self.records, "an id is never reused", run_id)
+            record = self.records[run_id] = Record(run_id, call, codec.decode_call(bytes(payload))[1])
+            self.acknowledged.append(run_id)
+            self.note_tag(record.kwargs["tag"], run_id)
+            if request.unique:
+                self._named[request.unique].append(record)
+            if (key := self.key_of(request.job, record.kwargs)) and request.job != REMOVABLE:
+                self._unstarted_on_key[key][run_id] = record
+
+    def _check_name(self, call, found):
+        named = self._named[call.request.unique]
+        for record in named:
+            was_hit = found and (isinstance(call.request, requests.Cancel) or record.id in call.value["ids"])
+            if call in record.changes and not was_hit:
+                record.changes.remove(call)
+        waiting = [
+            record.id
+            for record in named
+            if not (self._node.marks_of.get(record.id) or record.id in self.in_doubt)
+            and not any(other is not call for other in record.changes_of(requests.Cancel))
+        ]
+        require(found or not waiting, "unique names a run until it starts", call, "missed run", waiting)
+
+    def note_tag(self, tag, run_id):
+        first = self._run_of_tag.setdefault(tag, run_id)
+        require(first == run_id, "a resent request takes effect once", "runs", first, "and", run_id)
+
+    # What jobs see
+
+    def started(self, mark):
+        if mark.job not in self.options:  # a call of `next_delay`
+            return
+        require(self._node.generation, "nothing starts on a stopped node", mark)
+        others = [other for other in self._node.executing if other is not mark]
+        earlier = self._node.marks_of.get(mark.run, [])
+        require(all(other.ended for other in earlier), "a run never overlaps itself", mark, earlier)
+        self._check_key(mark, others, earlier)
+        limit = self.options[mark.job].concurrency or math.inf
+        require(sum(other.job == mark.job for other in others) < limit, "concurrency holds", mark)
+        if mark.batch > 1 and mark.worker.settings.slots == 1:
+            require(self.options[mark.job].rerun_lost, "an at-most-once run is never batched", mark)
+        if earlier:
+            self._check_repeat(mark, earlier)
+        if mark.job in self.recurring:
+            self._check_occurrence(mark, others)
+        if mark.tag is not None:
+            self.note_tag(mark.tag, mark.run)
+            self._check_due(mark)
+
+    def _check_due(self, mark):
+        record = self.records.get(mark.run)
+        require(not (record and record.is_cancelled), "a cancelled run never starts", mark, record)
+        calls = record.timings() if record else []
+        if not record or record.submit.request.unique:
+            calls.append(self._submits[mark.tag])
+        was_due = any(
+            self._timeline.highest_wall_since(call.sent.mono) + _ROUNDING_S
+            >= earliest_due(call, self._timeline)
+            for call in calls
+        )
+        require(
+            was_due or (not record and self._submits[mark.tag].request.unique),
+            "no run starts early",
+            mark,
+            calls,
+        )
+
+    def _check_key(self, mark, others, earlier):
+        if (key := self.key_of(mark.job, mark.kwargs)) is None:
+            return
+        for other in others:
+            require(self.key_of(other.job, other.kwargs) != key, "runs of a key never overlap", mark, other)
+        record, waiting = self.records.get(mark.run), self._unstarted_on_key[key]
+        last, self._last_on_key[key] = self._last_on_key.get(key), mark
+        if not (record and record.is_as_submitted):
+            return
+        if earlier and self.options[mark.job].ordered:
+            require(last is earlier[-1], "an ordered run is not overtaken", mark, "by", last)
+        for ahead in [] if earlier else list(waiting.values()):
+            if ahead.id in self._node.marks_of or ahead.id in self.in_doubt or not ahead.is_as_submitted:
+                del waiting[ahead.id]
+            elif not self._timeline.jumped_since(min(ahead.submit.sent.mono, record.submit.sent.mono)):
+                is_ahead = (
+                    ahead.id < record.id
+                    if ahead.submit is record.submit
+                    else falls_due_between(ahead.submit)[1] + _ROUNDING_S
+                    < falls_due_between(record.submit)[0]
+                )
+                require(not is_ahead, "runs of a key start in order", mark, "overtook", ahead)
+
+    def _check_repeat(self, mark, earlier):
+        record, options, last = self.records.get(mark.run), self.options[mark.job], earlier[-1]
+        if mark.run in self.in_doubt and options.rerun_lost:
+            return
+        if record and record.changes_of(requests.RetryRun):
+            if (
+                last.how == "return"
+                and not record.changes_of(requests.Cancel)
+                and mark.run not in self.in_doubt
+            ):
+                require(False, "no repeat without cause", mark, last)
+            return
+        require(may_repeat(earlier, options), "no repeat without cause", mark, earlier)
+        if last.how in ("raise", "retry") and record and record.is_as_submitted:
+            pause_s = last.kwargs["after"] if last.how == "retry" else options.backoff
+            if not self._timeline.jumped_since(last.started.mono):
+                require(
+                    mark.started.mono + _ROUNDING_S >= last.ended.mono + pause_s, "back-off holds", mark, last
+                )
+
+    def _check_occurrence(self, mark, others):
+        first = self._run_of_slot.setdefault((mark.job, mark.due, *mark.args), mark.run)
+        occurrence = self._store.history.run(mark.run).occurrence
+        if self.options[mark.job].cron and mark.due.is_integer():
+            require(first == mark.run, "an occurrence fires once", mark, "and run", first)
+        begun = self._occurrences[mark.job]
+        if occurrence not in begun:
+            rivals = [other for other in others if other.job == mark.job]
+            require(not rivals, "occurrences never overlap", mark, rivals)
+            begun.append(occurrence)
+        require(occurrence == begun[-1], "occurrences never overlap", mark, "came back after a later one")
+
+    def ended(self, mark):
+        record, options = self.records.get(mark.run), self.options.get(mark.job)
+        if mark.stop is Stop.CANCEL:
+            was_asked = record and record.changes_of(requests.Cancel)
+            require(was_asked, "a stop hits only its own run", mark)
+        elif mark.stop is Stop.TIMEOUT:
+            limit_s = (options and options.timeout) or 60
+            require(
+                mark.ended.mono + _ROUNDING_S >= mark.started.mono + limit_s, "no timeout comes early", mark
+            )
+
+    def ordered(self, order, worker):
+        drain = self._node.drain
+        if isinstance(order, messages.Retire):
+            require(not worker.executing, "a busy worker is not retired", worker.executing)
+        elif isinstance(order, messages.Drained):
+            living = [mark for mark in self._node.executing if not mark.worker.is_dead]
+            require(drain and not living, "a drain waits for running jobs", living)
+        elif isinstance(order, messages.Kill) and worker.settings.slots == 1:
+            for mark in worker.executing.values():
+                require(worker.journal.stop_asked(mark.seq, mark.lane), "a stop hits only its own run", mark)
+
+
+def count_causes(marks):
+    """How many of these attempts failed, and how many were interrupted or died."""
+    causes = Counter()
+    for mark in marks:
+        if mark.how == "raise" or mark.stop is Stop.TIMEOUT:
+            causes["failed"] += 1
+        elif mark.how == "died" and not mark.stop:
+            causes["died"] += 1
+    return causes
+
+
+def may_repeat(marks, options):
+    last, causes = marks[-1], count_causes(marks)
+    if last.how == "raise" or last.stop is Stop.TIMEOUT:
+        return causes["failed"] <= options.retries
+    if last.stop is Stop.DRAIN or (last.how == "died" and not last.stop):
+        # One that shares its worker may have been a bystander, which is not charged.
+        is_charged = not last.stop and last.worker.settings.slots == 1
+        return options.rerun_lost and not (is_charged and causes["died"] > options.rerun_lost)
+    return last.how == "retry"
+
+
+def must_repeat(marks, options):
+    last = marks[-1]
+    if last.how == "died" and not last.stop:
+        return count_causes(marks)["died"] <= options.rerun_lost
+    return may_repeat(marks, options)
+
+
+def expected_state(marks, options):
+    """Of a run that nobody cancelled. None if it should not have ended."""
+    if not marks or must_repeat(marks, options):
+        return None
+    return State.SUCCEEDED if marks[-1].how == "return" else State.FAILED

@@ -1,0 +1,78 @@
+"""One life of a scheduler: the real core on the real store, in a loop on simulated time."""
+
+import contextlib
+import math
+
+from rota_supervisor import messages
+from rota_supervisor.core.core import Core
+from rota_supervisor.core.events import ClockStepped
+from rota_supervisor.store.sqlite.store import SqliteStore
+from simulation.weather import ExposedStore
+
+_MOST_TURNS_WITHOUT_REST = 1000
+
+
+class Died(BaseException):
+    """Unwinds a turn as a kill would, past every handler of the core's."""
+
+
+class Scheduler:
+    def __init__(self, node, briefing):
+        self._node, self._timeline = node, node.timeline
+        self._store = SqliteStore(node.home.store)
+        setup = next(message for message in briefing if isinstance(message, messages.Setup))
+        self._core = Core(ExposedStore(self._store, node.weather, self), node.home, setup, node.timeline.now)
+        self._mailbox = list(briefing)
+        self._wake_at = math.inf
+        self._is_in_turn = self._is_dead = False
+        self._restless_turns = 0
+        self._stepped_s = 0.0
+        self.wake()
+
+    def post(self, event):
+        self._mailbox.append(event)
+        self.wake()
+
+    def note_step(self, by_s):
+        """It is noticed only at the next turn."""
+        self._stepped_s += by_s
+
+    def wake(self, in_s=0.0):
+        if self._timeline.mono + in_s < self._wake_at and not self._is_in_turn:
+            self._wake_at = self._timeline.mono + in_s
+            self._timeline.after(in_s, self._turn, self._wake_at)
+
+    def spend(self, duration_s):
+        self._timeline.run_for(duration_s)
+        if self._is_dead:
+            raise Died
+
+    def die(self):
+        self._node.kill_scheduler()
+        raise Died
+
+    def close(self):
+        self._is_dead = True
+        self._core.close()
+        self._store.close()
+
+    def _turn(self, planned_at):
+        if self._is_dead or planned_at != self._wake_at:
+            return
+        events, self._mailbox = self._mailbox, []
+        if self._stepped_s:
+            events.append(ClockStepped(self._stepped_s))
+        self._is_in_turn, self._wake_at, self._stepped_s = True, math.inf, 0.0
+        self._node.turns += 1
+        with contextlib.suppress(Died):
+            for effect in self._core.turn(self._timeline.now, events):
+                self._node.weather.before_effect(self)
+                self._node.carry_out(effect)
+            self._is_in_turn = False
+            self._sleep(was_needed=bool(events))
+
+    def _sleep(self, was_needed):
+        sleep_s = 0.0 if self._mailbox else self._core.sleep_s(self._timeline.now)
+        self._restless_turns = 0 if sleep_s or was_needed else self._restless_turns + 1
+        assert self._restless_turns < _MOST_TURNS_WITHOUT_REST, "the scheduler spins"
+        self.wake(sleep_s and min(max(sleep_s, self._timeline.least_tick_s()), self._node.longest_sleep_s))

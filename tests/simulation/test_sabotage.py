@@ -1,0 +1,82 @@
+"""The simulation can fail: each of these breaks one safeguard, and the promise that rests on it is seen to go."""
+
+import pytest
+from msgspec.structs import replace
+
+from rota_protocol.journal import Journal
+from rota_supervisor.store.sqlite.queue import SqliteQueue
+from rota_supervisor.store.sqlite.store import SqliteStore
+from simulation.promises import Broken
+from simulation.world import simulate
+
+
+def keys_bind_only_within_a_job(add, queue, runs, *rest):
+    return add(queue, replace(runs, keys=[key and f"{runs.job}/{key}" for key in runs.keys]), *rest)
+
+
+def a_stale_outcome_passes_for_the_current_claims(read, journal, *args, **kwargs):
+    reading = read(journal, *args, **kwargs)
+    if reading.outcomes and reading.executing:
+        reading.outcomes.append(replace(reading.outcomes[0], seq=max(reading.executing)))
+    return reading
+
+
+def a_revoked_claim_can_still_start(read, journal, revoke_through=0):
+    reading = read(journal)
+    return reading._replace(horizon=max(reading.horizon, revoke_through))
+
+
+def finished_runs_are_forgotten(read, journal, *args, **kwargs):
+    reading = read(journal, *args, **kwargs)
+    return reading._replace(outcomes=reading.outcomes[1:] if len(reading.outcomes) > 3 else reading.outcomes)
+
+
+def a_batch_is_never_taken_back(read, journal, revoke_through=0):
+    return read(journal, 0 if journal.executing() else revoke_through)
+
+
+def timers_fire_early(admit, queue, now, *rest):
+    return admit(queue, now + 0.05, *rest)
+
+
+def concurrency_is_ignored(take, queue, job, limit, min_priority, _):
+    return take(queue, job, limit, min_priority, None)
+
+
+def no_receipt_is_kept(*_):
+    pass
+
+
+def a_commit_is_not_durable(commit, store):
+    (store.rollback if store.history.run(50) else lambda: commit(store))()
+
+
+SABOTAGE = [
+    (SqliteQueue, "add", keys_bind_only_within_a_job, "runs of a key never overlap"),
+    (Journal, "read", a_stale_outcome_passes_for_the_current_claims, "runs of a key never overlap"),
+    (Journal, "read", a_revoked_claim_can_still_start, "no repeat without cause"),
+    (Journal, "read", finished_runs_are_forgotten, "no repeat without cause"),
+    (Journal, "read", a_batch_is_never_taken_back, "no run waits while a worker is idle"),
+    (SqliteQueue, "admit", timers_fire_early, "no run starts early"),
+    (SqliteQueue, "take", concurrency_is_ignored, "concurrency holds"),
+    (SqliteStore, "save_receipt", no_receipt_is_kept, "a resent request takes effect once"),
+    (SqliteStore, "commit", a_commit_is_not_durable, "an acknowledged run is on disk"),
+]
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "fault", "promise"), SABOTAGE, ids=[s[2].__name__ for s in SABOTAGE]
+)
+def test_a_broken_safeguard_is_caught(monkeypatch, owner, method, fault, promise):
+    sound = getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *args, **kwargs: fault(sound, *args, **kwargs))
+    broken = []
+    for seed in range(100):
+        try:
+            simulate(seed)
+        except Broken as error:
+            assert f"ROTA_SEEDS={seed} " in error.__notes__[-1]
+            broken.append(error.promise)
+        if promise in broken:
+            break
+    assert promise in broken

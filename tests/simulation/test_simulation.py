@@ -1,0 +1,41 @@
+"""ROTA_SEEDS chooses the seeds: one (`417`), or a range (`0-5000`)."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from simulation.world import RATES, World, simulate
+
+_first, _, _last = os.environ.get("ROTA_SEEDS", "0-24").partition("-")
+SEEDS = range(int(_first), int(_last or _first) + 1)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_promises_hold(seed):
+    assert simulate(seed).tally["attempt"]
+
+
+def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
+    kinds = {*RATES, *map(World.name_of, World.BLOWS), "attempt in a batch"}
+    met = Counter()
+    for seed in range(25):
+        met += simulate(seed).tally
+        if kinds <= met.keys():
+            break
+    assert kinds - met.keys() == set()
+
+
+def test_a_seed_tells_the_same_story_in_any_process():
+    script = "from simulation.world import simulate; w = simulate(11); print(w.tally, w.node.marks)"
+
+    def story(hash_seed):
+        env = os.environ | {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parents[1])}
+        return subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+
+    first = story("1")
+    assert "died" in first
+    assert first == story("2")

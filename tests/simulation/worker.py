@@ -1,0 +1,200 @@
+"""A worker on simulated time. It keeps a real journal as the real worker does, and acts out scripted jobs."""
+
+import fcntl
+from collections import deque
+from dataclasses import dataclass, field
+
+from rota_protocol import codec, failures
+from rota_protocol.journal import Journal
+from rota_protocol.model import ErrorInfo
+from rota_protocol.output import Spool
+from rota_protocol.work import AskDelay, Ended, Outcome, Stop
+from rota_supervisor.core.events import Now
+
+NEXT_DELAY_S = 0.7
+
+_ENDINGS = {
+    "return": Ended.RETURNED,
+    "raise": Ended.RAISED,
+    "fail": Ended.FAILED_FOR_GOOD,
+    "retry": Ended.ASKED_TO_RETRY,
+}
+
+
+def scripted(item=None, *, tag=None, user=None, takes=0.0, does=(), after=None, deaf=False, prints=0):
+    """The signature of every simulated job, whose arguments say how it behaves.
+
+    `does` has a word for each attempt: return, raise, fail, retry (`after` so long), crash or hang. Later
+    attempts return `tag`. A `deaf` job ignores requests to stop, and `prints` is a number of bytes.
+    """
+
+
+async def scripted_async(item=None, *, tag=None, user=None, takes=0.0, does=(), after=None, deaf=False):
+    """The same, for a job that may share its worker."""
+
+
+@dataclass(eq=False)
+class Mark:
+    """What a job itself would know of one attempt. `how` is a word of `does`, or stopped, or died."""
+
+    run: int
+    job: str
+    attempt: int
+    due: float
+    args: list
+    kwargs: dict
+    worker: "Worker" = field(repr=False)
+    seq: int
+    lane: int
+    batch: int
+    started: Now
+    ended: Now | None = None
+    how: str | None = None
+    stop: Stop = Stop.NONE
+
+    @property
+    def tag(self):
+        return self.kwargs.get("tag")
+
+    @property
+    def token(self):
+        return f"{self.worker.id}/{self.seq}"
+
+
+class Worker:
+    def __init__(self, node, worker_id, pool, generation):
+        self._node, self._timeline = node, node.timeline
+        self.id, self.pool, self.generation = worker_id, pool, generation
+        self.settings = generation.config.pools[pool]
+        self.journal = Journal.create(node.home.journal(worker_id), self.settings.slots)
+        self.is_announced = self.is_dismissed = self.is_dead = False
+        self.executing = {}
+        self._inbox, self._batch, self._dispatch = deque(), deque(), None
+        self._free_lanes = list(range(self.settings.slots))
+        self._runs_done = 0
+        self._deferred = None
+        self._lock = None
+
+    @property
+    def is_idle(self):
+        return not (self.executing or self._dispatch or self._inbox or self.is_dead or self.is_dismissed)
+
+    def receive(self, dispatch):
+        self._inbox.append(dispatch)
+        self._act(self._take_next)
+
+    def interrupt(self):
+        self._act(self._heed_stops)
+
+    def freeze(self, duration_s, holding_lock=False):
+        """As under SIGSTOP, which may come while the worker has its journal locked."""
+        if self._deferred is not None or self.is_dead:
+            return
+        self._deferred = []
+        if holding_lock:
+            self._lock = self._node.home.journal(self.id).open("rb")
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self._timeline.after(duration_s, self._thaw)
+
+    def die(self):
+        """Its attempts are not over until `bury`, as their children may live on."""
+        self.is_dead = True
+        self._unlock()
+
+    def bury(self):
+        for mark in list(self.executing.values()):
+            mark.stop = self.journal.stop_asked(mark.seq, mark.lane)
+            self._end(mark, "died")
+        self.journal.close()
+
+    def _thaw(self):
+        self._unlock()
+        deferred, self._deferred = self._deferred, None
+        for action, arguments in deferred:
+            self._act(action, *arguments)
+
+    def _unlock(self):
+        if self._lock:
+            self._lock.close()
+
+    def _act(self, action, *arguments):
+        if self._deferred is not None:
+            self._deferred.append((action, arguments))
+        elif not self.is_dead:
+            action(*arguments)
+
+    def _take_next(self):
+        while self._inbox and not self._dispatch:
+            dispatch = self._inbox.popleft()
+            self.journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
+            if not dispatch.together:
+                self._dispatch, self._batch = dispatch, deque(dispatch.runs)
+                self._go_on()
+                continue
+            for run in dispatch.runs:
+                if self._free_lanes and self._begin(dispatch, run, self._free_lanes[-1]):
+                    self._free_lanes.pop()
+            if dispatch.runs[-1].seq not in self.executing:
+                self._node.ring(self)
+
+    def _go_on(self):
+        if not (self._batch and self._begin(self._dispatch, self._batch.popleft(), 0)):
+            self._dispatch = None
+            self._node.ring(self)
+            self._take_next()
+
+    def _begin(self, dispatch, run, lane):
+        now = self._timeline.now
+        if not self.journal.begin(run.seq, lane, now.mono):
+            return False
+        args, kwargs = codec.decode_call(run.payload)
+        claim = (self, run.seq, lane, len(dispatch.runs))
+        mark = Mark(run.id, dispatch.job, run.attempt, run.due, args, kwargs, *claim, now)
+        self.executing[run.seq] = mark
+        earlier = self._node.note_start(mark)
+        mark.kwargs = kwargs = self._node.improvise(mark) | kwargs
+        word = [*kwargs.get("does", ())[earlier:], "return"][0]
+        result = NEXT_DELAY_S if isinstance(dispatch.work, AskDelay) else mark.tag
+        if word != "hang":
+            self._timeline.after(kwargs.get("takes", 0.0), self._act, self._finish, mark, word, result)
+        return True
+
+    def _heed_stops(self):
+        for mark in list(self.executing.values()):
+            if not mark.kwargs.get("deaf") and (why := self.journal.stop_asked(mark.seq, mark.lane)):
+                mark.stop = why
+                self._finish(mark, "stopped", None)
+
+    def _finish(self, mark, word, result):
+        if mark.ended:
+            return
+        if word == "crash":
+            self._node.kill_worker(self)
+            return
+        how = _ENDINGS.get(word, Ended.RAISED)
+        value = codec.encode(result) if word == "return" else failures.pack(ErrorInfo("Scripted", word))
+        if printed := b"x" * mark.kwargs.get("prints", 0):
+            spool = Spool(self._node.home.spool(self.id, mark.seq))
+            spool.write(printed)
+            spool.close()
+        self._runs_done += 1
+        if self._runs_done == self.settings.max_runs:
+            self.journal.set_worn()
+        times = (mark.started.mono, self._timeline.mono)
+        after_s = mark.kwargs.get("after") if word == "retry" else None
+        self.journal.finish(
+            Outcome(mark.seq, how, *times, value, bool(printed), after_s, mark.stop), mark.lane
+        )
+        self._end(mark, word)
+        if self._dispatch:
+            if self.journal.worn:
+                self._batch.clear()
+            self._timeline.after(self._node.weather.latency_s() / 10, self._act, self._go_on)
+        else:
+            self._free_lanes.append(mark.lane)
+            self._node.ring(self)
+
+    def _end(self, mark, how):
+        del self.executing[mark.seq]
+        mark.ended, mark.how = self._timeline.now, how
+        self._node.witness.ended(mark)
