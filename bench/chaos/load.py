@@ -1,0 +1,51 @@
+"""A client that keeps one node busy, and writes down what it submitted."""
+
+import itertools
+import sys
+import threading
+import time
+
+from chaos.judge import Submit
+
+import rota
+from rota_protocol import times
+
+_USERS = 5
+_MOST_WAITING = 40
+_tags = itertools.count(1)
+
+
+class Load(threading.Thread):
+    def __init__(self, client, random):
+        super().__init__(daemon=True)
+        self._client, self._random = client, random
+        self.submits = []
+        self.stopping = threading.Event()
+
+    def run(self):
+        random = self._random
+        while not self.stopping.wait(0.04):
+            self._submit("quick", [{}] * random.randint(1, 40))
+            self._submit("quick", [{}], due_wall=time.time() + random.uniform(0.1, 2))
+            if self._has_room():
+                job = random.choice(["keyed", "keyed", "with_child"])
+                self._submit(job, [{"user": random.randrange(_USERS), "seconds": random.uniform(0, 0.15)}])
+
+    def _has_room(self):
+        """Without a bound, a slow machine would only grow the backlog."""
+        try:
+            return self._client.status().runs["blocked"] < _MOST_WAITING
+        except rota.Unavailable:
+            return False
+
+    def _submit(self, job, calls, due_wall=None):
+        calls = [{"tag": next(_tags)} | call for call in calls]
+        at = due_wall and times.moment(due_wall)
+        sent = time.monotonic()
+        try:
+            self._client.submit_many(job, calls, at=at)
+            acknowledged = time.monotonic()
+        except rota.Error as error:
+            print(f"a submit failed: {error}", file=sys.stderr)
+            acknowledged = None
+        self.submits += [Submit(call["tag"], sent, acknowledged, at and at.timestamp()) for call in calls]
