@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rota_protocol import codec
+from rota_protocol import codec, job_table
 from rota_protocol.errors import Refused, suggest
 from rota_protocol.model import Parameter, RunInfo
 from rota_protocol.options import SCHEDULE_OPTIONS, Layer, Options, from_layer, stack
 from rota_protocol.signature import Signature
 from rota_protocol.work import AskDelay, CallFunction, Function, RunProgram, Work
-from rota_supervisor.config import Config
+from rota_supervisor.config import Config, JobTable
 
 DELAY_PREFIX = "rota.next_delay:"
 GROUP_PREFIX = "rota.group:"
@@ -45,6 +45,10 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
     @property
     def is_internal(self) -> bool:
         return self.name.startswith("rota.")
+
+    @property
+    def runs_rows(self) -> bool:
+        return isinstance(self.work, RunProgram) and self.work.claims_row
 
     def occurrence_calls(self, tasks: list[Any] | None = None) -> list[codec.Call]:
         """What one occurrence calls the job with."""
@@ -90,6 +94,10 @@ def resolve(config: Config, functions: Iterable[Function], one_off_name: str) ->
     for name, layer in config.groups.items():
         specs[GROUP_PREFIX + name] = group_spec(name, layer, config)
     specs[one_off_name] = _one_off_spec(one_off_name, config)
+    if config.job_table:
+        if job_table.JOB in specs:
+            raise Refused(f"job {job_table.JOB!r}: [job_table] needs that name for its own runs")
+        specs[job_table.JOB] = _table_spec(config.job_table, config)
     for spec in specs.values():
         check_references(spec, config, specs)
     return specs
@@ -102,6 +110,8 @@ def derive(name: str, layer: Layer, config: Config, lookup: Lookup, known: Itera
     declared = lookup(name)
     if declared is None:
         return _build(name, layer, None, config, lookup, known)
+    if declared.runs_rows:
+        raise Refused(f"job {name!r} takes its options from [job_table] alone")
     if layer.get("command") or layer.get("method") not in (None, name):
         raise Refused(
             f"job {name!r} is declared in the code or config, so add_job cannot change what it runs"
@@ -157,7 +167,7 @@ def _build(
         raise Refused(f"job {name!r} has a command and also {'a method' if method else 'a function'}")
     if method:
         base = lookup(method)
-        if base is None or base.is_internal:
+        if base is None or base.is_internal or base.runs_rows:
             raise Refused(f"job {name!r}: method names no job: {method!r}{suggest(method, known)}")
         inherited = {option: value for option, value in base.layer.items() if option not in _NOT_INHERITED}
         return _finish(name, stack(inherited, layer), base.work, base.parameters, base.is_reminder)
@@ -194,6 +204,17 @@ def _finish(
                 f"job {name!r} has a schedule, but {error}; give it args, kwargs or tasks"
             ) from None
     return spec
+
+
+def _table_spec(table: JobTable, config: Config) -> JobSpec:
+    inherited = ("on_failure", "timeout", "kill_after", "cwd", "env", "pool", "priority", "concurrency")
+    defaults = {option: config.defaults[option] for option in inherited if option in config.defaults}
+    # A row runs at most once, and one that must wait for its user keeps its place in line.
+    layer = stack(defaults, table.options, {"retries": 0, "rerun_lost": 0, "ordered": True})
+    options = from_layer(layer)
+    work = RunProgram(options.command, [], options.cwd, options.env, options.kill_after, claims_row=True)
+    parameters = [Parameter(name, "keyword") for name in job_table.Row.__struct_fields__]
+    return JobSpec(job_table.JOB, layer, work, parameters)
 
 
 def _one_off_spec(name: str, config: Config) -> JobSpec:

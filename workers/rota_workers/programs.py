@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import subprocess
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from rota_protocol import codec, processes
@@ -16,6 +18,10 @@ from rota_workers.current import current
 
 if TYPE_CHECKING:
     import psutil
+
+_TAIL_BYTES = 2000
+# Only a process that is none of our descendants can keep a program's stderr open for this long after its end.
+_LAST_OUTPUT_S = 1.0
 
 
 class ProgramFailed(Exception):
@@ -32,7 +38,19 @@ class Programs:
         self._folder, self._output_fd = folder, output_fd
 
     def run(self, program: RunProgram, /, *args: Any, **kwargs: Any) -> int:
-        argv, cwd, env = self._command_line(program, args, kwargs)
+        return self._spawn(program, *self._command_line(program, args, kwargs), self._output_fd)
+
+    def run_with(self, program: RunProgram, words: list[str], stderr_tail: bytearray) -> int:
+        """Adds arguments to the command, and keeps the end of its stderr as well as passing it on."""
+        argv, cwd, env = self._command_line(program, (), {})
+        if isinstance(program.command, str):
+            argv = [*argv[:2], f'{argv[2].rstrip()} "$@"', "sh"]
+        with _tapped(self._output_fd or 2, stderr_tail) as stderr_fd:
+            return self._spawn(program, [*argv, *words], cwd, env, stderr_fd)
+
+    def _spawn(
+        self, program: RunProgram, argv: list[str], cwd: str, env: dict[str, str], stderr_fd: int | None
+    ) -> int:
         kept = set(processes.children())
         child = None
         try:
@@ -42,7 +60,7 @@ class Programs:
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output_fd,
-                stderr=self._output_fd,
+                stderr=stderr_fd,
                 process_group=0,
             )
             current().record_program(child.pid)
@@ -80,6 +98,27 @@ class Programs:
             "ROTA_CALLER": attempt.token,
         }
         return argv, cwd, env
+
+
+@contextlib.contextmanager
+def _tapped(target_fd: int, tail: bytearray) -> Iterator[int]:
+    """A descriptor that leads to the target, and leaves in `tail` the last of what went through."""
+    read_fd, write_fd = os.pipe()
+
+    def copy() -> None:
+        with open(read_fd, "rb", buffering=0) as source, open(target_fd, "wb", closefd=False) as target:
+            while data := source.read(2**16):
+                tail[:] = (tail + data)[-_TAIL_BYTES:]
+                target.write(data)
+                target.flush()
+
+    copier = threading.Thread(target=copy, name="rota-stderr", daemon=True)
+    copier.start()
+    try:
+        yield write_fd
+    finally:
+        os.close(write_fd)
+        copier.join(_LAST_OUTPUT_S)
 
 
 def _end(offspring: Callable[[], list[psutil.Process]], kill_after_s: float) -> None:

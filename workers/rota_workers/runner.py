@@ -17,6 +17,7 @@ from rota_workers.current import Current, Fail, Retry, current
 from rota_workers.event_loop import finished
 from rota_workers.loading import import_name
 from rota_workers.programs import Programs
+from rota_workers.table_rows import run_row
 
 # How it ended, the encoded result or error, and the delay that a Retry asked for.
 Ending = tuple[Ended, bytes, float | None]
@@ -39,6 +40,8 @@ class Runner:
             return functools.partial(self._ask_delay, work)
         if isinstance(work, CallFunction):
             target = self._app.jobs[work.name].function
+        elif work.claims_row:
+            target = functools.partial(run_row, self._programs, work)
         else:
             target = functools.partial(self._programs.run, work)
         if not self._app.run_hooks:

@@ -1,0 +1,138 @@
+"""Claiming a row for the worker that is ready to run it, and writing the outcome there when its run has ended."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+
+import msgspec
+import psycopg
+
+from rota_protocol.client.aio import AsyncClient
+from rota_protocol.job_table import ClaimRow, Verdict
+from rota_protocol.model import FINAL, RunInfo
+from rota_supervisor.gateways.job_table import runs
+from rota_supervisor.gateways.job_table.database import Connection, Database
+from rota_supervisor.gateways.job_table.receipts import Receipt, Receipts
+from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
+from rota_supervisor.gateways.job_table.table import Table
+
+log = logging.getLogger("rota.job_table")
+
+_AGAIN_S = 0.5
+_PING_EVERY_S = 2.0
+# In a cluster, runs fall due by a clock that is not this machine's.
+_CLOCK_SKEW_S = 5.0
+
+
+class Clerk:
+    def __init__(
+        self,
+        table: Table,
+        database: Database,
+        client: AsyncClient,
+        receipts: Receipts,
+        report: Report,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._table, self._database, self._client = table, database, client
+        self._receipts, self._report, self._tasks = receipts, report, tasks
+        self.claims_made = 0
+        for receipt in receipts.by_token.values():
+            tasks.create_task(self._follow(receipt))
+
+    def rows(self) -> set[int]:
+        return {receipt.claim.row.jobid for receipt in self._receipts.by_token.values()}
+
+    async def stay_connected(self) -> None:
+        """So that no claim waits for a connection, or finds that it has died."""
+        while True:
+            with contextlib.suppress(*TROUBLE):  # the feeder meets the same, and reports it
+                async with self._database.transaction():
+                    pass
+            await asyncio.sleep(_PING_EVERY_S)
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Hangs up without an answer while it cannot know whether the row is the worker's."""
+        with contextlib.closing(writer), contextlib.suppress(OSError, msgspec.DecodeError):
+            claim = msgspec.json.decode(await reader.readline(), type=ClaimRow)
+            try:
+                verdict = await self._answer(claim, reader)
+            except TROUBLE as error:
+                verdict = None if claim.token in self._receipts.by_token else Verdict("wait", describe(error))
+            if verdict:
+                writer.write(msgspec.json.encode(verdict) + b"\n")
+
+    async def _answer(self, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
+        row, table = claim.row, self._table
+        if earlier := self._receipts.by_token.get(claim.token):
+            async with self._database.transaction() as db:
+                was_started = await self._was_started(db, earlier)
+            if was_started is not False:
+                return Verdict("granted") if was_started else None
+            self._receipts.remove(earlier)
+        if (early_s := table.due(row) - time.time()) > 0:
+            return Verdict("early" if early_s > _CLOCK_SKEW_S else "wait", f"row {row.jobid} is not due yet")
+        # The run before this one freed its key as it ended, a moment before its row could say so.
+        for receipt in list(self._receipts.by_token.values()):
+            if table.key(receipt.claim.row) == table.key(row) or receipt.claim.row.jobid == row.jobid:
+                await self._settle_if_ended(receipt)
+        async with self._database.transaction() as db:
+            if not await table.lock(db, row):
+                return Verdict("stale", f"row {row.jobid} was changed, deleted or taken by another node")
+            if (holder := await table.holder(db, row)) is not None:
+                return Verdict("wait", f"{table.key(row)} is held by row {holder}, which is running")
+            start_time = table.stamp(time.time())
+            if (xid := await table.start(db, row, start_time)) is None:
+                return Verdict("wait", f"a trigger or a policy keeps row {row.jobid} from being updated")
+            if worker.at_eof():  # cancelled or killed while it waited for us
+                raise psycopg.Rollback
+            receipt = Receipt(claim, (db.info.dbname, table.name), start_time, xid)
+            self._receipts.add(receipt)
+            self._tasks.create_task(self._follow(receipt))
+        self.claims_made += 1
+        return Verdict("granted") if claim.token in self._receipts.by_token else None
+
+    async def settle_ended(self) -> None:
+        """The last thing that the gateway does. What is left waits for the next one."""
+        with contextlib.suppress(*TROUBLE):
+            for receipt in list(self._receipts.by_token.values()):
+                await self._settle_if_ended(receipt)
+
+    async def _follow(self, receipt: Receipt) -> None:
+        claim = receipt.claim
+        while self._receipts.holds(receipt):
+            try:
+                run = await runs.find(self._client, claim.run, claim.row)
+                await self._settle(receipt, run and await self._client.run(run.id).wait())
+            except TROUBLE as error:
+                self._report.problem(claim.token, f"cannot end row {claim.row.jobid} yet: {describe(error)}")
+                await asyncio.sleep(_AGAIN_S)
+        self._report.problem(claim.token, None)
+
+    async def _settle_if_ended(self, receipt: Receipt) -> None:
+        run = await runs.find(self._client, receipt.claim.run, receipt.claim.row)
+        if run is None or run.state in FINAL:
+            await self._settle(receipt, run)
+
+    async def _settle(self, receipt: Receipt, run: RunInfo | None) -> None:
+        async with self._database.transaction() as db:
+            if not self._receipts.holds(receipt):
+                return
+            was_started = await self._was_started(db, receipt)
+            if was_started is None:
+                raise psycopg.OperationalError("the transaction that claimed it is still open")
+            if was_started:
+                ended_s = run.ended.timestamp() if run and run.ended else time.time()
+                error = runs.error_message(run)
+                await self._table.end(db, receipt.claim.row, receipt.start_time, ended_s, error)
+        self._receipts.remove(receipt)
+
+    async def _was_started(self, db: Connection, receipt: Receipt) -> bool | None:
+        row = receipt.claim.row
+        if receipt.place != (db.info.dbname, self._table.name):
+            log.warning("row %d in %s.%s stays running: that is not our table now", row.jobid, *receipt.place)
+            return False
+        return await self._table.was_started(db, row, receipt.start_time, receipt.xid)

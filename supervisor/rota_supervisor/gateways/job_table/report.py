@@ -1,0 +1,51 @@
+"""Telling the supervisor, and so the log and `rota status`, what is wrong."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Hashable
+
+import psycopg
+
+from rota_protocol.errors import Error
+from rota_supervisor.messages import Health
+
+# What the database, the node or the disk may do at any moment. Each is reported, and the step is tried again.
+TROUBLE = (psycopg.Error, Error, sqlite3.Error)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, psycopg.Error):
+        # The details of a server's error may quote a whole row.
+        return f"PostgreSQL: {error.diag.message_primary or str(error).partition(chr(10))[0]}"
+    return f"cannot keep a receipt: {error}" if isinstance(error, sqlite3.Error) else str(error)
+
+
+class Report:
+    def __init__(self, send: Callable[[Health], None]) -> None:
+        self._send = send
+        self._problems: dict[Hashable, str] = {}
+        self._notes: list[str] = []
+        self._sent: Health | None = None
+
+    def started(self) -> None:
+        """The node is ready only once it has heard from us."""
+        self._publish()
+
+    def problem(self, source: Hashable, text: str | None) -> None:
+        """Each source has one problem at a time, or none. The oldest is shown."""
+        if text is None:
+            self._problems.pop(source, None)
+        else:
+            self._problems[source] = text
+        self._publish()
+
+    def notes(self, notes: list[str]) -> None:
+        self._notes = notes
+        self._publish()
+
+    def _publish(self) -> None:
+        health = Health(next(iter(self._problems.values()), None), self._notes)
+        if health != self._sent:
+            self._sent = health
+            self._send(health)

@@ -1,0 +1,218 @@
+"""The application's table: every statement that reads or writes it, and what its rows mean."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from rota_protocol.errors import Refused
+from rota_protocol.job_table import Row
+from rota_supervisor.config import JobTable
+from rota_supervisor.gateways.job_table.database import Connection
+
+_INTEGERS = ("id", "schedule_time", "start_time", "end_time", "user_id")
+_TEXTS = ("name", "status", "error_message")
+# From 1973 to 5138. The span is a factor of 1000, so no number is in it in two units.
+_EARLIEST_S, _LATEST_S = 10**8, 10**11
+_LONGEST_PLAIN_NAME = 200
+
+_FRAGMENTS = {
+    "row": "id, coalesce(name::text, ''), user_id, coalesce(schedule_time, -1), xmin::text::bigint",
+    "queued": "lower(status::text) = 'queued'",
+    "running": "lower(status::text) = 'running'",
+    "unchanged": """id = %(jobid)s and coalesce(name::text, '') = %(name)s
+                    and user_id is not distinct from %(userid)s
+                    and coalesce(schedule_time, -1) = %(schedule_time)s""",
+}
+_COLUMNS = """
+    select attname, atttypid::regtype::text, has_column_privilege(attrelid, attnum, 'update')
+    from pg_attribute where attrelid = to_regclass(%(table)s) and not attisdropped
+"""
+_QUEUED_AMONG = "select {row} from {table} where id = any(%(ids)s::bigint[]) and {queued}"
+# The first of every line come before the second of any, so one user's backlog keeps nobody else out.
+_NEAR = """
+    select * from (
+        select {row}, row_number() over (
+            partition by user_id, case when user_id is null or %(by_name)s then name end
+            order by schedule_time, id) as place
+        from {table}
+        where {queued} and (schedule_time <= %(horizon)s or schedule_time >= %(latest)s or schedule_time is null)
+    ) near
+    where place <= %(per_line)s order by place, 4, 1 limit %(limit)s
+"""
+_FAR = """
+    select {row} from {table} where {queued} and schedule_time > %(horizon)s and schedule_time < %(latest)s
+    order by schedule_time, id limit %(limit)s
+"""
+_RUNNING = "select {row}, start_time from {table} where {running} order by id limit %(limit)s"
+_REJECT = """
+    update {table} set status = 'error', end_time = %(now)s, error_message = %(message)s
+    where id = (select id from {table} where {unchanged} and {queued} for no key update skip locked)
+    returning id
+"""
+_LOCK_USER = "select pg_advisory_xact_lock(hashtext('rota.job_table'), hashtext(%(user)s))"
+_LOCK_ROW = "select 1 from {table} where {unchanged} and {queued} for no key update"
+_HOLDER = """
+    select id from {table}
+    where (user_id = %(userid)s or %(userid)s::bigint is null and user_id is null)
+      and (not %(by_name)s or coalesce(name::text, '') = %(name)s) and {running}
+    limit 1
+"""
+_START = """
+    update {table} set status = 'running', start_time = %(now)s, end_time = null, error_message = null
+    where id = %(jobid)s returning txid_current()
+"""
+_TRANSACTION_STATUS = "select case when %(xid)s < txid_current() then txid_status(%(xid)s) end"
+_STARTED = "select start_time from {table} where id = %(jobid)s and not {queued}"
+# A row that was put back in the queue meanwhile is left there.
+_END = """
+    update {table}
+    set status = case when lower(status::text) = 'error' then status
+                      when %(message)s::text is null then 'complete' else 'error' end,
+        end_time = greatest(%(ended)s, %(start_time)s),
+        error_message = coalesce(nullif(error_message, ''), %(message)s)
+    where id = %(jobid)s and not {queued}
+"""
+
+
+class Running(NamedTuple):
+    row: Row
+    start_time: int | None
+
+
+class Table:
+    def __init__(self, settings: JobTable) -> None:
+        self._settings = settings
+        self.name = settings.table
+        self._identifier = sql.Identifier(*settings.table.split("."))
+        self._parts = {name: sql.SQL(text) for name, text in _FRAGMENTS.items()}
+        self._per_second = 1000 if settings.time_unit == "ms" else 1
+
+    def stamp(self, epoch_s: float) -> int:
+        return int(epoch_s * self._per_second)
+
+    def due(self, row: Row) -> float:
+        return row.schedule_time / self._per_second
+
+    def fault_in_time(self, row: Row) -> str | None:
+        if row.schedule_time == 0 or _EARLIEST_S <= self.due(row) < _LATEST_S:
+            return None
+        return (
+            f"schedule_time {row.schedule_time} does not fit time_unit = {self._settings.time_unit!r}: "
+            "it must be 0, or a time since the epoch between the years 1973 and 5138"
+        )
+
+    def key(self, row: Row) -> str:
+        if not self._is_by_name(row):
+            return f"user:{row.userid}"
+        name = row.name
+        if len(name) > _LONGEST_PLAIN_NAME:
+            name = hashlib.sha256(name.encode()).hexdigest()
+        return f"name:{name}" if row.userid is None else f"user:{row.userid}:{name}"
+
+    def _is_by_name(self, row: Row) -> bool:
+        return row.userid is None or self._settings.exclusive == "name+user"
+
+    async def check(self, db: Connection) -> None:
+        found = await self._run(db, _COLUMNS, table=self._identifier.as_string(db))
+        if not found:
+            raise Refused(f"there is no table {self.name!r} in the database {db.info.dbname!r}")
+        types = {column: kind for column, kind, _ in found}
+        if "xmin" not in types:
+            raise Refused(f"{self.name!r} is a view or the like; name the table behind it")
+        if missing := [column for column in (*_INTEGERS, *_TEXTS) if column not in types]:
+            raise Refused(f"the table {self.name!r} has no column {', '.join(missing)}")
+        for column in _INTEGERS:
+            is_wide = column.endswith("_time") and self._per_second > 1
+            if types[column] not in (("bigint",) if is_wide else ("bigint", "integer", "smallint")):
+                wanted = "bigint, for time_unit = 'ms'" if is_wide else "an integer"
+                raise Refused(f"the column {column} of {self.name!r} is {types[column]}; it must be {wanted}")
+        for column, _, may_update in found:
+            if column in ("status", "start_time", "end_time", "error_message") and not may_update:
+                raise Refused(
+                    f"the user {db.info.user!r} may not update the column {column} of {self.name!r}"
+                )
+
+    async def listen(self, db: Connection) -> None:
+        """`pg_notify('newJob')` keeps the capital, and a bare `NOTIFY newJob` folds its ASCII letters."""
+        channel = self._settings.channel
+        for spelling in {channel, channel.encode().lower().decode()}:
+            await db.execute(sql.SQL("listen {}").format(sql.Identifier(spelling)))
+
+    async def queued_among(self, db: Connection, ids: Iterable[int]) -> list[Row]:
+        return [Row(*found) for found in await self._run(db, _QUEUED_AMONG, ids=list(ids))]
+
+    async def near(self, db: Connection, horizon_s: float, per_line: int, limit: int) -> list[Row]:
+        """The queued rows that are due by then, and those whose time makes no sense."""
+        found = await self._run(
+            db,
+            _NEAR,
+            by_name=self._settings.exclusive == "name+user",
+            horizon=self.stamp(horizon_s),
+            latest=self.stamp(_LATEST_S),
+            per_line=per_line,
+            limit=limit,
+        )
+        return [Row(*values[:-1]) for values in found]
+
+    async def far(self, db: Connection, horizon_s: float, limit: int) -> list[Row]:
+        bounds = {"horizon": self.stamp(horizon_s), "latest": self.stamp(_LATEST_S)}
+        return [Row(*found) for found in await self._run(db, _FAR, None, limit=limit, **bounds)]
+
+    async def running(self, db: Connection, limit: int) -> list[Running]:
+        return [Running(Row(*found[:-1]), found[-1]) for found in await self._run(db, _RUNNING, limit=limit)]
+
+    async def reject(self, db: Connection, row: Row, message: str, now_s: float) -> bool:
+        """Ends a row that will not run, unless it has changed since it was read."""
+        return bool(await self._write_message(db, _REJECT, row, message, now=self.stamp(now_s)))
+
+    async def lock(self, db: Connection, row: Row) -> bool:
+        """Locks the row's user, then the row, until the transaction ends. False if it is no longer so queued."""
+        await self._run(db, _LOCK_USER, user=row.name if row.userid is None else str(row.userid))
+        return bool(await self._run(db, _LOCK_ROW, row))
+
+    async def holder(self, db: Connection, row: Row) -> int | None:
+        """A running row that this one must wait for."""
+        found = await self._run(db, _HOLDER, row, by_name=self._is_by_name(row))
+        return found[0][0] if found else None
+
+    async def start(self, db: Connection, row: Row, start_time: int) -> int | None:
+        """Marks a locked row. Returns the transaction's id, unless a trigger or a policy kept the row as it was."""
+        found = await self._run(db, _START, row, now=start_time)
+        return found[0][0] if found else None
+
+    async def was_started(self, db: Connection, row: Row, start_time: int, xid: int) -> bool | None:
+        """Whether that `start` was committed, and the row not queued again. None while it may yet be."""
+        [(status,)] = await self._run(db, _TRANSACTION_STATUS, xid=xid)
+        if status == "in progress":
+            return None
+        started = await self._run(db, _STARTED, row)
+        # A server that crashed, or was restored from a dump, may know nothing of the transaction.
+        return bool(started) and (status == "committed" if status else started == [(start_time,)])
+
+    async def end(self, db: Connection, row: Row, start_time: int, ended_s: float, error: str | None) -> None:
+        await self._write_message(db, _END, row, error, start_time=start_time, ended=self.stamp(ended_s))
+
+    async def _write_message(
+        self, db: Connection, statement: str, row: Row, message: str | None, **values: Any
+    ) -> list[tuple[Any, ...]]:
+        message = message and message.replace("\0", "")
+        try:
+            async with db.transaction():
+                return await self._run(db, statement, row, message=message, **values)
+        except psycopg.DataError:  # the column is a short varchar, or the database's encoding lacks a letter
+            plain = message and message.encode("ascii", "replace").decode()[:100]
+            return await self._run(db, statement, row, message=plain, **values)
+
+    async def _run(
+        self, db: Connection, statement: str, row: Row | None = None, **values: Any
+    ) -> list[tuple[Any, ...]]:
+        if row:
+            values |= {name: getattr(row, name) for name in Row.__struct_fields__}
+        table = sql.SQL(self._identifier.as_string(db).replace("%", "%%"))
+        cursor = await db.execute(sql.SQL(statement).format(table=table, **self._parts), values)
+        return await cursor.fetchall() if cursor.description else []
