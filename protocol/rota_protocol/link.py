@@ -32,6 +32,8 @@ class Launch(Struct, tag=True):
     max_runs: int | None = None
     max_memory: int | None = None
     log_level: str = "info"
+    # Of the node that it belongs to; one that only inspects an app belongs to none.
+    mark: str | None = None
 
 
 class Quit(Struct, tag=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
 import os
 import signal
@@ -15,7 +16,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil
 
+# The variable that all descendants of one `rota serve` inherit, with a value that no other has.
+MARK = "ROTA_NODE"
+
 _PR_SET_CHILD_SUBREAPER = 36
+_FREEZE_ROUNDS = 5
 _LINUX = sys.platform == "linux"
 
 
@@ -44,6 +49,13 @@ def start_ticks(pid: int) -> int | None:
         return None
 
 
+def ticks_now() -> int:
+    """What `start_ticks` would give for a process that started now."""
+    if sys.platform == "linux":
+        return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
+    return int(time.time() * 100)
+
+
 def find(pid: int, ticks: int) -> psutil.Process | None:
     import psutil
 
@@ -70,6 +82,19 @@ def children() -> list[psutil.Process]:
     import psutil
 
     return psutil.Process().children()
+
+
+def marked(prefix: str) -> list[psutil.Process]:
+    """Those whose mark begins so, except this process and its ancestors."""
+    import psutil
+
+    spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.pid not in spared and process.environ().get(MARK, "").startswith(prefix):
+                found.append(process)
+    return found
 
 
 def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
@@ -113,6 +138,13 @@ def send(process: psutil.Process, number: int) -> None:
 def kill_all(roots: Callable[[], Iterable[psutil.Process]]) -> int:
     """Kills those trees, and whatever they fork meanwhile. Returns how many processes that was, once all are dead."""
     killed: set[psutil.Process] = set()
+    # All are frozen first. A parent that saw its child die would go on to its next step, or report a failure.
+    for _ in range(_FREEZE_ROUNDS):
+        if not (fresh := [p for p in with_descendants(roots()) if p not in killed and is_alive(p)]):
+            break
+        for process in fresh:
+            send(process, signal.SIGSTOP)
+        killed.update(fresh)
     pause_s = 0.001
     while living := [process for process in {*with_descendants(roots()), *killed} if is_alive(process)]:
         for process in living:
@@ -120,6 +152,18 @@ def kill_all(roots: Callable[[], Iterable[psutil.Process]]) -> int:
         killed.update(living)
         time.sleep(pause_s := min(2 * pause_s, 0.5))
     return len(killed)
+
+
+def end_node(mark: str, work_folder: Path) -> None:
+    """For each child of a supervisor that has died: kills all the others, and all that they started."""
+    with contextlib.ExitStack() as exits:
+        try:  # one at a time, or two would freeze each other
+            exits.callback(os.close, lock := os.open(work_folder, os.O_RDONLY))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError:  # the home is gone, so each sees to its own
+            kill_all(children)
+        else:
+            kill_all(lambda: [*marked(mark), *children()])
 
 
 def describe_exit(code: int) -> str:

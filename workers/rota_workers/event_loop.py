@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import asyncio
 
 
+THREAD_PREFIX = "rota-executor"
 _of_thread = threading.local()
 
 
@@ -17,9 +18,24 @@ def loop() -> asyncio.AbstractEventLoop:
     if not hasattr(_of_thread, "loop"):
         import asyncio  # a worker with no async job never pays for it
 
-        _of_thread.loop = asyncio.new_event_loop()
+        from rota_workers.executor import Executor
+
+        _of_thread.loop, _of_thread.executor = asyncio.new_event_loop(), Executor(THREAD_PREFIX)
+        _of_thread.loop.set_default_executor(_of_thread.executor)
     kept: asyncio.AbstractEventLoop = _of_thread.loop
     return kept
+
+
+def has_tasks() -> bool:
+    if not hasattr(_of_thread, "loop"):
+        return False
+    import asyncio
+
+    return bool(asyncio.all_tasks(loop()))
+
+
+def has_thread_working_for(attempt: object) -> bool:
+    return hasattr(_of_thread, "loop") and attempt in _of_thread.executor.unfinished.copy().values()
 
 
 def close() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import threading
 import time
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -30,6 +31,7 @@ from rota_protocol.work import (
 from rota_workers import event_loop, orphans
 from rota_workers.capture import Capture
 from rota_workers.current import Current, Interrupted
+from rota_workers.remains import Remains
 from rota_workers.runner import Ending, Runner, Target, raised
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
 
 _REAP_EVERY_S = 1.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# How long a program's death by SIGTERM waits to see whether the whole node was sent one.
+# How long a child's death by SIGTERM waits to see whether the whole node was sent one.
 _SHARED_SIGNAL_WINDOW_S = 0.05
 
 
@@ -54,6 +56,7 @@ class Worker:
         self._runs_done = 0
         self._signalled_at = float("-inf")
         self._is_fork = False
+        self._is_orphaned = False
         self._reap_at = 0.0
         self._news: asyncio.Future[None] | None = None
 
@@ -61,12 +64,12 @@ class Worker:
         for number in _STOP_SIGNALS:
             signal.signal(number, self._note_signal)
         os.register_at_fork(after_in_child=self._become_fork)
-        self._capture.watch(link.fileno(), self._journal.count_pipe_read, _die_with_descendants)
+        self._capture.watch(link.fileno(), self._journal.count_pipe_read, self._die_with_node)
         if launch.slots > 1:
             self._capture.tell_apart(self._printing_seq)
 
     def serve(self, runner: Runner) -> None:
-        self._runner = runner
+        self._runner, self._remains = runner, Remains(self._journal)
         signal.signal(INTERRUPT_SIGNAL, self._interrupt)  # the app's imports may have replaced it
         watched: list[Any] = [(self._socket, zmq.POLLIN), (self._link.fileno(), zmq.POLLIN)]
         while True:
@@ -78,7 +81,7 @@ class Worker:
                 elif self._link.receive():
                     return
                 elif self._link.ended:
-                    _die_with_descendants()
+                    threading.Event().wait()  # the capture thread has seen it too, and ends the process
             if not self._tasks and monotonic() >= self._reap_at:
                 orphans.reap()
                 self._reap_at = monotonic() + _REAP_EVERY_S
@@ -115,12 +118,10 @@ class Worker:
         if self._is_fork:
             os._exit(0 if ending[0] is Ended.RETURNED else 1)
         ambient.set_attempt(None, True)
-        if ending[0] and isinstance(dispatch.work, RunProgram) and self._shared_its_signal(ending, started):
+        if ending[0] and self._shared_its_signal(ending, started, isinstance(dispatch.work, RunProgram)):
             attempt.interrupted = attempt.interrupted or Stop.DRAIN
-        if attempt.interrupted and processes.children():
-            # Its key must stay held until its children are gone, and ours cannot be told from its own.
-            self._journal.set_worn()
-            processes.kill_all(processes.children)
+        if attempt.interrupted:
+            self._remains.end_all(attempt, ending)
         return self._finish(seq, attempt, started, ending)
 
     def _await_alone(self, run: Assignment, target: Target) -> Ending:
@@ -142,7 +143,13 @@ class Worker:
 
         async def call() -> Ending:
             ambient.set_attempt(attempt, False)
-            return await self._runner.call_async(target, run.payload)
+            began_ticks = processes.ticks_now()
+            ending = await self._runner.call_async(target, run.payload)
+            if ending[0] and self._shared_its_signal(ending, started, False):
+                attempt.interrupted = attempt.interrupted or Stop.DRAIN
+            if attempt.interrupted:
+                await self._remains.outlast(attempt, began_ticks, self._executing.values())
+            return ending
 
         def done(task: asyncio.Task[Ending]) -> None:
             ending = raised(Interrupted()) if task.cancelled() else task.result()
@@ -170,6 +177,8 @@ class Worker:
             self._news.set_result(None)
 
     def _finish(self, seq: int, attempt: Current, started: float, ending: Ending) -> bool:
+        if self._is_orphaned:  # we may have killed its children ourselves, which is no failure of the run's
+            threading.Event().wait()
         del self._executing[seq]
         how, value, retry_after = ending
         stop = attempt.interrupted
@@ -210,13 +219,16 @@ class Worker:
         self._signalled_at = monotonic()
         self._journal.set_worn()
 
-    def _shared_its_signal(self, ending: Ending, started: float) -> bool:
-        """Whether a program failed because SIGTERM was sent to every process of the node."""
+    def _shared_its_signal(self, ending: Ending, started: float, is_program: bool) -> bool:
+        """Whether a program, or a function's subprocess, failed because every process was sent SIGTERM."""
         data = failures.unpack(ending[1]).data
-        if data.get("signal") == signal.SIGTERM or data.get("exit_status") == 128 + signal.SIGTERM:
+        died_of_it = data.get("signal") == signal.SIGTERM or any(
+            data.get(name) in (-signal.SIGTERM, 128 + signal.SIGTERM)
+            for name in ("exit_status", "returncode")
+        )
+        if died_of_it and self._signalled_at < started:
             time.sleep(_SHARED_SIGNAL_WINDOW_S)
-            return self._signalled_at >= started
-        return False
+        return (died_of_it or is_program) and self._signalled_at >= started
 
     def _printing_seq(self) -> int | None:
         attempt = ambient.attempt()
@@ -231,8 +243,13 @@ class Worker:
                 if signal.getsignal(number) == self._note_signal:
                     signal.signal(number, signal.SIG_DFL)
 
-
-def _die_with_descendants() -> NoReturn:
-    """Without a supervisor nothing may run on."""
-    processes.kill_all(processes.children)
-    os._exit(1)
+    def _die_with_node(self) -> NoReturn:
+        """Without a supervisor nothing may run on, not even a worker whose job holds the GIL."""
+        self._is_orphaned = True
+        try:
+            if self._launch.mark:
+                processes.end_node(self._launch.mark, Home(self._launch.home).work)
+            else:
+                processes.kill_all(processes.children)
+        finally:
+            os._exit(1)

@@ -83,12 +83,14 @@ class Backoff:
 
 
 class Nursery:
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self, environment: dict[str, str], mark: str | None = None) -> None:
         processes.adopt_orphans()
-        self._environment = environment
+        self.mark = mark
+        self._environment = environment | ({processes.MARK: mark} if mark else {})
         self.children: dict[int, Child] = {}
         # A shell that ran `sidecar & exec rota serve` left us children that are not ours to end.
-        self._inherited = set(processes.with_descendants(processes.children()))
+        self._foreign = set(processes.with_descendants(processes.children()))
+        self._has_company = bool(self._foreign) or os.getpid() == 1
         self._strays: dict[psutil.Process, float] = {}
 
     def spawn(
@@ -133,11 +135,22 @@ class Nursery:
             stray for stray, since in self._strays.items() if time.monotonic() > since + _UNKILLABLE_AFTER_S
         }
 
+    def note_foreigners(self) -> None:
+        """For when no worker is dead: an orphan that reaches us then is a sidecar's, or came by `docker exec`."""
+        if not (self._has_company and self.children):
+            return
+        adopted = processes.with_descendants(p for p in processes.children() if p.pid not in self.children)
+        if fresh := set(adopted) - self._foreign - self._strays.keys():
+            fresh -= set(processes.marked(self.mark)) if self.mark else set()
+            if not os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):  # none died while we looked
+                self._foreign = fresh | set(filter(processes.is_alive, self._foreign))
+
     def kill_strays(self) -> set[psutil.Process]:
         """A living worker adopts its own orphans, so any that reach us are a dead one's. Returns those left."""
-        adopted = [p for p in processes.children() if p.pid not in self.children and p not in self._inherited]
+        adopted = [p for p in processes.children() if p.pid not in self.children and p not in self._foreign]
         strays = processes.with_descendants(adopted)
-        for stray in strays:
-            processes.send(stray, signal.SIGKILL)
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none acts on another's death
+            for stray in strays:
+                processes.send(stray, number)
         self._strays = {stray: self._strays.get(stray, time.monotonic()) for stray in strays}
         return set(strays)

@@ -93,8 +93,8 @@ class Supervisor:
     ) -> None:
         self._home, self._premises, self._signals_fd, self._embedder = home, premises, signals_fd, embedder
         self._started = time.time()
-        ours = {"ROTA_HOME": str(home.path), leftovers.MARK: leftovers.new_mark(premises.home_id)}
-        self._nursery = Nursery(inherited_environment() | ours)
+        mark = leftovers.new_mark(premises.home_id)
+        self._nursery = Nursery(inherited_environment() | {"ROTA_HOME": str(home.path)}, mark)
         self._control = Control(premises.control)
         self._scheduler = Service("scheduler", self._start_scheduler, _SCHEDULER_SILENCE_S)
         self._gateways = Gateways(home, self._nursery, config, premises.web)

@@ -105,7 +105,8 @@ class Workers:
             undo.pop_all()
         journal.set_process(child.pid)
         where = (worker_id, str(self._home.path), config.folder, config.app, output_fd)
-        child.link.send(Launch(*where, pool.slots, pool.max_runs, pool.max_memory, config.log_level))
+        limits = (pool.slots, pool.max_runs, pool.max_memory)
+        child.link.send(Launch(*where, *limits, config.log_level, self._nursery.mark))
         self.all[worker_id] = WorkerProcess(
             worker_id, pool_name, generation, child, journal, output_fd, write_fd
         )
@@ -114,7 +115,8 @@ class Workers:
         for worker in self.of(generation):
             if worker.functions is not None and not worker.is_announced:
                 worker.is_announced = True
-                self._health[worker.pool].error = None
+                if (health := self._health[worker.pool]).error:
+                    health.error, health.backoff = None, Backoff()
                 self._tell(worker.arrival())
 
     def fill(self, generation: Generation) -> float:
@@ -148,6 +150,7 @@ class Workers:
             self._unblock_pipes()
         dead = [worker for worker in self.all.values() if worker.child.exit_code is not None]
         if not dead:
+            self._nursery.note_foreigners()
             return math.inf
         for worker in dead:
             if worker.not_its_own is None:

@@ -1,0 +1,24 @@
+"""The event loop's threads. A cancel does not reach a call in one, so it must be known whose each call is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from rota_protocol.client import ambient
+
+T = TypeVar("T")
+
+
+class Executor(ThreadPoolExecutor):
+    def __init__(self, thread_prefix: str) -> None:
+        super().__init__(thread_name_prefix=thread_prefix)
+        # The attempt that made each call.
+        self.unfinished: dict[Future[Any], object] = {}
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future = super().submit(function, *args, **kwargs)
+        self.unfinished[future] = ambient.attempt()
+        future.add_done_callback(self.unfinished.pop)
+        return future
