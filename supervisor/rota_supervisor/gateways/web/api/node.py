@@ -1,0 +1,31 @@
+"""Routes for the node as a whole."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.openapi.utils import get_openapi
+
+from rota_protocol.model import NodeInfo
+from rota_supervisor.gateways.web.api.wire import SCHEMAS, described, reply
+from rota_supervisor.gateways.web.context import Node, root_path
+
+router = APIRouter(tags=["node"])
+
+
+@router.get("/status", **described(NodeInfo))
+async def get_status(node: Node) -> Response:
+    """What `rota status --json` prints."""
+    return reply(await node.status())
+
+
+@router.get("/openapi.json", **described(dict[str, Any]))
+async def get_openapi_document(request: Request) -> Response:
+    servers: Any = [{"url": root_path(request) or "/"}]
+    document = get_openapi(title="Rota", version=version("rota"), routes=request.app.routes, servers=servers)
+    components = document.setdefault("components", {})
+    components["schemas"] = components.get("schemas", {}) | SCHEMAS
+    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return reply(document | {"security": [{"token": []}]})

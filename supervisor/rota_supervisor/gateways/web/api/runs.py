@@ -1,0 +1,164 @@
+"""Routes for runs."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request, Response
+from msgspec import Struct, field
+
+from rota_protocol import requests
+from rota_protocol.client import calls
+from rota_protocol.client.aio import AsyncClient, AsyncRun
+from rota_protocol.errors import Error, Refused
+from rota_protocol.model import FINAL, Attempt, RunInfo, State
+from rota_protocol.options import Priority
+from rota_supervisor.gateways.web.api.holding import WaitSeconds, hold
+from rota_supervisor.gateways.web.api.wire import described, read_body, reply
+from rota_supervisor.gateways.web.context import MAX_ID, Node, RunId
+
+router = APIRouter(tags=["runs"])
+
+Before = Annotated[int | None, Query(ge=0, le=MAX_ID, description="Only runs with a lower id.")]
+Limit = Annotated[int, Query(ge=1, le=requests.MAX_PAGE)]
+Filter = Annotated[str, Query(max_length=1000)]
+
+
+class When(Struct, kw_only=True, forbid_unknown_fields=True):
+    """`delay` is seconds, or text such as "1h30m". `at` is ISO 8601 with an offset. With neither: now."""
+
+    delay: float | str | None = None
+    at: str | None = None
+
+
+class NewRun(When, kw_only=True):
+    job: requests.Name
+    args: list[Any] | None = field(default_factory=list)
+    kwargs: dict[str, Any] | None = field(default_factory=dict)
+    key: str | int | None = None
+    priority: Priority | None = None
+    unique: str | None = None
+    replace: bool = False
+
+
+class Stored(Struct):
+    """With `wait`, the reply also has the fields of RunInfo."""
+
+    id: int
+    existed: bool
+
+
+class Explanation(Struct):
+    why: str
+
+
+@router.post("/runs", **described(Stored, NewRun, 201))
+async def submit_run(request: Request, node: Node, wait_s: WaitSeconds) -> Response:
+    """Answers 200 if `unique` named a waiting run, and 202 if the run outlasted `wait`."""
+    new = await read_body(request, NewRun, empty={})
+    run = await node.submit(
+        new.job,
+        new.args or (),
+        new.kwargs,
+        key=None if new.key is None else str(new.key),
+        delay=new.delay,
+        at=new.at,
+        priority=new.priority,
+        unique=new.unique,
+        replace=new.replace,
+    )
+    answer, status = {"id": run.id, "existed": run.existed}, 200 if run.existed else 201
+    if wait_s:
+        has_ended = await hold(request, wait_s, [run], AsyncRun.wait)
+        status = status if has_ended else 202
+        with contextlib.suppress(Error):  # the id must reach the caller even so
+            answer |= (await run.info()).as_dict()
+    return reply(answer, status, {"Location": f"{quote(request.scope['path'])}/{run.id}"})
+
+
+@router.get("/runs", **described(list[RunInfo]))
+async def list_runs(
+    request: Request,
+    node: Node,
+    state: State | None = None,
+    job: Filter = "",
+    key: Filter = "",
+    before: Before = None,
+    limit: Limit = 100,
+    brief: Annotated[bool, Query(description="Leave out arguments and results.")] = False,
+) -> Response:
+    """Newest first. While there are more, the Link header has the address of the next page."""
+    runs, has_more = await page_of_runs(node, state, job, key, before, limit, brief)
+    return reply(runs, headers=next_page(request, before=runs[-1].id) if has_more else None)
+
+
+async def page_of_runs(
+    node: AsyncClient, state: str | None, job: str, key: str, before: int | None, limit: int, brief: bool
+) -> tuple[list[RunInfo], bool]:
+    """Also says whether older ones match. A short page does not tell: the node cuts one that grows large."""
+    if "\0" in job + key:
+        raise Refused("a job's name or a key cannot hold a NUL")
+    filters = (state or None, job or None, key or None)
+    runs = await node.ask(calls.list_runs(*filters, before, limit, brief), list[RunInfo])
+    return runs, bool(runs and await node.runs(*filters, limit=1, before=runs[-1].id, brief=True))
+
+
+def next_page(request: Request, **cursor: object) -> dict[str, str]:
+    query = request.url.include_query_params(**cursor).query
+    return {"Link": f'<{quote(request.scope["path"])}?{query}>; rel="next"'}
+
+
+@router.get("/runs/{id}", **described(RunInfo))
+async def get_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds) -> Response:
+    """Answers 202 if the run outlasted `wait`."""
+    if wait_s:
+        await hold(request, wait_s, [node.run(run_id)], AsyncRun.wait)
+    info = await node.run(run_id).info()
+    return reply(info, 202 if wait_s and info.state not in FINAL else 200)
+
+
+@router.get("/runs/{id}/output", **described("text/plain"))
+async def get_output(
+    node: Node, run_id: RunId, offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0
+) -> Response:
+    """What the run has written from `offset` on. To follow it, ask again from Rota-Offset until Rota-Ended."""
+    part = await node.ask(requests.GetOutput(id=run_id, offset=offset), requests.OutputPart)
+    headers = {"Rota-Offset": str(part.offset), "Rota-Ended": str(part.ended).lower()}
+    return Response(part.data, headers=headers, media_type="text/plain")
+
+
+@router.get("/runs/{id}/attempts", **described(list[Attempt]))
+async def list_attempts(node: Node, run_id: RunId) -> Response:
+    """The earlier attempts. The run itself describes the latest."""
+    return reply(await node.run(run_id).attempts())
+
+
+@router.get("/runs/{id}/why", **described(Explanation))
+async def explain_run(node: Node, run_id: RunId) -> Response:
+    """Why the run is not running, and what would start it."""
+    return reply(Explanation(await node.run(run_id).why()))
+
+
+@router.post("/runs/{id}/cancel", **described(RunInfo))
+async def cancel_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds) -> Response:
+    """A running run takes a moment to stop. Answers 409 if the run had already ended."""
+    if not await node.cancel(run_id):
+        raise Refused(f"run {run_id} had already ended")
+    return await get_run(request, node, run_id, wait_s)
+
+
+@router.post("/runs/{id}/retry", **described(RunInfo))
+async def retry_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds) -> Response:
+    """Answers 409 unless the run failed, was cancelled, or is in back-off."""
+    await node.run(run_id).retry()
+    return await get_run(request, node, run_id, wait_s)
+
+
+@router.post("/runs/{id}/reschedule", **described(RunInfo, When))
+async def reschedule_run(request: Request, node: Node, run_id: RunId) -> Response:
+    """Moves a waiting run to another time."""
+    when = await read_body(request, When, empty={})
+    run = await node.run(run_id).reschedule(when.delay, when.at)
+    return reply(await run.info())

@@ -1,0 +1,53 @@
+"""Putting the ASGI app together."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from rota_protocol.client.aio import AsyncClient
+from rota_protocol.client.transport import find_transport
+from rota_protocol.errors import Error, Refused
+from rota_protocol.home import Home, PathLike
+from rota_supervisor.gateways.web import guard, monitoring, problems
+from rota_supervisor.gateways.web.api import jobs, node, runs
+from rota_supervisor.gateways.web.dashboard import pages, rendering
+
+
+def create_app(
+    home: PathLike | None = None, *, authorize: guard.Authorize | None = None, endpoint: str = "/api"
+) -> FastAPI:
+    """The API, metrics and dashboard of the node in `home`, which is found as `rota.Client` finds it.
+
+    `authorize(request)` replaces the check of the node's token. It may be async. It returns whether to
+    admit the request, or raises Starlette's HTTPException to choose the reply.
+    """
+    app = FastAPI(
+        openapi_url=None, redirect_slashes=False, generate_unique_id_function=lambda route: route.name
+    )
+    app.state.client = AsyncClient.over(find_transport(home), guest=True)
+    app.state.endpoint = endpoint = _checked(endpoint)
+    app.state.health = monitoring.Probe(app.state.client)
+    # Set when the gateway is about to exit, so that requests that are being held get their answer first.
+    app.state.closing = asyncio.Event()
+    for router in (runs.router, jobs.router, node.router):
+        app.include_router(router, prefix=endpoint)
+    app.include_router(monitoring.router)
+    app.include_router(pages.router)
+    for kind in (HTTPException, RequestValidationError, Error, TimeoutError, Exception):
+        app.add_exception_handler(kind, problems.answer)
+    app.add_middleware(guard.Guard, authorize=authorize or guard.by_token(Home.find(home)))
+    return app
+
+
+def _checked(endpoint: str) -> str:
+    path = f"/{endpoint.strip('/')}".rstrip("/")
+    if not re.fullmatch(r"(/[\w-][\w.-]*)*", path, re.ASCII):
+        raise Refused(f"endpoint must be a plain path such as /api, not {endpoint!r}")
+    if f"{path}/".startswith(f"{rendering.PAGES}/"):
+        raise Refused(f"endpoint cannot be in {rendering.PAGES}, where the dashboard's pages are")
+    return path

@@ -1,0 +1,91 @@
+"""What every request must pass before it is routed: who sent it, and from which page."""
+
+from __future__ import annotations
+
+import hmac
+import inspect
+from collections.abc import Awaitable, Callable
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rota_protocol.errors import Refused
+from rota_protocol.home import Home
+from rota_supervisor.gateways.web import problems, tokens
+from rota_supervisor.gateways.web.context import route_path
+from rota_supervisor.gateways.web.dashboard.rendering import CONTENT_POLICY
+
+Authorize = Callable[[Request], bool | Awaitable[bool]]
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": CONTENT_POLICY,
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def by_token(home: Home) -> Authorize:
+    """No cookie stands in for the header: a browser would send it to every other port of the host too."""
+
+    def authorize(request: Request) -> bool:
+        scheme, _, shown = request.headers.get("authorization", "").partition(" ")
+        try:
+            token = tokens.read(home)  # each time, so that a token can be replaced while the node runs
+        except Refused as error:
+            problems.log.error("%s", error)
+            token = None
+        if (
+            token
+            and scheme.lower() == "bearer"
+            and hmac.compare_digest(shown.strip().encode(), token.encode())
+        ):
+            return True
+        message = "send the node's token as `Authorization: Bearer TOKEN`"
+        raise HTTPException(401, message, {"WWW-Authenticate": 'Bearer realm="rota"'})
+
+    return authorize
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, authorize: Authorize) -> None:
+        self._app, self._authorize = app, authorize
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # no route takes a WebSocket
+            await self._app(scope, receive, send)
+            return
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        request, responder = Request(scope), self._app
+        try:
+            if route_path(request) != "/healthz":
+                await self._admit(request)
+        except HTTPException as refusal:
+            responder = await problems.answer(request, refusal)
+        await responder(scope, receive, send_with_headers)
+
+    async def _admit(self, request: Request) -> None:
+        verdict = self._authorize(request)
+        if not (await verdict if inspect.isawaitable(verdict) else verdict):
+            raise HTTPException(403, "you are not allowed to use this")
+        if _is_from_another_origin(request):
+            raise HTTPException(403, "a page from another origin may not use this")
+
+
+def _is_from_another_origin(request: Request) -> bool:
+    """Matters where the browser signs requests by itself, as with the cookies of an app that mounts this one."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        follows_a_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
+        return site not in ("same-origin", "none") and not follows_a_link
+    # Browsers send the header above only to HTTPS and to loopback.
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != headers.get("host")

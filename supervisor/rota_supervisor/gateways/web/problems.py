@@ -1,0 +1,58 @@
+"""Turning whatever went wrong into a reply with the right status: JSON, or a page for the dashboard."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from rota_protocol.errors import Error, NotFound, Refused, Unavailable
+from rota_supervisor.gateways.web.api.wire import Problem, reply
+from rota_supervisor.gateways.web.context import route_path
+from rota_supervisor.gateways.web.dashboard import rendering
+
+log = logging.getLogger("rota.web")
+
+# The words in which the scheduler turns a guest down.
+_FOR_THE_OWNER = "only the node's owner may"
+
+
+async def answer(request: Request, error: Exception) -> Response:
+    status, message = await _judge(request, error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    path = route_path(request)
+    response: Response
+    if path == "/" or path.startswith(rendering.PAGES + "/"):
+        template = "sign_in.html" if status is HTTPStatus.UNAUTHORIZED else "problem.html"
+        response = rendering.page(request, template, status, title=status.phrase, message=message)
+    else:
+        maybe_stored = isinstance(error, Unavailable) and error.maybe_stored
+        response = reply(Problem(message, maybe_stored), status)
+    response.headers.update(headers or {})
+    return response
+
+
+async def _judge(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
+    message = str(error)
+    if isinstance(error, HTTPException):
+        return HTTPStatus(error.status_code), error.detail
+    if isinstance(error, RequestValidationError):
+        return HTTPStatus.BAD_REQUEST, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())
+    if isinstance(error, NotFound):
+        return HTTPStatus.NOT_FOUND, message
+    if isinstance(error, Unavailable | TimeoutError):
+        return HTTPStatus.SERVICE_UNAVAILABLE, message
+    if not isinstance(error, Refused):
+        return HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; the log has its traceback"
+    if _FOR_THE_OWNER in message:
+        return HTTPStatus.FORBIDDEN, message
+    with contextlib.suppress(Error):  # a full disk is the node's fault, not the request's
+        if message in (await request.app.state.client.status()).problems:
+            return HTTPStatus.SERVICE_UNAVAILABLE, message
+    # These carry nothing but a name, so what is wrong is the state of the thing named.
+    is_bare = request.method == "DELETE" or route_path(request).endswith(("/retry", "/cancel"))
+    return HTTPStatus.CONFLICT if is_bare else HTTPStatus.BAD_REQUEST, message
