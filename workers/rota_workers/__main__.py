@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import io
 import logging
+import os
 import socket
 import sys
 import traceback
@@ -24,6 +25,7 @@ from rota_workers.worker import Worker
 
 
 def main() -> int:
+    os.environ.pop("ROTA_TOKEN", None)  # the web gateway's secret must not reach a job's output
     processes.adopt_orphans()
     link: Link[Any] = Link(socket.socket(fileno=int(sys.argv.pop())), Launch | Quit)
     launch = next(iter(link.wait()), None)

@@ -56,7 +56,7 @@ class Gateways:
                     (log.error if health.error else log.info)(
                         "%s: %s", service.name, health.error or "works again"
                     )
-                service.complaint = health.error
+                service.complaint, service.notes = health.error, health.notes
                 service.note_ready()
         return min((service.reconcile() for service in self.services.values()), default=float("inf"))
 

@@ -21,6 +21,10 @@ from rota_supervisor.tree.workers import Workers
 def inspect(config: Config) -> list[JobSpec]:
     """Raises Refused as `rota serve` would. It touches no real home."""
     check_extras(config)
+    if config.job_table:
+        from rota_supervisor.gateways.job_table.connection import read_connection
+
+        read_connection(config.job_table.connection, config.folder)
     with tempfile.TemporaryDirectory() as folder:
         home, generation, nursery = Home(folder), Generation(1, config), Nursery(inherited_environment())
         home.work.mkdir()

@@ -28,6 +28,7 @@ class Service:
         self.is_ready = False
         # What the child itself says is wrong.
         self.complaint: str | None = None
+        self.notes: list[str] = []
         self.backoff = Backoff()
         self._restarts = 0
         self._last_failure: str | None = None
@@ -38,7 +39,7 @@ class Service:
     def info(self) -> ChildInfo:
         is_failing = self.child is None or self.backoff.failures > 1
         error = self.complaint or (self._last_failure if is_failing else None)
-        return ChildInfo(self.name, self.child.pid if self.child else None, self._restarts, error)
+        return ChildInfo(self.name, self.child.pid if self.child else None, self._restarts, error, self.notes)
 
     @property
     def keeps_failing(self) -> bool:

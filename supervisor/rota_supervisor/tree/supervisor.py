@@ -25,6 +25,7 @@ from rota_supervisor.tree.control import Control
 from rota_supervisor.tree.deploys import Deploys
 from rota_supervisor.tree.gateways import Gateways
 from rota_supervisor.tree.generation import Generation, check_extras
+from rota_supervisor.tree.lease import Lease
 from rota_supervisor.tree.premises import Premises
 from rota_supervisor.tree.services import Service
 from rota_supervisor.tree.workers import Workers
@@ -99,6 +100,7 @@ class Supervisor:
         self._scheduler = Service("scheduler", self._start_scheduler, _SCHEDULER_SILENCE_S)
         self._gateways = Gateways(home, self._nursery, config, premises.web)
         self._workers = Workers(home, self._nursery, self._scheduler.send)
+        self._lease = Lease()
         self._deploys = Deploys(source, self._workers)
         self._generation = Generation(0, config)
         self._served_generation = 0
@@ -148,7 +150,7 @@ class Supervisor:
 
     def _reconcile(self) -> float:
         """Returns when to look again."""
-        look_at = self._workers.reconcile()
+        look_at = min(self._lease.enforce(self._workers.all.values()), self._workers.reconcile())
         if self._drain:
             look_at = min(look_at, self._follow_drain(self._drain))
         else:
@@ -187,7 +189,9 @@ class Supervisor:
 
     def _hear_scheduler(self, message: messages.FromScheduler) -> None:
         scheduler = self._scheduler
-        if isinstance(message, messages.Serving):
+        if isinstance(message, messages.Pulse):
+            self._lease.renew(message.lease, self._workers.all.values())
+        elif isinstance(message, messages.Serving):
             scheduler.note_ready()
             scheduler.complaint, self._served_generation = None, message.generation
         elif isinstance(message, messages.Want) and message.generation == self._generation.number:

@@ -1,6 +1,6 @@
 """Creating, opening and copying the database file, and keeping room on its disk.
 
-Only SQLite ever opens the file: closing any other descriptor of it would drop this process's locks.
+While SQLite has the file open nothing else may open it: closing any other descriptor of it would drop this process's locks.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from rota_supervisor.store.sqlite.schema import APPLICATION_ID, migrate
 
 _RESERVE_BYTES = 6 * 2**20
 _HEADROOM_BYTES = 2**20
+_MODE_OFFSET = 18
+_TABLES_WITH_ROWID = "select name from sqlite_master where type = 'table' and sql not like '%without rowid%'"
 
 
 def open_database(path: Path | None) -> sqlite3.Connection:
@@ -35,9 +37,13 @@ def open_database(path: Path | None) -> sqlite3.Connection:
         # SQLite would take an emptied file for a new database, and delete its write-ahead log.
         if path.stat().st_size == 0:
             raise Refused(f"the store {path} is damaged: the file is empty. {advice}")
+        _set_aside_foreign_log(path)
         db = sqlite3.connect(path, isolation_level=None, timeout=0.05, cached_statements=256)
         if db.execute("pragma application_id").fetchone()[0] != APPLICATION_ID:
             raise Refused(f"the store {path} is damaged: it is not one of Rota's. {advice}")
+        # Both ends of each table: a full check would make a start take as long as the store is large.
+        for (table,) in db.execute(_TABLES_WITH_ROWID).fetchall():
+            db.execute(f'select (select min(rowid) from "{table}"), (select max(rowid) from "{table}")')
         migrate(db, f"the store {path}")
         db.executescript(
             """
@@ -57,6 +63,16 @@ def open_database(path: Path | None) -> sqlite3.Connection:
     return db
 
 
+def _set_aside_foreign_log(path: Path) -> None:
+    """A backup that was copied over a store has that store's write-ahead log beside it, and SQLite would apply it."""
+    log = Path(f"{path}-wal")
+    if log.exists():
+        with path.open("rb") as file:
+            has_no_log = os.pread(file.fileno(), 1, _MODE_OFFSET) == b"\x01"
+        if has_no_log:
+            log.replace(f"{path}-wal.replaced")
+
+
 def _create(path: Path) -> None:
     """Whole or not at all, so that a file without a schema is known to be damaged."""
     draft = path.with_suffix(".new")
@@ -74,6 +90,8 @@ def back_up(store: Path, target: Path) -> None:
         raise Refused(f"there is no store at {store}")
     if target.is_dir() or (target.resolve().parent == store.parent and target.name.startswith(store.name)):
         raise Refused(f"{target} is a folder, or the store itself; name a new file")
+    if store.stat().st_size == 0:
+        raise Refused(f"the store {store} is damaged: the file is empty")
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         draft.touch(mode=0o600)
@@ -84,10 +102,12 @@ def back_up(store: Path, target: Path) -> None:
             source.backup(copy)  # in one step: a stepped backup starts over at each write
             copy.execute("pragma journal_mode = delete")
             if (verdict := copy.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(f"the store is damaged: {verdict}")
+                raise sqlite3.DatabaseError(verdict)
         _publish(draft, target)
-    except (sqlite3.Error, OSError) as error:
+    except (sqlite3.OperationalError, OSError) as error:
         raise Refused(f"cannot back up to {target}: {getattr(error, 'strerror', error)}") from None
+    except sqlite3.DatabaseError as error:
+        raise Refused(f"the store {store} is damaged: {error}") from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
