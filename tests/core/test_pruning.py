@@ -28,7 +28,7 @@ def test_history_is_kept_for_a_week_and_failures_four_times_as_long(rig):
 
 
 def test_a_run_that_has_not_ended_is_never_pruned(rig):
-    node = rig(ONE_WORKER | {"keep": 1, "keep_size": 1000}, job={"retries": 1, "backoff": 1000})
+    node = rig(ONE_WORKER | {"keep": 1, "keep_size": "1kB"}, job={"retries": 1, "backoff": 1000})
     scripts = [
         {"does": ["raise"], "prints": 5000},
         {"key": "k", "takes": 100},
@@ -43,7 +43,7 @@ def test_a_run_that_has_not_ended_is_never_pruned(rig):
 
 @pytest.mark.parametrize("bulk", [{"prints": 10_000}, {"tag": "x" * 5000}], ids=["output", "values"])
 def test_keep_size_drops_the_oldest_and_no_more_than_it_must(rig, bulk):
-    node = rig({"keep_size": 55_000})
+    node = rig({"keep_size": "55kB"})
     ids = []
     for _ in range(12):
         ids.append(node.submit(**bulk).id)
@@ -52,7 +52,7 @@ def test_keep_size_drops_the_oldest_and_no_more_than_it_must(rig, bulk):
 
 
 def test_keep_size_drops_successes_before_failures_of_about_their_age(rig):
-    node = rig({"keep_size": 25_000})
+    node = rig({"keep_size": "25kB"})
     failed = node.submit(prints=10_000, does=["raise"])
     node.advance(5)
     node.submit(prints=10_000)
