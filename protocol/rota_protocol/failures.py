@@ -23,14 +23,14 @@ def describe(error: BaseException) -> ErrorInfo:
 
 
 def _trace(error: BaseException) -> str:
-    """The job's own frames, without the worker's around them. A program has none."""
+    """The job's own frames, without the worker's around them. A program has none, only perhaps notes."""
     import traceback
 
     frames = error.__traceback__
     while frames and (module := frames.tb_frame.f_globals.get("__name__", "")).startswith("rota_workers"):
         frames = None if module == "rota_workers.programs" else frames.tb_next
     if frames is None:
-        return ""
+        return "\n".join(map(str, getattr(error, "__notes__", ())))
     report = traceback.TracebackException(type(error), error, frames, compact=True)
     part: traceback.TracebackException | None = report
     while part:  # an interrupt is raised by the worker's signal handler

@@ -47,12 +47,19 @@ class Home:
         return self.work / f"{worker}.{seq}.out"
 
 
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise Refused("the working folder has been deleted; change to another, or set ROTA_HOME") from None
+
+
 def working_folder() -> Path:
     """As the shell has it, symlinks unresolved, so that a deploy may repoint one."""
-    logical = Path(os.environ.get("PWD", "."))
-    if logical.is_absolute() and ".." not in logical.parts and os.path.realpath(logical) == os.getcwd():
+    real, logical = current_folder(), Path(os.environ.get("PWD", "."))
+    if logical.is_absolute() and ".." not in logical.parts and os.path.realpath(logical) == real:
         return logical
-    return Path.cwd()
+    return Path(real)
 
 
 def find_config() -> Path | None:

@@ -46,7 +46,7 @@ class _Commands(click.Group):
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
 @click.version_option(rota.__version__, message="rota %(version)s")
-def _rota() -> None:
+def commands() -> None:
     """Durable timers, per-user locks and supervised workers, with no broker."""
 
 
@@ -54,7 +54,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character of a job's
     try:
-        _rota(prog_name="rota")
+        commands(prog_name="rota")
     except Error as error:
         complain(str(error))
         is_usage = isinstance(error, Refused)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -95,7 +96,7 @@ def connect() -> Client:
                 break
             time.sleep(0.02)
     else:
-        client.timeout = 10 if home.find_socket().parent.exists() else _STARTUP_PATIENCE_S
+        client.timeout = 10 if os.path.exists(home.find_socket().parent) else _STARTUP_PATIENCE_S
     return client
 
 

@@ -157,6 +157,18 @@ def test_a_call_waits_for_a_node_but_one_that_gave_up_is_never_delivered(project
     assert [run.args for run in project.client.runs()] == [["waited"]]
 
 
+def test_a_process_whose_folder_was_deleted_still_finds_a_named_home(
+    client, shared_project, tmp_path, monkeypatch
+):
+    (release := tmp_path / "release").mkdir()
+    monkeypatch.chdir(release)
+    release.rmdir()
+    with pytest.raises(rota.Refused, match="working folder has been deleted"):
+        rota.Client()
+    monkeypatch.setenv("ROTA_HOME", str(shared_project.home))
+    assert rota.Client().status().pid == shared_project.node.pid
+
+
 def test_submit_many_stores_all_or_none(client):
     for bad in ([1, 2], {"m": 1}, [{1}], 5):
         with pytest.raises(rota.Refused, match="call 2"):

@@ -8,7 +8,7 @@ import time
 from typing import Protocol
 
 from rota_protocol.client import ambient
-from rota_protocol.home import PathLike, find_socket
+from rota_protocol.home import PathLike, current_folder, find_socket
 from rota_protocol.requests import Request
 
 
@@ -25,13 +25,11 @@ class Transport(Protocol):
 def find_transport(home: PathLike | None) -> Transport:
     if home is None and (enclosing := ambient.enclosing()):
         return enclosing
+    given = None if home is None else os.fspath(home)
+    socket = None if given else os.getenv("ROTA_SOCKET")
+    named = given or socket or os.getenv("ROTA_HOME") or ""
     # Walking the folders costs more than a submit does, so what it finds is trusted for up to a second.
-    home = None if home is None else os.fspath(home)
-    if home and os.path.isabs(home):
-        return _look_up(home, int(time.monotonic()))
-    return _look_up(
-        home, int(time.monotonic()), os.getcwd(), os.getenv("ROTA_SOCKET"), os.getenv("ROTA_HOME")
-    )
+    return _look_up(given, int(time.monotonic()), socket, named, os.path.isabs(named) or current_folder())
 
 
 @functools.lru_cache(maxsize=64)
