@@ -81,7 +81,9 @@ class Job(Generic[P, Returned, Result]):
         priority: int | None = None,
         unique: str | None = None,
         replace: bool = False,
+        connection: Any = None,
     ) -> Submitter[P, Result]:
+        """With a psycopg `connection`, the run is stored in that connection's transaction."""
         return Submitter(
             self,
             {
@@ -91,6 +93,7 @@ class Job(Generic[P, Returned, Result]):
                 "priority": priority,
                 "unique": unique,
                 "replace": replace,
+                "connection": connection,
             },
         )
 
