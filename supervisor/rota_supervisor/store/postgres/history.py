@@ -35,7 +35,8 @@ _OF_STATE_OR_JOB = """
 """
 _OLDEST_DUE = """
     select min(due) from (
-        select job, state from counts where state in ('ready', 'blocked') group by job, state having sum(runs) > 0) kinds,
+        select job, state from counts where state in ('ready', 'blocked')
+        group by job, state having sum(runs) > 0) kinds,
     lateral (select due from runs where state = kinds.state and job >= kinds.job order by job, id limit 1) first
 """
 _DELETE = """
@@ -50,7 +51,8 @@ _DELETE = """
 """
 _ADD_TO_COUNTS = """
     insert into counts select pg_backend_pid(), * from unnest(%s::text[], %s::text[], %s::bigint[], %s::bigint[])
-    on conflict (job, state, writer) do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes
+    on conflict (job, state, writer)
+    do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes
 """
 # Gathers under writer 0 the rows of submits in SQL, and of server processes that have ended.
 _FOLD_COUNTS = """
@@ -60,7 +62,8 @@ _FOLD_COUNTS = """
             limit 50000 for update skip locked))
         returning *)
     insert into counts select 0, job, state, sum(runs), sum(bytes) from left_over group by job, state
-    on conflict (job, state, writer) do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes
+    on conflict (job, state, writer)
+    do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes
 """
 
 
@@ -106,7 +109,8 @@ class PostgresHistory:
     def spans(self, since: float, limit: int) -> list[Span]:
         query = """select latest.* from unnest(array[false, true]) failed, lateral (
                        select id, job, state, key, worker, started, ended from runs
-                       where ended >= %(since)s and (state = 'failed') = failed order by ended desc limit %(limit)s::int) latest
+                       where ended >= %(since)s and (state = 'failed') = failed
+                       order by ended desc limit %(limit)s::int) latest
                    order by ended desc limit %(limit)s::int"""
         return [Span(*row) for row in self._db.rows(query, {"since": since, "limit": limit})]
 

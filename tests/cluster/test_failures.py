@@ -1,0 +1,207 @@
+"""Nodes that die, freeze or are cut off, and a database that restarts or loses what it is told."""
+
+import glob
+import shutil
+import signal
+import subprocess
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import rota
+from clusters import LEASE_S
+from nodes import is_alive, until
+from postgres import AS_OWNER, PASSWORD, free_port, server_folder
+from rota_protocol import processes
+
+STUBBORN = """
+@app.job(key="stubborn")
+def stubborn():
+    stamp("start stubborn")
+    while not os.path.exists("gate-stubborn"):
+        try:
+            stamp("beat")
+            time.sleep(0.05)
+        except BaseException:
+            pass
+
+@app.job(rerun_lost=0)
+def once():
+    held("once")
+"""
+
+
+def test_a_killed_nodes_runs_start_elsewhere_and_keep_their_order(nodes):
+    (a,) = nodes.serve("a", STUBBORN)
+    first, second = (a.client.submit("guarded", [7, name]) for name in ("first", "second"))
+    once = a.client.submit("once")
+    nodes.await_stamp("start first")
+    a.await_mark("start once")
+    b, c = nodes.serve("bc", STUBBORN)
+    a.kill_tree()
+    assert nodes.await_stamp("start first", 2)[0] in "bc"
+    assert nodes.stamps("start second") == []
+    nodes.open_gate("first")
+    nodes.open_gate("second")
+    assert b.client.run(second.id).result(30) in "bc"
+    assert c.client.run(first.id).info().attempts == 2
+    with pytest.raises(rota.RunFailed, match="stopped renewing its lease"):
+        c.client.run(once.id).result(30)
+    assert sorted(node.status for node in b.client.status().nodes) == ["active", "active", "inactive"]
+    assert [node.status for node in a.start().status().nodes] == ["active"] * 3
+
+
+def test_a_thawed_node_ends_what_was_taken_over_and_its_outcome_is_rejected(nodes):
+    (a,) = nodes.serve("a")
+    finishing, endless = a.client.submit("guarded", [1, "finishing"]), a.client.submit("held", ["endless"])
+    nodes.await_stamp("start finishing")
+    a.await_mark("start endless")
+    b, _ = nodes.serve("bc")
+    busy = [worker.pid for worker in a.client.status().workers if endless.id in worker.runs]
+    frozen = a.tree()
+    for process in frozen:
+        processes.send(process, signal.SIGSTOP)
+    heir, _ = nodes.await_stamp("start finishing", 2)
+    a.await_mark("start endless", 2)
+    a.open_gate("finishing")
+    for process in frozen:
+        processes.send(process, signal.SIGCONT)
+    until(lambda: not any(map(is_alive, busy)), "the attempt that was taken over to end")
+    until(lambda: [node.status for node in a.client.status().nodes] == ["active"] * 3)
+    until(lambda: not any(worker.runs for worker in a.client.status().workers))
+    assert finishing.info().state == "running"
+    nodes.open_gate("finishing")
+    assert finishing.result(30) == heir
+    assert len(nodes.stamps("start finishing")) == 2
+
+
+def test_a_node_that_is_cut_off_ends_its_exclusive_attempts_in_time(nodes):
+    proxy = nodes.proxy()
+    (a,) = nodes.serve("a", STUBBORN, port=proxy.port)
+    run = a.client.submit("stubborn")
+    nodes.await_stamp("beat")
+    b, _ = nodes.serve("bc", STUBBORN)
+    proxy.is_open.clear()
+    _, taken_over_at = nodes.await_stamp("start stubborn", 2)
+    with pytest.raises(rota.Unavailable, match="cannot reach postgresql://"):
+        rota.Client(a.home, timeout=1).submit("echo")
+    nodes.open_gate("stubborn")
+    b.client.run(run.id).result(30)
+    assert max(at for node, at in nodes.stamps("beat") if node == "a") < taken_over_at
+    proxy.is_open.set()
+    assert a.client.submit("echo", [1]).result(30) == 1
+    assert a.client.status().scheduler.restarts == 0
+
+
+def test_an_outage_longer_than_the_lease_repeats_no_finished_run(nodes):
+    a, b, c = nodes.serve("abc")
+    finishing, plain = a.client.submit("guarded", [1, "finishing"]), b.client.submit("held", ["plain"])
+    exclusive = c.client.submit("guarded", [2, "exclusive"])
+    for prefix in ("start finishing", "start plain", "start exclusive"):
+        a.await_mark(prefix)
+    nodes.postgres.stop("immediate")
+    stopped_at = time.monotonic()
+    nodes.open_gate("finishing")
+    with pytest.raises(rota.Unavailable, match="cannot reach postgresql://") as raised:
+        rota.Client(a.home, timeout=0.5).submit("echo")
+    assert PASSWORD not in str(raised.value)
+    assert "cannot reach" in a.client.status().problems[0]
+    b.kill(b.client.status().scheduler.pid)
+    nodes.await_stamp("end exclusive")
+    until(lambda: time.monotonic() > stopped_at + LEASE_S, "every lease to run out")
+    assert "cannot reach" in b.client.status().problems[0]
+    nodes.postgres.start()
+    nodes.await_stamp("start exclusive", 2)
+    nodes.open_gate("exclusive")
+    nodes.open_gate("plain")
+    for run in (finishing, plain, exclusive):
+        run.result(30)
+        assert run.info().attempts == 1
+    assert [len([m for m in a.marks if m.startswith(f"start {name}")]) for name in ("finishing", "plain")] == [1, 1]
+    assert all(PASSWORD not in project.log for project in (a, b, c))
+
+
+def test_restarts_and_drains_disturb_no_run(nodes):
+    (a,) = nodes.serve("a", lease_s=10)
+    run = a.client.submit("guarded", [1, "long"])
+    nodes.await_stamp("start long")
+    (b,) = nodes.serve("b", lease_s=10)
+    a.rota("restart")
+    a.kill(a.client.status().scheduler.pid)
+    a.node.terminate()
+    until(lambda: "terminating" in [node.status for node in b.client.status().nodes])
+    assert a.client.submit("where").result(30) == "b"
+    nodes.open_gate("long")
+    assert b.client.run(run.id).result(30) == "a"
+    assert (a.node.wait(30), len(nodes.stamps("start long"))) == (0, 1)
+    assert sorted(node.status for node in b.client.status().nodes) == ["active", "inactive"]
+
+
+def test_a_commit_whose_reply_is_lost_makes_no_duplicate(nodes):
+    proxy = nodes.proxy()
+    (a,) = nodes.serve("a", "@app.job\ndef note(text):\n    mark(text)\n    return text[::-1]", port=proxy.port, lease_s=10)
+    for text, trigger in (("submitted", b"submitted"), ("finished", b"dehsinif")):
+        proxy.loses_commit_after = trigger
+        assert a.client.submit("note", [text]).result(30) == text[::-1]
+    assert (proxy.commits_lost, a.marks, len(a.client.runs())) == (2, ["submitted", "finished"], 2)
+
+
+def test_polling_stands_in_for_lost_notifications(nodes):
+    proxy = nodes.proxy()
+    proxy.drops_notifications = True
+    (a,), _ = nodes.serve("a", port=proxy.port), nodes.serve("b", "@app.job\ndef only_b(): return 2", port=proxy.port)
+    assert a.client.submit("only_b").result(30) == 2
+    with nodes.connect() as connection:
+        (run_id,) = connection.execute("select rota.submit('echo', '[3]')").fetchone()
+    assert a.client.run(run_id).result(30) == 3
+
+
+def test_a_node_with_a_fast_clock_starts_nothing_early(nodes):
+    libraries = glob.glob("/usr/lib/*/faketime/libfaketime.so.1")
+    if not libraries:
+        pytest.skip("libfaketime is not installed")
+    a = nodes.make("a", "@app.job\ndef clock(): return time.time()")
+    a.env |= {"LD_PRELOAD": libraries[0], "FAKETIME": "+2h", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    client = a.start()
+    later = client.submit("echo", at=datetime.now(UTC) + timedelta(hours=1))
+    assert client.submit("clock").result(30) > time.time() + 7000
+    assert later.info().state == "scheduled"
+    assert abs(client.submit("echo", delay="1h").info().due - later.info().due) < timedelta(minutes=5)
+
+
+def test_a_wrong_password_is_named_and_not_shown(nodes):
+    a = nodes.make("a")
+    a.env["ROTA_DATABASE"] = nodes.postgres.url(nodes.database).replace(PASSWORD, "wrong-guess")
+    said = a.rota("serve", code=2).stderr
+    assert "password authentication failed" in said
+    assert "wrong-guess" not in said
+
+
+@pytest.fixture
+def bouncer_port(nodes):
+    program = shutil.which("pgbouncer", path="/usr/sbin:/usr/bin:/usr/local/bin")
+    if not program:
+        pytest.skip("PgBouncer is not installed")
+    folder, port = server_folder(), free_port()
+    (folder / "users").write_text(f'"rota" "{PASSWORD}"\n')
+    (folder / "ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={nodes.postgres.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+        f"listen_port = {port}\nunix_socket_dir =\nauth_type = md5\nauth_file = users\nlogfile = log\n"
+        "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+    )
+    with subprocess.Popen([program, "--quiet", "ini"], cwd=folder, **AS_OWNER) as process:
+        until(lambda: (folder / "log").exists() and "process up" in (folder / "log").read_text())
+        yield port
+        process.kill()
+    shutil.rmtree(folder)
+
+
+def test_nodes_work_behind_pgbouncer_in_transaction_mode(nodes, bouncer_port):
+    code = "@app.job(key='k')\ndef step(n):\n    mark(f'start {n}')\n    mark(f'end {n}')"
+    a, b = nodes.serve("ab", code, port=bouncer_port, lease_s=10)
+    runs = [project.client.submit("step", [n]) for n, project in enumerate([a, b] * 15)]
+    for run in runs:
+        run.result(30)
+    assert a.marks == [f"{what} {n}" for n in range(30) for what in ("start", "end")]
+    assert "ERROR" not in a.log + b.log
