@@ -204,6 +204,7 @@ def test_only_the_latest_attempts_are_kept(db):
 
 
 def test_runs_of_an_absent_job_step_aside_and_come_back_in_their_places(db):
+    db.store.jobs.declare({})
     absent = db.add("absent", key="k", count=2)
     others = db.add(key="k", count=2)
     db.queue.pass_keys()
