@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct, field
 from rota_protocol.codec import NIL
 from rota_protocol.errors import Refused
 from rota_protocol.model import State
-from rota_protocol.options import Priority
+from rota_protocol.options import Priority, explain
 
 VERSION = 1
 OLDEST_VERSION = 1
@@ -218,6 +218,8 @@ def decode_request(frame: bytes) -> Request:
     else:
         try:
             request: Request = _decode_request(frame)
+        except msgspec.ValidationError as error:
+            problem = f"invalid request: {explain(error)}"
         except Exception as error:
             problem = f"garbled request: {error}"
         else:

@@ -118,8 +118,19 @@ def test_an_outage_longer_than_the_lease_repeats_no_finished_run(nodes):
     for run in (finishing, plain, exclusive):
         run.result(30)
         assert run.info().attempts == 1
-    assert [len([m for m in a.marks if m.startswith(f"start {name}")]) for name in ("finishing", "plain")] == [1, 1]
+    assert [
+        len([m for m in a.marks if m.startswith(f"start {name}")]) for name in ("finishing", "plain")
+    ] == [1, 1]
     assert all(PASSWORD not in project.log for project in (a, b, c))
+
+
+def test_an_idle_node_stops_while_the_database_is_down(nodes):
+    (a,) = nodes.serve("a")
+    a.client.submit("echo").result(30)
+    nodes.postgres.stop()
+    until(lambda: a.client.status().problems)
+    a.stop()
+    assert a.node.returncode == 0
 
 
 def test_restarts_and_drains_disturb_no_run(nodes):
@@ -140,7 +151,9 @@ def test_restarts_and_drains_disturb_no_run(nodes):
 
 def test_a_commit_whose_reply_is_lost_makes_no_duplicate(nodes):
     proxy = nodes.proxy()
-    (a,) = nodes.serve("a", "@app.job\ndef note(text):\n    mark(text)\n    return text[::-1]", port=proxy.port, lease_s=10)
+    (a,) = nodes.serve(
+        "a", "@app.job\ndef note(text):\n    mark(text)\n    return text[::-1]", port=proxy.port, lease_s=10
+    )
     for text, trigger in (("submitted", b"submitted"), ("finished", b"dehsinif")):
         proxy.loses_commit_after = trigger
         assert a.client.submit("note", [text]).result(30) == text[::-1]
@@ -150,7 +163,10 @@ def test_a_commit_whose_reply_is_lost_makes_no_duplicate(nodes):
 def test_polling_stands_in_for_lost_notifications(nodes):
     proxy = nodes.proxy()
     proxy.drops_notifications = True
-    (a,), _ = nodes.serve("a", port=proxy.port), nodes.serve("b", "@app.job\ndef only_b(): return 2", port=proxy.port)
+    (a,), _ = (
+        nodes.serve("a", port=proxy.port),
+        nodes.serve("b", "@app.job\ndef only_b(): return 2", port=proxy.port),
+    )
     assert a.client.submit("only_b").result(30) == 2
     with nodes.connect() as connection:
         (run_id,) = connection.execute("select rota.submit('echo', '[3]')").fetchone()

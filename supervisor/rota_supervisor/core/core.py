@@ -91,6 +91,8 @@ class Core:
         # How far the wall clock has stepped since schedules were last realigned; None if they need not be.
         self._stepped_s: float | None = 0.0
         self._failure: StoreError | None = None
+        # Whether the workers had no claims at the last commit.
+        self._held_nothing = False
         self._retry_at = 0.0
         self._upkeep_at = 0.0
         self._drain_reported_at = -math.inf
@@ -289,6 +291,7 @@ class Core:
             log.info("the store works again")
             self._failure = context.outage = None
         self._catalog.is_uncommitted = False
+        self._held_nothing = not any(worker.claims for worker in self._crew.workers.values())
         context.effects += context.staged
         context.staged.clear()
         for action in context.after_commit:
@@ -353,9 +356,10 @@ class Core:
     def _follow_drain(self) -> None:
         context, workers = self.context, self._crew.workers.values()
         if self._must_resync:  # outcomes that cannot be stored wait in the journals for the next start
-            is_over = context.forced and not any(
-                w.journal and not w.gone and w.journal.executing() for w in workers
-            )
+            journals = [w.journal for w in workers if w.journal]
+            is_executing = any(w.journal and not w.gone and w.journal.executing() for w in workers)
+            has_nothing_to_store = self._held_nothing or not any(journal.horizon for journal in journals)
+            is_over = has_nothing_to_store or (context.forced and not is_executing)
         else:
             is_over = not any(worker.claims for worker in workers)
         if is_over:

@@ -27,8 +27,15 @@ class Deadlocks:
         return None
 
     def holds_up(self, caller: Claim, job: str) -> bool:
-        """Whether the caller is a run of that job, or one that a run of it is waiting for."""
-        return any(self._needs_id(claim.id, caller, set()) for claim in self._running(job))
+        """Whether the job's current occurrence cannot end before the caller does."""
+        return self._occurrence_needs(job, caller, set())
+
+    def _occurrence_needs(self, job: str, caller: Claim, seen: set[int]) -> bool:
+        history = self._context.store.history
+        waiting = (run_id for state in WAITING for run_id in history.runs(state, job, None, None, 100))
+        ids = [claim.id for claim in self._running(job) if claim.occurrence]
+        ids += [run_id for run_id in waiting if (run := history.run(run_id, brief=True)) and run.occurrence]
+        return any(self._needs_id(run_id, caller, seen) for run_id in ids)
 
     def _running(self, job: str) -> list[Claim]:
         return [c for worker in self._crew.workers.values() for c in worker.claims.values() if c.job == job]
@@ -37,14 +44,20 @@ class Deadlocks:
         if run_id == caller.id:
             return True
         run = None if run_id in seen else self._context.store.history.run(run_id, brief=True)
-        return run is not None and self._needs(run, caller, seen | {run_id})
+        seen.add(run_id)
+        return run is not None and self._needs(run, caller, seen)
 
     def _needs(self, run: RunRow, caller: Claim, seen: set[int]) -> bool:
         if run.state in FINAL:
             return False
         if run.state is State.RUNNING:
             awaited = self._waiters.awaited_by(f"{run.worker}/{run.seq}")
-            return any(isinstance(topic, int) and self._needs_id(topic, caller, seen) for topic in awaited)
+            return any(
+                self._needs_id(topic, caller, seen)
+                if isinstance(topic, int)
+                else self._occurrence_needs(topic[0], caller, seen)
+                for topic in awaited
+            )
         holder = None if run.key is None or run.holding else self._context.store.history.holder(run.key)
         if holder is not None and self._needs_id(holder, caller, seen):
             return True
