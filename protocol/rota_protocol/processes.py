@@ -100,11 +100,12 @@ def marked(prefix: str) -> list[psutil.Process]:
 def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
     import psutil
 
-    found = []
+    found: dict[psutil.Process, None] = {}
     for root in roots:
-        with contextlib.suppress(psutil.Error):
-            found += [root, *root.children(recursive=True)]
-    return found
+        if root not in found:  # each root costs a scan of all processes
+            with contextlib.suppress(psutil.Error):
+                found |= dict.fromkeys([root, *root.children(recursive=True)])
+    return list(found)
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -1,6 +1,6 @@
 """Creating, opening and copying the database file, and keeping room on its disk.
 
-While SQLite has the file open nothing else may open it: closing any other descriptor of it would drop this process's locks.
+While SQLite has the file open nothing else may: closing another descriptor of it would drop this process's locks.
 """
 
 from __future__ import annotations
