@@ -153,7 +153,7 @@ class Project:
     def tree(self):
         """The node's processes, which are remembered so that none can be left behind."""
         found = processes.with_descendants([psutil.Process(self.node.pid)])
-        self._started += found
+        self._started += [process for process in found if process not in self._started]
         return found
 
     def kill_tree(self):
