@@ -1,58 +1,70 @@
-"""The promises that show only over time: no run waits needlessly, and the history is true in the end."""
+"""The promises that show only over time: nothing waits needlessly, and the history is true in the end."""
 
 from collections import Counter
 
 from rota_protocol import codec, requests
 from rota_protocol.model import FINAL, State
-from simulation.promises import REMOVABLE, expected_state, require
+from simulation.policy import expected_state
+from simulation.promises import REMOVABLE, require
 
-PATIENCE_S = 0.1
 _EVERY_RUN = 10**6
 
 
-class Idleness:
-    """No due run waits while a worker that could take it is idle. It is asked only while there are no faults."""
+class Promptness:
+    """What must not last for long while there are no faults."""
 
     def __init__(self, node, promises, store):
-        self._node, self._promises, self._store = node, promises, store
+        self._node, self._promises, self._history = node, promises, store.history
         self._since = {}
 
     def forget(self):
         self._since = {}
 
     def check(self):
-        node, now = self._node, self._node.timeline.mono
-        idle = [
-            worker
-            for pool in node.generation.config.pools
-            for worker in node.serving(pool)
-            if worker.is_idle and worker.is_announced and not worker.journal.worn
-        ]
-        pairs = [
-            (run_id, worker.id, worker.journal.horizon)
-            for run_id, pool in (self._startable() if idle else ())
-            for worker in idle
-            if worker.pool == pool and self._has_room(pool)
-        ]
-        self._since = {pair: self._since.get(pair, now) for pair in pairs}
-        for (run_id, worker_id, _), since in self._since.items():
-            require(now - since < PATIENCE_S, "no run waits while a worker is idle", run_id, worker_id)
+        now, lapses = self._node.timeline.mono, [*self._needless_waits(), *self._overdue_stops()]
+        self._since = {lapse: self._since.get(lapse, now) for lapse in lapses}
+        for (promise, patience_s, *detail), since in self._since.items():
+            require(now - since < patience_s, promise, *detail)
 
-    def _has_room(self, pool):
-        busy = sum(not worker.is_idle for worker in self._node.serving(pool))
-        return busy < self._node.generation.config.pools[pool].max
+    def _needless_waits(self):
+        node, startable = self._node, list(self._startable())
+        for pool, settings in node.generation.config.pools.items():
+            waiting = [run_id for run_id, its_pool in startable if its_pool == pool]
+            workers = node.serving(pool)
+            if not waiting or sum(not worker.is_idle for worker in workers) >= settings.max:
+                continue
+            for worker in workers:
+                if worker.is_idle and worker.is_announced and not worker.journal.worn:
+                    for run_id in waiting:
+                        yield (
+                            "no run waits while a worker is idle",
+                            0.1,
+                            run_id,
+                            worker.id,
+                            worker.journal.horizon,
+                        )
+            if len(workers) < settings.max:
+                yield "a pool grows while runs wait", 1.5, pool, min(waiting), len(workers)
 
     def _startable(self):
-        history, executing = self._store.history, self._node.executing
-        per_job = Counter(mark.job for mark in executing)
-        due = [i for state in (State.READY, State.RUNNING) for i in history.runs(state, None, None, None, 50)]
-        for run_id in due:
-            record, marks = self._promises.records.get(run_id), self._node.marks_of.get(run_id)
-            if not record or (job := record.submit.request.job) == REMOVABLE:
-                continue
-            options = self._promises.options[job]
-            if not marks and per_job[job] < (options.concurrency or _EVERY_RUN):
-                yield run_id, options.pool
+        per_job = Counter(mark.job for mark in self._node.executing)
+        for state in (State.READY, State.RUNNING):
+            for run_id in self._history.runs(state, None, None, None, 50):
+                record = self._promises.records.get(run_id)
+                job = record and record.submit and record.submit.request.job
+                if job and job != REMOVABLE and not self._node.marks_of.get(run_id):
+                    options = self._promises.options[job]
+                    if per_job[job] < (options.concurrency or _EVERY_RUN):
+                        yield run_id, options.pool
+
+    def _overdue_stops(self):
+        now = self._node.timeline.mono
+        for mark in self._node.executing:
+            record, options = self._promises.records.get(mark.run), self._promises.options.get(mark.job)
+            is_late = options and options.timeout and now > mark.started.mono + options.timeout
+            if is_late or (options and record and record.is_cancelled):
+                patience_s = 0.1 + options.kill_after * bool(mark.kwargs.get("deaf"))
+                yield "a timeout or a cancel stops its run", patience_s, mark
 
 
 def check_history(node, promises, store):

@@ -22,9 +22,13 @@ class Call:
     value: object = None
     was_refused: bool = False
     is_over: bool = field(default=False, repr=False)
+    then: object = field(default=None, repr=False)
 
     def __call__(self, reply):
-        self.is_over |= is_last_word(reply)
+        if is_last_word(reply) and not self.is_over:
+            self.is_over = True
+            if self.then:
+                self.then()
 
 
 def is_last_word(reply):
@@ -46,16 +50,18 @@ class Clients:
     def are_content(self):
         return all(call.is_over for call in self._channels.values())
 
-    def send(self, request):
+    def send(self, request, then=None):
         free = (channel for channel, call in self._channels.items() if call.is_over)
         request.v, request.channel = requests.VERSION, next(free, b"%d" % len(self._channels))
         earlier = self._channels.get(request.channel)
         request.seq = earlier.request.seq + 1 if earlier else 1
-        call = self._channels[request.channel] = Call(request, self._node.timeline.now)
+        call = self._channels[request.channel] = Call(request, self._node.timeline.now, then=then)
         self._promises.asked(call)
         self._keep_sending(call, requests.encode(request))
 
     def _keep_sending(self, call, frame):
+        if call.request.caller:  # a job's request ends with the job
+            call.is_over |= all(mark.token != call.request.caller for mark in self._node.executing)
         if not call.is_over:
             self._node.ask(call, frame)
             self._node.timeline.after(
@@ -75,9 +81,15 @@ class Clients:
             self._look: 0.5,
             self._trigger: 0.5,
             self._switch: 0.3,
+            self._redefine: 0.3,
         }
         if request := self._random.choices(list(weights), list(weights.values()))[0]():
             self.send(request)
+
+    def await_another(self, mark, resume):
+        """Any recent run will do, so some waits close a circle through keys, limits and other waits."""
+        run_id = self._random.choice([mark.run, *self._promises.acknowledged[-8:]])
+        self.send(requests.WaitRun(id=run_id, hold=1.0, caller=mark.token), resume)
 
     def script(self, job, troubled=0.3):
         """How a run is to behave."""
@@ -86,7 +98,7 @@ class Clients:
         if random.random() < troubled:
             script["takes"] = random.choice([0.02, 0.15, 0.8]) * random.random()
         if random.random() < troubled:
-            words = ["raise", "raise", "raise", "fail", "retry", "crash"]
+            words = ["raise", "raise", "raise", "fail", "retry", "crash", "wait"]
             words += ["hang"] * 2 * ("timeout" in self._jobs.get(job, ()))
             script |= {"does": random.choices(words, k=random.randint(1, 3)), "after": random.random() / 2}
         return script | {"deaf": random.random() < 0.3}
@@ -133,9 +145,9 @@ class Clients:
         name, _ = self._unique()
         return name and requests.Cancel(unique=name)
 
-    def _some_run(self):
+    def _some_run(self, among=None):
         """Mostly a recent one, which is likely to be in a worker's hands."""
-        ids = self._promises.acknowledged[-self._random.choice([3, 30, 1000]) :]
+        ids = (among or self._promises.acknowledged)[-self._random.choice([3, 30, 1000]) :]
         run_id = self._random.choice(ids) if ids else None
         is_busy = any(
             getattr(c.request, "id", None) == run_id and not c.is_over for c in self._channels.values()
@@ -143,7 +155,8 @@ class Clients:
         return None if is_busy else run_id
 
     def _cancel(self):
-        return (run_id := self._some_run()) and requests.Cancel(id=run_id)
+        run_id = self._some_run(self._promises.unsubmitted if self._random.random() < 0.2 else None)
+        return run_id and requests.Cancel(id=run_id)
 
     def _reschedule(self):
         return (run_id := self._some_run()) and requests.Reschedule(id=run_id, **self._when())
@@ -163,6 +176,15 @@ class Clients:
     def _trigger(self):
         recurring = self._promises.recurring
         return recurring and requests.Trigger(job=self._random.choice(recurring))
+
+    def _redefine(self):
+        if recurring := self._promises.recurring:
+            job, rhythm = (
+                self._random.choice(recurring),
+                self._random.choice([{"interval": 0.6}, {"cron": "* * * * * *"}]),
+            )
+            added = requests.AddJob(job=job, options=Raw(codec.encode(rhythm)))
+            return self._random.choice([added, requests.RemoveJob(job=job)])
 
     def _switch(self):
         recurring = self._promises.recurring

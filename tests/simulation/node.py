@@ -69,6 +69,8 @@ class Node:
         self.marks, self.marks_of = [], defaultdict(list)
         # Gives the script of a run whose arguments have none, such as a schedule's.
         self.improvise = lambda mark: {}
+        # Called for a job that waits, with its mark and what to call when it may go on.
+        self.await_another = None
         self.longest_sleep_s = 1.0
         self.turns = 0
         self._numbers = itertools.count(1)

@@ -1,17 +1,18 @@
 """The promises, checked at each start, end, order and reply against what jobs and clients saw."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import msgspec
 
 from rota_protocol import codec, requests
-from rota_protocol.model import FINAL, State
+from rota_protocol.model import FINAL
 from rota_protocol.options import from_layer, read_layer
 from rota_protocol.work import Stop
 from rota_supervisor import messages
 from simulation.clients import is_last_word
 from simulation.node import Witness
+from simulation.policy import may_repeat
 from simulation.records import Record, earliest_due, falls_due_between
 
 # A deploy may remove this job, whose runs then give up their keys.
@@ -39,8 +40,10 @@ class Promises(Witness):
             name: from_layer(read_layer({k: v for k, v in given.items() if k != "is_async"}, name))
             for name, given in jobs.items()
         }
-        self.recurring = [name for name, options in self.options.items() if options.recurs]
+        self.recurring = [name for name, options in self.options.items() if options.recurs or options.group]
         self.records, self.acknowledged = {}, []
+        # The runs of schedules, triggers and `on_failure` that have been seen.
+        self.unsubmitted = []
         # Runs that a worker held at a power cut: whether they started or ended is lost with the journal.
         self.in_doubt = set()
         self._submits, self._run_of_tag = {}, {}
@@ -60,7 +63,7 @@ class Promises(Witness):
             for payload in request.calls:
                 self._submits[codec.decode_call(bytes(payload))[1]["tag"]] = call
         if request.changes and getattr(request, "id", None):
-            self.records[request.id].changes.append(call)
+            self.records.setdefault(request.id, Record(request.id, None, {})).changes.append(call)
         elif getattr(request, "unique", None) and getattr(request, "replace", True):
             for record in self._named[request.unique]:
                 record.changes.append(call)
@@ -72,10 +75,9 @@ class Promises(Witness):
             return
         value = None if reply.error else msgspec.msgpack.decode(reply.value)
         if call.answered_at < math.inf:
-            if request.changes and not (reply.error or call.was_refused):
+            if request.changes and not reply.error:
+                require(not call.was_refused, "a refused request has no effect", call)
                 require(value == call.value, "a resent request takes effect once", call, value)
-            elif request.changes and not reply.error:  # a late copy of it was served afresh
-                require(False, "a refused request has no effect", call)
             return
         call.answered_at, call.value, call.was_refused = self._timeline.mono, value, bool(reply.error)
         if isinstance(request, requests.Submit):
@@ -83,7 +85,9 @@ class Promises(Witness):
             self._acknowledge(call)
         elif isinstance(request, requests.Cancel) and request.unique:
             self._check_name(call, found=value)
-        elif isinstance(request, requests.WaitRun):
+        elif isinstance(request, requests.Trigger):
+            self.unsubmitted += value
+        elif isinstance(request, requests.WaitRun) and value:
             stored = self._store.history.run(request.id)
             require(value["state"] == stored.state in FINAL, "a reported outcome is on disk", value, stored)
 
@@ -127,7 +131,8 @@ class Promises(Witness):
     def started(self, mark):
         if mark.job not in self.options:  # a call of `next_delay`
             return
-        require(self._node.generation, "nothing starts on a stopped node", mark)
+        record = self.records.get(mark.run)
+        require(not (record and record.is_cancelled), "a cancelled run never starts", mark, record)
         others = [other for other in self._node.executing if other is not mark]
         earlier = self._node.marks_of.get(mark.run, [])
         require(all(other.ended for other in earlier), "a run never overlaps itself", mark, earlier)
@@ -142,25 +147,21 @@ class Promises(Witness):
             self._check_occurrence(mark, others)
         if mark.tag is not None:
             self.note_tag(mark.tag, mark.run)
-            self._check_due(mark)
+            self._check_due(mark, record)
+        else:
+            self.unsubmitted.append(mark.run)
 
-    def _check_due(self, mark):
-        record = self.records.get(mark.run)
-        require(not (record and record.is_cancelled), "a cancelled run never starts", mark, record)
+    def _check_due(self, mark, record):
+        timeline, submit = self._timeline, self._submits[mark.tag]
+        # A submit with `replace` may have timed the run before any client knew which run it had hit.
         calls = record.timings() if record else []
-        if not record or record.submit.request.unique:
-            calls.append(self._submits[mark.tag])
+        if not record or submit is not record.submit:
+            calls.append(submit)
         was_due = any(
-            self._timeline.highest_wall_since(call.sent.mono) + _ROUNDING_S
-            >= earliest_due(call, self._timeline)
+            timeline.highest_wall_since(call.sent.mono) + _ROUNDING_S >= earliest_due(call, timeline)
             for call in calls
         )
-        require(
-            was_due or (not record and self._submits[mark.tag].request.unique),
-            "no run starts early",
-            mark,
-            calls,
-        )
+        require(was_due, "no run starts early", mark, calls)
 
     def _check_key(self, mark, others, earlier):
         if (key := self.key_of(mark.job, mark.kwargs)) is None:
@@ -169,7 +170,7 @@ class Promises(Witness):
             require(self.key_of(other.job, other.kwargs) != key, "runs of a key never overlap", mark, other)
         record, waiting = self.records.get(mark.run), self._unstarted_on_key[key]
         last, self._last_on_key[key] = self._last_on_key.get(key), mark
-        if not (record and record.is_as_submitted):
+        if not (record and record.submit and record.is_as_submitted):
             return
         if earlier and self.options[mark.job].ordered:
             require(last is earlier[-1], "an ordered run is not overtaken", mark, "by", last)
@@ -190,12 +191,10 @@ class Promises(Witness):
         if mark.run in self.in_doubt and options.rerun_lost:
             return
         if record and record.changes_of(requests.RetryRun):
-            if (
-                last.how == "return"
-                and not record.changes_of(requests.Cancel)
-                and mark.run not in self.in_doubt
-            ):
-                require(False, "no repeat without cause", mark, last)
+            may_have_failed = (
+                last.how != "return" or record.changes_of(requests.Cancel) or mark.run in self.in_doubt
+            )
+            require(may_have_failed, "no repeat without cause", mark, last)
             return
         require(may_repeat(earlier, options), "no repeat without cause", mark, earlier)
         if last.how in ("raise", "retry") and record and record.is_as_submitted:
@@ -208,7 +207,7 @@ class Promises(Witness):
     def _check_occurrence(self, mark, others):
         first = self._run_of_slot.setdefault((mark.job, mark.due, *mark.args), mark.run)
         occurrence = self._store.history.run(mark.run).occurrence
-        if self.options[mark.job].cron and mark.due.is_integer():
+        if mark.due.is_integer():  # a calendar's slot, as no other time is so round
             require(first == mark.run, "an occurrence fires once", mark, "and run", first)
         begun = self._occurrences[mark.job]
         if occurrence not in begun:
@@ -238,39 +237,3 @@ class Promises(Witness):
         elif isinstance(order, messages.Kill) and worker.settings.slots == 1:
             for mark in worker.executing.values():
                 require(worker.journal.stop_asked(mark.seq, mark.lane), "a stop hits only its own run", mark)
-
-
-def count_causes(marks):
-    """How many of these attempts failed, and how many were interrupted or died."""
-    causes = Counter()
-    for mark in marks:
-        if mark.how == "raise" or mark.stop is Stop.TIMEOUT:
-            causes["failed"] += 1
-        elif mark.how == "died" and not mark.stop:
-            causes["died"] += 1
-    return causes
-
-
-def may_repeat(marks, options):
-    last, causes = marks[-1], count_causes(marks)
-    if last.how == "raise" or last.stop is Stop.TIMEOUT:
-        return causes["failed"] <= options.retries
-    if last.stop is Stop.DRAIN or (last.how == "died" and not last.stop):
-        # One that shares its worker may have been a bystander, which is not charged.
-        is_charged = not last.stop and last.worker.settings.slots == 1
-        return options.rerun_lost and not (is_charged and causes["died"] > options.rerun_lost)
-    return last.how == "retry"
-
-
-def must_repeat(marks, options):
-    last = marks[-1]
-    if last.how == "died" and not last.stop:
-        return count_causes(marks)["died"] <= options.rerun_lost
-    return may_repeat(marks, options)
-
-
-def expected_state(marks, options):
-    """Of a run that nobody cancelled. None if it should not have ended."""
-    if not marks or must_repeat(marks, options):
-        return None
-    return State.SUCCEEDED if marks[-1].how == "return" else State.FAILED

@@ -7,7 +7,7 @@ from rota_protocol import requests
 
 @dataclass(eq=False)
 class Record:
-    """A submitted run. `changes` are the later requests that may have touched it, in the order sent."""
+    """`changes` are the requests that may have touched the run, in the order sent. Not every run has a `submit`."""
 
     id: int
     submit: object

@@ -24,8 +24,9 @@ _ENDINGS = {
 def scripted(item=None, *, tag=None, user=None, takes=0.0, does=(), after=None, deaf=False, prints=0):
     """The signature of every simulated job, whose arguments say how it behaves.
 
-    `does` has a word for each attempt: return, raise, fail, retry (`after` so long), crash or hang. Later
-    attempts return `tag`. A `deaf` job ignores requests to stop, and `prints` is a number of bytes.
+    `does` has a word for each attempt: return, raise, fail, retry (`after` so long), crash, hang, or wait (for
+    another run). Later attempts return `tag`. A `deaf` job ignores requests to stop.
+    `prints` is a number of bytes.
     """
 
 
@@ -155,7 +156,9 @@ class Worker:
         mark.kwargs = kwargs = self._node.improvise(mark) | kwargs
         word = [*kwargs.get("does", ())[earlier:], "return"][0]
         result = NEXT_DELAY_S if isinstance(dispatch.work, AskDelay) else mark.tag
-        if word != "hang":
+        if word == "wait":
+            self._node.await_another(mark, lambda: self._act(self._finish, mark, "return", result))
+        elif word != "hang":
             self._timeline.after(kwargs.get("takes", 0.0), self._act, self._finish, mark, word, result)
         return True
 

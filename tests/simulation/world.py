@@ -9,7 +9,7 @@ from collections import Counter
 from rota_protocol import requests
 from rota_protocol.model import FINAL, State
 from rota_supervisor.store.sqlite.store import SqliteStore
-from simulation.audits import Idleness, check_history
+from simulation.audits import Promptness, check_history
 from simulation.clients import Clients
 from simulation.node import Node, Witness
 from simulation.promises import REMOVABLE, Promises, require
@@ -36,6 +36,7 @@ SCHEDULES = {
     "catch_up": {"cron": "*/2 * * * * *", "missed": "all", "tasks": [1, 2], **_RETRIES},
     "after_end": {"interval": 0.8, "tasks": [1, 2, 3], "concurrency": 2},
     "grid": {"interval": 0.9, "interval_from": "grid", "missed": "skip"},
+    "member": {"group": "nightly", "key": _KEY, "kwargs": {"user": 0}},
     "self_paced": {"next_delay": "jobs:delay"},
 }
 # The chance of each, for every message, statement, commit or effect.
@@ -67,12 +68,14 @@ class World:
         default = {"min": rng.randint(0, 2), "max": rng.randint(2, 5), "idle_timeout": rng.choice([0.3, 10])}
         default |= rng.choice([{}, {}, {"max_runs": 25}])
         config = {"pools": {"default": default, "lanes": {"min": 1, "max": 2, "slots": 3}}, "keep": "36500d"}
+        config["groups"] = {"nightly": {"cron": "*/2 * * * * *"}}
         self.node = Node(folder, self._timeline, self._storm, self._jobs, config)
         self._store = SqliteStore(self.node.home.store)
         self.node.witness = self._promises = Promises(self.node, self._jobs, self._store)
         self._clients = Clients(self.node, self._promises, rng, self._jobs)
-        self._idleness = Idleness(self.node, self._promises, self._store)
+        self._promptness = Promptness(self.node, self._promises, self._store)
         self.node.improvise = lambda mark: {} if mark.tag else self._clients.script(mark.job, 0.15)
+        self.node.await_another = self._clients.await_another
         self._is_stormy = True
 
     def run(self):
@@ -111,14 +114,16 @@ class World:
     def _audit(self):
         self._timeline.after(0.02, self._audit)
         if self._storm.calm_s > _RECOVERY_S and self.node.scheduler and not self.node.drain:
-            self._idleness.check()
+            self._promptness.check()
         else:
-            self._idleness.forget()
+            self._promptness.forget()
 
     def _calm_down(self):
         self._is_stormy, self._storm.rates = False, {}
         node = self.node
         self._await(lambda: node.is_up and not node.drain and self._storm.calm_s > 0.5, "the node to be up")
+        # The deploy below makes the core read the store afresh, which would hide what it had lost track of.
+        self._timeline.run_for(_RECOVERY_S + 0.5)
         node.reload(self._jobs)
         # Timers follow the wall clock, so they must be given back the time by which it was set back.
         node.suspend(self._timeline.highest_wall_since(0) - self._timeline.wall)
