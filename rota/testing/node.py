@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import tempfile
+import threading
 import time
 from collections import deque
 from datetime import UTC, datetime
@@ -28,7 +29,7 @@ from rota_protocol.times import Duration, Time
 from rota_supervisor import messages
 from rota_supervisor.config import Config, Pool, Source, read_config
 from rota_supervisor.core.core import Core
-from rota_supervisor.core.events import Answered, Asked, Event, Now, Rang, Send
+from rota_supervisor.core.events import Answered, Asked, Effect, Event, Now, Rang, Send
 from rota_supervisor.store.sqlite.store import SqliteStore
 from rota_supervisor.tree.generation import Generation
 from rota_workers import event_loop
@@ -59,6 +60,8 @@ class Node:
         self._killed: set[str] = set()
         self._worker_numbers = itertools.count()
         self._events: list[Event] = []
+        # A web application's threads, and a job's, may submit at the same time.
+        self._turning = threading.Lock()
         self._dispatches: deque[Send] = deque()
         self.client = Client.over(self)
         self.async_client = AsyncClient.over(self)
@@ -132,7 +135,8 @@ class Node:
         except (Garbled, TypeError, ValueError, OverflowError) as error:
             raise Refused(str(error)) from None
         replies: list[Reply] = []
-        self._events.append(Asked(replies, request))
+        with self._turning:
+            self._events.append(Asked(replies, request))
         for _ in range(_LONGEST_WAIT_TURNS):
             self._turn()
             if replies:
@@ -187,8 +191,12 @@ class Node:
         return bool(self._events)
 
     def _turn(self) -> None:
-        events, self._events = self._events, []
-        for effect in self._running_core().turn(self._clocks(), events):
+        with self._turning:
+            events, self._events = self._events, []
+            self._deliver(self._running_core().turn(self._clocks(), events))
+
+    def _deliver(self, effects: list[Effect]) -> None:
+        for effect in effects:
             if isinstance(effect, Answered) and isinstance(effect.peer, list):
                 effect.peer.append(requests.decode_reply(effect.frame))
             elif isinstance(effect, Send):

@@ -1,12 +1,16 @@
 """Calendars and intervals through daylight saving, clock steps, suspends and downtime."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
 
 import rota
+from rota_supervisor.scheduler import clock
+from rota_supervisor.store.interface import StoreBusy
 
 HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
 NEW_YORK = ZoneInfo("America/New_York")
@@ -157,6 +161,53 @@ def test_each_missed_slot_is_run_or_counted(app, start, schedule, missed, down_h
     assert [node.seconds(due) / HOUR for due in node.dues("nothing")] == list(hours)
     info = node.client.job("nothing").info()
     assert (info.skipped, node.seconds(info.next_due)) == (down_h - len(hours), (down_h + 1) * HOUR)
+
+
+def test_a_retry_is_told_the_same_slot(app, start):
+    told = []
+
+    @app.job(cron="0 23 * * *", retries=1, backoff="2h")
+    def nightly():
+        told.append(node.seconds(rota.current().due))
+        raise OSError
+
+    node = start()
+    node.advance("30h")
+    assert told == [23 * HOUR] * 2
+
+
+@pytest.mark.parametrize("step", ["add", "save_state"])
+def test_a_slot_and_its_run_are_stored_together_or_not_at_all(app, start, monkeypatch, step):
+    app.job(nothing, cron="0 3 * * *")
+    node = start()
+    part = node._store.queue if step == "add" else node._store.jobs
+
+    def fail(*_):
+        raise StoreBusy("the store went away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(part, step, fail)
+        node.advance(3 * HOUR + 1)
+        assert node.client.runs() == []
+        node.restart()
+    node.advance("1h")
+    assert [node.seconds(due) for due in node.dues("nothing")] == [3 * HOUR]
+
+
+def test_the_real_clock_tells_a_step_from_a_suspend(monkeypatch):
+    wall, elapsed = 1e9, 500.0
+    machine = SimpleNamespace(
+        CLOCK_MONOTONIC=time.CLOCK_MONOTONIC,
+        time=lambda: wall,
+        monotonic=lambda: 100.0,
+        clock_gettime=lambda which: 100.0 if which == time.CLOCK_MONOTONIC else elapsed,
+    )
+    monkeypatch.setattr(clock, "time", machine)
+    real = clock.Clock()
+    wall -= HOUR
+    assert (real.now().wall, real.take_step(), real.take_step()) == (wall, -HOUR, 0)
+    wall, elapsed = wall + DAY, elapsed + DAY
+    assert (real.now().wall, real.take_step()) == (wall, 0)
 
 
 def test_skip_runs_a_slot_that_is_only_a_little_late(app, start):

@@ -1,6 +1,7 @@
 """`rota.testing.Node`."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -123,6 +124,14 @@ def test_a_job_that_advances_past_its_timeout_fails_and_the_node_goes_on(app, st
         slow.submit(takes).result()
     info = slow.submit("9m").wait()
     assert (info.state, info.ended - info.started) == ("succeeded", timedelta(minutes=9))
+
+
+def test_threads_may_submit_at_the_same_time(app, start):
+    job = app.job(echo)
+    start()
+    with ThreadPoolExecutor(8) as threads:
+        runs = list(threads.map(job.submit, range(300)))
+    assert [run.result() for run in runs] == list(range(300))
 
 
 def test_hooks_run_and_output_is_kept(app, start):
