@@ -83,7 +83,7 @@ def parse_time(text: str, what: str = "time") -> datetime:
 
 def checked(moment: float, what: str = "time") -> float:
     if not EARLIEST <= moment <= LATEST:
-        raise Refused(f"{what} must be a finite time between the years 1 and 9999")
+        raise Refused(f"{what} must be a finite time from 0001-01-03 to 9999-12-30")
     return moment
 
 
