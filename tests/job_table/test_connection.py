@@ -152,7 +152,13 @@ def test_a_link_that_goes_silent_is_cut_and_made_again(table, monkeypatch):
             patch.setattr(database, "_PATIENCE_S", 0.1)
             async with link.transaction():
                 pass
-        async with link.transaction() as db:
+        with pytest.raises(psycopg.OperationalError, match="no answer"):
+            async with link.transaction(in_a_hurry=True):
+                pass
+        assert len(links) == 1
+        async with link.transaction():
+            pass
+        async with link.transaction(in_a_hurry=True) as db:
             assert await (await db.execute("select count(*) from job")).fetchone() == (0,)
         await link.close()
         proxy.close()

@@ -61,6 +61,22 @@ def test_a_table_with_an_odd_name_an_enum_a_short_message_and_a_constraint(proje
     until(lambda: not project.client.status().problems)
 
 
+def test_a_claim_that_the_table_refuses_is_shown_and_tried_again(project, table):
+    table.sql(
+        """create function refuse() returns trigger language plpgsql as $$ begin raise 'not today'; end $$;
+           create constraint trigger refuse after update on job initially deferred
+               for each row when (new.user_id = 1) execute function refuse()"""
+    )
+    table.equip(project).start()
+    jobid = table.add("ok", 1)
+    await_problem(project, f"cannot claim row {jobid}: PostgreSQL: not today")
+    other = table.ended(table.add("ok", 2))
+    assert starts(project) == [other.id]
+    table.sql("drop trigger refuse on job")
+    assert table.ended(jobid).status == "complete"
+    until(lambda: not project.client.status().problems)
+
+
 def test_a_backlog_runs_in_order_and_future_rows_stay_in_the_table(project, table):
     fill = "insert into job(schedule_time, name, user_id) select %s + n, %s, %s from generate_series(1, %s) n"
     first = table.add("held", 1)

@@ -209,6 +209,25 @@ def test_a_claim_waits_for_another_nodes_claim_of_the_same_user(projects, table)
     assert table.ended(winner).end_time <= table.ended(rival).start_time
 
 
+def test_a_program_that_sets_its_status_early_holds_its_user_on_other_nodes_too(projects, table):
+    flags = """select pid from pg_locks join pg_database on oid = database
+               where datname = current_database() and locktype = 'advisory' and mode = 'ShareLock'"""
+    first, second = (table.equip(projects(name)) for name in "ab")
+    first.start()
+    jobid = table.add("held", 1)
+    await_start(first, jobid)
+    table.set(jobid, status="error")
+    [(backend,)] = table.sql(flags)
+    table.sql("select pg_terminate_backend(%s, 30000)", backend)
+    until(lambda: table.sql(flags))
+    second.start()
+    behind = table.add("ok", 1)
+    until(lambda: (runs := runs_of(second, behind)) and runs[0].attempts > 2)
+    first.open_gate(jobid)
+    assert table.ended(jobid).end_time <= table.ended(behind).start_time
+    until(lambda: not table.sql(flags))
+
+
 def test_in_a_cluster_another_node_ends_a_dead_ones_row(projects, table, database_url):
     top = f'database = "{database_url}"\nlease = "2s"'
     first, second = (table.equip(projects(name), top=top) for name in "ab")

@@ -11,6 +11,7 @@ import msgspec
 import psycopg
 
 from rota_protocol.client.aio import AsyncClient
+from rota_protocol.errors import Error
 from rota_protocol.job_table import ClaimRow, Verdict
 from rota_protocol.model import FINAL, RunInfo
 from rota_supervisor.gateways.job_table import runs
@@ -22,7 +23,10 @@ from rota_supervisor.gateways.job_table.table import Table
 log = logging.getLogger("rota.job_table")
 
 _AGAIN_S = 0.5
-_PING_EVERY_S = 2.0
+_LOOK_EVERY_S = 10.0
+_PING_EVERY_S = 1.0
+# Longer than the pause between a waiting row's attempts.
+_COMPLAINT_LASTS_S = 3.0
 # In a cluster, runs fall due by a clock that is not this machine's.
 _CLOCK_SKEW_S = 5.0
 
@@ -40,6 +44,7 @@ class Clerk:
         self._table, self._database, self._client = table, database, client
         self._receipts, self._report, self._tasks = receipts, report, tasks
         self.claims_made = 0
+        self._complained_at = 0.0
         for receipt in receipts.by_token.values():
             tasks.create_task(self._follow(receipt))
 
@@ -47,12 +52,14 @@ class Clerk:
         return {receipt.claim.row.jobid for receipt in self._receipts.by_token.values()}
 
     async def stay_connected(self) -> None:
-        """So that no claim waits for a connection, or finds that it has died."""
+        """So that no claim waits for a connection, or finds that it has died, and a new one has the old one's flags."""
         while True:
             with contextlib.suppress(*TROUBLE):  # the feeder meets the same, and reports it
-                async with self._database.transaction():
-                    pass
+                async with self._database.transaction() as db:
+                    await self._table.set_flags(db, self.rows())
             await asyncio.sleep(_PING_EVERY_S)
+            if 0 < self._complained_at < time.monotonic() - _COMPLAINT_LASTS_S:
+                self._report.problem(self, None)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Hangs up without an answer while it cannot know whether the row is the worker's."""
@@ -61,6 +68,10 @@ class Clerk:
             try:
                 verdict = await self._answer(claim, reader)
             except TROUBLE as error:
+                # An outage is the feeder's to report, and a wait for a lock is no fault.
+                if not isinstance(error, psycopg.OperationalError | Error):
+                    self._complained_at = time.monotonic()
+                    self._report.problem(self, f"cannot claim row {claim.row.jobid}: {describe(error)}")
                 verdict = None if claim.token in self._receipts.by_token else Verdict("wait", describe(error))
             if verdict:
                 writer.write(msgspec.json.encode(verdict) + b"\n")
@@ -73,13 +84,14 @@ class Clerk:
             if was_started is not False:
                 return Verdict("granted") if was_started else None
             self._receipts.remove(earlier)
+            return Verdict("wait", f"the claim of row {row.jobid} was rolled back")
         if (early_s := table.due(row) - time.time()) > 0:
             return Verdict("early" if early_s > _CLOCK_SKEW_S else "wait", f"row {row.jobid} is not due yet")
         # The run before this one freed its key as it ended, a moment before its row could say so.
         for receipt in list(self._receipts.by_token.values()):
             if table.key(receipt.claim.row) == table.key(row) or receipt.claim.row.jobid == row.jobid:
                 await self._settle_if_ended(receipt)
-        async with self._database.transaction() as db:
+        async with self._database.transaction(in_a_hurry=True) as db:  # the worker has other jobs to run
             if not await table.lock(db, row):
                 return Verdict("stale", f"row {row.jobid} was changed, deleted or taken by another node")
             if (holder := await table.holder(db, row)) is not None:
@@ -106,7 +118,9 @@ class Clerk:
         while self._receipts.holds(receipt):
             try:
                 run = await runs.find(self._client, claim.run, claim.row)
-                await self._settle(receipt, run and await self._client.run(run.id).wait())
+                await self._settle(receipt, run and await self._client.run(run.id).wait(_LOOK_EVERY_S))
+            except TimeoutError:
+                pass  # a claim that was rolled back loses its receipt long before its run ends
             except TROUBLE as error:
                 self._report.problem(claim.token, f"cannot end row {claim.row.jobid} yet: {describe(error)}")
                 await asyncio.sleep(_AGAIN_S)
@@ -115,10 +129,10 @@ class Clerk:
     async def _settle_if_ended(self, receipt: Receipt) -> None:
         run = await runs.find(self._client, receipt.claim.run, receipt.claim.row)
         if run is None or run.state in FINAL:
-            await self._settle(receipt, run)
+            await self._settle(receipt, run, in_a_hurry=True)
 
-    async def _settle(self, receipt: Receipt, run: RunInfo | None) -> None:
-        async with self._database.transaction() as db:
+    async def _settle(self, receipt: Receipt, run: RunInfo | None, in_a_hurry: bool = False) -> None:
+        async with self._database.transaction(in_a_hurry=in_a_hurry) as db:
             if not self._receipts.holds(receipt):
                 return
             was_started = await self._was_started(db, receipt)

@@ -17,14 +17,16 @@ Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
 _PATIENCE_S = 10.0
 _DEFAULTS: dict[str, Any] = {"connect_timeout": 5, "application_name": "rota job_table"}
-# Set for each transaction and not for the session, which behind a pooler is not ours alone. A claim that a
-# crash of the server undid would let its row run twice, so no commit may be asynchronous.
 _SETTINGS = """
-    select set_config('lock_timeout', '250ms', true),
-           set_config('statement_timeout', '8s', true),
-           set_config('idle_in_transaction_session_timeout', '10s', true),
-           set_config('synchronous_commit',
-                      replace(current_setting('synchronous_commit'), 'off', 'on'), true)
+    set lock_timeout = '250ms';
+    set statement_timeout = '8s';
+    set idle_in_transaction_session_timeout = '10s';
+    -- The server would take two hours to notice that this machine is gone, and keep its locks until then.
+    set tcp_keepalives_idle = 10;
+    set tcp_keepalives_interval = 5;
+    set tcp_keepalives_count = 3;
+    -- A claim that a crash of the server undid would let its row run twice.
+    select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off';
 """
 
 
@@ -35,14 +37,27 @@ class Database:
         self._given, self._folder, self._prepare = given, folder, prepare
         self._connection: Connection | None = None
         self._turn = asyncio.Lock()
+        self._outage: str | None = None
 
     @contextlib.asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Connection]:
+    async def transaction(self, *, in_a_hurry: bool = False) -> AsyncIterator[Connection]:
+        """One in a hurry fails at once during an outage, and leaves it to others to connect again."""
+        self._refuse_if(in_a_hurry)
         async with self._turn:
-            if self._connection is None or self._connection.closed:
-                self._connection = await self._connect()
-            async with _bounded_transaction(self._connection):
-                yield self._connection
+            self._refuse_if(in_a_hurry)
+            try:
+                if self._connection is None or self._connection.closed:
+                    self._connection, self._outage = await self._connect(), None
+                async with _bounded_transaction(self._connection):
+                    yield self._connection
+            except psycopg.OperationalError as error:
+                if self._connection is None or self._connection.closed:
+                    self._outage = str(error)
+                raise
+
+    def _refuse_if(self, in_a_hurry: bool) -> None:
+        if in_a_hurry and self._outage:
+            raise psycopg.OperationalError(self._outage)
 
     async def events(self, wait_s: float) -> list[str]:
         """The payloads that have come, or the first to come within that time."""
@@ -63,6 +78,7 @@ class Database:
             # A claim must see what was committed while it waited for its lock.
             await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
             async with _bounded_transaction(connection):
+                await connection.execute(_SETTINGS)
                 await self._prepare(connection)
         except BaseException:
             await connection.close()
@@ -83,7 +99,6 @@ async def _bounded_transaction(connection: Connection) -> AsyncIterator[None]:
         deadline = loop.call_later(_PATIENCE_S, cut)
         try:
             async with connection.transaction():
-                await connection.execute(_SETTINGS)
                 yield
         except psycopg.OperationalError:
             if connection.closed and loop.time() >= deadline.when():

@@ -35,7 +35,6 @@ HORIZON_S = 30.0
 MAX_NEAR = 1000
 MAX_NEAR_PER_KEY = 100
 MAX_FAR = 100
-MAX_NAME_LENGTH = 4000
 
 _AGAIN_S = 0.5
 _BACKLOG_LOOK_S = 0.05
@@ -198,7 +197,7 @@ class Feeder:
             if entry and entry.row.is_same_job(row):
                 continue
             needs_room = self._is_far(row, horizon_s) and not (entry and self._is_far(entry.row, horizon_s))
-            if fault := self._fault(row):
+            if fault := self._table.fault(row):
                 faulty.append((row, fault))
             elif needs_room and room <= 0:
                 beyond.append(row.jobid)
@@ -239,11 +238,6 @@ class Feeder:
             self._rejections += 1
             log.warning("row %d will not run: %s", row.jobid, message)
         return is_written
-
-    def _fault(self, row: Row) -> str | None:
-        if len(row.name) > MAX_NAME_LENGTH:
-            return f"name is longer than {MAX_NAME_LENGTH} characters"
-        return self._table.fault_in_time(row)
 
     def _is_far(self, row: Row, horizon_s: float) -> bool:
         return self._table.due(row) > horizon_s

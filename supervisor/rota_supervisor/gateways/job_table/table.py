@@ -19,12 +19,23 @@ _TEXTS = ("name", "status", "error_message")
 # From 1973 to 5138. The span is a factor of 1000, so no number is in it in two units.
 _EARLIEST_S, _LATEST_S = 10**8, 10**11
 _LONGEST_PLAIN_NAME = 200
+_MAX_NAME_LENGTH = 4000
+# No more of a name is read than shows that it is too long.
+_NAME = f"left(coalesce(name::text, ''), {_MAX_NAME_LENGTH + 1})"
+
+_FLAG = 0x526F << 48
 
 _FRAGMENTS = {
-    "row": "id, coalesce(name::text, ''), user_id, coalesce(schedule_time, -1), xmin::text::bigint",
+    "flag": str(_FLAG),
+    "flagged": f"""select (classid::bigint << 32 | objid::bigint) - {_FLAG} from pg_locks
+                   where locktype = 'advisory' and objsubid = 1 and classid::bigint >> 16 = {_FLAG >> 48}
+                     and database = (select oid from pg_database where datname = current_database())""",
+    "same_line": """(user_id = %(userid)s or %(userid)s::bigint is null and user_id is null)
+                    and (not %(by_name)s or coalesce(name::text, '') = %(name)s)""",
+    "row": f"id, {_NAME}, user_id, coalesce(schedule_time, -1), xmin::text::bigint",
     "queued": "lower(status::text) = 'queued'",
     "running": "lower(status::text) = 'running'",
-    "unchanged": """id = %(jobid)s and coalesce(name::text, '') = %(name)s
+    "unchanged": f"""id = %(jobid)s and {_NAME} = %(name)s
                     and user_id is not distinct from %(userid)s
                     and coalesce(schedule_time, -1) = %(schedule_time)s""",
 }
@@ -56,15 +67,23 @@ _REJECT = """
 """
 _LOCK_USER = "select pg_advisory_xact_lock(hashtext('rota.job_table'), hashtext(%(user)s))"
 _LOCK_ROW = "select 1 from {table} where {unchanged} and {queued} for no key update"
+# A program may give its row another status before it exits. So a node also flags each row that it is running
+# with a session's advisory lock, whose key is the row's id plus `flag`, and which goes when the node does.
 _HOLDER = """
-    select id from {table}
-    where (user_id = %(userid)s or %(userid)s::bigint is null and user_id is null)
-      and (not %(by_name)s or coalesce(name::text, '') = %(name)s) and {running}
+    select id from {table} where {same_line} and {running}
+    union all
+    select id from {table} where id = any(array({flagged})) and {same_line} and end_time is null and not {queued}
     limit 1
 """
 _START = """
     update {table} set status = 'running', start_time = %(now)s, end_time = null, error_message = null
-    where id = %(jobid)s returning txid_current()
+    where id = %(jobid)s returning txid_current(), pg_advisory_lock_shared({flag} + id)
+"""
+_SET_FLAGS = """
+    select case when held is null then pg_advisory_lock_shared({flag} + wanted)::text
+                when wanted is null then pg_advisory_unlock_shared({flag} + held)::text end
+    from ({flagged} and pid = pg_backend_pid()) flags(held)
+    full join unnest(%(ids)s::bigint[]) wanted on held = wanted
 """
 _TRANSACTION_STATUS = "select case when %(xid)s < txid_current() then txid_status(%(xid)s) end"
 _STARTED = "select start_time from {table} where id = %(jobid)s and not {queued}"
@@ -98,7 +117,10 @@ class Table:
     def due(self, row: Row) -> float:
         return row.schedule_time / self._per_second
 
-    def fault_in_time(self, row: Row) -> str | None:
+    def fault(self, row: Row) -> str | None:
+        """Why the row can never run, if so."""
+        if len(row.name) > _MAX_NAME_LENGTH:
+            return f"name is longer than {_MAX_NAME_LENGTH} characters"
         if row.schedule_time == 0 or _EARLIEST_S <= self.due(row) < _LATEST_S:
             return None
         return (
@@ -184,6 +206,10 @@ class Table:
         """Marks a locked row. Returns the transaction's id, unless a trigger or a policy kept the row as it was."""
         found = await self._run(db, _START, row, now=start_time)
         return found[0][0] if found else None
+
+    async def set_flags(self, db: Connection, ids: Iterable[int]) -> None:
+        """Leaves this connection with a flag on just those rows."""
+        await self._run(db, _SET_FLAGS, ids=list(ids))
 
     async def was_started(self, db: Connection, row: Row, start_time: int, xid: int) -> bool | None:
         """Whether that `start` was committed, and the row not queued again. None while it may yet be."""
