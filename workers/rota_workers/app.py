@@ -15,7 +15,6 @@ from rota_protocol.times import Duration, seconds
 from rota_protocol.work import Function
 from rota_workers.current import Current
 from rota_workers.job import Job
-from rota_workers.reminders import Reminders
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -77,6 +76,8 @@ class App:
         **options: Any,
     ) -> Job[..., Any, int]:
         """Declares a job that sends reminders for entities in your own database."""
+        from rota_workers.reminders import Reminders  # most apps never pay for it
+
         loop = Reminders(get_next, bump, remind, deserialize, on_error, seconds(retry, "retry"))
         if "tasks" in options:
             raise Refused(f"reminders {name!r} take no tasks: get_next says what there is to do")
