@@ -57,7 +57,7 @@ def test_a_thawed_node_ends_what_was_taken_over_and_its_outcome_is_rejected(node
     finishing, endless = a.client.submit("guarded", [1, "finishing"]), a.client.submit("held", ["endless"])
     nodes.await_stamp("start finishing")
     a.await_mark("start endless")
-    b, _ = nodes.serve("bc")
+    nodes.serve("bc")
     busy = [worker.pid for worker in a.client.status().workers if endless.id in worker.runs]
     frozen = a.tree()
     for process in frozen:
