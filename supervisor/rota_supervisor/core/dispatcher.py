@@ -190,6 +190,8 @@ class Dispatcher:
         return True
 
     def _room(self, worker: Worker, spec: JobSpec) -> int:
+        if self._pace.suspects[spec.name]:
+            return 0 if worker.claims else 1
         if worker.shares(spec.work):
             return worker.slots - len(worker.claims)
         if worker.claims:
@@ -205,10 +207,17 @@ class Dispatcher:
             seq += 1
             claim.worker, claim.seq = worker.id, seq
             worker.claims[seq] = claim
-            runs.append(Assignment(seq, claim.id, claim.attempt, claim.due, claim.payload))
+            due = claim.due
+            if (
+                claim.occurrence and claim.attempt > 1
+            ):  # a retry falls due later, but stands for the same slot
+                due = self._context.store.jobs.state(spec.name).occurrences[0].due
+            runs.append(Assignment(seq, claim.id, claim.attempt, due, claim.payload))
             claim.payload = b""
         worker.last_seq, worker.dispatched_at, worker.recall_at = seq, now, float("inf")
-        worker.together, worker.has_queue = worker.shares(spec.work), True
+        is_suspect = self._pace.suspects[spec.name] > 0
+        self._pace.suspects[spec.name] -= is_suspect
+        worker.together, worker.has_queue = worker.shares(spec.work) and not is_suspect, True
         worker.options[spec.name] = spec.options
         if (cluster := self._context.store.cluster) and worker.journal:
             is_exclusive = spec.options.concurrency or any(claim.key or claim.occurrence for claim in claims)

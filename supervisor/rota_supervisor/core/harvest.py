@@ -99,6 +99,7 @@ class Harvest:
             return verdicts.stopped(ending, options, executing.stop)
         if worker.is_killed or any(other.stop for other in reading.executing.values()):
             return verdicts.interrupted(ending, options, "its worker was killed to stop another run")
+        self._pace.suspects[claim.job] += worker.slots > 1
         return verdicts.lost(ending, options, worker.gone.cause)
 
     def _output(self, worker: Worker, claim: Claim) -> Output:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 SHORT_S = 0.015
 _BATCH_S = 0.03
 _MAX_BATCH = 512
@@ -12,6 +14,9 @@ class Pace:
 
     def __init__(self) -> None:
         self._seen: dict[str, tuple[float, int]] = {}
+        # How many of each job's next runs get a worker to themselves: as many as died in a shared one,
+        # so that the run that killed it cannot use up its neighbours' reruns.
+        self.suspects: Counter[str] = Counter()
 
     def observe(self, job: str, total_s: float, runs: int) -> None:
         mean_s = total_s / runs

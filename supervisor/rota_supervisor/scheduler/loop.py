@@ -14,6 +14,7 @@ from rota_supervisor.core.events import Answered, ClockStepped, Effect, Event, H
 from rota_supervisor.messages import LeaseEnd, Pulse, Setup, StopNode, ToScheduler, WorkerGone
 from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.mailbox import Mailbox
+from rota_supervisor.scheduler.stream import Stream
 from rota_supervisor.store.interface import Cluster
 from rota_supervisor.store.records import Hint
 
@@ -43,6 +44,7 @@ class Loop:
         self, core: Core, mailbox: Mailbox, link: Link[ToScheduler], clock: Clock | SharedClock, heart: Heart
     ) -> None:
         self._core, self._mailbox, self._link, self._clock, self._heart = core, mailbox, link, clock, heart
+        self._stream = Stream()
         self._was_signalled = False
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._note_signal)
@@ -61,7 +63,8 @@ class Loop:
             for message in news:
                 if isinstance(message, Setup):
                     logs.configure(message.config)
-            self._deliver(self._core.turn(now, events))
+            self._deliver(self._core.turn(now, self._stream.admit(events, now.mono)))
+            self._stream.answered(time.monotonic())
             for message in news:
                 if isinstance(message, WorkerGone):
                     mailbox.undelivered.pop(message.id, None)
@@ -84,9 +87,9 @@ class Loop:
         if self._mailbox.has_mail():
             return 0.0
         is_behind = self._mailbox.undelivered or self._link.has_backlog
-        return min(
-            self._core.sleep_s(self._clock.now()), _REDELIVER_EVERY_S if is_behind else _LONGEST_SLEEP_S
-        )
+        now = self._clock.now()
+        longest_s = _REDELIVER_EVERY_S if is_behind else _LONGEST_SLEEP_S
+        return min(self._core.sleep_s(now), self._stream.sleep_s(now.mono), longest_s)
 
     def _deliver(self, effects: list[Effect]) -> None:
         if self._mailbox.undelivered:

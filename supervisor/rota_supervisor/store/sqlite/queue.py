@@ -6,10 +6,12 @@ of their `line`, and outside the index that claims use.
 
 from __future__ import annotations
 
+import functools
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import count, repeat
+from itertools import count
+from typing import Any
 
 import msgspec
 
@@ -34,8 +36,41 @@ _LINES_PER_LEASE = 10**9
 _CLAIM = """id, job, key, due, attempts + (state = 'ready'), failures, losses, occurrence, priority, line,
             size + length(payload)"""
 _TOKEN = "id = ? and seq = ? and worker = ? and state = 'running'"
+_STALE = "an outcome came under a stale claim"
+# Rows per statement. One statement for many rows costs a third as much for each.
+_INSERT_SIZES = (64, 8, 1)
 
 SCHEDULED, BLOCKED, READY, RUNNING = State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING
+SUCCEEDED = State.SUCCEEDED
+
+
+@functools.cache
+def _insert(rows: int, has_keys: bool) -> str:
+    """It takes the first id and line, what the runs share, their payloads, and their states and keys or one state."""
+    payloads, states, keys = 11, 11 + rows, 11 + 2 * rows
+    given = ", ".join(
+        f"({row}, ?{payloads + row}, "
+        + (f"?{states + row}, ?{keys + row})" if has_keys else f"?{states}, null)")
+        for row in range(rows)
+    )
+    return f"""
+        insert into runs(id, line, payload, state, key, holding, job, priority, created, due, hold, unique_name,
+                         occurrence, parent)
+        select ?1 + column1, ?2 + column1, column2, column3, column4, column3 = 'ready' and column4 is not null,
+               ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10
+        from (values {given})"""
+
+
+def _stretches(claims: Sequence[Claim]) -> list[list[Any]]:
+    """Claims whose ids and seqs rise together, as the worker, seq less id, and the first and last id."""
+    found: list[list[Any]] = []
+    last: list[Any] = [None] * 4
+    for claim in claims:
+        if claim.id - 1 == last[3] and claim.seq - claim.id == last[1] and claim.worker == last[0]:
+            last[3] = claim.id
+        else:
+            found.append(last := [claim.worker, claim.seq - claim.id, claim.id, claim.id])
+    return found
 
 
 def _json(values: Iterable[str]) -> str:
@@ -88,12 +123,14 @@ class SqliteQueue:
             runs.occurrence,
             runs.parent,
         )
-        self._db.executemany(
-            """insert into runs(id, line, state, key, holding, payload, job, priority, created, due, hold,
-                                unique_name, occurrence, parent)
-               values (?1, ?2, ?3, ?4, ?3 = 'ready' and ?4 is not null, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)""",
-            zip(ids, count(line), states, runs.keys, runs.payloads, *map(repeat, shared), strict=False),
-        )
+        done = 0
+        for size in _INSERT_SIZES:
+            while total - done >= size:
+                part = slice(done, done + size)
+                own = (*states[part], *runs.keys[part]) if has_keys else (states[0],)
+                given = (ids[done], line + done, *shared, *runs.payloads[part], *own)
+                self._db.execute(_insert(size, has_keys), given)
+                done += size
         for state in set(states):
             self._ledger.moved(runs.job, None, State(state), states.count(state))
             if state == "ready":
@@ -181,8 +218,9 @@ class SqliteQueue:
 
     def assign(self, claims: Sequence[Claim], now: float) -> None:
         self._db.executemany(
-            "update runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = ? where id = ?",
-            [(now, claim.worker, claim.seq, claim.id) for claim in claims],
+            """update runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = id + ?
+               where id between ? and ?""",
+            [(now, *stretch) for stretch in _stretches(claims)],
         )
         self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
 
@@ -193,31 +231,49 @@ class SqliteQueue:
         return [Claim(*row) for row in self._db.execute(query)]
 
     def settle(self, endings: Sequence[Ending]) -> None:
-        plain, freed = [], []
-        totals: dict[str, list[int]] = {}
+        succeeded, unstarted = [], []
         for ending in endings:
-            claim = ending.claim
-            if claim.key is not None and not ending.keeps_key:
-                freed.append(claim.key)
-            if ending.state is State.SUCCEEDED and ending.output is None:
-                size = ROW_BYTES + claim.size + len(ending.result or b"")
-                plain.append(
-                    (ending.started, ending.ended, ending.result, size, claim.id, claim.seq, claim.worker)
-                )
-                totals.setdefault(claim.job, []).append(size)
+            if ending.state is SUCCEEDED and ending.output is None:
+                succeeded.append(ending)
+            elif ending.state is READY and ending.started is None:
+                unstarted.append(ending.claim)
             else:
                 self._settle_one(ending)
-        if plain:
-            updated = self._db.executemany(
-                f"""update runs set state = 'succeeded', holding = 0, error = null, started = ?, ended = ?,
-                    result = ?, size = ? where {_TOKEN}""",
-                plain,
+        if succeeded:
+            self._succeed(succeeded)
+        if unstarted:
+            put_back = self._db.executemany(
+                """update runs set state = 'ready', started = null, attempts = attempts - 1
+                   where worker = ? and seq = id + ? and id between ? and ? and +state = 'running'""",
+                _stretches(unstarted),
             )
-            if updated.rowcount != len(plain):
-                raise Conflict("an outcome came under a stale claim")
-            for job, sizes in totals.items():
-                self._ledger.moved(job, RUNNING, State.SUCCEEDED, len(sizes), sum(sizes))
-        self._pass_on(freed)
+            if put_back.rowcount != len(unstarted):
+                raise Conflict(_STALE)
+            self._ledger.put_back(unstarted)
+        self._pass_on([e.claim.key for e in endings if e.claim.key is not None and not e.keeps_key])
+
+    def _succeed(self, endings: list[Ending]) -> None:
+        sizes = [ROW_BYTES + ending.claim.size + len(ending.result or b"") for ending in endings]
+        updated = self._db.executemany(
+            f"""update runs set state = 'succeeded', holding = 0, error = null, started = ?, ended = ?,
+                result = ?, size = ? where {_TOKEN}""",
+            [
+                # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
+                (
+                    e.started,
+                    e.ended,
+                    bytearray(e.result or b""),
+                    size,
+                    e.claim.id,
+                    e.claim.seq,
+                    e.claim.worker,
+                )
+                for e, size in zip(endings, sizes, strict=True)
+            ],
+        )
+        if updated.rowcount != len(endings):
+            raise Conflict(_STALE)
+        self._ledger.succeeded([ending.claim.job for ending in endings], sizes)
 
     def _settle_one(self, ending: Ending) -> None:
         claim, state, is_final = ending.claim, ending.state, ending.state in FINAL
@@ -249,7 +305,7 @@ class SqliteQueue:
             ),
         ).fetchall()
         if not row:
-            raise Conflict("an outcome came under a stale claim")
+            raise Conflict(_STALE)
         self._ledger.settled(ending, row[0][0])
 
     def _note_attempt(

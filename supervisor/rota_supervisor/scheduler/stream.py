@@ -1,0 +1,59 @@
+"""Letting a stream of submits make batches.
+
+A client that submits again as soon as it is answered would otherwise pay, with each submit, for a second commit
+and a dispatch. While such a stream lasts, workers' rings are held back for a few milliseconds, so their outcomes
+and next runs travel together. A lone submit, a pause, or any other request ends it.
+"""
+
+from __future__ import annotations
+
+import math
+
+from rota_protocol.requests import Submit
+from rota_supervisor.core.events import Asked, Event, Rang
+
+# From a reply to the next submit.
+_GAP_S = 0.0006
+_SUBMITS_IN_A_ROW = 3
+_LONGEST_HOLD_S = 0.008
+# Larger submits are batches already, and their workers must not be kept waiting.
+_MOST_CALLS = 4
+
+
+class Stream:
+    def __init__(self) -> None:
+        self._held: list[Event] = []
+        self._held_since = 0.0
+        self._submits = 0
+        self._has_submit = False
+        self._ends_at = -math.inf
+
+    def admit(self, events: list[Event], now: float) -> list[Event]:
+        """The events for this turn."""
+        others = [event for event in events if not isinstance(event, Rang)]
+        self._has_submit = bool(others) and all(map(_is_small_submit, others))
+        if now > self._ends_at or (others and not self._has_submit):
+            self._submits = 0
+        self._submits += self._has_submit
+        if self._submits < _SUBMITS_IN_A_ROW or (self._held and now > self._held_since + _LONGEST_HOLD_S):
+            events, self._held = self._held + events, []
+            return events
+        if not self._held:
+            self._held_since = now
+        self._held += [event for event in events if isinstance(event, Rang)]
+        return others
+
+    def answered(self, now: float) -> None:
+        if self._has_submit:
+            self._ends_at = now + _GAP_S
+
+    def sleep_s(self, now: float) -> float:
+        return max(0.0, self._ends_at - now) if self._held else math.inf
+
+
+def _is_small_submit(event: Event) -> bool:
+    return (
+        isinstance(event, Asked)
+        and isinstance(event.request, Submit)
+        and len(event.request.calls) <= _MOST_CALLS
+    )
