@@ -11,15 +11,16 @@ from collections.abc import Iterable
 
 from rota_protocol import requests
 from rota_protocol.home import Home
-from rota_protocol.model import NodeInfo, State
+from rota_protocol.model import NodeInfo
 from rota_supervisor import messages
 from rota_supervisor.core import pruning, status, watchdog
 from rota_supervisor.core.catalog import Catalog
-from rota_supervisor.core.context import Context, declined, log
+from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
 from rota_supervisor.core.deadlocks import Deadlocks
 from rota_supervisor.core.desk import Desk
 from rota_supervisor.core.dispatcher import Dispatcher
+from rota_supervisor.core.drain import Drain, wind_up_reminders
 from rota_supervisor.core.endings import Endings
 from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Hinted, Now, Rang
 from rota_supervisor.core.harvest import Harvest
@@ -30,16 +31,14 @@ from rota_supervisor.core.pace import Pace
 from rota_supervisor.core.pools import Pools
 from rota_supervisor.core.recurrence import Recurrence
 from rota_supervisor.core.run_requests import RunRequests
+from rota_supervisor.core.transactions import Transactions
 from rota_supervisor.core.waiters import Waiter, Waiters
 from rota_supervisor.core.why import Why
-from rota_supervisor.store.interface import Conflict, Store, StoreBusy, StoreError
+from rota_supervisor.store.interface import Store
 from rota_supervisor.store.records import Hint
 
 _TIMERS_PER_TURN = 2000
 _UPKEEP_EVERY_S = 1.0
-_RETRY_STORE_S = 0.1
-_REPLAYS = 3
-_DRAIN_REPORT_EVERY_S = 10.0
 
 
 class Core:
@@ -87,23 +86,19 @@ class Core:
                 requests.GetStats: lambda _: status.stats(context, endings.tally),
             },
         )
+        self._drain = Drain(context, crew, waiters)
+        self._transactions = Transactions(context, crew, self._desk, self._note_commit, self._note_rollback)
         self._must_resync = True
         # How far the wall clock has stepped since schedules were last realigned; None if they need not be.
         self._stepped_s: float | None = 0.0
-        self._failure: StoreError | None = None
-        # Whether the workers had no claims at the last commit.
-        self._held_nothing = False
-        self._retry_at = 0.0
         self._upkeep_at = 0.0
-        self._drain_reported_at = -math.inf
-        self._serving: Asked | None = None
 
     def sleep_s(self, now: Now) -> float:
         """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
         context = self.context
         sleep_s = context.timers.earliest() - now.mono
-        if self._failure:
-            return max(0.0, min(sleep_s, self._retry_at - now.mono))
+        if context.outage:
+            return max(0.0, min(sleep_s, self._transactions.retry_at - now.mono))
         fires_jobs = context.is_loaded and not context.draining
         due = min(context.runs_due, context.jobs_due) if fires_jobs else context.runs_due
         return max(0.0, min(sleep_s, due - now.wall))
@@ -122,17 +117,14 @@ class Core:
             else:
                 self._observe(event)
         woken = self._wake()
-        if self._failure and now.mono < self._retry_at:
-            self._serve_without_writing(asked, self._failure)
-        else:
-            self._transact(asked, woken)
+        self._transactions.run(asked, lambda: self._apply(asked, woken))
         for worker in self._crew.to_check:
             watchdog.watch(context, worker)
         self._crew.to_check.clear()
         if self._crew.has_changed and not self._must_resync:
             self._pools.resize()
         if context.draining:
-            self._follow_drain()
+            self._drain.follow(knows_claims=not self._must_resync)
         return context.effects
 
     def close(self) -> None:
@@ -158,12 +150,7 @@ class Core:
             crew.follow_setup()
             context.effects.append(messages.Serving(event.generation))
         elif isinstance(event, messages.Drain):
-            context.draining, context.forced = True, event.force
-            for worker in crew.workers.values():
-                if worker.journal:
-                    worker.journal.set_draining()
-            crew.recall_all()
-            self._waiters.expire_callers()
+            self._drain.begin(event.force)
         elif isinstance(event, ClockStepped):
             self._stepped_s = (self._stepped_s or 0.0) + event.by_s
         elif isinstance(event, Hinted):
@@ -184,31 +171,6 @@ class Core:
                 woken.add(name)
         return woken
 
-    def _transact(self, asked: list[Asked], woken: set[object]) -> None:
-        context, store = self.context, self.context.store
-        replays = 0
-        while True:
-            try:
-                store.begin()
-                self._apply(asked, woken)
-                store.commit()
-            except Exception as error:
-                culprit, failure = self._serving, self._abandon(error)
-                if failure is None and culprit is None:
-                    raise
-                if failure is None and culprit:
-                    log.exception("a request could not be served")
-                    asked.remove(culprit)
-                    context.effects.append(declined(culprit, "refused", f"internal error: {error!r:.200}"))
-                elif isinstance(failure, Conflict) and replays < _REPLAYS:
-                    replays += 1
-                elif failure:
-                    self._serve_without_writing(asked, self._note_outage(failure))
-                    return
-            else:
-                self._release()
-                return
-
     def _apply(self, asked: list[Asked], woken: set[object]) -> None:
         context, ledger, now = self.context, self.context.store.ledger, self.context.now
         if context.store.cluster and context.store.cluster.catalog_has_changed:
@@ -223,13 +185,13 @@ class Core:
             context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
         if self._crew.to_check:
             self._endings.record([e for worker in self._crew.to_check for e in self._harvest.collect(worker)])
-            self._wind_up_reminders()
+            wind_up_reminders(context, self._catalog, self._crew.to_check)
         for one in asked:
-            self._serving = one
+            self._transactions.serving = one
             self._desk.serve(one)
             if self._catalog.is_stale:
                 self._resync()
-        self._serving = None
+        self._transactions.serving = None
         if context.jobs_due <= now.wall and context.is_loaded and not context.draining:
             self._recurrence.fire_due()
         context.runs_due, ledger.earliest_due = min(context.runs_due, ledger.earliest_due), math.inf
@@ -259,24 +221,6 @@ class Core:
             context.runs_due = context.jobs_due = -math.inf
         self._dispatcher.resync()
 
-    def _wind_up_reminders(self) -> None:
-        """A reminder loop could go on for ever, so it is told when its job is disabled or its code superseded."""
-        context = self.context
-        for worker in self._crew.to_check:
-            if not (worker.claims and worker.journal):
-                continue
-            for seq, executing in worker.journal.executing().items():
-                spec = self._catalog.known.get(worker.claims[seq].job) if seq in worker.claims else None
-                if (
-                    spec
-                    and spec.is_reminder
-                    and (
-                        worker.generation != context.setup.generation
-                        or context.store.jobs.state(spec.name).terminating
-                    )
-                ):
-                    worker.journal.ask_wind_up(seq, executing.lane)
-
     def _keep_up(self) -> None:
         context = self.context
         self._upkeep_at = context.now.mono + _UPKEEP_EVERY_S
@@ -285,87 +229,17 @@ class Core:
         if pruning.prune(context):
             context.timers.set("prune", context.now.mono)
 
-    def _release(self) -> None:
-        context = self.context
-        if self._failure:
-            log.info("the store works again")
-            self._failure = context.outage = None
+    def _note_commit(self) -> None:
         self._catalog.is_uncommitted = False
-        self._held_nothing = not any(worker.claims for worker in self._crew.workers.values())
-        context.effects += context.staged
-        context.staged.clear()
-        for action in context.after_commit:
-            action()
-        context.after_commit.clear()
-        context.after_rollback.clear()
+        self._drain.note_commit()
         if self._catalog.is_stale:
-            context.timers.set("again", context.now.mono)
+            self.context.timers.set("again", self.context.now.mono)
 
-    def _abandon(self, error: Exception) -> StoreError | None:
-        """Undoes the turn. Returns the store's failure, if that is what the error is."""
-        context = self.context
-        context.store.rollback()
-        context.staged.clear()
-        context.after_commit.clear()
-        while context.after_rollback:
-            context.after_rollback.pop()()
-        self._serving, self._must_resync = None, True
+    def _note_rollback(self) -> None:
+        self._must_resync = True
         self._catalog.is_stale |= self._catalog.is_uncommitted
-        return error if isinstance(error, StoreError) else context.store.explain(error)
-
-    def _note_outage(self, failure: StoreError) -> StoreError:
-        context = self.context
-        if str(failure) != context.outage:
-            log.error(
-                "%s; running jobs go on, and their outcomes are kept until they can be written", failure
-            )
-        self._failure, context.outage, self._retry_at = (
-            failure,
-            str(failure),
-            context.now.mono + _RETRY_STORE_S,
-        )
-        return failure
-
-    def _serve_without_writing(self, asked: list[Asked], failure: StoreError) -> None:
-        context = self.context
-        code: requests.ProblemCode = "unavailable" if isinstance(failure, StoreBusy) else "refused"
-        for one in asked:
-            try:
-                context.store.begin()
-                if not one.request.changes:
-                    self._desk.serve(one)
-                elif not self._desk.repeat_answer(one):
-                    context.decline(one, code, str(failure))
-            except Exception:
-                if isinstance(one.request, requests.GetStatus):
-                    context.answer(
-                        one,
-                        requests.encode(status.node_info(context, self._crew, dict.fromkeys(State, 0), [])),
-                    )
-                else:
-                    context.decline(one, code, str(failure))
-            context.effects += context.staged
-            context.staged.clear()
-            context.store.rollback()
 
     def _status(self, _: requests.GetStatus) -> NodeInfo:
         store = self.context.store
         nodes = store.cluster.peers() if store.cluster else []
         return status.node_info(self.context, self._crew, store.history.counts(), nodes)
-
-    def _follow_drain(self) -> None:
-        context, workers = self.context, self._crew.workers.values()
-        if self._must_resync:  # outcomes that cannot be stored wait in the journals for the next start
-            journals = [w.journal for w in workers if w.journal]
-            is_executing = any(w.journal and not w.gone and w.journal.executing() for w in workers)
-            has_nothing_to_store = self._held_nothing or not any(journal.horizon for journal in journals)
-            is_over = has_nothing_to_store or (context.forced and not is_executing)
-        else:
-            is_over = not any(worker.claims for worker in workers)
-        if is_over:
-            context.effects.append(messages.Drained())
-        elif context.now.mono >= self._drain_reported_at + _DRAIN_REPORT_EVERY_S and (
-            awaited := status.awaited_by_drain(context, self._crew)
-        ):
-            self._drain_reported_at = context.now.mono
-            log.info("draining: waiting for %s", awaited)

@@ -30,7 +30,7 @@ class Stream:
 
     def admit(self, events: list[Event], now: float) -> list[Event]:
         """The events for this turn."""
-        others = [event for event in events if not isinstance(event, Rang)]
+        others: list[Event] = [event for event in events if not isinstance(event, Rang)]
         self._has_submit = bool(others) and all(map(_is_small_submit, others))
         if now > self._ends_at or (others and not self._has_submit):
             self._submits = 0

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rota_protocol.model import FINAL, State
-from rota_supervisor.store.interface import Conflict, NameBusy
-from rota_supervisor.store.postgres.history import BRIEF_RUN, CLAIM, read_output
+from rota_protocol.model import State
+from rota_supervisor.store.interface import NameBusy
+from rota_supervisor.store.postgres.history import BRIEF_RUN, CLAIM
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.keys import Keys
+from rota_supervisor.store.postgres.outcomes import Outcomes, by_worker
 from rota_supervisor.store.postgres.session import Lock, Session
 from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
     BATCH_BYTES,
-    MAX_ATTEMPTS_KEPT,
     ROW_BYTES,
     Claim,
     Ending,
@@ -27,7 +27,7 @@ from rota_supervisor.store.records import (
 )
 
 # When to look again at what another node is working on.
-RECHECK_S = 0.02
+_RECHECK_S = 0.02
 # Keeps each statement far shorter than the wait after which the link counts as dead.
 _ROWS_PER_INSERT = 5000
 
@@ -71,35 +71,13 @@ _TAKE = f"""
     (select {CLAIM}, null from runs where state = 'ready' and job = %(job)s and id not in (select id from locked)
      order by priority desc, line limit 1)
 """
-_SUCCEED = """
-    update runs set state = 'succeeded', holding = false, node = null, error = null, started = given.started,
-                    ended = given.ended, result = given.result, size = given.size
-    from unnest(%b::bigint[], %b::bigint[], %b::float8[], %b::float8[], %b::bytea[], %b::bigint[])
-         as given(id, seq, started, ended, result, size)
-    where runs.id = given.id and runs.seq = given.seq and worker = %s and node is not null and not cancelling
-"""
-_PUT_BACK = """
-    update runs set state = 'ready', node = null, started = null, attempts = attempts - 1
-    from unnest(%b::bigint[], %b::bigint[]) as given(id, seq)
-    where runs.id = given.id and runs.seq = given.seq and worker = %s and node is not null and not cancelling
-"""
-_END = """
-    update runs set state = %(state)s, holding = holding and %(keeps_key)s, node = null, cancelling = false,
-        started = %(started)s::float8, ended = %(ended)s::float8, due = %(due)s, result = %(result)b::bytea,
-        attempts = attempts - %(uncharged)s::int, failures = failures + %(failed)s::int,
-        losses = losses + %(lost)s::int, size = case when %(is_final)s then 0 else size end + %(grown)s::bigint,
-        error = case when %(started)s::float8 is null then error else %(error)b::bytea end
-    where id = %(id)s::bigint and seq = %(seq)s::bigint and worker = %(worker)s and node is not null
-      and (%(cancelling)s or not cancelling)
-    returning size
-"""
-_STALE = "a claim was taken over, or cancelled from another node"
 
 
 class PostgresQueue:
     def __init__(self, db: Session, ledger: Ledger, jobs: PostgresJobs, node: str) -> None:
         self._db, self._ledger, self._jobs, self._node = db, ledger, jobs, node
         self.keys = Keys(db, ledger)
+        self._outcomes = Outcomes(db, ledger)
 
     def add(self, runs: NewRuns, now: float) -> Sequence[int]:
         keyed = len(runs.keys) - runs.keys.count(None)
@@ -146,7 +124,7 @@ class PostgresQueue:
             return earliest
         # One node at a time, or a key's runs could get in line out of their order.
         if not self._db.try_lock(Lock.ADMISSION):
-            return now + RECHECK_S
+            return now + _RECHECK_S
         rows = self._db.rows(_ADMIT, [now, limit])
         for (job, state), runs in Counter(row[:2] for row in rows).items():
             self._ledger.moved(job, SCHEDULED, State(state), runs)
@@ -181,7 +159,7 @@ class PostgresQueue:
         return Taken(claims, (-rest.priority, rest.line), concurrency is not None and len(claims) >= room)
 
     def assign(self, claims: Sequence[Claim], now: float) -> None:
-        for worker, own in _by_worker(claims, claims).items():
+        for worker, own in by_worker(claims, claims).items():
             self._db.execute(
                 """update runs set state = 'running', attempts = attempts + 1, started = %s, node = %s, worker = %s,
                                    seq = given.seq
@@ -198,75 +176,8 @@ class PostgresQueue:
         )
 
     def settle(self, endings: Sequence[Ending]) -> None:
-        succeeded, unstarted = [], []
-        for ending in endings:
-            if ending.state is State.SUCCEEDED and ending.output is None:
-                succeeded.append(ending)
-            elif ending.state is READY and ending.started is None:
-                unstarted.append(ending.claim)
-            else:
-                self._settle_one(ending)
-        for worker, own in _by_worker([ending.claim for ending in succeeded], succeeded).items():
-            self._succeed(worker, own)
-        for worker, claims in _by_worker(unstarted, unstarted).items():
-            given = [[claim.id for claim in claims], [claim.seq for claim in claims], worker]
-            if self._db.execute(_PUT_BACK, given).rowcount != len(claims):
-                raise Conflict(_STALE)
-            self._ledger.put_back(claims)
+        self._outcomes.settle(endings)
         self.keys.touch(ending.claim.key for ending in endings if not ending.keeps_key)
-
-    def _succeed(self, worker: str, endings: list[Ending]) -> None:
-        sizes = [ROW_BYTES + ending.claim.size + len(ending.result or b"") for ending in endings]
-        columns = zip(
-            *((e.claim.id, e.claim.seq, e.started, e.ended, e.result) for e in endings), strict=True
-        )
-        if self._db.execute(_SUCCEED, [*map(list, columns), sizes, worker]).rowcount != len(endings):
-            raise Conflict(_STALE)
-        self._ledger.succeeded([ending.claim.job for ending in endings], sizes)
-
-    def _settle_one(self, ending: Ending) -> None:
-        claim, state, is_final = ending.claim, ending.state, ending.state in FINAL
-        # Until a run ends, `size` gathers what its attempts have left behind.
-        grown = len(ending.error or b"")
-        if ending.output:
-            earlier = read_output(self._db, claim.id)
-            output = earlier.then(ending.output)
-            self._db.execute(
-                """insert into outputs values (%s, %s, %b)
-                   on conflict (run) do update set total = excluded.total, data = excluded.data""",
-                [claim.id, *output],
-            )
-            grown += len(output.data) - len(earlier.data)
-        if is_final:
-            grown += ROW_BYTES + claim.size + len(ending.result or b"")
-        elif ending.started is not None:
-            self._note_attempt(claim.id, claim.attempt, ending.started, ending.ended, ending.error)
-        row = self._db.row(
-            _END,
-            {"id": claim.id, "seq": claim.seq, "worker": claim.worker, "cancelling": claim.cancelling}
-            | {"state": state.value, "keeps_key": ending.keeps_key, "is_final": is_final, "grown": grown}
-            | {"started": ending.started, "ended": ending.ended if is_final else None}
-            | {"due": ending.due if state is SCHEDULED else claim.due}
-            | {"uncharged": not ending.charged, "failed": ending.failed, "lost": ending.lost}
-            | {"error": ending.error, "result": ending.result},
-        )
-        if row is None:
-            raise Conflict(_STALE)
-        self._ledger.settled(ending, row[0])
-
-    def _note_attempt(
-        self, run_id: int, number: int, started: float, ended: float, error: bytes | None
-    ) -> None:
-        self._db.execute(
-            """with surplus as (
-                   delete from attempts where run = %(run)s::bigint and position <= (
-                       select position from attempts where run = %(run)s::bigint
-                       order by position desc limit 1 offset %(others)s::int))
-               insert into attempts(run, number, started, ended, error)
-               values (%(run)s::bigint, %(number)s::int, %(started)s, %(ended)s, %(error)b)""",
-            {"run": run_id, "number": number, "started": started, "ended": ended, "error": error}
-            | {"others": MAX_ATTEMPTS_KEPT - 1},
-        )
 
     def named(self, unique: str) -> list[RunRow]:
         if not self._db.value("select try_lock_name(%s)", [unique]):
@@ -289,7 +200,7 @@ class PostgresQueue:
     def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
         if run.ended is not None:
             if run.started is not None and run.error:
-                self._note_attempt(run.id, run.attempts, run.started, run.ended, run.error)
+                self._outcomes.note_attempt(run.id, run.attempts, run.started, run.ended, run.error)
             self._db.execute(
                 """update runs set ended = null, failures = 0, losses = 0, occurrence = null, unique_name = null,
                    size = size - octet_length(payload) - %s where id = %s::bigint""",
@@ -334,10 +245,3 @@ class PostgresQueue:
         if dues:
             self._ledger.moved(job, BLOCKED, SCHEDULED, len(dues))
             self._ledger.scheduled(min(dues))
-
-
-def _by_worker(claims: Sequence[Claim], items: Sequence[Any]) -> dict[str, list[Any]]:
-    grouped: dict[str, list[Any]] = {}
-    for claim, item in zip(claims, items, strict=True):
-        grouped.setdefault(claim.worker, []).append(item)
-    return grouped

@@ -1,19 +1,11 @@
-"""The life of a run in SQLite, from its submit to its end.
-
-The run that has a key is marked `holding`, under a unique index. The runs behind it are `blocked`, in the order
-of their `line`, and outside the index that claims use.
-"""
+"""The life of a run in SQLite, from its submit to its end."""
 
 from __future__ import annotations
 
-import functools
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import count
-from typing import Any
-
-import msgspec
 
 from rota_protocol.model import FINAL, State
 from rota_supervisor.store.interface import Conflict
@@ -30,51 +22,17 @@ from rota_supervisor.store.records import (
     RunRow,
     Taken,
 )
+from rota_supervisor.store.sqlite import batches
 from rota_supervisor.store.sqlite.history import BRIEF_RUN, read_output
+from rota_supervisor.store.sqlite.lines import Lines
 
-_LINES_PER_LEASE = 10**9
 _CLAIM = """id, job, key, due, attempts + (state = 'ready'), failures, losses, occurrence, priority, line,
             size + length(payload)"""
 _TOKEN = "id = ? and seq = ? and worker = ? and state = 'running'"
 _STALE = "an outcome came under a stale claim"
-# Rows per statement. One statement for many rows costs a third as much for each.
-_INSERT_SIZES = (64, 8, 1)
 
 SCHEDULED, BLOCKED, READY, RUNNING = State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING
 SUCCEEDED = State.SUCCEEDED
-
-
-@functools.cache
-def _insert(rows: int, has_keys: bool) -> str:
-    """It takes the first id and line, what the runs share, their payloads, and their states and keys or one state."""
-    payloads, states, keys = 11, 11 + rows, 11 + 2 * rows
-    given = ", ".join(
-        f"({row}, ?{payloads + row}, "
-        + (f"?{states + row}, ?{keys + row})" if has_keys else f"?{states}, null)")
-        for row in range(rows)
-    )
-    return f"""
-        insert into runs(id, line, payload, state, key, holding, job, priority, created, due, hold, unique_name,
-                         occurrence, parent)
-        select ?1 + column1, ?2 + column1, column2, column3, column4, column3 = 'ready' and column4 is not null,
-               ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10
-        from (values {given})"""
-
-
-def _stretches(claims: Sequence[Claim]) -> list[list[Any]]:
-    """Claims whose ids and seqs rise together, as the worker, seq less id, and the first and last id."""
-    found: list[list[Any]] = []
-    last: list[Any] = [None] * 4
-    for claim in claims:
-        if claim.id - 1 == last[3] and claim.seq - claim.id == last[1] and claim.worker == last[0]:
-            last[3] = claim.id
-        else:
-            found.append(last := [claim.worker, claim.seq - claim.id, claim.id, claim.id])
-    return found
-
-
-def _json(values: Iterable[str]) -> str:
-    return msgspec.json.encode(list(values)).decode()
 
 
 class SqliteQueue:
@@ -83,36 +41,20 @@ class SqliteQueue:
         self._last_id: int = db.execute(
             "select max(value, coalesce((select max(id) from runs), 0)) from meta where name = 'last_id'"
         ).fetchone()[0]
-        self.forget_lines()
-
-    def forget_lines(self) -> None:
-        self._next_line = self._line_ceiling = 0
-
-    def _lines(self, how_many: int) -> int:
-        """The first of some places in line. They are leased in bulk, which saves a write in each turn."""
-        if self._next_line + how_many > self._line_ceiling:
-            self._db.execute(
-                "update meta set value = value + ? where name = 'line_ceiling'", (_LINES_PER_LEASE,)
-            )
-            (self._line_ceiling,) = self._db.execute(
-                "select value from meta where name = 'line_ceiling'"
-            ).fetchone()
-            self._next_line = self._line_ceiling - _LINES_PER_LEASE
-        self._next_line += how_many
-        return self._next_line - how_many
+        self.lines = Lines(db, ledger)
 
     def add(self, runs: NewRuns, now: float) -> Sequence[int]:
         total = len(runs.payloads)
         ids = range(self._last_id + 1, self._last_id + 1 + total)
         self._last_id += total
-        has_keys, line = any(runs.keys), self._lines(total)
+        has_keys, line = any(runs.keys), self.lines.places(total)
         if runs.hold:
             states = ["blocked"] * total
         elif runs.due > now or (has_keys and self._has_overdue(now)):
             states = ["scheduled"] * total
             self._ledger.scheduled(runs.due)
         else:
-            states = self._states_in_line(runs.keys) if has_keys else ["ready"] * total
+            states = self.lines.states_in_line(runs.keys) if has_keys else ["ready"] * total
         shared = (
             runs.job,
             runs.priority,
@@ -124,12 +66,12 @@ class SqliteQueue:
             runs.parent,
         )
         done = 0
-        for size in _INSERT_SIZES:
+        for size in batches.INSERT_SIZES:
             while total - done >= size:
                 part = slice(done, done + size)
                 own = (*states[part], *runs.keys[part]) if has_keys else (states[0],)
                 given = (ids[done], line + done, *shared, *runs.payloads[part], *own)
-                self._db.execute(_insert(size, has_keys), given)
+                self._db.execute(batches.insert(size, has_keys), given)
                 done += size
         for state in set(states):
             self._ledger.moved(runs.job, None, State(state), states.count(state))
@@ -141,20 +83,6 @@ class SqliteQueue:
         query = "select 1 from runs indexed by runs_due where state = 'scheduled' and due <= ? limit 1"
         return self._db.execute(query, (now,)).fetchone() is not None
 
-    def _states_in_line(self, keys: Sequence[str | None]) -> list[str]:
-        taken = self._held({key for key in keys if key is not None})
-        states = []
-        for key in keys:
-            states.append("blocked" if key in taken else "ready")
-            if key is not None:
-                taken.add(key)
-        return states
-
-    def _held(self, keys: Collection[str]) -> set[str]:
-        query = """select key from runs indexed by runs_holding
-                   where holding = 1 and key in (select value from json_each(?))"""
-        return {key for (key,) in self._db.execute(query, (_json(keys),))} if keys else set()
-
     def admit(self, now: float, limit: int) -> float | None:
         rows = self._db.execute(
             """select id, job, priority, iif(holding, null, key) from runs indexed by runs_due
@@ -163,7 +91,7 @@ class SqliteQueue:
         ).fetchall()
         if rows:
             ids, jobs, priorities, keys = zip(*rows, strict=True)
-            states, first_line = self._states_in_line(keys), self._lines(len(rows))
+            states, first_line = self.lines.states_in_line(keys), self.lines.places(len(rows))
             self._db.executemany(
                 "update runs set state = ?1, holding = ?1 = 'ready' and key is not null, line = ?2 where id = ?3",
                 zip(states, count(first_line), ids),
@@ -220,7 +148,7 @@ class SqliteQueue:
         self._db.executemany(
             """update runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = id + ?
                where id between ? and ?""",
-            [(now, *stretch) for stretch in _stretches(claims)],
+            [(now, *stretch) for stretch in batches.stretches(claims)],
         )
         self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
 
@@ -245,12 +173,12 @@ class SqliteQueue:
             put_back = self._db.executemany(
                 """update runs set state = 'ready', started = null, attempts = attempts - 1
                    where worker = ? and seq = id + ? and id between ? and ? and +state = 'running'""",
-                _stretches(unstarted),
+                batches.stretches(unstarted),
             )
             if put_back.rowcount != len(unstarted):
                 raise Conflict(_STALE)
             self._ledger.put_back(unstarted)
-        self._pass_on([e.claim.key for e in endings if e.claim.key is not None and not e.keeps_key])
+        self.lines.pass_on([e.claim.key for e in endings if e.claim.key is not None and not e.keeps_key])
 
     def _succeed(self, endings: list[Ending]) -> None:
         sizes = [ROW_BYTES + ending.claim.size + len(ending.result or b"") for ending in endings]
@@ -320,25 +248,6 @@ class SqliteQueue:
             (run_id, MAX_ATTEMPTS_KEPT),
         )
 
-    def _pass_on(self, keys: Collection[str]) -> None:
-        """Gives each free key to its first blocked run, which goes to the back of the ready line."""
-        if not keys:
-            return
-        rows = self._db.execute(
-            """select runs.id, job, priority from json_each(?) freed cross join runs on runs.id = (
-                   select id from runs indexed by runs_blocked
-                   where state = 'blocked' and hold = 0 and key = freed.value order by line limit 1)""",
-            (_json(keys),),
-        ).fetchall()
-        first_line = self._lines(len(rows))
-        self._db.executemany(
-            "update runs set state = 'ready', holding = 1, line = ? where id = ?",
-            [(line, row[0]) for line, row in enumerate(rows, first_line)],
-        )
-        for (job, priority), runs in Counter(row[1:] for row in rows).items():
-            self._ledger.moved(job, BLOCKED, READY, runs)
-            self._ledger.ready(job, priority, first_line)
-
     def named(self, unique: str) -> list[RunRow]:
         query = f"{BRIEF_RUN} indexed by runs_named where unique_name = ? and attempts = 0 and ended is null"
         return [RunRow(*row) for row in self._db.execute(query, (unique,))]
@@ -351,7 +260,7 @@ class SqliteQueue:
         ).fetchall()
         self._ledger.moved(run.job, run.state, State.CANCELLED, size=size)
         if run.holding and run.key is not None:
-            self._pass_on([run.key])
+            self.lines.pass_on([run.key])
 
     def ask_cancel(self, run: RunRow) -> None:
         self._db.execute("update runs set cancelling = 1 where id = ?", (run.id,))
@@ -378,7 +287,7 @@ class SqliteQueue:
         self._ledger.moved(run.job, run.state, SCHEDULED, size=run.size)
         self._ledger.scheduled(due)
         if run.holding and not keeps_key and run.key is not None:
-            self._pass_on([run.key])
+            self.lines.pass_on([run.key])
 
     def step_aside(self, job: str, limit: int) -> bool:
         # Each is at the head of its key's line, so it will go before all that wait there, in the order they left.
@@ -389,7 +298,7 @@ class SqliteQueue:
             (AHEAD_OF_ALL, job, limit),
         ).fetchall()
         self._ledger.moved(job, READY, BLOCKED, len(keys))
-        self._pass_on([key for (key,) in keys])
+        self.lines.pass_on([key for (key,) in keys])
         return bool(keys)
 
     def step_in(self, job: str) -> None:
@@ -400,8 +309,8 @@ class SqliteQueue:
         ).fetchall()
         self._db.executemany("update runs set hold = 0 where id = ?", [row[:1] for row in aside])
         keys = dict.fromkeys(key for _, key in aside)
-        held = self._held(keys)
-        self._pass_on([key for key in keys if key not in held])
+        held = self.lines.held(keys)
+        self.lines.pass_on([key for key in keys if key not in held])
 
     def release_occurrence(self, job: str, number: int) -> None:
         dues = self._db.execute(

@@ -45,7 +45,7 @@ class SqliteStore:
 
     def rollback(self) -> None:
         self.ledger.reset()
-        self.queue.forget_lines()
+        self.queue.lines.forget()
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
 

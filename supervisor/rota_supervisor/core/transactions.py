@@ -1,0 +1,113 @@
+"""Committing a turn: replaying it after a conflict, and carrying on while the store cannot be written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rota_protocol import requests
+from rota_protocol.model import State
+from rota_supervisor.core import status
+from rota_supervisor.core.context import Context, declined, log
+from rota_supervisor.core.crew import Crew
+from rota_supervisor.core.desk import Desk
+from rota_supervisor.core.events import Asked
+from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
+
+_RETRY_STORE_S = 0.1
+_REPLAYS = 3
+
+
+class Transactions:
+    def __init__(
+        self,
+        context: Context,
+        crew: Crew,
+        desk: Desk,
+        on_commit: Callable[[], None],
+        on_rollback: Callable[[], None],
+    ) -> None:
+        self._context, self._crew, self._desk = context, crew, desk
+        self._on_commit, self._on_rollback = on_commit, on_rollback
+        self._failure: StoreError | None = None
+        self.retry_at = 0.0
+        # The request that is to blame if the turn raises now.
+        self.serving: Asked | None = None
+
+    def run(self, asked: list[Asked], apply: Callable[[], None]) -> None:
+        """A request that makes the turn raise is refused and taken out of `asked`, and the turn is replayed."""
+        context, store, replays = self._context, self._context.store, 0
+        if self._failure and context.now.mono < self.retry_at:
+            return self._serve_without_writing(asked, self._failure)
+        while True:
+            try:
+                store.begin()
+                apply()
+                store.commit()
+            except Exception as error:
+                culprit, failure = self.serving, self._abandon(error)
+                if failure is None:
+                    if culprit is None:
+                        raise
+                    log.exception("a request could not be served")
+                    asked.remove(culprit)
+                    context.effects.append(declined(culprit, "refused", f"internal error: {error!r:.200}"))
+                elif isinstance(failure, Conflict) and replays < _REPLAYS:
+                    replays += 1
+                else:
+                    self._note_outage(failure)
+                    return self._serve_without_writing(asked, failure)
+            else:
+                return self._release()
+
+    def _release(self) -> None:
+        context = self._context
+        if self._failure:
+            log.info("the store works again")
+            self._failure = context.outage = None
+        context.effects += context.staged
+        context.staged.clear()
+        for action in context.after_commit:
+            action()
+        context.after_commit.clear()
+        context.after_rollback.clear()
+        self._on_commit()
+
+    def _abandon(self, error: Exception) -> StoreError | None:
+        """Undoes the turn. Returns the store's failure, if that is what the error is."""
+        context, self.serving = self._context, None
+        context.store.rollback()
+        context.staged.clear()
+        context.after_commit.clear()
+        while context.after_rollback:
+            context.after_rollback.pop()()
+        self._on_rollback()
+        return error if isinstance(error, StoreError) else context.store.explain(error)
+
+    def _note_outage(self, failure: StoreError) -> None:
+        context = self._context
+        if str(failure) != context.outage:
+            log.error(
+                "%s; running jobs go on, and their outcomes are kept until they can be written", failure
+            )
+        self._failure, context.outage = failure, str(failure)
+        self.retry_at = context.now.mono + _RETRY_STORE_S
+
+    def _serve_without_writing(self, asked: list[Asked], failure: StoreError) -> None:
+        context = self._context
+        code: requests.ProblemCode = "unavailable" if isinstance(failure, StoreBusy) else "refused"
+        for one in asked:
+            try:
+                context.store.begin()
+                if not one.request.changes:
+                    self._desk.serve(one)
+                elif not self._desk.repeat_answer(one):
+                    context.decline(one, code, str(failure))
+            except Exception:
+                if isinstance(one.request, requests.GetStatus):
+                    info = status.node_info(context, self._crew, dict.fromkeys(State, 0), [])
+                    context.answer(one, requests.encode(info))
+                else:
+                    context.decline(one, code, str(failure))
+            context.effects += context.staged
+            context.staged.clear()
+            context.store.rollback()
