@@ -16,7 +16,7 @@ from rota_protocol import home as homes
 from rota_protocol import processes, times
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused, Unavailable
-from rota_protocol.model import NodeInfo, PeerInfo, Status
+from rota_protocol.model import ChildInfo, NodeInfo, PeerInfo, Status
 from rota_protocol.text import counted
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ def _ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None 
 def status(as_json: bool) -> None:
     """Show the node, its workers and its runs. Exits 0 once the node is ready."""
     try:
-        info = common.connect().status()
+        info = _await_status(common.connect())
     except Unavailable as error:
         _explain_silence(error, common.find_home(), as_json)
         raise
@@ -124,22 +124,39 @@ def status(as_json: bool) -> None:
         )
 
 
+def _await_status(client: Client) -> NodeInfo:
+    """A node that is starting is worth waiting for; one whose scheduler keeps failing is not."""
+    try:
+        return Client.over(client.transport, min(client.timeout, 1.0)).status()
+    except Unavailable:
+        scheduler = _describe_scheduler(common.find_home())
+        if scheduler and scheduler.error and scheduler.restarts > 1:
+            raise
+    return client.status()
+
+
+def _describe_scheduler(home: homes.Home) -> ChildInfo | None:
+    from rota_supervisor.messages import Describe
+
+    with contextlib.suppress(Unavailable):
+        if children := _ask_supervisor(home, Describe(), 2.0).children:
+            return children.scheduler
+    return None
+
+
 def _peer_row(peer: PeerInfo) -> tuple[object, ...]:
     name = f"{peer.name} (this one)" if peer.is_self else peer.name
     return (name, peer.pid, peer.status, peer.running, peer.timezone, common.show_time(peer.seen))
 
 
 def _explain_silence(error: Unavailable, home: homes.Home, as_json: bool) -> None:
-    from rota_supervisor.messages import Describe
-
     described: dict[str, Any] = {"status": Status.INACTIVE, "problems": [str(error)]}
-    with contextlib.suppress(Unavailable):
-        if children := _ask_supervisor(home, Describe(), 2.0).children:
-            described["scheduler"] = scheduler = children.scheduler
-            if scheduler.error:
-                complain(
-                    f"the scheduler keeps failing ({counted(scheduler.restarts, 'restart')}): {scheduler.error}"
-                )
+    if scheduler := _describe_scheduler(home):
+        described["scheduler"] = scheduler
+        if scheduler.error:
+            complain(
+                f"the scheduler keeps failing ({counted(scheduler.restarts, 'restart')}): {scheduler.error}"
+            )
     if as_json:
         common.print_json(described)
 
