@@ -60,8 +60,8 @@ class Neighbours:
         for node, claims in self._cluster.take_over().items():
             self._catalog.is_stale = True
             endings = []
-            for claim in claims:
-                ending, options = Ending(claim, State.FAILED, now, now), self._catalog.options(claim.job)
+            for claim, started in claims:
+                ending, options = Ending(claim, State.FAILED, started, now), self._catalog.options(claim.job)
                 if claim.cancelling:
                     endings.append(verdicts.cancelled(ending))
                 else:

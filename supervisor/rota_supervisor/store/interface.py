@@ -185,8 +185,8 @@ class Cluster(Protocol):
 
     def peers(self) -> list[PeerInfo]: ...
 
-    def take_over(self) -> dict[str, list[Claim]]:
-        """The claims of the nodes whose leases have run out, by name. The caller must settle them all."""
+    def take_over(self) -> dict[str, list[tuple[Claim, float]]]:
+        """By node, the claims whose leases have run out and when each was made. The caller must settle them all."""
 
     def cancelled(self) -> list[int]:
         """This node's running runs that are to end as cancelled."""

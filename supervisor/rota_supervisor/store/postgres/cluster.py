@@ -75,14 +75,14 @@ class PostgresCluster:
         rows = self._db.rows(_PEERS, [self._presence.member.id])
         return [PeerInfo(name, pid, Status(status), *rest) for name, pid, status, *rest in rows]
 
-    def take_over(self) -> dict[str, list[Claim]]:
+    def take_over(self) -> dict[str, list[tuple[Claim, float]]]:
         # After an outage every lease has run out, so the others first get a whole lease to come back in.
         connected_s = time.monotonic() - self._presence.connected_since
         if connected_s < 0 or time.monotonic() > self._presence.leased_until:
             return {}
-        abandoned: dict[str, list[Claim]] = {}
+        abandoned: dict[str, list[tuple[Claim, float]]] = {}
         for node, name, was_gone in self._db.rows(_LAPSED, [connected_s]):
-            abandoned.setdefault(name, []).extend(self._queue.claims(node))
+            abandoned.setdefault(name, []).extend(self._queue.claims_of(node))
             if not was_gone:
                 self._jobs.raise_version()
                 self._db.execute("update nodes set gone = true where id = %s", [node])

@@ -168,12 +168,13 @@ class PostgresQueue:
             )
         self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
 
-    def claims(self, node: str | None = None) -> list[Claim]:
-        query = f"""select {CLAIM}, ''::bytea, worker, seq, cancelling from runs
-                    where state = 'running' and node = %s"""
-        return sorted(
-            (Claim(*row) for row in self._db.rows(query, [node or self._node])), key=lambda c: c.seq
-        )
+    def claims(self) -> list[Claim]:
+        return [claim for claim, _ in self.claims_of(self._node)]
+
+    def claims_of(self, node: str) -> list[tuple[Claim, float]]:
+        query = f"""select started, {CLAIM}, ''::bytea, worker, seq, cancelling from runs
+                    where state = 'running' and node = %s order by seq"""
+        return [(Claim(*row), started) for started, *row in self._db.rows(query, [node])]
 
     def settle(self, endings: Sequence[Ending]) -> None:
         self._outcomes.settle(endings)
