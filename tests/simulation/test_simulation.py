@@ -1,5 +1,6 @@
 """ROTA_SEEDS chooses the seeds: one (`417`), or a range (`0-5000`)."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -14,16 +15,21 @@ _first, _, _last = os.environ.get("ROTA_SEEDS", "0-24").partition("-")
 SEEDS = range(int(_first), int(_last or _first) + 1)
 
 
+@functools.cache
+def tally_of(seed):
+    return simulate(seed).tally
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold(seed):
-    assert simulate(seed).tally["attempt"]
+    assert tally_of(seed)["attempt"]
 
 
 def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
     kinds = {*RATES, *map(World.name_of, World.BLOWS), "attempt in a batch"}
     met = Counter()
     for seed in range(25):
-        met += simulate(seed).tally
+        met += tally_of(seed)
         if kinds <= met.keys():
             break
     assert kinds - met.keys() == set()
