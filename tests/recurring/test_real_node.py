@@ -8,6 +8,7 @@ from itertools import pairwise
 import psutil
 import pytest
 
+import rota
 from nodes import PATIENCE_S, until
 
 CODE = """
@@ -226,12 +227,14 @@ def steady(client, job):
     return not info.is_executing and job.info() == info and (info, runs)
 
 
+@pytest.mark.timeout(400)
 def test_a_node_holds_ten_thousand_schedules_and_idles(project):
     code = """
     for number in range(10_000):
         app.job(lambda: None, name=f"job{number}", schedule=f"on 9000-01-01 at {number % 24}:00", jitter="1h")
     """
-    client = project.serve(code)
+    project.write(code).launch()
+    client = rota.Client(project.home, timeout=300)  # it keeps asking until the node is up
     assert sum(job.next_due is not None for job in client.jobs()) == 10_000
     scheduler = psutil.Process(client.status().scheduler.pid)
     used_s, woken = sum(scheduler.cpu_times()[:2]), scheduler.num_ctx_switches().voluntary
