@@ -54,7 +54,8 @@ ASKS = {
 
 @pytest.mark.parametrize("ask", ASKS)
 def test_a_drain_lets_running_jobs_finish_and_starts_none(project, ask):
-    client = project.serve(JOBS)
+    client = project.serve(JOBS, '[web]\nlisten = "127.0.0.1:0"' if ask == "sigterm to all" else "")
+    until(lambda: "ready: pid" in project.log)
     running, long = client.submit("held", ["a"], key="k"), client.submit("winds_up")
     behind = client.submit("held", ["b"], key="k")
     project.await_mark("start a")

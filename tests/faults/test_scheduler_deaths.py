@@ -104,8 +104,8 @@ def test_a_scheduler_that_cannot_start_is_shown_and_never_given_up_on(project):
         return before
 
     ours = set_application_id(1)
-    kill_scheduler(project)
-    until(lambda: project.log.count("not one of Rota's") >= 4)
+    assert "not one of Rota's" in project.rota("restart", code=1).stderr
+    until(lambda: project.log.count("will be replaced") >= 4)
     assert "not one of Rota's" in project.json("status", code=3)["scheduler"]["error"]
     project.open_gate("a")
     set_application_id(ours)

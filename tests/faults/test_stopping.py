@@ -26,7 +26,7 @@ def tidy():
 def slow():
     time.sleep(300)
 
-@app.job(timeout=0.2, kill_after=60, retries=1, backoff=0)
+@app.job(timeout=1, kill_after=60, retries=1, backoff=0)
 def slow_at_first():
     time.sleep(300 if rota.current().attempt == 1 else 0)
 
@@ -120,7 +120,7 @@ def test_a_timeout_shows_only_the_jobs_own_frames(node):
     error = node.client.submit("slow").wait(PATIENCE_S).error
     assert error.startswith("Timeout: timed out after")
     assert "time.sleep(300)" in error
-    assert "rota_workers" not in error
+    assert [line for line in error.splitlines() if "File " in line and "jobs.py" not in line] == []
 
 
 def test_a_timeout_uses_a_retry(node):

@@ -1,9 +1,11 @@
 """A store that is full, failing, locked, damaged or restored."""
 
 import contextlib
+import functools
 import os
 import resource
 import shutil
+import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -76,6 +78,24 @@ def test_on_a_full_disk_submits_are_refused_and_the_reserve_lets_work_go_on(proj
     until(lambda: not refusal(client))
     assert client.status().problems == []
     assert len(client.runs(state="scheduled")) == 1
+
+
+def test_a_disk_that_the_store_itself_filled_is_usable_again_once_history_is_pruned(project, disk):
+    client = disk.client
+    for _ in range(200):
+        if cause := refusal(client, 200_000):
+            break
+    assert "is full" in cause
+    project.write(JOBS, 'socket = "sock"\nkeep = "0s"').node.send_signal(signal.SIGHUP)
+    until(lambda: "the reload is done" in project.log)
+
+    def cancel(run_id):
+        with contextlib.suppress(rota.Refused):
+            return client.cancel(run_id)
+
+    for info in client.runs(brief=True):
+        until(functools.partial(cancel, info.id))
+    until(lambda: not refusal(client, 200_000))
 
 
 def test_with_the_reserve_gone_too_outcomes_are_kept_until_there_is_room(project, disk):

@@ -59,6 +59,7 @@ def test_a_death_is_named_and_harms_no_other_run(node):
         assert (info.state, info.attempts) == ("failed", 1)
         assert cause in info.error
         assert "last words" in run.output()
+        assert (" in die\n" in run.output()) == (how == "segfault")
     for name in "abc":
         node.open_gate(name)
     assert [(run.result(PATIENCE_S), run.info().attempts) for run in others] == [(n, 1) for n in "abc"]

@@ -12,6 +12,7 @@ import sqlite3
 from pathlib import Path
 
 from rota_protocol.errors import Refused
+from rota_protocol.home import Home
 from rota_supervisor.store.sqlite.schema import APPLICATION_ID, migrate
 
 _RESERVE_BYTES = 6 * 2**20
@@ -126,17 +127,18 @@ class Reserve:
     """Room set aside for a full disk, on which SQLite could otherwise neither record outcomes nor prune."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "reserve"
+        self._path, self._store = folder / "reserve", Home(folder).store
 
     def release(self) -> None:
         self._path.unlink(missing_ok=True)
 
     def secure(self) -> bool:
+        """Whether there is room for new runs."""
         if self._path.exists():
             return True
         try:
-            if shutil.disk_usage(self._path.parent).free < _RESERVE_BYTES + _HEADROOM_BYTES:
-                return False
+            if (lacking := _RESERVE_BYTES + _HEADROOM_BYTES - shutil.disk_usage(self._path.parent).free) > 0:
+                return self._unused_bytes() >= lacking
             with self._path.open("wb") as file:
                 for _ in range(_RESERVE_BYTES // 2**16):
                     file.write(os.urandom(2**16))  # zeros take no room where files are compressed
@@ -144,3 +146,12 @@ class Reserve:
             self.release()
             return False
         return True
+
+    def _unused_bytes(self) -> int:
+        """Pruning frees pages inside the file and gives the disk nothing back, so those count as room."""
+        try:
+            with contextlib.closing(sqlite3.connect(f"{self._store.as_uri()}?mode=ro", 0, uri=True)) as db:
+                query = "select freelist_count * page_size from pragma_freelist_count, pragma_page_size"
+                return int(db.execute(query).fetchone()[0])
+        except sqlite3.Error:
+            return 0
