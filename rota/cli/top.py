@@ -2,61 +2,82 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 
-import rich
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from rota.cli import common, node, runs
+from rota_protocol import times
 from rota_protocol.client.sync import Client
-from rota_protocol.errors import Unavailable
-from rota_protocol.model import FINAL, NodeInfo, State
-from rota_protocol.text import inert
+from rota_protocol.errors import Error
+from rota_protocol.model import State
+from rota_protocol.requests import GetStats
+from rota_protocol.stats import PERIOD_S, Stats
+from rota_protocol.text import counted, inert
 
 _EVERY_S = 1.0
+_PATIENCE_S = 3.0
+_PERIODS_SHOWN = 30
+_HEIGHTS = " ▁▂▃▄▅▆▇█"
 
 
 def watch(client: Client, as_json: bool) -> None:
-    info = client.status()
     while as_json:
-        common.print_json(info)
+        common.print_json(client.status())
         time.sleep(_EVERY_S)
-        info = client.status()
+    screen = _screen(client)
     if not sys.stdout.isatty():
-        rich.print(_screen(client, info, None))
+        Console(width=200).print(screen)
         return
-    client.timeout = _EVERY_S
-    with Live(_screen(client, info, None), screen=True, auto_refresh=False) as live:
-        asked_at = time.monotonic()
+    client.timeout = _PATIENCE_S
+    with Live(screen, screen=True, auto_refresh=False) as live:
         while True:
             live.refresh()
             time.sleep(_EVERY_S)
             try:
-                before, info = info, client.status()
-                rate = max(0, _ended(info) - _ended(before)) / (time.monotonic() - asked_at)
-                asked_at = time.monotonic()
-                live.update(_screen(client, info, rate))
-            except Unavailable as error:
+                live.update(_screen(client))
+            except Error as error:  # it may be restarting
                 live.update(Text(inert(str(error)), "red"))
 
 
-def _ended(info: NodeInfo) -> int:
-    return sum(info.runs[state] for state in FINAL)
-
-
-def _screen(client: Client, info: NodeInfo, rate: float | None) -> RenderableType:
-    lines = node.summary(info) + ([] if rate is None else [f"{'ending':<9} {rate:,.0f} runs/s"])
+def _screen(client: Client) -> RenderableType:
+    info = client.status()
+    # The busy come first, as a screen may not hold all.
+    info.workers.sort(key=lambda worker: not worker.activity)
     parts: list[RenderableType] = [
-        Text(inert("\n".join(lines)) + "\n"),
+        Text(inert("\n".join(node.summary(info) + _pace(client.ask(GetStats(), Stats)))) + "\n"),
         _table(node.WORKER_HEADINGS, node.worker_rows(info)),
     ]
-    for title, state in (("Latest runs", None), ("Latest failures", State.FAILED)):
-        if found := client.runs(state, limit=8, brief=True):
+    for title, state in (("Latest failures", State.FAILED), ("Latest runs", None)):
+        if found := client.runs(state, limit=5, brief=True):
             parts += [Text(f"\n{title}", "bold"), _table(runs.HEADINGS, [runs.row(run) for run in found])]
     return Group(*parts)
+
+
+def _pace(stats: Stats) -> list[str]:
+    """From the scheduler's tally. The counts by state would not do: pruning takes from them as runs end."""
+    first = stats.now - stats.now % PERIOD_S - (_PERIODS_SHOWN - 1) * PERIOD_S
+    periods = [period for period in stats.periods if period.start >= first]
+    by_start = {period.start: period.succeeded + period.unsuccessful for period in periods}
+    lines = []
+    if total := sum(by_start.values()):
+        shares = (
+            by_start.get(first + n * PERIOD_S, 0) / max(by_start.values()) for n in range(_PERIODS_SHOWN)
+        )
+        graph = "".join(_HEIGHTS[math.ceil(share * (len(_HEIGHTS) - 1))] for share in shares)
+        mean_s = sum(period.lateness_sum_s for period in periods) / total
+        worst_s = max(period.lateness_max_s for period in periods)
+        lines += [
+            f"ended     {counted(total, 'attempt')} in {times.spoken(_PERIODS_SHOWN * PERIOD_S)} |{graph}|",
+            f"late by   {times.spoken(mean_s)} on average, {times.spoken(worst_s)} at worst",
+        ]
+    if stats.oldest_due_s:
+        lines.append(f"waiting   the oldest due run, for {times.spoken(stats.oldest_due_s)}")
+    return lines
 
 
 def _table(headings: tuple[str, ...], rows: list[tuple[object, ...]]) -> RenderableType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 
 from rota_protocol import failures, requests, times
@@ -16,7 +17,7 @@ from rota_supervisor.core.run_requests import find_run
 from rota_supervisor.core.waiters import Waiters
 from rota_supervisor.store.records import Hold, RunRow
 
-_DRAINING = "the node is draining and starts nothing new; it will run after the next `rota serve`"
+_ABSENT = "no worker knows this job; it runs once the job is back in the code or config, after `rota reload`"
 
 
 class Why:
@@ -48,11 +49,12 @@ class Why:
         if run.state is State.BLOCKED and run.hold != Hold.JOB_ABSENT:
             reasons.append(self._blocked(run))
         if not self._catalog.is_present(run.job):
-            reasons.append(
-                "no worker knows this job; it will run once a deploy brings the job back and `rota reload`"
-            )
+            reasons.append(_ABSENT)
         elif self._context.draining:
-            reasons.append(_DRAINING)
+            elsewhere = "on another node, or " if self._context.store.cluster else ""
+            reasons.append(
+                f"the node is draining and starts nothing new; it runs {elsewhere}after the next `rota serve`"
+            )
         if not reasons:
             return f"is due, but {self._no_worker(run)}"
         return ("is waiting: " if run.state is not State.SCHEDULED else "") + "; also, ".join(reasons)
@@ -69,6 +71,8 @@ class Why:
     def _running(self, run: RunRow) -> str:
         worker = self._crew.workers.get(run.worker or "")
         where = f"in worker {worker.pid} of pool {worker.pool}" if worker else "on another node"
+        if worker and worker.journal and (run.seq or 0) > worker.journal.horizon:
+            return f"has been handed to worker {worker.pid} of pool {worker.pool}, and is about to start"
         text = f"is running {where}, since {self._time(run.started or 0)}"
         if worker and (claim := worker.claims.get(run.seq or 0)) and claim.cancelling:
             return f"{text}; it was cancelled, and will be killed if it does not stop"
@@ -90,7 +94,8 @@ class Why:
         if run.hold == Hold.EARLIER_OCCURRENCE:
             return "it was triggered during an earlier occurrence of the job, and starts when that has ended"
         holder = history.run(history.holder(run.key or "") or 0, brief=True)
-        assert holder
+        if holder is None:  # another node has just freed the key
+            return f"key {run.key!r} is passing to the next run in its line"
         doing = (
             f"in retry back-off until {self._time(holder.due)}"
             if holder.state is State.SCHEDULED
@@ -98,8 +103,12 @@ class Why:
         )
         if not self._catalog.is_present(holder.job) and holder.state is not State.RUNNING:
             doing = "ordered, and no worker knows its job"
+        elif holder.state is State.READY:
+            doing = f"not started yet, see `rota why {holder.id}`"
         ahead = history.place(run)
-        turn = f"after that run and the {ahead:,} ahead of it" if ahead else "when that run ends"
+        turn = (
+            f"after that run and the {counted(ahead, 'other')} ahead of it" if ahead else "when that run ends"
+        )
         return (
             f"key {run.key!r} is held by run {holder.id} of {holder.job} ({doing}); "
             f"it is number {ahead + 1:,} in line, and starts {turn}"
@@ -120,11 +129,17 @@ class Why:
         workers = self._crew.current(options.pool)
         jobs = Counter(claim.job for worker in workers for claim in worker.claims.values())
         busy = ", ".join(f"{counted(runs, 'run')} of {job}" for job, runs in jobs.most_common(4))
+        if len(jobs) > 4:
+            busy += f" and runs of {counted(len(jobs) - 4, 'other job')}"
         if self._context.imports_fail(options.pool):
             return f"pool {options.pool!r} cannot start workers; `rota status` shows the error"
-        if sum(bool(worker.claims) for worker in workers) >= pool.max:
+        if sum(bool(w.claims) and not self._waiters.is_waiting(w) for w in workers) >= pool.max:
             return f"pool {options.pool!r} is full (max {pool.max}), with {busy}; it starts when a worker comes free"
-        return f"pool {options.pool!r} has no free worker for it yet, and is starting one"
+        if busy:
+            return (
+                f"pool {options.pool!r} is busy with {busy}; it starts when a worker comes free or is added"
+            )
+        return f"pool {options.pool!r} has no worker for it yet, and is starting one"
 
     def _job(self, name: str) -> str:
         info = self._jobs.info(self._catalog.find(name))
@@ -133,7 +148,7 @@ class Why:
         if info.status is Status.TERMINATING:
             parts = ["was disabled, and its current occurrence is still ending"]
         elif info.status is Status.INACTIVE:
-            parts = [f"is disabled; `rota enable {name}` turns it on"]
+            parts = [f"is disabled; `rota enable {shlex.quote(name)}` turns it on"]
         elif info.schedule is None:
             parts = ["has no schedule, and runs only when it is submitted or triggered"]
         elif info.next_due:
@@ -151,7 +166,7 @@ class Why:
         if info.skipped:
             parts.append(f"{counted(info.skipped, 'occurrence')} skipped so far")
         if self._context.draining:
-            parts.append("the node is draining, so nothing fires")
+            parts.append("this node is draining, and fires nothing")
         return "; ".join([*parts, info.error] if info.error else parts)
 
     def _time(self, moment: float) -> str:

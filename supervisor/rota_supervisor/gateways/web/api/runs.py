@@ -98,8 +98,6 @@ async def page_of_runs(
     node: AsyncClient, state: str | None, job: str, key: str, before: int | None, limit: int, brief: bool
 ) -> tuple[list[RunInfo], bool]:
     """Also says whether older ones match. A short page does not tell: the node cuts one that grows large."""
-    if "\0" in job + key:
-        raise Refused("a job's name or a key cannot hold a NUL")
     filters = (state or None, job or None, key or None)
     runs = await node.ask(calls.list_runs(*filters, before, limit, brief), list[RunInfo])
     return runs, bool(runs and await node.runs(*filters, limit=1, before=runs[-1].id, brief=True))

@@ -42,9 +42,9 @@ async def read_body(request: Request, kind: type[T], empty: object = None) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Refused(f"the body must be JSON in UTF-8: {error}") from None
     try:
-        return options.convert(given, kind)
-    except Refused as error:
-        raise Refused(f"the body: {error}"[:500]) from None
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        raise Refused(f"the body: {options.explain(error)}"[:500]) from None
 
 
 async def _bounded_body(request: Request) -> bytes:

@@ -31,13 +31,17 @@ _OUTPUT_BYTES = 64_000
 
 
 @router.get("/")
-async def overview(request: Request, node: Node, window: Literal["5m", "20m", "1h"] = "20m") -> Response:
+async def overview(
+    request: Request, node: Node, window: Literal["5m", "20m", "1h"] | None = None
+) -> Response:
     info, stats, failures = await asyncio.gather(
         node.status(),
         node.ask(requests.GetStats(), Stats),
         node.runs(State.FAILED, limit=_OVERVIEW_ROWS, brief=True),
     )
     busiest = sorted(stats.runs.items(), key=lambda item: -sum(item[1].values()))[:_OVERVIEW_ROWS]
+    up_s = stats.now - info.started.timestamp()
+    window = window or ("5m" if up_s < 600 else "20m" if up_s < 3600 else "1h")
     charts = Charts(stats, _WINDOWS_S[window])
     values = {"info": info, "stats": stats, "failures": failures, "busiest": busiest, "charts": charts}
     return page(request, "overview.html", 200, title="Overview", window=window, **values)

@@ -8,7 +8,6 @@ const PATIENCE_MS = 15000;
 const REST_PER_MS_TAKEN = 10;
 const TOKEN_ITEM = `rota token ${document.documentElement.dataset.root}`;
 const CLOCKS = {
-  minute: { hour: "2-digit", minute: "2-digit", hourCycle: "h23" },
   second: { timeStyle: "medium", hourCycle: "h23" },
   full: { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" },
 };

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
@@ -68,7 +69,7 @@ class Timeline:
 
     def _lane(self, name: str, note: str, spans: list[Span]) -> Lane:
         """Runs that overlap, as those of an async worker do, go in rows of their own."""
-        bars, row_ends = [], [0.0]
+        bars, row_ends = [], [-math.inf]
         for span in sorted(spans, key=lambda span: span.started or 0):
             started = span.started or 0
             row = next((row for row, end in enumerate(row_ends) if end <= started + 0.001), len(row_ends))
