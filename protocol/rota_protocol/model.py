@@ -176,5 +176,7 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     workers: list[WorkerInfo]
     runs: dict[State, int]
     problems: list[str]
+    # The one among the problems that keeps the store from taking runs.
+    store_error: str | None = None
     nodes: list[PeerInfo] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -134,6 +134,9 @@ class ListSpans(Request, kw_only=True, tag="spans"):
 class ListJobs(Request, kw_only=True, tag="jobs"):
     job: Name | None = None
     group: Name | None = None
+    # Jobs come by name, so the last name of one page asks for the next.
+    after: Name = ""
+    limit: Number | None = None
 
 
 class AddJob(Change, kw_only=True, tag="add_job"):

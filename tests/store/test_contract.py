@@ -164,7 +164,9 @@ def test_a_turn_that_is_rolled_back_leaves_nothing(db):
 def test_a_name_belongs_to_a_run_until_it_starts(db):
     (run_id,) = db.add(unique="name")
     assert [run.id for run in db.queue.named("name")] == [run_id]
-    db.claim()
+    (claim,) = db.claim()
+    assert [run.state for run in db.queue.named("name")] == ["running"]
+    db.end(claim, State.SCHEDULED, due=NOW + 1, error=b"e", failed=True)
     assert db.queue.named("name") == []
 
 
@@ -200,7 +202,9 @@ def test_only_the_latest_attempts_are_kept(db):
     (run_id,) = db.add()
     for _ in range(MAX_ATTEMPTS_KEPT + 3):
         db.end(db.claim()[0], State.READY, error=b"again", keeps_key=True)
-    assert [attempt.number for attempt in db.history.attempts(run_id)] == list(range(4, MAX_ATTEMPTS_KEPT + 4))
+    assert [attempt.number for attempt in db.history.attempts(run_id)] == list(
+        range(4, MAX_ATTEMPTS_KEPT + 4)
+    )
 
 
 def test_runs_of_an_absent_job_step_aside_and_come_back_in_their_places(db):
@@ -236,7 +240,9 @@ def test_runs_are_listed_newest_first_under_every_filter(db):
     db.commit()
     everything = [db.run(run_id) for run_id in db.history.runs(None, None, None, None, 1000)]
     assert [run.id for run in everything] == list(range(27, 0, -1))
-    for state, job, key, before in itertools.product([None, *State], [None, "a", "z"], [None, "k"], [None, 12]):
+    for state, job, key, before in itertools.product(
+        [None, *State], [None, "a", "z"], [None, "k"], [None, 12]
+    ):
         expected = [
             run.id
             for run in everything
@@ -248,7 +254,9 @@ def test_runs_are_listed_newest_first_under_every_filter(db):
 
 def test_history_is_pruned_oldest_first_and_whole(db):
     ids = db.add(count=3)
-    for claim, state, ended in zip(db.claim(), [State.SUCCEEDED, State.FAILED, State.SUCCEEDED], [3, 2, 1], strict=True):
+    for claim, state, ended in zip(
+        db.claim(), [State.SUCCEEDED, State.FAILED, State.SUCCEEDED], [3, 2, 1], strict=True
+    ):
         db.end(claim, state, ended=NOW + ended, output=Output(4, b"text"))
     assert [run.id for run in db.history.oldest(False, 10)] == [ids[2], ids[0]]
     assert [span.id for span in db.history.spans(NOW + 2, 10)] == [ids[0], ids[1]]
@@ -288,7 +296,7 @@ def test_a_receipt_answers_for_a_day(db):
 
 
 def test_users_text_stays_text(db):
-    text = "'); drop table runs; -- \"{a,b}\" \\ %s NULL é😀"
+    text = '\'); drop table runs; -- "{a,b}" \\ %s NULL é😀'
     (run_id,) = db.add(text, key=text, unique=text, payload=b"\x00\xff")
     db.add(text, key="NULL")
     assert [run.id for run in db.queue.named(text)] == [run_id]

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from rota_protocol import requests
 from rota_protocol.home import Home
-from rota_protocol.model import NodeInfo
+from rota_protocol.model import NodeInfo, State
 from rota_supervisor import messages
 from rota_supervisor.core import pruning, status, watchdog
 from rota_supervisor.core.catalog import Catalog
@@ -64,7 +64,7 @@ class Core:
             context,
             waiters,
             {
-                requests.Submit: Intake(context, catalog).submit,
+                requests.Submit: Intake(context, catalog, runs.unstarted).submit,
                 requests.GetRun: runs.get,
                 requests.ListRuns: runs.page,
                 requests.WaitRun: runs.wait,
@@ -208,9 +208,12 @@ class Core:
         if self._catalog.is_stale:
             changed, cluster = self._catalog.sync(), context.store.cluster
             # A job whose nodes are only down keeps its schedule's times, as it does on one machine.
-            for name in sorted(set(changed).difference(cluster.parked if cluster else ())):
+            changed = sorted(set(changed).difference(cluster.parked if cluster else ()))
+            context.store.jobs.load(changed, lock=True)
+            counts = context.store.history.counts_by_job() if changed else {}
+            for name in changed:
                 self._recurrence.follow(name)
-                if name in self._catalog.present:
+                if name in self._catalog.present and State.BLOCKED in counts.get(name, ()):
                     context.store.queue.step_in(name)
             if self._neighbours:
                 context.jobs_due = -math.inf

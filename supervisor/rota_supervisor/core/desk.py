@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from rota_protocol import requests
 from rota_protocol.errors import NotFound, Refused
-from rota_protocol.requests import Held, Request
+from rota_protocol.requests import Held, Problem, Request
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.events import Asked
 from rota_supervisor.core.waiters import Wait, Waiters
@@ -15,6 +17,9 @@ from rota_supervisor.store.interface import NameBusy
 from rota_supervisor.store.records import Receipt
 
 Handlers = dict[type[Request], Callable[[Any], Any]]
+
+# Begins the receipt of a refusal. No msgpack value begins with it.
+_REFUSAL = b"\xc1"
 
 # Until the app is imported, the jobs are not known for sure.
 _NEED_THE_APP = (
@@ -44,7 +49,10 @@ class Desk:
                 raise NotYet("it is still importing its app")
             value = self._handlers[type(request)](request)
         except Refused as error:
-            context.decline(asked, "not_found" if isinstance(error, NotFound) else "refused", str(error))
+            problem = Problem("not_found" if isinstance(error, NotFound) else "refused", str(error))
+            # A copy of the request may be on its way, and must not succeed after its client was told no.
+            self._keep_receipt(request, _REFUSAL + requests.encode(problem))
+            context.decline(asked, problem.code, problem.message)
             return
         except (NotYet, NameBusy) as error:
             context.decline(asked, "unavailable", str(error))
@@ -53,9 +61,14 @@ class Desk:
             self._waiters.hold(asked, value, request.hold)
             return
         encoded = requests.encode(value)
-        if request.changes and request.channel:
-            context.store.save_receipt(request.channel, Receipt(request.seq, encoded), context.now.wall)
+        self._keep_receipt(request, encoded)
         context.answer(asked, encoded)
+
+    def _keep_receipt(self, request: Request, answer: bytes) -> None:
+        if request.changes and request.channel:
+            self._context.store.save_receipt(
+                request.channel, Receipt(request.seq, answer), self._context.now.wall
+            )
 
     def repeat_answer(self, asked: Asked) -> bool:
         """Answers a change that has been made already. Returns whether this was one."""
@@ -63,7 +76,10 @@ class Desk:
         receipt = context.store.receipt(request.channel) if request.channel else None
         if receipt is None or receipt.seq < request.seq:
             return False
-        if receipt.seq == request.seq:
+        if receipt.seq == request.seq and receipt.answer.startswith(_REFUSAL):
+            problem = msgspec.msgpack.decode(receipt.answer[1:], type=Problem)
+            context.decline(asked, problem.code, problem.message)
+        elif receipt.seq == request.seq:
             context.answer(asked, receipt.answer)
         else:
             context.decline(asked, "refused", f"seq {request.seq} is behind this channel's {receipt.seq}")

@@ -18,6 +18,12 @@ from rota_supervisor.store.records import Claim, Ending
 BATCH_PATIENCE_S = 0.05
 # A dispatch that was not even picked up gets longer: it may be large, or the machine overloaded.
 PICKUP_PATIENCE_S = 1.0
+_CLOCK_NOISE_S = 0.1
+
+
+def _start_time(claim: Claim, converted: float) -> float:
+    """Noise must not make a start look early. A clock that was set back may: pauses count from these times."""
+    return claim.due if 0 < claim.due - converted < _CLOCK_NOISE_S else converted
 
 
 class Harvest:
@@ -74,7 +80,7 @@ class Harvest:
             claim = worker.claims.pop(outcome.seq, None)
             if claim is None:  # committed already; the worker forgets it at its next dispatch
                 continue
-            started = max(outcome.started + to_wall, claim.due)
+            started = _start_time(claim, outcome.started + to_wall)
             took_s = outcome.ended - outcome.started
             ending = verdicts.finished(claim, worker.options[claim.job], outcome, started, started + took_s)
             if outcome.has_output:
@@ -89,7 +95,7 @@ class Harvest:
         assert worker.gone
         now, options = self._context.now, worker.options[claim.job]
         self._pace.distrust(claim.job)
-        started = max(executing.started + now.wall - now.mono, claim.due)
+        started = _start_time(claim, executing.started + now.wall - now.mono)
         last_words = worker.gone.last_output if len(reading.executing) == 1 else b""
         output = self._output(worker, claim).then(Output(len(last_words), last_words))
         ending = Ending(

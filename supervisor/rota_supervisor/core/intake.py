@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rota_protocol import codec, requests, times
 from rota_protocol.errors import Refused
 from rota_protocol.signature import check_key
@@ -9,7 +11,7 @@ from rota_protocol.work import ONE_OFF_JOB
 from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.specs import JobSpec
-from rota_supervisor.store.records import NewRuns
+from rota_supervisor.store.records import NewRuns, RunRow
 
 # While the app is still being imported, submits wait this long before the stored catalogue judges them.
 _AWAIT_CODE_S = 3.0
@@ -39,8 +41,8 @@ def due_time(now: float, delay: float | None, at: float | None) -> float:
 
 
 class Intake:
-    def __init__(self, context: Context, catalog: Catalog) -> None:
-        self._context, self._catalog = context, catalog
+    def __init__(self, context: Context, catalog: Catalog, unstarted: Callable[[str], list[RunRow]]) -> None:
+        self._context, self._catalog, self._unstarted = context, catalog, unstarted
         self._born = context.now.mono
 
     def submit(self, request: requests.Submit) -> requests.Submitted:
@@ -49,7 +51,7 @@ class Intake:
         if context.store.refusal:
             raise Refused(context.store.refusal)
         queue = context.store.queue
-        if runs.unique is not None and (twins := queue.named(runs.unique)):
+        if runs.unique is not None and (twins := self._unstarted(runs.unique)):
             twin = twins[-1]
             if twin.job != runs.job:
                 raise Refused(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from msgspec import Raw
@@ -37,9 +39,15 @@ class JobRequests:
 
     def describe(self, request: requests.ListJobs) -> list[JobInfo]:
         if request.job is not None or request.group is not None:
-            return [self.info(spec) for spec in self._chosen(request.job, request.group)]
-        specs = (self._catalog.known[name] for name in sorted(self._catalog.names()))
-        return [self.info(spec) for spec in specs if self._is_listed(spec.name)]
+            names: Iterable[str] = [spec.name for spec in self._chosen(request.job, request.group)]
+        else:
+            names = filter(self._is_listed, sorted(self._catalog.names()))
+        page = list(islice((name for name in names if name > request.after), request.limit))
+        if len(page) == 1:
+            return [self.info(self._catalog.known[page[0]])]
+        self._context.store.jobs.load(page)
+        counts, no_runs = self._context.store.history.counts_by_job(), dict.fromkeys(State, 0)
+        return [self.info(self._catalog.known[name], no_runs | counts.get(name, {})) for name in page]
 
     def _is_listed(self, name: str) -> bool:
         if name in self._catalog.present or self._catalog.added(name) is not None:
@@ -48,9 +56,9 @@ class JobRequests:
             runs for state, runs in self._context.store.history.counts(name).items() if state not in FINAL
         )
 
-    def info(self, spec: JobSpec) -> JobInfo:
+    def info(self, spec: JobSpec, counts: dict[State, int] | None = None) -> JobInfo:
         store, options = self._context.store, spec.options
-        state, counts = store.jobs.state(spec.name), store.history.counts(spec.name)
+        state, counts = store.jobs.state(spec.name), counts or store.history.counts(spec.name)
         available = spec.name in self._catalog.present
         status = Status.ACTIVE if available and is_enabled(spec, state) else Status.INACTIVE
         schedules, dues = [views.schedule_text(options)], [state.next_due if available else None]

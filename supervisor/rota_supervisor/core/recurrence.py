@@ -61,9 +61,9 @@ class Recurrence:
     def realign(self, stepped_s: float = 0.0) -> None:
         """At a start and after a step of the wall clock: intervals keep their pace, and no job is left stranded."""
         now = self._context.now.wall
-        for name, spec in sorted(self._catalog.present.items()):
-            if not spec.options.recurs:
-                continue
+        recurring = {name: spec for name, spec in self._catalog.present.items() if spec.options.recurs}
+        self._context.store.jobs.load(list(recurring))
+        for name, spec in sorted(recurring.items()):
             state = self._context.store.jobs.state(name)
             if slots.realign(spec, state, now, stepped_s) or state.rhythm != self._rhythm(spec, state):
                 with self.editing(name) as locked:
@@ -71,7 +71,9 @@ class Recurrence:
 
     def fire_due(self) -> None:
         context, jobs = self._context, self._context.store.jobs
-        for name in sorted(jobs.due(context.now.wall, _JOBS_PER_TURN)):
+        names = sorted(jobs.due(context.now.wall, _JOBS_PER_TURN))
+        jobs.load(names, lock=True)
+        for name in names:
             with self.editing(name) as state:
                 spec = self._catalog.present.get(name)
                 is_due = state.next_due is not None and state.next_due <= context.now.wall

@@ -74,10 +74,20 @@ class RunRequests:
             raise Refused("give either a run's id or its unique name")
         if request.id is not None:
             return self._cancel(request.id)
-        twins = self._context.store.queue.named(request.unique or "")
+        twins = self.unstarted(request.unique or "")
         for twin in twins:
             self._endings.withdraw(twin)
         return bool(twins)
+
+    def unstarted(self, unique: str) -> list[RunRow]:
+        """The runs that the name stands for. Claimed is not started, so one in a worker's queue is taken back."""
+        queue = self._context.store.queue
+        named = queue.named(unique)
+        if claimed := [run for run in named if run.state is State.RUNNING]:
+            for run in claimed:
+                self._recalled(run.id)
+            named = queue.named(unique)
+        return [run for run in named if run.state is not State.RUNNING]
 
     def _cancel(self, run_id: int) -> bool:
         run = self._recalled(run_id)

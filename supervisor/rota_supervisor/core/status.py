@@ -16,9 +16,8 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[
     children = context.children
     scheduler = children.scheduler if children else ChildInfo("scheduler")
     pools, gateways = (children.pools, children.gateways) if children else ([], [])
-    problems = [
-        problem for problem in (context.outage or context.store.refusal, differing_zones(nodes)) if problem
-    ]
+    store_error = context.outage or context.store.refusal
+    problems = [problem for problem in (store_error, differing_zones(nodes)) if problem]
     problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
     problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
     return NodeInfo(
@@ -33,6 +32,7 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[
         workers=[_worker_info(context, w) for w in crew.workers.values() if not (w.gone or w.is_retired)],
         runs=runs,
         problems=problems,
+        store_error=store_error,
         nodes=nodes,
         notes=[f"{gateway.name}: {note}" for gateway in gateways for note in gateway.notes],
     )

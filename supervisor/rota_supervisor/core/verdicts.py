@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import zlib
+import random
 
 from rota_protocol import failures, times
 from rota_protocol.model import ErrorInfo, State
@@ -71,7 +71,7 @@ def lost(ending: Ending, options: Options, cause: str) -> Ending:
 
 def backoff(claim: Claim, options: Options, tries: int) -> float:
     """Doubles with each try. The jitter comes from the run's id, so a replayed turn decides the same."""
-    spread = 1 + _JITTER * zlib.crc32(b"%d/%d" % (claim.id, tries)) / 2**32
+    spread = 1 + _JITTER * random.Random(f"{claim.id}/{tries}").random()
     longest_s = max(options.backoff_max, options.backoff * (1 + _JITTER))
     plain_s = min(options.backoff * 2.0 ** min(tries - 1, 64), longest_s / (1 + _JITTER))
     return plain_s * spread

@@ -74,7 +74,7 @@ class Queue(Protocol):
         """Raises Conflict if a token is stale, or a claim does not know that its run is being cancelled."""
 
     def named(self, unique: str) -> list[RunRow]:
-        """The runs of that name that have not started. Nobody else can add one during this turn."""
+        """The runs of that name that wait or are claimed for their first attempt. Nobody else can add one now."""
 
     def withdraw(self, run: RunRow, now: float) -> None:
         """Cancels a waiting run."""
@@ -144,6 +144,9 @@ class Jobs(Protocol):
     def save(self, row: JobRow) -> None: ...
 
     def delete(self, name: str) -> None: ...
+
+    def load(self, names: Sequence[str], *, lock: bool = False) -> None:
+        """Says that their states are about to be asked for, so that a store far away can fetch them together."""
 
     def state(self, name: str, *, lock: bool = False) -> JobState:
         """`lock` comes before `save_state`."""

@@ -6,10 +6,10 @@ anything that a stale catalogue could undo.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from psycopg.types.json import Jsonb
 
 from rota_protocol import codec
 from rota_protocol.options import FIELD
@@ -36,6 +36,21 @@ _DECLARED = """
     select distinct on (job) job, gone, spec from declarations join nodes on nodes.id = node
     order by job, gone, since desc, spec
 """
+_STATES = "select name, state from job_states where name = any (%s::text[])"
+_LOCK_STATES = """
+    insert into job_states(name) select unnest(%s::text[])
+    on conflict (name) do update set name = excluded.name returning name, state
+"""
+_SAVE_STATES = """
+    update job_states set next_due = given.next_due, state = given.state
+    from unnest(%s::text[], %s::float8[], %s::bytea[]) as given(name, next_due, state)
+    where job_states.name = given.name collate "C"
+"""
+_SAVE = """
+    insert into jobs select * from unnest(%s::text[], %s::boolean[], %s::bytea[], %s::bytea[], %s::jsonb[])
+    on conflict (name) do update
+    set present = excluded.present, added = excluded.added, spec = excluded.spec, terms = excluded.terms
+"""
 _STALE = "another node has changed the jobs"
 
 
@@ -45,11 +60,16 @@ class PostgresJobs:
         self.version = -1
         self.parked: set[str] = set()
         self.has_raised_version = False
+        self.end_turn(was_committed=False)
 
     def end_turn(self, was_committed: bool) -> None:
         if self.has_raised_version and not was_committed:
             self.version = -1  # another node may raise it to the very same number
         self.has_raised_version = False
+        self._states: dict[str, bytes | None] = {}
+        self._locked: set[str] = set()
+        self._unwritten_rows: dict[str, JobRow] = {}
+        self._unwritten_dues: dict[str, float | None] = {}
 
     def declare(self, specs: dict[str, bytes]) -> dict[str, bytes]:
         self.version = self._db.value("select catalog from meta for no key update")
@@ -76,46 +96,62 @@ class PostgresJobs:
             raise Conflict(_STALE)
 
     def rows(self) -> list[JobRow]:
+        self.write()
         return [JobRow(*row) for row in self._db.rows("select name, spec, added, present from jobs")]
 
     def save(self, row: JobRow) -> None:
         self.raise_version()
-        self._db.execute(
-            """insert into jobs values (%s, %s, %b, %b, %s) on conflict (name) do update
-               set present = excluded.present, added = excluded.added, spec = excluded.spec, terms = excluded.terms""",
-            [row.name, row.present, row.added, row.spec, terms(row.spec)],
-        )
+        self._unwritten_rows[row.name] = row
 
     def delete(self, name: str) -> None:
         self.raise_version()
+        self.write()
         self._db.execute("delete from jobs where name = %s", [name])
         self._db.execute("delete from job_states where name = %s", [name])
+        self._states.pop(name, None)
+        self._locked.discard(name)
 
-    def state(self, name: str, *, lock: bool = False) -> JobState:
+    def load(self, names: Sequence[str], *, lock: bool = False) -> None:
+        wanted = sorted(set(names).difference(self._locked if lock else self._states))
+        if not wanted:
+            return
+        self._states |= dict.fromkeys(wanted) | dict(
+            self._db.rows(_LOCK_STATES if lock else _STATES, [wanted])
+        )
         if lock:
-            data = self._db.value(
-                """insert into job_states(name) values (%s)
-                   on conflict (name) do update set name = excluded.name returning state""",
-                [name],
-            )
-            # Whoever had the lock may have put in a new schedule, which ours would take for a mistake.
+            self._locked.update(wanted)
+            # Whoever had a lock may have put in a new schedule, which ours would take for a mistake.
             if self.version >= 0 and self._db.value("select catalog from meta") != self.version:
                 raise Conflict(_STALE)
-        else:
-            data = self._db.value("select state from job_states where name = %s", [name])
-        return JobState.decode(data)
+
+    def state(self, name: str, *, lock: bool = False) -> JobState:
+        self.load([name], lock=lock)
+        return JobState.decode(self._states[name])
 
     def save_state(self, name: str, state: JobState) -> None:
-        query = "update job_states set next_due = %s::float8, state = %b where name = %s"
-        self._db.execute(query, [state.next_due, msgspec.msgpack.encode(state), name])
+        self._states[name], self._unwritten_dues[name] = msgspec.msgpack.encode(state), state.next_due
+
+    def write(self) -> None:
+        """Ten thousand jobs may change in one turn, so changes are gathered and sent together."""
+        if rows := [
+            (r.name, r.present, r.added, r.spec, terms(r.spec)) for r in self._unwritten_rows.values()
+        ]:
+            self._db.execute(_SAVE, [list(column) for column in zip(*rows, strict=True)])
+        if dues := self._unwritten_dues:
+            self._db.execute(
+                _SAVE_STATES, [list(dues), list(dues.values()), [self._states[name] for name in dues]]
+            )
+        self._unwritten_rows, self._unwritten_dues = {}, {}
 
     def due(self, now: float, limit: int) -> list[str]:
+        self.write()
         query = """select name from job_states join jobs using (name) where next_due <= %s and present
                    order by next_due limit %s::int for no key update of job_states skip locked"""
         return self._db.column(query, [now, limit])
 
     def next_due(self) -> float | None:
         """Passes over those that another node is firing: it will say what comes of them."""
+        self.write()
         due: float | None = self._db.value(
             """select next_due from job_states join jobs using (name) where next_due is not null and present
                and (next_due > extract(epoch from clock_timestamp())::float8
@@ -126,7 +162,7 @@ class PostgresJobs:
         return due
 
 
-def terms(encoded_spec: bytes | None) -> Jsonb | None:
+def terms(encoded_spec: bytes | None) -> str | None:
     """What `submit` in SQL needs to know of a job. None for one that users may not name."""
     spec = msgspec.msgpack.decode(encoded_spec, type=JobSpec) if encoded_spec else None
     if spec is None or spec.is_internal:
@@ -146,4 +182,4 @@ def terms(encoded_spec: bytes | None) -> Jsonb | None:
         "key": key_parts,
         "priority": spec.options.priority,
     }
-    return Jsonb(described)
+    return msgspec.json.encode(described).decode()

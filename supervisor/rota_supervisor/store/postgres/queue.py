@@ -183,7 +183,8 @@ class PostgresQueue:
     def named(self, unique: str) -> list[RunRow]:
         if not self._db.value("select try_lock_name(%s)", [unique]):
             raise NameBusy(f"an open transaction is submitting under the name {unique!r}")
-        query = f"{BRIEF_RUN} where unique_name = %s and attempts = 0 and ended is null for no key update"
+        query = f"""{BRIEF_RUN} where unique_name = %s and ended is null
+                    and (attempts = 0 or (attempts = 1 and state = 'running')) for no key update"""
         return [RunRow(*row) for row in self._db.rows(query, [unique])]
 
     def withdraw(self, run: RunRow, now: float) -> None:

@@ -88,6 +88,7 @@ class PostgresStore:
         self.cluster.catalog_has_changed = version != self.jobs.version
 
     def commit(self) -> None:
+        self.jobs.write()
         self.queue.pass_keys()
         self.history.write_counts()
         hints = self.cluster.to_tell

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from collections.abc import Sequence
 
 import msgspec
 
@@ -27,6 +28,9 @@ class SqliteJobs:
     def delete(self, name: str) -> None:
         self._db.execute("delete from jobs where name = ?", (name,))
         self._db.execute("delete from job_states where name = ?", (name,))
+
+    def load(self, names: Sequence[str], *, lock: bool = False) -> None:
+        """Reading them one by one costs no more."""
 
     def state(self, name: str, *, lock: bool = False) -> JobState:
         row = self._db.execute("select state from job_states where name = ?", (name,)).fetchone()

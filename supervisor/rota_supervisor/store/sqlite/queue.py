@@ -249,7 +249,8 @@ class SqliteQueue:
         )
 
     def named(self, unique: str) -> list[RunRow]:
-        query = f"{BRIEF_RUN} indexed by runs_named where unique_name = ? and attempts = 0 and ended is null"
+        query = f"""{BRIEF_RUN} indexed by runs_named where unique_name = ? and ended is null
+                    and (attempts = 0 or (attempts = 1 and state = 'running'))"""
         return [RunRow(*row) for row in self._db.execute(query, (unique,))]
 
     def withdraw(self, run: RunRow, now: float) -> None:

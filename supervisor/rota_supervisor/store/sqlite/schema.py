@@ -52,7 +52,7 @@ MIGRATIONS = [
         create index runs_blocked on runs(key, line) where state = 'blocked' and hold = 0;
         create unique index runs_holding on runs(key) where holding = 1;
         create index runs_by_key on runs(key) where key is not null;
-        create index runs_named on runs(unique_name) where unique_name is not null and attempts = 0 and ended is null;
+        create index runs_named on runs(unique_name) where unique_name is not null and ended is null;
         create index runs_ended on runs(state = 'failed', ended) where ended is not null;
 
         create table attempts(run integer not null, number integer not null, started real not null,
