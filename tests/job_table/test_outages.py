@@ -228,6 +228,23 @@ def test_a_program_that_sets_its_status_early_holds_its_user_on_other_nodes_too(
     until(lambda: not table.sql(flags))
 
 
+def test_a_node_that_comes_back_leaves_alone_the_rows_that_another_ran_again(projects, table):
+    first, second = (table.equip(projects(name)) for name in "ab")
+    first.start()
+    rows = finished, running = table.add("held", 1), table.add("held", 2)
+    for jobid in rows:
+        await_start(first, jobid)
+    first.kill_tree()
+    table.sql("update job set status = 'queued'")
+    second.start()
+    second.open_gate(finished)
+    await_start(second, running)
+    before = [table.ended(finished), table.row(running)]
+    client = first.start()
+    until(lambda: client.status().notes)  # it has given up its receipt, so the row is a stranger's
+    assert [table.row(jobid) for jobid in rows] == before
+
+
 def test_in_a_cluster_another_node_ends_a_dead_ones_row(projects, table, database_url):
     top = f'database = "{database_url}"\nlease = "2s"'
     first, second = (table.equip(projects(name), top=top) for name in "ab")

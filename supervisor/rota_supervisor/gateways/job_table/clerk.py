@@ -45,6 +45,7 @@ class Clerk:
         self._receipts, self._report, self._tasks = receipts, report, tasks
         self.claims_made = 0
         self._complained_at = 0.0
+        self._inherited = set(receipts.by_token)
         for receipt in receipts.by_token.values():
             tasks.create_task(self._follow(receipt))
 
@@ -65,6 +66,7 @@ class Clerk:
         """Hangs up without an answer while it cannot know whether the row is the worker's."""
         with contextlib.closing(writer), contextlib.suppress(OSError, msgspec.DecodeError):
             claim = msgspec.json.decode(await reader.readline(), type=ClaimRow)
+            is_first = claim.token not in self._receipts.by_token
             try:
                 verdict = await self._answer(claim, reader)
             except TROUBLE as error:
@@ -75,6 +77,9 @@ class Clerk:
                 verdict = None if claim.token in self._receipts.by_token else Verdict("wait", describe(error))
             if verdict:
                 writer.write(msgspec.json.encode(verdict) + b"\n")
+            # Only now, so that it takes no time from the spawn.
+            if is_first and (receipt := self._receipts.by_token.get(claim.token)):
+                self._tasks.create_task(self._follow(receipt))
 
     async def _answer(self, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
         row, table = claim.row, self._table
@@ -103,7 +108,6 @@ class Clerk:
                 raise psycopg.Rollback
             receipt = Receipt(claim, (db.info.dbname, table.name), start_time, xid)
             self._receipts.add(receipt)
-            self._tasks.create_task(self._follow(receipt))
         self.claims_made += 1
         return Verdict("granted") if claim.token in self._receipts.by_token else None
 
@@ -138,11 +142,17 @@ class Clerk:
             was_started = await self._was_started(db, receipt)
             if was_started is None:
                 raise psycopg.OperationalError("the transaction that claimed it is still open")
-            if was_started:
+            if was_started and not await self._is_superseded(db, receipt):
                 ended_s = run.ended.timestamp() if run and run.ended else time.time()
                 error = runs.error_message(run)
                 await self._table.end(db, receipt.claim.row, receipt.start_time, ended_s, error)
         self._receipts.remove(receipt)
+
+    async def _is_superseded(self, db: Connection, receipt: Receipt) -> bool:
+        """While a node is down, someone may queue its rows again for the others to run."""
+        return receipt.claim.token in self._inherited and await self._table.was_started_again(
+            db, receipt.claim.row, receipt.start_time
+        )
 
     async def _was_started(self, db: Connection, receipt: Receipt) -> bool | None:
         row = receipt.claim.row

@@ -70,5 +70,6 @@ class Strangers:
         row = runs.row_of(run)
         if not (row and row.jobid == found.row.jobid and run.started and run.ended and found.start_time):
             return False
-        earliest = self._table.stamp(run.started.timestamp() - _SLACK_S)
+        # Only the dead node knew just when the attempt began.
+        earliest = self._table.stamp(run.due.timestamp() - _SLACK_S)
         return earliest <= found.start_time <= self._table.stamp(run.ended.timestamp() + _SLACK_S)

@@ -87,6 +87,10 @@ _SET_FLAGS = """
 """
 _TRANSACTION_STATUS = "select case when %(xid)s < txid_current() then txid_status(%(xid)s) end"
 _STARTED = "select start_time from {table} where id = %(jobid)s and not {queued}"
+_RESTARTED = """
+    select 1 from {table} where id = %(jobid)s and start_time <> %(start_time)s
+      and (end_time is not null and not {running} or id in ({flagged} and pid <> pg_backend_pid()))
+"""
 # A row that was put back in the queue meanwhile is left there.
 _END = """
     update {table}
@@ -107,8 +111,8 @@ class Table:
     def __init__(self, settings: JobTable) -> None:
         self._settings = settings
         self.name = settings.table
-        self._identifier = sql.Identifier(*settings.table.split("."))
-        self._parts = {name: sql.SQL(text) for name, text in _FRAGMENTS.items()}
+        self._identifier = sql.Identifier(*settings.table.split(".")).as_string()
+        self._parts = _FRAGMENTS | {"table": self._identifier.replace("%", "%%")}
         self._per_second = 1000 if settings.time_unit == "ms" else 1
 
     def stamp(self, epoch_s: float) -> int:
@@ -140,7 +144,7 @@ class Table:
         return row.userid is None or self._settings.exclusive == "name+user"
 
     async def check(self, db: Connection) -> None:
-        found = await self._run(db, _COLUMNS, table=self._identifier.as_string(db))
+        found = await self._run(db, _COLUMNS, table=self._identifier)
         if not found:
             raise Refused(f"there is no table {self.name!r} in the database {db.info.dbname!r}")
         types = {column: kind for column, kind, _ in found}
@@ -220,6 +224,10 @@ class Table:
         # A server that crashed, or was restored from a dump, may know nothing of the transaction.
         return bool(started) and (status == "committed" if status else started == [(start_time,)])
 
+    async def was_started_again(self, db: Connection, row: Row, start_time: int) -> bool:
+        """Whether the row has since had another turn, or is having one on another node."""
+        return bool(await self._run(db, _RESTARTED, row, start_time=start_time))
+
     async def end(self, db: Connection, row: Row, start_time: int, ended_s: float, error: str | None) -> None:
         await self._write_message(db, _END, row, error, start_time=start_time, ended=self.stamp(ended_s))
 
@@ -239,6 +247,5 @@ class Table:
     ) -> list[tuple[Any, ...]]:
         if row:
             values |= {name: getattr(row, name) for name in Row.__struct_fields__}
-        table = sql.SQL(self._identifier.as_string(db).replace("%", "%%"))
-        cursor = await db.execute(sql.SQL(statement).format(table=table, **self._parts), values)
-        return await cursor.fetchall() if cursor.description else []
+        cursor = await db.execute(statement.format_map(self._parts), values)
+        return await cursor.fetchall() if cursor.rownumber is not None else []
