@@ -164,3 +164,18 @@ def test_a_link_that_goes_silent_is_cut_and_made_again(table, monkeypatch):
         proxy.close()
 
     asyncio.run(go_silent())
+
+
+def test_a_view_and_a_missing_privilege_are_named(table):
+    role = f"reader_{table.database}"
+    table.sql(f"create view jobs as select * from job; create role {role} login password '{PASSWORD}'")
+    table.sql(f"grant select, update(status, start_time, end_time) on job to {role}")
+
+    async def check(url, name):
+        async with database.Database(url, ".", Table(JobTable(url, {}, name)).check).transaction():
+            pass
+
+    with pytest.raises(Refused, match="'jobs' is a view"):
+        asyncio.run(check(table.url, "jobs"))
+    with pytest.raises(Refused, match=f"the user '{role}' may not update the column error_message of 'job'"):
+        asyncio.run(check(table.url.replace("//rota:", f"//{role}:"), "job"))

@@ -121,3 +121,27 @@ def test_the_example(project):
     ]
     assert (rows[-1][2], rows[-1][5]) == ("sync", "queued")
     assert "exited with status 3 stderr: the mailbox refused our password" in rows[2][6]
+
+
+def test_an_event_alone_starts_a_row(project, table):
+    # In the gateway only, so that no scan follows the first.
+    (project.folder / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if 'rota_supervisor.gateways.job_table' in sys.orig_argv:\n"
+        "    from rota_supervisor.gateways.job_table import feeder\n"
+        "    feeder.SCAN_EVERY_S = 3600\n"
+    )
+    project.env["PYTHONPATH"] = str(project.folder)
+    found_at_start = table.add(event=False)
+    table.equip(project).start()
+    table.ended(found_at_start)
+    silent, moved = table.add(event=False), table.add("ok", 1, now_ms() + HOUR_MS)
+    await_run(project, moved, "scheduled")
+    table.set(moved, schedule_time=0)
+    table.notify(f'{{"jobid": {moved}}}')
+    assert table.ended(moved).status == "complete"
+    assert table.row(silent).status == "queued"
+    table.stop_server()
+    table.server.start()
+    table.ended(silent)
+    assert table.ended(table.add()).status == "complete"
