@@ -106,6 +106,7 @@ def main() -> int:
             (options.output / "results.json").write_text(
                 json.dumps(results, default=dataclasses.asdict, indent=1)
             )
+        publish(report.setups(system for systems in plan.values() for system in systems))
         publish(report.verdicts(results))
     if drawing := chart.draw(results):
         (options.output / "chart.svg").write_text(drawing)

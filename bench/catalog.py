@@ -27,8 +27,9 @@ class Workload:
 
 _ROTA = ("rota",)
 _BOTH_STORES = ("rota", "rota-pg")
-_QUEUES = (*_BOTH_STORES, "pgqueuer", "huey-sqlite", "huey-redis", "dramatiq", "celery")
-_SLOWED = (*_BOTH_STORES, "pgqueuer", "huey-redis")
+_UNBATCHED = ("huey-sqlite", "huey-redis", "dramatiq", "celery")
+_QUEUES = (*_BOTH_STORES, "pgqueuer", *_UNBATCHED)
+_WITH_POOL = (*_BOTH_STORES, "pgqueuer", "pgqueuer-pool", *_UNBATCHED)
 
 _COMMITS = {"syncs": "fsyncs per run", "transactions": "Writing transactions per run"}
 _RATES = {"rate": "Runs/s", "start_rate": "Runs/s to the last start"} | _COMMITS
@@ -46,8 +47,8 @@ _IDLE = {"cpu": "CPU, % of a core", "rss": "RSS, MB"}
 _LONG = {"repeats_inside": True, "timeout_s": 900}
 
 WORKLOADS = {
-    "bulk": Workload("Submit in bulk and run", throughput.bulk, _QUEUES, _RATES),
-    "drain": Workload("Drain a stored backlog", throughput.drain, _QUEUES, _RATES),
+    "bulk": Workload("Submit in bulk and run", throughput.bulk, _WITH_POOL, _RATES),
+    "drain": Workload("Drain a stored backlog", throughput.drain, _WITH_POOL, _RATES),
     "keys": Workload("Submit in bulk and run, over 1,000 keys", throughput.keys, _BOTH_STORES, _RATES),
     "single": Workload("One submit per call", throughput.single, _QUEUES, _ACKS | _ALL_TRANSACTIONS),
     "submit-only": Workload(
@@ -62,10 +63,16 @@ WORKLOADS = {
         "A slow run in a batch", latency.straggler, _ROTA, {"delay": "Delay of the rest, ms"}
     ),
     "slow-bulk": Workload(
-        "Submit in bulk and run, 2 ms slower commits", throughput.slow_bulk, _SLOWED, _RATES
+        "Submit in bulk and run, 2 ms slower commits",
+        throughput.slow_bulk,
+        (*_BOTH_STORES, "pgqueuer", "pgqueuer-pool", "huey-redis"),
+        _RATES,
     ),
     "slow-single": Workload(
-        "One submit per call, 2 ms slower commits", throughput.slow_single, _SLOWED, _ACKS
+        "One submit per call, 2 ms slower commits",
+        throughput.slow_single,
+        (*_BOTH_STORES, "pgqueuer", "huey-redis"),
+        _ACKS,
     ),
     "programs": Workload(
         "Spawned programs", throughput.programs, ("rota", "xargs"), {"rate": "Programs/s"}, shimmed=False

@@ -1,7 +1,7 @@
 """The body of every job, and the proof that it ran: a table in shared memory with a row for each job's number.
 
 A job counts itself and notes its process and the monotonic clock, which all processes of a machine share. That
-takes well under a microsecond and no I/O, and is the same code in every system.
+needs no I/O, and is the same code in every system.
 """
 
 import functools

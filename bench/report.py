@@ -1,5 +1,6 @@
 """The results as Markdown."""
 
+import ast
 import inspect
 import platform
 import re
@@ -52,7 +53,16 @@ def preamble(repeats: int, scale: float, servers: set[str | None]) -> str:
         f"- Versions: {', '.join(versions)}.\n"
         f"- Figures are medians of {repeats}, at scale {scale:g}. Every system has two workers.\n"
         "- Slow peers are given fewer jobs, to bound the time: see each table's count.\n"
+        "- Where PgQueuer ran both with and without a pool, the targets take the better.\n"
     )
+
+
+def setups(systems: Iterable[str]) -> str:
+    """From the docstrings of the systems' modules, which cannot be imported without the peers."""
+    modules = dict.fromkeys(SYSTEMS[system].driver.partition(":")[0] for system in systems)
+    sources = [(Path(__file__).parent / "systems" / f"{module}.py").read_text() for module in modules]
+    notes = [" ".join(ast.get_docstring(ast.parse(source)).split()) for source in sources]
+    return "## Set-up\n\n" + "".join(f"- {note}\n" for note in notes)
 
 
 def _soak_series(outcome: Outcome) -> str:

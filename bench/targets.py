@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from bench.results import Results, number
 from bench.systems import SYSTEMS
 
-_BEST_PEER = "*"
+# Names that stand for the best of several systems.
+_GROUPS = {
+    "peers": [name for name, entry in SYSTEMS.items() if entry.is_peer],
+    "pgqueuer": ["pgqueuer", "pgqueuer-pool"],
+}
 _RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
@@ -29,8 +33,9 @@ TARGETS = [
     Target("1,000 keys, over PgQueuer with none", "keys rota rate", "at least", 1, "bulk pgqueuer rate"),
     Target("Single submits, over PgQueuer", "single rota ack_rate", "at least", 1, "single pgqueuer ack_rate"),
     Target("Single submits and their runs, over PgQueuer", "single rota rate", "at least", 1, "single pgqueuer rate"),
-    Target("Latency p50, over the best peer", "latency rota p50", "at most", 1, "latency * p50"),
-    Target("Latency p99, over the best peer", "latency rota p99", "at most", 1, "latency * p99"),
+    Target("Submits alone, over PgQueuer", "submit-only rota ack_rate", "at least", 1, "submit-only pgqueuer ack_rate"),
+    Target("Latency p50, over the best peer", "latency rota p50", "at most", 1, "latency peers p50"),
+    Target("Latency p99, over the best peer", "latency rota p99", "at most", 1, "latency peers p99"),
     Target("Timer lateness p50, over APScheduler", "timers rota p50", "at most", 1, "timers apscheduler p50"),
     Target("Timer lateness p99, over APScheduler", "timers rota p99", "at most", 1, "timers apscheduler p99"),
     Target("Least lateness of any timer, ms", "timers rota least", "at least", 0),
@@ -58,15 +63,16 @@ TARGETS = [
 def _look_up(results: Results, name: str) -> float | None:
     """None if a trial failed. Raises KeyError if there was none."""
     workload, system, figure = name.split()
-    outcomes = results[workload]
-    if system == _BEST_PEER:
-        peers = [outcome.median(figure) for peer, outcome in outcomes.items() if SYSTEMS[peer].is_peer]
-        if not peers:
-            raise KeyError(system)
-        return None if None in peers else min(peers)
-    if figure == "least":  # one early timer in any repeat is too many
-        return min(outcomes[system].values(figure), default=None)
-    return outcomes[system].median(figure)
+    values = [
+        # One early timer in any repeat is too many.
+        min(outcome.values(figure), default=None) if figure == "least" else outcome.median(figure)
+        for candidate, outcome in results[workload].items()
+        if candidate in _GROUPS.get(system, [system])
+    ]
+    if not values:
+        raise KeyError(system)
+    best = max if figure.endswith("rate") else min
+    return None if None in values else best(values)
 
 
 def verdicts(results: Results) -> Iterator[list[str]]:

@@ -5,16 +5,18 @@ statement that deletes a job logs its outcome. A last, partial batch of outcomes
 100 ms, which is why the tables also give the rate up to the last job's start.
 """
 
+import sys
 from collections.abc import Iterable
 
 import asyncpg
 import uvloop
-from pgqueuer import AsyncpgDriver, Job, Queries, QueueManager
+from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Job, Queries, QueueManager
 
 from bench import ledger
 from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
 
 BATCH = 500
+POOL = 4
 
 
 async def connect() -> asyncpg.Connection:
@@ -22,13 +24,17 @@ async def connect() -> asyncpg.Connection:
 
 
 class PgQueuer(System):
+    """Each worker has one connection."""
+
+    connections = 1
+
     def start(self) -> None:
         self._run = uvloop.new_event_loop().run_until_complete
         self._connection = self._run(connect())
         self._queries = Queries(AsyncpgDriver(self._connection))
         self._run(self._queries.install())
         for _ in range(WORKERS):
-            self.spawn(__name__)
+            self.spawn(__name__, str(self.connections))
 
     def submit_each(self, numbers: Iterable[int]) -> None:
         # One coroutine for all, so that entering the loop is not charged to each call.
@@ -58,8 +64,20 @@ class PgQueuer(System):
         return self._run(self._connection.fetchval(query))
 
 
-async def work() -> None:
-    manager = QueueManager(Queries(AsyncpgDriver(await connect())))
+class Pooled(PgQueuer):
+    """Each worker has a pool, so that it can store outcomes while it fetches. Targets take the better of the two."""
+
+    connections = POOL
+
+
+async def work(connections: int) -> None:
+    if connections == 1:
+        driver = AsyncpgDriver(await connect())
+    else:
+        driver = AsyncpgPoolDriver(
+            await asyncpg.create_pool(server_url(), min_size=connections, max_size=connections)
+        )
+    manager = QueueManager(Queries(driver))
 
     @manager.entrypoint("noop")
     async def noop(job: Job) -> None:
@@ -69,4 +87,4 @@ async def work() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(work())
+    uvloop.run(work(int(sys.argv[1])))

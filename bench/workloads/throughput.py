@@ -14,7 +14,7 @@ from bench.trial import Figures, Trial
 
 BULK = 20_000
 PER_CALL = 1000
-SINGLE = 3000
+SINGLE = 2000
 KEYS = 1000
 SLOW_COMMIT_S = 0.002
 
@@ -113,7 +113,7 @@ def single(trial: Trial, count: int = SINGLE, delay_s: float = 0) -> Figures:
 def submit_only(trial: Trial) -> Figures:
     """As `single`, but with the workers paused: the cost of an acknowledged submit alone. The jobs run afterwards."""
     with trial.warmed_up() as system:
-        numbers = trial.rows(trial.scaled(SINGLE * 2 // 3))
+        numbers = trial.rows(trial.scaled(SINGLE))
         with trial.workers_paused(system):
             began = time.monotonic()
             system.submit_each(numbers)
@@ -179,5 +179,5 @@ def programs(trial: Trial) -> Figures:
                 return took_s
 
         time_programs(trial.scaled(200))
-        count = trial.scaled(1500)
+        count = trial.scaled(1000)
         return {"count": count, "rate": count / time_programs(count)}
