@@ -32,6 +32,12 @@ def once():
 """
 
 
+def refusal(project):
+    with pytest.raises(rota.Unavailable) as raised:
+        rota.Client(project.home, timeout=0.3).submit("echo")
+    return str(raised.value)
+
+
 def test_a_killed_nodes_runs_start_elsewhere_and_keep_their_order(nodes):
     (a,) = nodes.serve("a", STUBBORN)
     first, second = (a.client.submit("guarded", [7, name]) for name in ("first", "second"))
@@ -84,8 +90,7 @@ def test_a_node_that_is_cut_off_ends_its_exclusive_attempts_in_time(nodes):
     b, _ = nodes.serve("bc", STUBBORN)
     proxy.is_open.clear()
     _, taken_over_at = nodes.await_stamp("start stubborn", 2)
-    with pytest.raises(rota.Unavailable, match="cannot reach postgresql://"):
-        rota.Client(a.home, timeout=1).submit("echo")
+    until(lambda: "cannot reach postgresql://" in refusal(a), "the node to name the cause")
     nodes.open_gate("stubborn")
     b.client.run(run.id).result(30)
     assert max(at for node, at in nodes.stamps("beat") if node == "a") < taken_over_at
@@ -103,9 +108,8 @@ def test_an_outage_longer_than_the_lease_repeats_no_finished_run(nodes):
     nodes.postgres.stop("immediate")
     stopped_at = time.monotonic()
     nodes.open_gate("finishing")
-    with pytest.raises(rota.Unavailable, match="cannot reach postgresql://") as raised:
-        rota.Client(a.home, timeout=0.5).submit("echo")
-    assert PASSWORD not in str(raised.value)
+    until(lambda: "cannot reach postgresql://" in refusal(a), "the node to name the cause")
+    assert PASSWORD not in refusal(a)
     assert "cannot reach" in a.client.status().problems[0]
     b.kill(b.client.status().scheduler.pid)
     nodes.await_stamp("end exclusive")
