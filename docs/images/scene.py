@@ -51,7 +51,7 @@ def deliver_webhook(url: str) -> None:
 
 @app.job(pool="reports", key="account:{account}")
 def export_invoices(account: int) -> None:
-    work(random.uniform(15, 30), steps=1200)
+    work(random.uniform(8, 16), steps=1200)
 
 
 @app.job(interval="30s", tasks=["news", "blog", "status"], group="feeds")
@@ -79,7 +79,7 @@ def keep_busy(length_s: float) -> None:
         time.sleep(random.expovariate(3.6 + 1.6 * math.sin(elapsed_s / 24) + 0.6 * math.sin(elapsed_s / 9)))
         draw = random.random()
         if draw < 0.013:
-            export_invoices.submit(random.randint(100, 104))
+            export_invoices.submit(random.randint(100, 199))
         elif draw < 0.25:
             sync_contacts.submit(random.randint(1, 9))
         elif draw < 0.5:
@@ -97,20 +97,19 @@ def photograph(token: str, file: Path) -> None:
             device_scale_factor=1.5,
             extra_http_headers={"Authorization": f"Bearer {token}"},
         )
-        page.goto("http://127.0.0.1:18765/?window=5m")
-        for user_id in range(1, 7):
+        keep_busy(300 + (7.5 - time.time()) % 10)  # ends when the charts' last column is nearly full
+        export_invoices.submit(214)
+        for user_id in (7, 7, 7, 3, 12):
             sync_contacts.submit(user_id)
-        export_invoices.submit(105)
-        page.wait_for_timeout(500)
-        page.reload()
+        page.wait_for_timeout(400)
+        page.goto("http://127.0.0.1:18765/?window=5m")
         page.screenshot(path=file, full_page=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="shop-") as folder:
+    with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "rota.toml")
         config.write_text(CONFIG)
-        with rota.serve(config=config, grace=0):
-            keep_busy(310)
-            token = Path(folder, ".rota/token").read_text().strip()
+        with rota.serve(home=Path(folder, "home"), config=config, grace=0):
+            token = Path(folder, "home/token").read_text().strip()
             photograph(token, Path(__file__).with_name("dashboard.png"))

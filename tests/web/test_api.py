@@ -197,7 +197,8 @@ def test_the_openapi_document_has_every_route_and_no_loose_reference(site):
     routes = {f"{method} {path}" for path, methods in document["paths"].items() for method in methods}
     assert routes >= {
         *("get /api/jobs", "put /api/jobs/{name}", "get /api/jobs/{name}", "delete /api/jobs/{name}"),
-        *(f"post /api/{kind}/{{name}}/{verb}" for kind in ("jobs", "groups") for verb in ("enable", "disable", "trigger")),
+        *(f"post /api/jobs/{{name}}/{verb}" for verb in ("enable", "disable", "trigger")),
+        *(f"post /api/groups/{{name}}/{verb}" for verb in ("enable", "disable", "trigger")),
         *("post /api/runs", "get /api/runs", "get /api/runs/{id}", "get /api/runs/{id}/output"),
         *("post /api/runs/{id}/cancel", "post /api/runs/{id}/retry", "get /api/status"),
     }  # fmt: skip

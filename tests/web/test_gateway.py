@@ -140,6 +140,12 @@ def test_it_serves_through_a_drain_and_answers_those_who_wait(project):
     assert project.node.wait() == 0
 
 
+def test_a_restart_keeps_the_token_and_the_address(site):
+    before = site.api("GET /status")["gateways"][0]["pid"]
+    site.project.rota("restart")
+    until(lambda: site.api("GET /status")["gateways"][0]["pid"] not in (before, None))
+
+
 def test_a_bad_endpoint_is_reported(project):
     client = project.serve(config=CONFIG + 'endpoint = "/{x}"')
     assert "endpoint must be a plain path" in until(lambda: client.status().problems)[0]

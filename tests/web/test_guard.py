@@ -89,9 +89,16 @@ def test_our_own_origin_and_a_link_from_elsewhere_are_let_in(site):
 @pytest.mark.parametrize("name", ["new", "greet", "echo"])
 @pytest.mark.parametrize(
     "option",
-    [{"command": ["true"]}, {"command": None}, {"env": {"A": "b"}}, {"cwd": "/"}, {"params": ["a"]}, {"next_delay": "os:getpid"}],
+    [
+        {"command": ["true"]},
+        {"command": None},
+        {"env": {"A": "b"}},
+        {"cwd": "/"},
+        {"params": ["a"]},
+        {"next_delay": "os:getpid"},
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_nobody_can_choose_the_code_that_runs(site, name, option):
     before = site.client.jobs()
     options = option | ({"method": "greet"} if name == "new" else {})

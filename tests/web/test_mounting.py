@@ -1,4 +1,4 @@
-"""The app inside a user's own, on the test kit's node."""
+"""The app inside a user's own."""
 
 import asyncio
 import re
@@ -6,6 +6,7 @@ import re
 import httpx
 import pytest
 from fastapi import FastAPI, HTTPException
+from fastapi.responses import RedirectResponse
 
 import rota
 from rota.web import create_app
@@ -60,6 +61,7 @@ def test_a_check_may_redirect_and_one_that_breaks_admits_nobody(node):
 
     response = mounted(authorize=to_login)("GET", "/")
     assert (response.status_code, response.headers["location"]) == (303, "/login")
+    assert mounted(authorize=lambda request: RedirectResponse("/login"))("GET", "/").status_code == 403
     response = mounted(authorize=lambda request: 1 / 0)("GET", "/api/status")
     assert (response.status_code, response.json()["error"][:14]) == (500, "internal error")
 
@@ -81,6 +83,15 @@ def test_every_link_stays_under_the_mount(node):
         links = set(re.findall(r'(?:href|data-post)="(/[^"]*)"', call("GET", path).text))
         assert len(links) > 4
         assert all(link.startswith("/admin/rota/") for link in links)
+
+
+def test_one_app_holds_replies_on_one_event_loop_after_another(site):
+    call = mounted(home=site.project.home, authorize=lambda request: True)
+    for _ in range(2):
+        assert (
+            call("POST", "/api/runs?wait", json={"job": "echo", "delay": "50ms"}).json()["state"]
+            == "succeeded"
+        )
 
 
 def test_with_no_node_the_answer_is_503(tmp_path):

@@ -59,8 +59,8 @@ def test_charts_put_each_period_in_its_column():
     ]
     assert filled == [(3000, 9, 1), (3960, 1, 0)]
     assert (len(charts.columns), charts.columns[-1].start, charts.total.attempts) == (60, 3960, 11)
-    assert (charts.top_attempts, charts.top_lateness_s) == (20, 2)
-    assert charts.lines("lateness_mean_s") == [[(72.5, 80.0)], [(99.17, 95.0)]]
+    assert (charts.top_attempts, charts.top_lateness_s) == (12, 2)
+    assert charts.lines("lateness_mean_s") == [[(72.5, 55.28)], [(99.17, 77.64)]]
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 9, 10, 99, 100, 123_456])

@@ -24,7 +24,7 @@ class Terminal:
         self._fd, theirs = pty.openpty()
         termios.tcsetwinsize(theirs, (40, 140))
         os.set_blocking(self._fd, False)
-        env = project.env | {"TERM": "xterm", "COLUMNS": "140", "LINES": "40"}
+        env = project.env | {"NO_COLOR": "", "TERM": "xterm", "COLUMNS": "140", "LINES": "40"}
         self.process = project.spawn(*ROTA, *arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
         os.close(theirs)
         self.seen = b""
@@ -79,6 +79,6 @@ def test_top_outlasts_its_node(project):
     with contextlib.closing(Terminal(project, "top")) as top:
         top.await_text("idle")
         project.stop()
-        top.await_text("rota.sock")
+        top.await_text("\x1b[31m")  # the complaint, in red
         pid = project.start().status().pid
         top.await_text(f"pid {pid}")

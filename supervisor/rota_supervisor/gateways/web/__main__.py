@@ -79,7 +79,7 @@ async def _serve(app: FastAPI, listener: socket.socket, link: Link[LaunchGateway
     def hear_supervisor() -> None:
         if link.receive() or link.ended:
             loop.remove_reader(link.fileno())
-            app.state.closing.set()
+            app.state.holds.release_all()
             server.should_exit = True
 
     loop.add_reader(link.fileno(), hear_supervisor)

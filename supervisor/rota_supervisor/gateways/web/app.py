@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 
 from fastapi import FastAPI
@@ -14,7 +13,7 @@ from rota_protocol.client.transport import find_transport
 from rota_protocol.errors import Error, Refused
 from rota_protocol.home import Home, PathLike
 from rota_supervisor.gateways.web import guard, monitoring, problems
-from rota_supervisor.gateways.web.api import jobs, node, runs
+from rota_supervisor.gateways.web.api import holding, jobs, node, runs
 from rota_supervisor.gateways.web.dashboard import pages, rendering
 
 
@@ -23,7 +22,7 @@ def create_app(
 ) -> FastAPI:
     """The API, metrics and dashboard of the node in `home`, which is found as `rota.Client` finds it.
 
-    `authorize(request)` replaces the check of the node's token. It may be async. It returns whether to
+    `authorize(request)` replaces the check of the node's token. It may be async. It returns True to
     admit the request, or raises Starlette's HTTPException to choose the reply.
     """
     app = FastAPI(
@@ -32,8 +31,7 @@ def create_app(
     app.state.client = AsyncClient.over(find_transport(home), guest=True)
     app.state.endpoint = endpoint = _checked(endpoint)
     app.state.health = monitoring.Probe(app.state.client)
-    # Set when the gateway is about to exit, so that requests that are being held get their answer first.
-    app.state.closing = asyncio.Event()
+    app.state.holds = holding.Holds()
     for router in (runs.router, jobs.router, node.router):
         app.include_router(router, prefix=endpoint)
     app.include_router(monitoring.router)

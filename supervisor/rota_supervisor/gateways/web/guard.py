@@ -6,6 +6,7 @@ import hmac
 import inspect
 from collections.abc import Awaitable, Callable
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -31,7 +32,7 @@ _HEADERS = {
 def by_token(home: Home) -> Authorize:
     """No cookie stands in for the header: a browser would send it to every other port of the host too."""
 
-    def authorize(request: Request) -> bool:
+    async def authorize(request: Request) -> bool:
         scheme, _, shown = request.headers.get("authorization", "").partition(" ")
         try:
             token = tokens.read(home)  # each time, so that a token can be replaced while the node runs
@@ -73,8 +74,12 @@ class Guard:
         await responder(scope, receive, send_with_headers)
 
     async def _admit(self, request: Request) -> None:
-        verdict = self._authorize(request)
-        if not (await verdict if inspect.isawaitable(verdict) else verdict):
+        if inspect.iscoroutinefunction(self._authorize):
+            verdict: object = self._authorize(request)
+        else:  # it may query a database
+            verdict = await run_in_threadpool(self._authorize, request)
+        # Only True will do: a redirect to a login page, returned and not raised, is true as well.
+        if (await verdict if inspect.isawaitable(verdict) else verdict) is not True:
             raise HTTPException(403, "you are not allowed to use this")
         if _is_from_another_origin(request):
             raise HTTPException(403, "a page from another origin may not use this")

@@ -49,9 +49,8 @@ class Probe:
             info = await self._client.status()
         except Error:
             return "the scheduler does not answer"
-        # A pool's or a gateway's trouble does not stop the scheduler, and killing the node would not mend it.
-        theirs = tuple(child.error for child in (*info.pools, *info.gateways) if child.error)
-        return "the store cannot be written" if any(not p.endswith(theirs) for p in info.problems) else None
+        # Its other problems do not stop the scheduler, and killing the node would not mend them.
+        return "the store cannot be written" if info.store_error else None
 
 
 @router.api_route("/healthz", methods=["GET", "HEAD"])

@@ -51,7 +51,7 @@ async def _judge(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
     if _FOR_THE_OWNER in message:
         return HTTPStatus.FORBIDDEN, message
     with contextlib.suppress(Error):  # a full disk is the node's fault, not the request's
-        if message in (await request.app.state.client.status()).problems:
+        if message == (await request.app.state.client.status()).store_error:
             return HTTPStatus.SERVICE_UNAVAILABLE, message
     # These carry nothing but a name, so what is wrong is the state of the thing named.
     is_bare = request.method == "DELETE" or route_path(request).endswith(("/retry", "/cancel"))

@@ -24,6 +24,18 @@ async def _wait_s(wait: Annotated[str, Query(description=_HELP)] = "false") -> f
 WaitSeconds = Annotated[float, Depends(_wait_s)]
 
 
+class Holds:
+    """Not an asyncio.Event, which would bind the app to the first loop that serves it."""
+
+    def __init__(self) -> None:
+        self.releases: set[asyncio.Future[None]] = set()
+
+    def release_all(self) -> None:
+        """For a gateway that is about to exit, so that those who wait get an answer first."""
+        for release in self.releases:
+            release.cancel()
+
+
 async def hold(
     request: Request, wait_s: float, things: Iterable[T], end_of: Callable[[T], Awaitable[object]]
 ) -> bool:
@@ -37,13 +49,17 @@ async def hold(
         while (await request.receive())["type"] != "http.disconnect":
             pass
 
-    tasks = [asyncio.create_task(c) for c in (all_ended(), caller_left(), request.app.state.closing.wait())]
+    holds: Holds = request.app.state.holds
+    ending, leaving = asyncio.create_task(all_ended()), asyncio.create_task(caller_left())
+    holds.releases.add(leaving)
     try:
+        timeout_s = None if wait_s == math.inf else wait_s
         done, _ = await asyncio.wait(
-            tasks, timeout=None if wait_s == math.inf else wait_s, return_when=asyncio.FIRST_COMPLETED
+            [ending, leaving], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED
         )
     finally:
-        for task in tasks:
-            task.cancel()
+        holds.releases.discard(leaving)
+        ending.cancel()
+        leaving.cancel()
     # A wait that failed is only a wait cut short: what was asked for is stored, and the reply must say so.
-    return tasks[0] in done and tasks[0].exception() is None
+    return ending in done and ending.exception() is None

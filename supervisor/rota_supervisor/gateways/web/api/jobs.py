@@ -48,7 +48,7 @@ async def list_jobs(
 
 async def page_of_jobs(node: AsyncClient, group: str, after: str, limit: int) -> tuple[list[JobInfo], bool]:
     """Also says whether there are more."""
-    jobs = [job for job in await (node.group(group) if group else node).jobs() if job.name > after]
+    jobs = await node.ask(requests.ListJobs(group=group or None, after=after, limit=limit + 1), list[JobInfo])
     return jobs[:limit], len(jobs) > limit
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from rota_protocol.stats import PERIOD_S, Period, Stats
 
 _MAX_COLUMNS = 60
-_SECONDS_TOPS = (0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 40, 60, 120, 600, 1200, 3600, 7200)
+# Each has a round quarter, which is the label halfway up.
+_SECONDS_TOPS = (0.004, 0.02, 0.1, 0.2, 0.4, 1, 2, 4, 10, 20, 40, 120, 240, 1200, 3600, 14400)
 
 
 @dataclass
@@ -53,15 +54,18 @@ class Charts:
         self.top_attempts = _round_count(max(column.attempts for column in self.columns))
         latest_s = self.total.lateness_max_s
         self.top_lateness_s = next(
-            (top for top in _SECONDS_TOPS if top >= latest_s), 7200 * math.ceil(latest_s / 7200)
+            (top for top in _SECONDS_TOPS if top >= latest_s), 86400 * math.ceil(latest_s / 86400)
         )
 
     def lines(self, figure: str) -> list[list[tuple[float, float]]]:
-        """One for each stretch of columns in which something ran: where nothing did, nothing is known."""
+        """One for each stretch of columns in which something ran: where nothing did, nothing is known.
+
+        The scale is a square root, or one late run would flatten all the others.
+        """
         lines: list[list[tuple[float, float]]] = [[]]
         for column in self.columns:
             if column.attempts:
-                y = 100 - 100 * getattr(column, figure) / self.top_lateness_s
+                y = 100 - 100 * math.sqrt(max(0, getattr(column, figure)) / self.top_lateness_s)
                 lines[-1].append((round(column.left + self.width / 2, 2), round(y, 2)))
             else:
                 lines.append([])
@@ -71,4 +75,5 @@ class Charts:
 def _round_count(count: int) -> int:
     """No less than the count, and with a whole half."""
     power = 10 ** (len(str(count)) - 1)
-    return int(next(top for step in (2, 3, 4, 6, 8, 10) if (top := step * power) >= count and top % 2 == 0))
+    tops = (tenths * power // 10 for tenths in (12, 16, 20, 30, 40, 60, 80, 100))
+    return int(next(top for top in tops if top >= count and top % 2 == 0))

@@ -1,4 +1,4 @@
-"""The dashboard's pages. None asks the node anything whose cost grows with the number of runs."""
+"""The dashboard's pages. Each asks the node for a bounded number of rows, and for counts that it keeps anyway."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ router = APIRouter(include_in_schema=False)
 
 _WINDOWS_S = {"1m": 60, "5m": 300, "20m": 1200, "1h": 3600, "24h": 86400}
 _ROWS = 50
-_OVERVIEW_ROWS = 6
+_OVERVIEW_ROWS = 5
 _SPANS = 600
 _OUTPUT_BYTES = 64_000
 

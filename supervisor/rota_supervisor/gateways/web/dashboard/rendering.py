@@ -6,6 +6,7 @@ import base64
 import hashlib
 import json
 import math
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -84,6 +85,7 @@ _templates = jinja2.Environment(
 )
 _templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "share": _share}
 _templates.filters |= {
+    "around_commands": re.compile(r"`(rota [^`]+)`").split,
     "counted": counted,
     "first_line": first_line,
     "moment": times.moment,
