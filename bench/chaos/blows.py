@@ -8,12 +8,15 @@ from chaos.victims import reap_orphans, until
 ONE_NODE = {"worker": 78, "scheduler": 16, "supervisor": 6, "reload": 2, "restart": 1}
 CLUSTER = ONE_NODE | {"node": 8, "node for long": 2, "database": 3}
 NOT_KILLS = ("reload", "restart")
+# The supervisor takes children that keep dying younger than this for a crash loop, and pauses ever longer.
+_YOUNG_S = 2.5
 
 
 class Blows:
     def __init__(self, nodes, database, lease_s, random):
         self._nodes, self._database, self._lease_s, self._random = nodes, database, lease_s, random
         self.dealt = []
+        self._have_worked = set()
 
     @property
     def kills(self):
@@ -28,6 +31,8 @@ class Blows:
 
     def deal(self, kind):
         node = self._random.choice(self._nodes)
+        if kind == "scheduler" and self._would_be_a_crash_loop(node):
+            kind = "worker"
         blow = Blow(kind, time.monotonic(), 0.0, None if kind == "database" else node.life)
         self.dealt.append(blow)
         if kind in NOT_KILLS:
@@ -43,13 +48,22 @@ class Blows:
         reap_orphans(self._nodes)
         time.sleep(self._random.uniform(0, 0.1))
 
+    def _would_be_a_crash_loop(self, node):
+        """Two kills of its scheduler may come in quick succession, but not three."""
+        times = [blow.at for blow in self.dealt if (blow.kind, blow.life) == ("scheduler", node.life)][-2:]
+        return len(times) == 2 and max(times[1] - times[0], time.monotonic() - times[1]) < _YOUNG_S
+
     def _kill_worker(self, node, blow):
         def kill_one():
             workers = node.status().workers
+            busy = [worker.pid for worker in workers if worker.runs]
+            self._have_worked.update(busy)
+            # Workers that keep dying before their first run would count as a crash loop.
+            victims = busy * 3 + [worker.pid for worker in workers if worker.pid in self._have_worked]
             # With none left to take its run, the next blows would only measure how fast Python starts.
-            if len(workers) < 2:
+            if len(workers) < 2 or not victims:
                 return False
-            blow.pid = self._random.choice([w for w in workers if w.runs] * 3 + workers).pid
+            blow.pid = self._random.choice(victims)
             blow.at = time.monotonic()
             return node.kill_child(blow.pid)
 
