@@ -34,7 +34,7 @@ _WITH_POOL = (*_BOTH_STORES, "pgqueuer", "pgqueuer-pool", *_UNBATCHED)
 _COMMITS = {"syncs": "fsyncs per run", "transactions": "Writing transactions per run"}
 _RATES = {"rate": "Runs/s", "start_rate": "Runs/s to the last start"} | _COMMITS
 _ACKS = {"ack_rate": "Submits/s", "rate": "Runs/s"} | _COMMITS
-_ALL_TRANSACTIONS = {"all_transactions": "All transactions per run, with start-up"}
+_ALL_TRANSACTIONS = {"all_transactions": "All transactions per run, at most"}
 _PERCENTILES = {"p50": "p50, ms", "p99": "p99, ms", "least": "Least, ms", "most": "Most, ms"}
 _AGAINST_EMPTY = {
     "p50": "p50, ms",

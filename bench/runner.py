@@ -87,7 +87,8 @@ class Runner(contextlib.ExitStack):
             _run_logged(command, folder, env, self._logs / f"{name}.{system}.log", timeout_s)
             figures = json.loads((folder / "result.json").read_text())
             if entry.server == "postgres":
-                figures["all_transactions"] = self._postgres.transactions() / figures["jobs_in_trial"]
+                # An upper bound: the start-up and warm-up are charged to the timed runs.
+                figures["all_transactions"] = self._postgres.transactions() / figures["count"]
             return figures
 
     def _environment(self, url: str, shimmed: bool) -> dict[str, str]:

@@ -25,6 +25,7 @@ class Postgres:
         with mock.patch.dict(os.environ, env):
             self._cluster = postgres.Postgres()
         os.sync()  # or writing back the new cluster would slow the first trial's commits
+        self._name = ""
 
     def close(self) -> None:
         self._cluster.close()

@@ -111,7 +111,7 @@ class Trial:
 def main(measure: str, system: str, scale: str, repeats: str) -> None:
     trial = Trial(system, float(scale), int(repeats))
     figures = pkgutil.resolve_name(measure)(trial)
-    Path("result.json").write_text(json.dumps(figures | {"jobs_in_trial": trial.jobs_run}))
+    Path("result.json").write_text(json.dumps(figures))
 
 
 if __name__ == "__main__":
