@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import rota
+from core.rig import ONE_WORKER, Rig
 from nodes import until
 
 CODE = """
@@ -152,6 +153,24 @@ def test_a_job_that_a_deploy_removed_and_a_drain(project):
         "the node is draining and starts nothing new; it runs after the next `rota serve`."
     )
     assert "this node is draining" in client.job("echo").why()
+
+
+def test_a_pool_whose_workers_cannot_import_the_code(project):
+    client = project.serve("@app.job(pool='spare')\ndef rare(): pass", "[pools.spare]\nmin = 0")
+    (project.folder / "jobs.py").write_text("import nowhere")
+    run = client.submit("rare")
+    until(lambda: "pool 'spare' cannot start workers; `rota status` shows the error" in run.why())
+
+
+def test_a_run_that_waits_in_a_batch_is_not_called_running(tmp_path):
+    node = Rig(tmp_path / "node", {"job": {}}, ONE_WORKER)
+    node.earn_batches()
+    slow, behind = node.client.submit_many("job", [{"takes": 60}, {}])
+    assert "is running in worker" in slow.why()
+    assert "has been handed to worker" in behind.why()
+    node.advance(1)
+    assert "is full (max 1), with 1 run of job" in behind.why()
+    node.kill()
 
 
 def test_a_jobs_schedule():

@@ -1,11 +1,14 @@
 """The gateway as a part of its node: its token, its life, and what it says when the node is in trouble."""
 
 import contextlib
+import re
 import signal
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +18,7 @@ from rota_protocol.errors import Refused
 from rota_protocol.home import Home
 from rota_supervisor.config import read_config
 from rota_supervisor.gateways.web import tokens
-from web.sites import CONFIG, Site
+from web.sites import CODE, CONFIG, Site
 
 
 def metrics(site):
@@ -146,14 +149,29 @@ def test_a_restart_keeps_the_token_and_the_address(site):
     until(lambda: site.api("GET /status")["gateways"][0]["pid"] not in (before, None))
 
 
+def test_the_manuals_examples(site):
+    manual = (Path(__file__).parents[2] / "docs/web.md").read_text()
+    (table,) = re.findall(r"```toml\n(.*?)```", manual, re.S)
+    assert read_config(tomllib.loads(table), ".").web == read_config({"web": {}}, ".").web
+    documented = set(re.findall(r"^\| `(rota_\w+)`", manual, re.M))
+    assert documented == set(re.findall(r"^# TYPE (\w+)", site.http.get("/metrics").text, re.M))
+    (mounting,) = re.findall(r"```python\n(.*?)```", manual, re.S)
+    exec(mounting, names := {})
+    assert names["app"].routes[-1].path == "/admin/rota"
+
+
 def test_a_bad_endpoint_is_reported(project):
     client = project.serve(config=CONFIG + 'endpoint = "/{x}"')
     assert "endpoint must be a plain path" in until(lambda: client.status().problems)[0]
 
 
-def test_every_page_on_postgresql(project, database_url):
+def test_every_page_on_postgresql(project, projects, database_url):
     site = Site(project, config=f'database = "{database_url}"\n{CONFIG}')
     run = site.api("POST /runs?wait", {"job": "double", "args": [4]}, 201)
     for path in ("/", "/ui/timeline", "/ui/timeline?by=key", "/ui/jobs", "/ui/runs", f"/ui/runs/{run['id']}"):
         assert "double" in site.page(path)
-    assert metrics(site)["rota_runs", "double", "succeeded"] == 1
+    other = projects("other").serve(CODE, f'database = "{database_url}"')
+    other.submit("double", [5]).wait()
+    (peer,) = [node for node in other.status().nodes if node.is_self]
+    assert peer.name in site.page("/")
+    assert metrics(site)["rota_runs", "double", "succeeded"] == 2

@@ -10,6 +10,7 @@ from fastapi.responses import RedirectResponse
 
 import rota
 from rota.web import create_app
+from rota_supervisor.store.sqlite.store import SqliteStore
 
 
 @pytest.fixture
@@ -92,6 +93,17 @@ def test_one_app_holds_replies_on_one_event_loop_after_another(site):
             call("POST", "/api/runs?wait", json={"job": "echo", "delay": "50ms"}).json()["state"]
             == "succeeded"
         )
+
+
+def test_a_store_that_takes_no_runs_is_the_nodes_fault_and_not_the_requests(node, monkeypatch):
+    monkeypatch.setattr(
+        SqliteStore, "refusal", property(lambda _: "the disk is full", lambda *_: None), raising=False
+    )
+    call = mounted(authorize=lambda request: True)
+    response = call("POST", "/api/runs", json={"job": "add", "args": [1, 2]})
+    assert (response.status_code, response.json()["error"]) == (503, "the disk is full")
+    assert call("POST", "/api/runs", json={"job": "add"}).status_code == 400
+    assert "the disk is full" in call("GET", "/").text
 
 
 def test_with_no_node_the_answer_is_503(tmp_path):

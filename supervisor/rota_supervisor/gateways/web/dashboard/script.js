@@ -5,7 +5,8 @@
 const REFRESH_MS = 2000;
 const PATIENCE_MS = 15000;
 // A page that is slow to make is asked for less often, so an open tab takes little of the node's time.
-const REST_PER_MS_TAKEN = 10;
+const REST_PER_MS_TAKEN = 25;
+const LONGEST_REST_MS = 10000;
 const TOKEN_ITEM = `rota token ${document.documentElement.dataset.root}`;
 const CLOCKS = {
   second: { timeStyle: "medium", hourCycle: "h23" },
@@ -52,6 +53,7 @@ async function load({ anew = false } = {}) {
   const askedAt = performance.now();
   const response = await call(location.href).catch(() => null);
   const html = await response?.text().catch(() => "");
+  const tookMs = performance.now() - askedAt;
   if (thisLoad !== latestLoad) return;
   const page = new DOMParser().parseFromString(html ?? "", "text/html");
   const fresh = page.getElementById("page");
@@ -67,7 +69,7 @@ async function load({ anew = false } = {}) {
     localStorage.removeItem(TOKEN_ITEM);
   }
   markSignedIn();
-  refreshIn(Math.max(REFRESH_MS, REST_PER_MS_TAKEN * Math.min(performance.now() - askedAt, 1500)));
+  refreshIn(Math.max(REFRESH_MS, Math.min(LONGEST_REST_MS, REST_PER_MS_TAKEN * tookMs)));
 }
 
 function refreshIn(delayMs) {
