@@ -2,6 +2,8 @@
 
 import pytest
 
+from simulation.worker import NEXT_DELAY_S
+
 HOUR = 3600
 
 
@@ -84,3 +86,15 @@ def test_an_interval_keeps_its_pace_through_a_step(rig, basis, starts, at_s, by_
     node.step_clock(by_s)
     node.advance(37 - at_s)
     assert node.starts() == starts
+
+
+@pytest.mark.parametrize("rhythm", [{"interval": NEXT_DELAY_S}, {"next_delay": "jobs:delay"}], ids=str)
+def test_a_step_back_while_the_node_is_down_costs_a_paced_job_one_pause_at_most(rig, rhythm):
+    node = rig(job=rhythm)
+    node.advance(1)
+    node.kill()
+    node.step_clock(-HOUR)
+    node.restart()
+    node.marks.clear()
+    node.advance(NEXT_DELAY_S + 0.01)
+    assert [mark.job for mark in node.marks].count("job") == 1

@@ -178,11 +178,10 @@ class Clients:
         return recurring and requests.Trigger(job=self._random.choice(recurring))
 
     def _redefine(self):
-        if recurring := self._promises.recurring:
-            job, rhythm = (
-                self._random.choice(recurring),
-                self._random.choice([{"interval": 0.6}, {"cron": "* * * * * *"}]),
-            )
+        """Not a group's member, whose own slots would rightly coincide with the group's."""
+        if jobs := [job for job in self._promises.recurring if "group" not in self._jobs[job]]:
+            job = self._random.choice(jobs)
+            rhythm = self._random.choice([{"interval": 0.6}, {"cron": "* * * * * *"}])
             added = requests.AddJob(job=job, options=Raw(codec.encode(rhythm)))
             return self._random.choice([added, requests.RemoveJob(job=job)])
 
