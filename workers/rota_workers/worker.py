@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import signal
 import threading
 import time
@@ -177,8 +178,8 @@ class Worker:
             self._news.set_result(None)
 
     def _finish(self, seq: int, attempt: Current, started: float, ending: Ending) -> bool:
-        if self._is_orphaned:  # we may have killed its children ourselves, which is no failure of the run's
-            threading.Event().wait()
+        if self._is_orphaned and (ending[0] is not Ended.RETURNED or self._may_have_lost_a_child()):
+            threading.Event().wait()  # the node's end may be the cause, so this is no outcome of the run's
         del self._executing[seq]
         how, value, retry_after = ending
         stop = attempt.interrupted
@@ -190,7 +191,7 @@ class Worker:
         while True:
             try:
                 self._journal.finish(outcome, attempt.lane)
-                return not worn
+                return not (worn or self._is_orphaned)
             except OSError:
                 time.sleep(0.2)  # the disk is full; the outcome is kept until there is room
 
@@ -243,8 +244,14 @@ class Worker:
                 if signal.getsignal(number) == self._note_signal:
                     signal.signal(number, signal.SIG_DFL)
 
+    def _may_have_lost_a_child(self) -> bool:
+        """The usage of children grows whenever one is reaped."""
+        has_reaped = resource.getrusage(resource.RUSAGE_CHILDREN) != self._reaped_when_orphaned
+        return has_reaped or bool(processes.children())
+
     def _die_with_node(self) -> NoReturn:
         """Without a supervisor nothing may run on, not even a worker whose job holds the GIL."""
+        self._reaped_when_orphaned = resource.getrusage(resource.RUSAGE_CHILDREN)
         self._is_orphaned = True
         try:
             if self._launch.mark:

@@ -65,7 +65,9 @@ def realign(spec: JobSpec, state: JobState, now: float, stepped_s: float) -> boo
     before = state.next_due, state.last_slot, state.asking_from
     if state.last_slot is not None and state.last_slot > now + _WRONG_CLOCK_S:
         state.last_slot = None
-    if state.asking is not None:
+    if spec.options.next_delay:
+        # A delay that counts from the future shows a step back that no scheduler saw.
+        stepped_s = min(stepped_s, now + jitter_s(spec) - state.asking_from)
         state.asking_from += stepped_s
     if state.rhythm == rhythm(spec):
         due, interval_s = state.next_due, spec.options.interval
