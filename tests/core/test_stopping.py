@@ -98,3 +98,15 @@ def test_a_forced_drain_charges_no_attempt_unless_the_run_may_run_only_once(rig,
     assert not node.is_up
     node.restart()
     assert (run.info().state, run.info().attempts) == (state, 1)
+
+
+def test_a_call_of_next_delay_that_is_lost_after_its_job_was_redefined_leaves_no_run_behind(rig):
+    node = rig(job={"next_delay": "jobs:delay"})
+    node.improvise = lambda mark: {} if mark.job == "job" else {"does": ["hang"]}
+    node.advance(1)
+    (call,) = node.executing
+    node.client.add_job("job", interval=1000)
+    node.kill_worker(call.worker)
+    node.advance(10)
+    assert [info.job for info in node.client.runs()] == ["job"]
+    assert node.client.status().runs["ready"] == 0

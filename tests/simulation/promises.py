@@ -18,6 +18,7 @@ from simulation.records import Record, earliest_due, falls_due_between
 # A deploy may remove this job, whose runs then give up their keys.
 REMOVABLE = "removable"
 _ROUNDING_S = 1e-4
+_NEWS_S = 0.001
 
 
 class Broken(AssertionError):
@@ -44,7 +45,7 @@ class Promises(Witness):
         self.records, self.acknowledged = {}, []
         # The runs of schedules, triggers and `on_failure` that have been seen.
         self.unsubmitted = []
-        # Runs that a worker held at a power cut: whether they started or ended is lost with the journal.
+        # Runs of which Rota cannot know how an attempt went, such as those that a worker held at a power cut.
         self.in_doubt = set()
         self._submits, self._run_of_tag = {}, {}
         self._named = defaultdict(list)
@@ -226,6 +227,11 @@ class Promises(Witness):
             require(
                 mark.ended.mono + _ROUNDING_S >= mark.started.mono + limit_s, "no timeout comes early", mark
             )
+        elif mark.how == "died" and not mark.stop and options:
+            # News of a death just before the deadline comes after it, and the attempt then counts as timed out.
+            deadline = mark.started.mono + (options.timeout or math.inf)
+            if mark.ended.mono + _NEWS_S >= deadline:
+                self.in_doubt.add(mark.run)
 
     def ordered(self, order, worker):
         drain = self._node.drain
