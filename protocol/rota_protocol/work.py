@@ -63,6 +63,8 @@ class Assignment(Struct, array_like=True, gc=False):
     attempt: int
     due: float
     payload: bytes
+    # For a timer that is handed over ahead of its time: when it may start, on the monotonic clock.
+    start_at: float = 0.0
 
 
 class Dispatch(Struct):

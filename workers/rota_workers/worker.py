@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import resource
 import signal
 import threading
@@ -107,7 +108,7 @@ class Worker:
 
     def _run_alone(self, dispatch: Dispatch, run: Assignment, target: Target, is_async: bool) -> bool:
         """Whether to go on with the batch."""
-        seq, started = run.seq, monotonic()
+        seq, started = run.seq, _await_start(run) if run.start_at else monotonic()
         if not self._journal.begin(seq, 0, started):
             return False
         attempt = self._executing[seq] = Current(dispatch.job, run, self._launch.worker, self._journal, 0)
@@ -136,7 +137,7 @@ class Worker:
             del self._tasks[run.seq]
 
     def _start_beside(self, job: str, run: Assignment, target: Target) -> None:
-        started = monotonic()
+        started = _await_start(run)
         if not self._free_lanes or not self._journal.begin(run.seq, self._free_lanes[-1], started):
             return
         lane = self._free_lanes.pop()
@@ -260,3 +261,9 @@ class Worker:
                 processes.kill_all(processes.children)
         finally:
             os._exit(1)
+
+
+def _await_start(run: Assignment) -> float:
+    while (now := monotonic()) < run.start_at:
+        select.select([], [], [], run.start_at - now)
+    return now

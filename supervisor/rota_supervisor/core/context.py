@@ -26,9 +26,11 @@ class NotYet(Exception):
 
 
 class Context:
-    def __init__(self, store: Store, home: Home, setup: Setup, now: Now) -> None:
+    def __init__(self, store: Store, home: Home, setup: Setup, now: Now, lead_s: float) -> None:
         self.store, self.home, self.setup, self.now = store, home, setup, now
         self.config = setup.config
+        # How far ahead of its time a timer may be handed to a worker.
+        self.lead_s = lead_s
         self.children: Children | None = None
         self.draining = False
         self.forced = False

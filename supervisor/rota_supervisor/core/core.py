@@ -14,6 +14,7 @@ from rota_protocol.home import Home
 from rota_protocol.model import NodeInfo, State
 from rota_supervisor import messages
 from rota_supervisor.core import pruning, status, watchdog
+from rota_supervisor.core.admission import Admission
 from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
@@ -37,15 +38,15 @@ from rota_supervisor.core.why import Why
 from rota_supervisor.store.interface import Store
 from rota_supervisor.store.records import Hint
 
-_TIMERS_PER_TURN = 2000
 _UPKEEP_EVERY_S = 1.0
 
 
 class Core:
-    def __init__(self, store: Store, home: Home, setup: messages.Setup, now: Now) -> None:
-        self.context = context = Context(store, home, setup, now)
+    def __init__(self, store: Store, home: Home, setup: messages.Setup, now: Now, lead_s: float = 0.0) -> None:
+        self.context = context = Context(store, home, setup, now, lead_s)
         self._catalog = catalog = Catalog(context)
         self._crew = crew = Crew(context, catalog)
+        self._admission = Admission(context, crew)
         self._pace = pace = Pace()
         self._waiters = waiters = Waiters(context)
         self._harvest = harvest = Harvest(context, crew, pace)
@@ -100,7 +101,7 @@ class Core:
         if context.outage:
             return max(0.0, min(sleep_s, self._transactions.retry_at - now.mono))
         fires_jobs = context.is_loaded and not context.draining
-        due = min(context.runs_due, context.jobs_due) if fires_jobs else context.runs_due
+        due = min(self._admission.wake_at(), context.jobs_due if fires_jobs else math.inf)
         return max(0.0, min(sleep_s, due - now.wall))
 
     def cares_for(self, hints: set[Hint]) -> bool:
@@ -172,7 +173,7 @@ class Core:
         return woken
 
     def _apply(self, asked: list[Asked], woken: set[object]) -> None:
-        context, ledger, now = self.context, self.context.store.ledger, self.context.now
+        context, now = self.context, self.context.now
         if context.store.cluster and context.store.cluster.catalog_has_changed:
             self._catalog.is_stale = True
         if self._catalog.is_stale or self._must_resync:
@@ -194,10 +195,7 @@ class Core:
         self._transactions.serving = None
         if context.jobs_due <= now.wall and context.is_loaded and not context.draining:
             self._recurrence.fire_due()
-        context.runs_due, ledger.earliest_due = min(context.runs_due, ledger.earliest_due), math.inf
-        if context.runs_due <= now.wall:
-            due = context.store.queue.admit(now.wall, _TIMERS_PER_TURN)
-            context.runs_due = math.inf if due is None else due
+        self._admission.admit()
         self._dispatcher.dispatch()
         self._pools.measure_demand("pools" in woken)
         if now.mono >= self._upkeep_at or "prune" in woken:

@@ -203,16 +203,19 @@ class Dispatcher:
     def _give(self, worker: Worker, spec: JobSpec, claims: list[Claim]) -> None:
         assert spec.work
         now, unsettled, runs, seq = self._context.now.mono, list(worker.claims), [], worker.last_seq
+        wall = self._context.now.wall
         for claim in claims:
             seq += 1
             claim.worker, claim.seq = worker.id, seq
             worker.claims[seq] = claim
-            due = claim.due
-            if (
-                claim.occurrence and claim.attempt > 1
-            ):  # a retry falls due later, but stands for the same slot
-                due = self._context.store.jobs.state(spec.name).occurrences[0].due
-            runs.append(Assignment(seq, claim.id, claim.attempt, due, claim.payload))
+            run = Assignment(seq, claim.id, claim.attempt, claim.due, claim.payload)
+            # A retry falls due later, but stands for the same slot.
+            if claim.occurrence and claim.attempt > 1:
+                run.due = self._context.store.jobs.state(spec.name).occurrences[0].due
+            # It is further ahead than the lead only if the clock was set back after it fell due.
+            if claim.due > wall:
+                run.start_at = now + min(claim.due - wall, self._context.lead_s)
+            runs.append(run)
             claim.payload = b""
         worker.last_seq, worker.dispatched_at, worker.recall_at = seq, now, float("inf")
         is_suspect = self._pace.suspects[spec.name] > 0

@@ -14,6 +14,7 @@ from rota_protocol.home import Home
 from rota_protocol.link import Link
 from rota_protocol.model import Status
 from rota_supervisor import logs
+from rota_supervisor.core.admission import LEAD_S
 from rota_supervisor.core.context import log
 from rota_supervisor.core.core import Core
 from rota_supervisor.messages import Fatal, Setup, ToScheduler
@@ -50,7 +51,7 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
     # A large submit makes many short-lived objects, and each collection would walk all the others.
     gc.freeze()
     gc.set_threshold(50_000)
-    core = Core(store, home, setups[0], clock.now())
+    core = Core(store, home, setups[0], clock.now(), LEAD_S)
     Loop(core, mailbox, link, clock, heart).run(briefing)
     if cluster and core.context.draining:
         cluster.describe_self(Status.INACTIVE, str(times.zone(core.context.config.timezone)))

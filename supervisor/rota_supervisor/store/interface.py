@@ -52,8 +52,11 @@ class Queue(Protocol):
     def add(self, runs: NewRuns, now: float) -> Sequence[int]:
         """Their ids. Those that are due get in line, behind any overdue timer of their key."""
 
-    def admit(self, now: float, limit: int) -> float | None:
-        """Puts due timers in line, earliest first. Returns when the next is due."""
+    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> float | None:
+        """Puts due timers in line, earliest first. Returns when the next is due.
+
+        Those without a key may go `lead_s` ahead of their time. One with a key could overtake another of it.
+        """
 
     def pass_keys(self) -> None:
         """Gives every free key that has a blocked run to the first of them. A commit does so too."""

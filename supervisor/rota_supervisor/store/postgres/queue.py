@@ -44,8 +44,8 @@ _ADD = """
 _ADMIT = """
     with due as (
         select id, row_number() over () as place from (
-            select id from runs where state = 'scheduled' and due <= %s order by due, id limit %s::int
-            for no key update) locked)
+            select id from runs where state = 'scheduled' and due <= %s and (due <= %s or key is null)
+            order by due, id limit %s::int for no key update) locked)
     update runs set state = case when key is null or holding then 'ready' else 'blocked' end,
                     line = (select nextval('lines')) + place
     from due where runs.id = due.id
@@ -118,14 +118,14 @@ class PostgresQueue:
         )
         return due
 
-    def admit(self, now: float, limit: int) -> float | None:
+    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> float | None:
         earliest = self._earliest_timer()
-        if earliest is None or earliest > now:
+        if earliest is None or earliest > now + lead_s:
             return earliest
         # One node at a time, or a key's runs could get in line out of their order.
         if not self._db.try_lock(Lock.ADMISSION):
             return now + _RECHECK_S
-        rows = self._db.rows(_ADMIT, [now, limit])
+        rows = self._db.rows(_ADMIT, [now + lead_s, now, limit])
         for (job, state), runs in Counter(row[:2] for row in rows).items():
             self._ledger.moved(job, SCHEDULED, State(state), runs)
         for job, state, priority, line, _ in rows:

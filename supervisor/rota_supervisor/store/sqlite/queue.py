@@ -83,11 +83,11 @@ class SqliteQueue:
         query = "select 1 from runs indexed by runs_due where state = 'scheduled' and due <= ? limit 1"
         return self._db.execute(query, (now,)).fetchone() is not None
 
-    def admit(self, now: float, limit: int) -> float | None:
+    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> float | None:
         rows = self._db.execute(
             """select id, job, priority, iif(holding, null, key) from runs indexed by runs_due
-               where state = 'scheduled' and due <= ? order by due, id limit ?""",
-            (now, limit),
+               where state = 'scheduled' and due <= ? and (due <= ? or key is null) order by due, id limit ?""",
+            (now + lead_s, now, limit),
         ).fetchall()
         if rows:
             ids, jobs, priorities, keys = zip(*rows, strict=True)
