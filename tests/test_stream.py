@@ -34,6 +34,15 @@ def test_spaced_or_large_submits_hold_nothing_back():
         assert [turn(stream, step * gap_s, submit(calls), RING) for step in range(10)] == [1] * 10
 
 
+def test_a_stream_is_seen_through_the_turns_that_it_causes():
+    stream, passed = Stream(), []
+    for step in range(4):
+        turn(stream, step * 0.003, submit())
+        passed.append(len(stream.admit([RING], step * 0.003 + STEP_S)))
+        stream.answered((step + 1) * 0.003 - STEP_S)
+    assert passed == [1, 1, 0, 0]
+
+
 def test_a_pause_releases_the_rings():
     stream = streaming()
     wake_at = 3 * STEP_S + stream.sleep_s(3 * STEP_S)

@@ -12,8 +12,8 @@ import math
 from rota_protocol.requests import Submit
 from rota_supervisor.core.events import Asked, Event, Rang
 
-# From a reply to the next submit.
-_GAP_S = 0.0006
+# From a reply to the next submit, not counting the turns between.
+_GAP_S = 0.001
 _SUBMITS_IN_A_ROW = 3
 _LONGEST_HOLD_S = 0.008
 # Larger submits are batches already, and their workers must not be kept waiting.
@@ -27,9 +27,11 @@ class Stream:
         self._submits = 0
         self._has_submit = False
         self._ends_at = -math.inf
+        self._turn_began = 0.0
 
     def admit(self, events: list[Event], now: float) -> list[Event]:
         """The events for this turn."""
+        self._turn_began = now
         others: list[Event] = [event for event in events if not isinstance(event, Rang)]
         self._has_submit = bool(others) and all(map(_is_small_submit, others))
         if now > self._ends_at or (others and not self._has_submit):
@@ -44,8 +46,7 @@ class Stream:
         return others
 
     def answered(self, now: float) -> None:
-        if self._has_submit:
-            self._ends_at = now + _GAP_S
+        self._ends_at = now + _GAP_S if self._has_submit else self._ends_at + now - self._turn_began
 
     def sleep_s(self, now: float) -> float:
         return max(0.0, self._ends_at - now) if self._held else math.inf
