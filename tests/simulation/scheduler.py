@@ -4,6 +4,7 @@ import contextlib
 import math
 
 from rota_supervisor import messages
+from rota_supervisor.core.admission import LEAD_S
 from rota_supervisor.core.core import Core
 from rota_supervisor.core.events import ClockStepped
 from rota_supervisor.store.sqlite.store import SqliteStore
@@ -21,7 +22,9 @@ class Scheduler:
         self._node, self._timeline = node, node.timeline
         self._store = SqliteStore(node.home.store)
         setup = next(message for message in briefing if isinstance(message, messages.Setup))
-        self._core = Core(ExposedStore(self._store, node.weather, self), node.home, setup, node.timeline.now)
+        self._core = Core(
+            ExposedStore(self._store, node.weather, self), node.home, setup, node.timeline.now, LEAD_S
+        )
         self._mailbox = list(briefing)
         self._wake_at = math.inf
         self._is_in_turn = self._is_dead = False

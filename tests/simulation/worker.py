@@ -126,6 +126,11 @@ class Worker:
 
     def _take_next(self):
         while self._inbox and not self._dispatch:
+            upcoming = self._inbox[0]
+            if upcoming.together and self._must_wait(
+                max(run.start_at for run in upcoming.runs), self._take_next
+            ):
+                return
             dispatch = self._inbox.popleft()
             self.journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
             if not dispatch.together:
@@ -138,7 +143,14 @@ class Worker:
             if dispatch.runs[-1].seq not in self.executing:
                 self._node.ring(self)
 
+    def _must_wait(self, start_at, then):
+        if (wait_s := start_at - self._timeline.mono) > 0:
+            self._timeline.after(max(wait_s, self._timeline.least_tick_s()), self._act, then)
+        return wait_s > 0
+
     def _go_on(self):
+        if self._batch and self._must_wait(self._batch[0].start_at, self._go_on):
+            return
         if not (self._batch and self._begin(self._dispatch, self._batch.popleft(), 0)):
             self._dispatch = None
             self._node.ring(self)

@@ -71,6 +71,8 @@ class Endings:
                 self._log(ending)
                 if ending.state in FINAL:
                     self._follow_up(claim.id, claim.job, ending.state)
+                elif claim.job.startswith(DELAY_PREFIX):
+                    self._recurrence.delay_put_back(claim.job.removeprefix(DELAY_PREFIX), claim.id)
         for job in sorted(parts):
             self._add_to_occurrences(job, parts[job])
 

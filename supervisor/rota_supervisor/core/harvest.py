@@ -15,7 +15,7 @@ from rota_supervisor.core.pace import SHORT_S, Pace
 from rota_supervisor.store.records import Claim, Ending
 
 # A batch that has begun loses its unstarted rest after this long.
-BATCH_PATIENCE_S = 0.05
+BATCH_PATIENCE_S = 0.09
 # A dispatch that was not even picked up gets longer: it may be large, or the machine overloaded.
 PICKUP_PATIENCE_S = 1.0
 _CLOCK_NOISE_S = 0.1

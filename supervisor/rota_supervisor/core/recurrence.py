@@ -226,9 +226,18 @@ class Recurrence:
         state.asking_from, state.asking_failures = counted_from, 0
 
     def _stop_asking(self, state: JobState) -> None:
-        store = self._context.store
-        run = None if state.asking is None else store.history.run(state.asking, brief=True, lock=True)
+        if state.asking is not None:
+            self._withdraw_question(state.asking)
         state.asking = None
+
+    def delay_put_back(self, name: str, run_id: int) -> None:
+        """A run of `next_delay` waits again. If the schedule changed meanwhile, nobody may ever run it."""
+        if self._context.store.jobs.state(name, lock=True).asking != run_id:
+            self._withdraw_question(run_id)
+
+    def _withdraw_question(self, run_id: int) -> None:
+        store = self._context.store
+        run = store.history.run(run_id, brief=True, lock=True)
         if run and run.state in WAITING:
             store.queue.withdraw(run, self._context.now.wall)
             self._erase(run.id)
