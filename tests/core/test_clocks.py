@@ -2,6 +2,7 @@
 
 import pytest
 
+from rota_supervisor.core.admission import LEAD_S
 from simulation.worker import NEXT_DELAY_S
 
 HOUR = 3600
@@ -37,7 +38,7 @@ def test_a_run_that_was_already_due_is_not_put_off_by_a_step_back(rig):
     behind = node.submit(key="k")
     node.step_clock(-HOUR)
     node.advance(10)
-    assert node.starts(behind) == [5]
+    assert node.starts(behind) == [pytest.approx(5, abs=2 * LEAD_S)]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,9 @@ _UPKEEP_EVERY_S = 1.0
 
 
 class Core:
-    def __init__(self, store: Store, home: Home, setup: messages.Setup, now: Now, lead_s: float = 0.0) -> None:
+    def __init__(
+        self, store: Store, home: Home, setup: messages.Setup, now: Now, lead_s: float = 0.0
+    ) -> None:
         self.context = context = Context(store, home, setup, now, lead_s)
         self._catalog = catalog = Catalog(context)
         self._crew = crew = Crew(context, catalog)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum, StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field, msgpack
 
@@ -121,6 +121,18 @@ class Claim(Struct, gc=False):
     worker: str = ""
     seq: int = 0
     cancelling: bool = False
+
+
+def stretches(claims: Sequence[Claim]) -> list[list[Any]]:
+    """Claims whose ids and seqs rise together, as the worker, seq less id, and the first and last id."""
+    found: list[list[Any]] = []
+    last: list[Any] = [None] * 4
+    for claim in claims:
+        if claim.id - 1 == last[3] and claim.seq - claim.id == last[1] and claim.worker == last[0]:
+            last[3] = claim.id
+        else:
+            found.append(last := [claim.worker, claim.seq - claim.id, claim.id, claim.id])
+    return found
 
 
 class Taken(Struct):

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+
+import msgspec
 
 from rota_protocol.model import FINAL, State
 from rota_supervisor.store.interface import Conflict
 from rota_supervisor.store.postgres.history import read_output
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import MAX_ATTEMPTS_KEPT, ROW_BYTES, Claim, Ending, Ledger
+from rota_supervisor.store.records import MAX_ATTEMPTS_KEPT, ROW_BYTES, Claim, Ending, Ledger, stretches
 
+STRETCHES = (
+    "unnest(%s::text[], %s::bigint[], %s::bigint[], %s::bigint[]) as given(worker, shift, first, last)"
+)
 _SUCCEED = """
     update runs set state = 'succeeded', holding = false, node = null, error = null, started = given.started,
                     ended = given.ended, result = given.result, size = given.size
-    from unnest(%b::bigint[], %b::bigint[], %b::float8[], %b::float8[], %b::bytea[], %b::bigint[])
-         as given(id, seq, started, ended, result, size)
-    where runs.id = given.id and runs.seq = given.seq and worker = %s and node is not null and not cancelling
+    from unnest(%s::bigint[], %s::bigint[], %s::text[], %s::float8[], %s::float8[], %s::bigint[], %b::bytea[])
+         as given(id, seq, worker, started, ended, size, result)
+    where (runs.id, runs.seq, runs.worker) = (given.id, given.seq, given.worker)
+      and node is not null and not cancelling
 """
-_PUT_BACK = """
+_PUT_BACK = f"""
     update runs set state = 'ready', node = null, started = null, attempts = attempts - 1
-    from unnest(%b::bigint[], %b::bigint[]) as given(id, seq)
-    where runs.id = given.id and runs.seq = given.seq and worker = %s and node is not null and not cancelling
+    from {STRETCHES}
+    where id between first and last and seq = id + shift and runs.worker = given.worker
+      and node is not null and not cancelling
 """
 _END = """
     update runs set state = %(state)s, holding = holding and %(keeps_key)s, node = null, cancelling = false,
@@ -49,22 +55,27 @@ class Outcomes:
                 unstarted.append(ending.claim)
             else:
                 self._settle_one(ending)
-        for worker, own in by_worker([ending.claim for ending in succeeded], succeeded).items():
-            self._succeed(worker, own)
-        for worker, claims in by_worker(unstarted, unstarted).items():
-            given = [[claim.id for claim in claims], [claim.seq for claim in claims], worker]
-            if self._db.execute(_PUT_BACK, given).rowcount != len(claims):
+        if succeeded:
+            self._succeed(succeeded)
+        if unstarted:
+            if self._db.execute(_PUT_BACK, as_stretches(unstarted)).rowcount != len(unstarted):
                 raise Conflict(_STALE)
-            self._ledger.put_back(claims)
+            self._ledger.put_back(unstarted)
 
-    def _succeed(self, worker: str, endings: list[Ending]) -> None:
-        sizes = [ROW_BYTES + ending.claim.size + len(ending.result or b"") for ending in endings]
-        columns = zip(
-            *((e.claim.id, e.claim.seq, e.started, e.ended, e.result) for e in endings), strict=True
-        )
-        if self._db.execute(_SUCCEED, [*map(list, columns), sizes, worker]).rowcount != len(endings):
+    def _succeed(self, endings: list[Ending]) -> None:
+        claims, results = [ending.claim for ending in endings], [ending.result or b"" for ending in endings]
+        sizes = [ROW_BYTES + claim.size + len(result) for claim, result in zip(claims, results, strict=True)]
+        given = [
+            _array([claim.id for claim in claims]),
+            _array([claim.seq for claim in claims]),
+            _array([claim.worker for claim in claims]),
+            _array([ending.started for ending in endings]),
+            _array([ending.ended for ending in endings]),
+            _array(sizes),
+        ]
+        if self._db.execute(_SUCCEED, [*given, results]).rowcount != len(endings):
             raise Conflict(_STALE)
-        self._ledger.succeeded([ending.claim.job for ending in endings], sizes)
+        self._ledger.succeeded([claim.job for claim in claims], sizes)
 
     def _settle_one(self, ending: Ending) -> None:
         claim, state, is_final = ending.claim, ending.state, ending.state in FINAL
@@ -111,8 +122,10 @@ class Outcomes:
         )
 
 
-def by_worker(claims: Sequence[Claim], items: Sequence[Any]) -> dict[str, list[Any]]:
-    grouped: dict[str, list[Any]] = {}
-    for claim, item in zip(claims, items, strict=True):
-        grouped.setdefault(claim.worker, []).append(item)
-    return grouped
+def as_stretches(claims: Sequence[Claim]) -> list[str]:
+    return [_array(column) for column in zip(*stretches(claims), strict=True)]
+
+
+def _array(values: Sequence[float | str | None]) -> str:
+    """For numbers and workers' ids, which read the same in JSON. psycopg takes ten times as long over a list."""
+    return f"{{{msgspec.json.encode(values).decode()[1:-1]}}}"

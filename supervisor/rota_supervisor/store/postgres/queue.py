@@ -11,7 +11,7 @@ from rota_supervisor.store.interface import NameBusy
 from rota_supervisor.store.postgres.history import BRIEF_RUN, CLAIM
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.keys import Keys
-from rota_supervisor.store.postgres.outcomes import Outcomes, by_worker
+from rota_supervisor.store.postgres.outcomes import STRETCHES, Outcomes, as_stretches
 from rota_supervisor.store.postgres.session import Lock, Session
 from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
@@ -64,7 +64,8 @@ _HEADS = """
 _TAKE = f"""
     with locked as (
         select *, sum(octet_length(payload)) over (rows unbounded preceding) - octet_length(payload) as before
-        from (select * from runs where state = 'ready' and job = %(job)s and priority >= %(lowest)s::int
+        from (select id, job, state, key, due, attempts, failures, losses, occurrence, priority, line, size, payload
+              from runs where state = 'ready' and job = %(job)s and priority >= %(lowest)s::int
               order by priority desc, line limit %(limit)s::int for update skip locked) runs)
     select {CLAIM}, case when before <= {BATCH_BYTES} then payload end from locked
     union all
@@ -159,13 +160,12 @@ class PostgresQueue:
         return Taken(claims, (-rest.priority, rest.line), concurrency is not None and len(claims) >= room)
 
     def assign(self, claims: Sequence[Claim], now: float) -> None:
-        for worker, own in by_worker(claims, claims).items():
-            self._db.execute(
-                """update runs set state = 'running', attempts = attempts + 1, started = %s, node = %s, worker = %s,
-                                   seq = given.seq
-                   from unnest(%b::bigint[], %b::bigint[]) as given(id, seq) where runs.id = given.id""",
-                [now, self._node, worker, [claim.id for claim in own], [claim.seq for claim in own]],
-            )
+        self._db.execute(
+            f"""update runs set state = 'running', attempts = attempts + 1, started = %s, node = %s,
+                                worker = given.worker, seq = id + shift
+                from {STRETCHES} where id between first and last""",
+            [now, self._node, *as_stretches(claims)],
+        )
         self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
 
     def claims(self) -> list[Claim]:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
-
-from rota_supervisor.store.records import Claim
+from collections.abc import Iterator, Sequence
 
 # Rows per statement: few sizes, so that each stays compiled.
 INSERT_SIZES = (64, 8, 1)
+SUCCEED_SIZES = (64, 1)
+SUCCEED_COLUMNS = 7
+
+
+def parts(total: int, sizes: Sequence[int]) -> Iterator[slice]:
+    done = 0
+    for size in sizes:
+        while total - done >= size:
+            yield slice(done, done := done + size)
 
 
 @functools.cache
@@ -29,13 +35,13 @@ def insert(rows: int, has_keys: bool) -> str:
         from (values {given})"""
 
 
-def stretches(claims: Sequence[Claim]) -> list[list[Any]]:
-    """Claims whose ids and seqs rise together, as the worker, seq less id, and the first and last id."""
-    found: list[list[Any]] = []
-    last: list[Any] = [None] * 4
-    for claim in claims:
-        if claim.id - 1 == last[3] and claim.seq - claim.id == last[1] and claim.worker == last[0]:
-            last[3] = claim.id
-        else:
-            found.append(last := [claim.worker, claim.seq - claim.id, claim.id, claim.id])
-    return found
+@functools.cache
+def succeed(rows: int) -> str:
+    """It takes, for each run, its start, end, result and size, and the id, seq and worker of its claim."""
+    # Joining costs more than it saves for a single row.
+    given = "" if rows == 1 else f"from (values {', '.join(['(?, ?, ?, ?, ?, ?, ?)'] * rows)})"
+    c = "?" if rows == 1 else "column"
+    return f"""
+        update runs set state = 'succeeded', holding = 0, error = null,
+                        started = {c}1, ended = {c}2, result = {c}3, size = {c}4
+        {given} where id = {c}5 and seq = {c}6 and worker = {c}7 and +state = 'running'"""

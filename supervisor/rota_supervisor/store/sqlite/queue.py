@@ -21,6 +21,7 @@ from rota_supervisor.store.records import (
     Rank,
     RunRow,
     Taken,
+    stretches,
 )
 from rota_supervisor.store.sqlite import batches
 from rota_supervisor.store.sqlite.history import BRIEF_RUN, read_output
@@ -65,14 +66,10 @@ class SqliteQueue:
             runs.occurrence,
             runs.parent,
         )
-        done = 0
-        for size in batches.INSERT_SIZES:
-            while total - done >= size:
-                part = slice(done, done + size)
-                own = (*states[part], *runs.keys[part]) if has_keys else (states[0],)
-                given = (ids[done], line + done, *shared, *runs.payloads[part], *own)
-                self._db.execute(batches.insert(size, has_keys), given)
-                done += size
+        for part in batches.parts(total, batches.INSERT_SIZES):
+            own = (*states[part], *runs.keys[part]) if has_keys else (states[0],)
+            given = (ids[part.start], line + part.start, *shared, *runs.payloads[part], *own)
+            self._db.execute(batches.insert(part.stop - part.start, has_keys), given)
         for state in set(states):
             self._ledger.moved(runs.job, None, State(state), states.count(state))
             if state == "ready":
@@ -148,7 +145,7 @@ class SqliteQueue:
         self._db.executemany(
             """update runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = id + ?
                where id between ? and ?""",
-            [(now, *stretch) for stretch in batches.stretches(claims)],
+            [(now, *stretch) for stretch in stretches(claims)],
         )
         self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
 
@@ -173,7 +170,7 @@ class SqliteQueue:
             put_back = self._db.executemany(
                 """update runs set state = 'ready', started = null, attempts = attempts - 1
                    where worker = ? and seq = id + ? and id between ? and ? and +state = 'running'""",
-                batches.stretches(unstarted),
+                stretches(unstarted),
             )
             if put_back.rowcount != len(unstarted):
                 raise Conflict(_STALE)
@@ -182,24 +179,16 @@ class SqliteQueue:
 
     def _succeed(self, endings: list[Ending]) -> None:
         sizes = [ROW_BYTES + ending.claim.size + len(ending.result or b"") for ending in endings]
-        updated = self._db.executemany(
-            f"""update runs set state = 'succeeded', holding = 0, error = null, started = ?, ended = ?,
-                result = ?, size = ? where {_TOKEN}""",
-            [
-                # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
-                (
-                    e.started,
-                    e.ended,
-                    bytearray(e.result or b""),
-                    size,
-                    e.claim.id,
-                    e.claim.seq,
-                    e.claim.worker,
-                )
-                for e, size in zip(endings, sizes, strict=True)
-            ],
-        )
-        if updated.rowcount != len(endings):
+        given: list[object] = []
+        for ending, size in zip(endings, sizes, strict=True):
+            # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
+            claim, result = ending.claim, bytearray(ending.result or b"")
+            given += (ending.started, ending.ended, result, size, claim.id, claim.seq, claim.worker)
+        updated, width = 0, batches.SUCCEED_COLUMNS
+        for part in batches.parts(len(endings), batches.SUCCEED_SIZES):
+            statement = batches.succeed(part.stop - part.start)
+            updated += self._db.execute(statement, given[part.start * width : part.stop * width]).rowcount
+        if updated != len(endings):
             raise Conflict(_STALE)
         self._ledger.succeeded([ending.claim.job for ending in endings], sizes)
 
