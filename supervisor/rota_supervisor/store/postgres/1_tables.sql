@@ -40,12 +40,14 @@ create table runs(
     payload bytea not null,
     result bytea
 ) with (autovacuum_vacuum_scale_factor = 0.02);
-create index runs_by_state on runs(state, job, id);
+-- While the table is small any index looks as good as another, and a plan is kept as it grows. So these two are
+-- spelled in a way that only the statements meant for them match.
+create index runs_by_state on runs(state, job, (-id));
+create index runs_by_key on runs(key, (-id)) where key <> '';
 create index runs_due on runs(due, id) where state = 'scheduled';
 create index runs_ready on runs(job, priority desc, line) where state = 'ready';
 create index runs_blocked on runs(key, line) where state = 'blocked' and hold = 0;
 create unique index runs_holding on runs(key) where holding;
-create index runs_by_key on runs(key, id) where key is not null;
 create index runs_named on runs(unique_name) where unique_name is not null and ended is null;
 create index runs_ended on runs((state = 'failed'), ended) where ended is not null;
 

@@ -16,28 +16,26 @@ CLAIM = """id, job, key, due, attempts + (state = 'ready')::int, failures, losse
            size + octet_length(payload)"""
 
 _ALL = "select id from runs where id < %(before)s::bigint order by id desc limit %(limit)s::int"
-# Here and below, a row comparison and a longer `order by` are what keep the planner off the primary key.
 _OF_KEY = """
     select id from runs
-    where key >= %(key)s and (key, id) < (%(key)s, %(before)s::bigint)
+    where key = %(key)s and key <> '' and -id > -%(before)s::bigint
       and coalesce(state = %(state)s, true) and coalesce(job = %(job)s, true)
-    order by key desc, id desc limit %(limit)s::int
+    order by -id limit %(limit)s::int
 """
 _OF_STATE_OR_JOB = """
     select id from (
         select job, state from counts where coalesce(state = %(state)s, true) and coalesce(job = %(job)s, true)
         group by job, state having sum(runs) > 0) kinds,
     lateral (
-        select id from runs
-        where state = kinds.state and job >= kinds.job and (job, id) < (kinds.job, %(before)s::bigint)
-        order by job desc, id desc limit %(limit)s::int) newest
+        select id from runs where state = kinds.state and job = kinds.job and -id > -%(before)s::bigint
+        order by -id limit %(limit)s::int) newest
     order by id desc limit %(limit)s::int
 """
 _OLDEST_DUE = """
     select min(due) from (
         select job, state from counts where state in ('ready', 'blocked')
         group by job, state having sum(runs) > 0) kinds,
-    lateral (select due from runs where state = kinds.state and job >= kinds.job order by job, id limit 1) first
+    lateral (select due from runs where state = kinds.state and job = kinds.job order by -id desc limit 1) first
 """
 _DELETE = """
     with doomed as (

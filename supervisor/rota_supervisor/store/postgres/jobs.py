@@ -44,13 +44,14 @@ _LOCK_STATES = """
 _SAVE_STATES = """
     update job_states set next_due = given.next_due, state = given.state
     from unnest(%s::text[], %s::float8[], %s::bytea[]) as given(name, next_due, state)
-    where job_states.name = given.name collate "C"
+    where job_states.name between given.name and given.name
 """
 _SAVE = """
     insert into jobs select * from unnest(%s::text[], %s::boolean[], %s::bytea[], %s::bytea[], %s::jsonb[])
     on conflict (name) do update
     set present = excluded.present, added = excluded.added, spec = excluded.spec, terms = excluded.terms
 """
+_IS_PRESENT = "(select present from jobs where jobs.name = job_states.name)"
 _STALE = "another node has changed the jobs"
 
 
@@ -145,15 +146,15 @@ class PostgresJobs:
 
     def due(self, now: float, limit: int) -> list[str]:
         self.write()
-        query = """select name from job_states join jobs using (name) where next_due <= %s and present
-                   order by next_due limit %s::int for no key update of job_states skip locked"""
+        query = f"""select name from job_states where next_due <= %s and {_IS_PRESENT}
+                    order by next_due limit %s::int for no key update skip locked"""
         return self._db.column(query, [now, limit])
 
     def next_due(self) -> float | None:
         """Passes over those that another node is firing: it will say what comes of them."""
         self.write()
         due: float | None = self._db.value(
-            """select next_due from job_states join jobs using (name) where next_due is not null and present
+            f"""select next_due from job_states where next_due is not null and {_IS_PRESENT}
                and (next_due > extract(epoch from clock_timestamp())::float8
                     or exists (select from job_states free where free.name = job_states.name
                                for no key update skip locked))

@@ -22,7 +22,7 @@ _PASS_ON = """
               and not exists (select from runs holder where holder.holding and holder.key = freed.key offset 0)
             order by line limit 1 for no key update) first)
     update runs set state = 'ready', holding = true, line = (select nextval('lines')) + place
-    from heirs where runs.id = heirs.id
+    from heirs where runs.id between heirs.id and heirs.id
     returning job, priority, line
 """
 

@@ -20,7 +20,7 @@ _SUCCEED = """
                     ended = given.ended, result = given.result, size = given.size
     from unnest(%s::bigint[], %s::bigint[], %s::text[], %s::float8[], %s::float8[], %s::bigint[], %b::bytea[])
          as given(id, seq, worker, started, ended, size, result)
-    where (runs.id, runs.seq, runs.worker) = (given.id, given.seq, given.worker)
+    where runs.id between given.id and given.id and runs.seq = given.seq and runs.worker = given.worker
       and node is not null and not cancelling
 """
 _PUT_BACK = f"""

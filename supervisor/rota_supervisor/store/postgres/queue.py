@@ -48,7 +48,7 @@ _ADMIT = """
             order by due, id limit %s::int for no key update) locked)
     update runs set state = case when key is null or holding then 'ready' else 'blocked' end,
                     line = (select nextval('lines')) + place
-    from due where runs.id = due.id
+    from due where runs.id between due.id and due.id
     returning job, state, priority, line, key
 """
 _HEADS = """

@@ -27,7 +27,8 @@ Values = Sequence[Any] | Mapping[str, Any] | None
 # Names that share a lock only take turns. The server's lock table has room for this many at its defaults.
 _LOCKS_PER_KIND = 1024
 # Tables go from empty to millions of rows between two analyses, so each statement is written for an index and
-# the planner is left no other way.
+# the planner is left no other way. For that reason too, rows are joined by `between`: an equality would let it
+# walk the whole table as the outer side.
 _PLANNER = {
     "enable_seqscan": "off",
     "enable_bitmapscan": "off",
