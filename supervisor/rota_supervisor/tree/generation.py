@@ -51,6 +51,8 @@ def check_succession(old: Config, new: Config) -> None:
     changed = [name for name in _FIXED_FOR_LIFE if getattr(old, name) != getattr(new, name)]
     if (old.web and old.web.listen) != (new.web and new.web.listen):
         changed.append("[web] listen")
+    if old.job_table and not new.job_table:  # nobody would write the outcomes of the rows that are running
+        raise Refused("[job_table] cannot be removed while the node runs; stop it and start it again")
     if changed:
         raise Refused(
             f"{' and '.join(changed)} cannot change while the node runs; stop it and start it again"

@@ -65,12 +65,17 @@ async def _serve(config: Config, home: Home, link: Link[Any], is_dismissed: bool
         strangers = Strangers(table, for_scans, client, report, shares_store=config.database is not None)
         server = await asyncio.start_unix_server(clerk.serve, reachable(claims_socket(home)))
         tasks.create_task(clerk.stay_connected())
-        tasks.create_task(Feeder(table, for_scans, client, clerk, strangers, report).run())
+        feeder = Feeder(table, for_scans, client, clerk, strangers, report)
+        feeding = tasks.create_task(feeder.run())
         if not is_dismissed:
             await _dismissal(link)
         server.close()
+        feeding.cancel()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(clerk.settle_ended(), _LAST_WRITES_S)
+            async with asyncio.timeout(_LAST_WRITES_S):
+                await clerk.settle_ended()
+                await asyncio.wait([feeding])
+                await feeder.look_last()
         raise _Dismissed
 
 

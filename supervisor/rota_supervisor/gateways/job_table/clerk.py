@@ -85,7 +85,7 @@ class Clerk:
         row, table = claim.row, self._table
         if earlier := self._receipts.by_token.get(claim.token):
             async with self._database.transaction() as db:
-                was_started = await self._was_started(db, earlier)
+                was_started = await _was_started(db, await self._table_of(db, earlier), earlier)
             if was_started is not False:
                 return Verdict("granted") if was_started else None
             self._receipts.remove(earlier)
@@ -139,24 +139,39 @@ class Clerk:
         async with self._database.transaction(in_a_hurry=in_a_hurry) as db:
             if not self._receipts.holds(receipt):
                 return
-            was_started = await self._was_started(db, receipt)
+            table = await self._table_of(db, receipt)
+            was_started = await _was_started(db, table, receipt)
             if was_started is None:
                 raise psycopg.OperationalError("the transaction that claimed it is still open")
-            if was_started and not await self._is_superseded(db, receipt):
+            if table and was_started and not await self._is_superseded(db, table, receipt):
                 ended_s = run.ended.timestamp() if run and run.ended else time.time()
                 error = runs.error_message(run)
-                await self._table.end(db, receipt.claim.row, receipt.start_time, ended_s, error)
+                await table.end(db, receipt.claim.row, receipt.start_time, ended_s, error)
         self._receipts.remove(receipt)
 
-    async def _is_superseded(self, db: Connection, receipt: Receipt) -> bool:
+    async def _is_superseded(self, db: Connection, table: Table, receipt: Receipt) -> bool:
         """While a node is down, someone may queue its rows again for the others to run."""
-        return receipt.claim.token in self._inherited and await self._table.was_started_again(
+        return receipt.claim.token in self._inherited and await table.was_started_again(
             db, receipt.claim.row, receipt.start_time
         )
 
-    async def _was_started(self, db: Connection, receipt: Receipt) -> bool | None:
-        row = receipt.claim.row
-        if receipt.place != (db.info.dbname, self._table.name):
-            log.warning("row %d in %s.%s stays running: that is not our table now", row.jobid, *receipt.place)
-            return False
-        return await self._table.was_started(db, row, receipt.start_time, receipt.xid)
+    async def _table_of(self, db: Connection, receipt: Receipt) -> Table | None:
+        """Where the row is now: since its claim the config may have named another table, or the table a new name."""
+        (database, name), row = receipt.place, receipt.claim.row
+        if database == db.info.dbname:
+            if name == self._table.name:
+                return self._table
+            if earlier := await self._table.earlier(db, name):
+                return earlier
+            if await self._table.bears_start(db, row, receipt.start_time):
+                return self._table
+        log.warning(
+            "row %d in %s.%s stays running: that table is out of reach now", row.jobid, database, name
+        )
+        return None
+
+
+async def _was_started(db: Connection, table: Table | None, receipt: Receipt) -> bool | None:
+    if table is None:
+        return False
+    return await table.was_started(db, receipt.claim.row, receipt.start_time, receipt.xid)

@@ -7,6 +7,7 @@ scan compares the whole window afresh, so nothing depends on an event or on what
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import Counter, defaultdict
@@ -85,6 +86,12 @@ class Feeder:
                 await self._database.close()
                 await asyncio.sleep(_AGAIN_S)
 
+    async def look_last(self) -> None:
+        """Once `run` has ended. A row whose run was cancelled just now must not stay queued for another node."""
+        with contextlib.suppress(*TROUBLE):
+            if self._entries:
+                await self._scan(offer=False)
+
     async def _connect(self) -> None:
         async with self._database.transaction():
             self._report.started()
@@ -132,7 +139,7 @@ class Feeder:
                 fitting.append(row)
         return fitting
 
-    async def _scan(self) -> None:
+    async def _scan(self, offer: bool = True) -> None:
         table, ours = self._table, self._clerk.rows() | self._entries.keys()
         async with self._database.transaction() as db:
             running = await self._strangers.read(db)
@@ -154,6 +161,8 @@ class Feeder:
                     if not await self._reject(row, _cancelled(run.id)):
                         live[row.jobid] = entry._replace(has_started=True)
         self._entries = live
+        if not offer:
+            return
         depths = Counter(map(table.key, near))
         is_full = len(near) == MAX_NEAR
         self._crowded = {key for key, depth in depths.items() if is_full or depth >= MAX_NEAR_PER_KEY}

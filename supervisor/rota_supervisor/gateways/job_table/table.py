@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import msgspec
 import psycopg
 from psycopg import sql
 
@@ -22,6 +23,16 @@ _LONGEST_PLAIN_NAME = 200
 _MAX_NAME_LENGTH = 4000
 # No more of a name is read than shows that it is too long.
 _NAME = f"left(coalesce(name::text, ''), {_MAX_NAME_LENGTH + 1})"
+# A SQL_ASCII database stores any bytes, and fails a whole query that would send us one that is not UTF-8. Such a
+# name is read as a text that no other gives. There `left` counts bytes, and so could itself split a letter.
+_UNREADABLE = "?" * (_MAX_NAME_LENGTH + 2)
+_UTF8 = (
+    r"^(?:[\x01-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|(?:[\xe1-\xec\xee\xef]"
+    r"|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*$"
+)
+_CHECKED_NAME = f"""case when length(name::text) > {_MAX_NAME_LENGTH} then repeat('?', {_MAX_NAME_LENGTH + 1})
+                         when name::text !~ $re${_UTF8}$re$ then repeat('?', {len(_UNREADABLE)})
+                         else coalesce(name::text, '') end"""
 
 _FLAG = 0x526F << 48
 
@@ -32,12 +43,8 @@ _FRAGMENTS = {
                      and database = (select oid from pg_database where datname = current_database())""",
     "same_line": """(user_id = %(userid)s or %(userid)s::bigint is null and user_id is null)
                     and (not %(by_name)s or coalesce(name::text, '') = %(name)s)""",
-    "row": f"id, {_NAME}, user_id, coalesce(schedule_time, -1), xmin::text::bigint",
     "queued": "lower(status::text) = 'queued'",
     "running": "lower(status::text) = 'running'",
-    "unchanged": f"""id = %(jobid)s and {_NAME} = %(name)s
-                    and user_id is not distinct from %(userid)s
-                    and coalesce(schedule_time, -1) = %(schedule_time)s""",
 }
 _COLUMNS = """
     select attname, atttypid::regtype::text, has_column_privilege(attrelid, attnum, 'update')
@@ -102,6 +109,18 @@ _END = """
 """
 
 
+def _row_fragments(name: str) -> dict[str, str]:
+    return {
+        "row": f"id, {name}, user_id, coalesce(schedule_time, -1), xmin::text::bigint",
+        "unchanged": f"""id = %(jobid)s and {name} = %(name)s
+                         and user_id is not distinct from %(userid)s
+                         and coalesce(schedule_time, -1) = %(schedule_time)s""",
+    }
+
+
+_FOR_CHECKED_TEXT, _FOR_ANY_BYTES = _row_fragments(_NAME), _row_fragments(_CHECKED_NAME)
+
+
 class Running(NamedTuple):
     row: Row
     start_time: int | None
@@ -123,6 +142,8 @@ class Table:
 
     def fault(self, row: Row) -> str | None:
         """Why the row can never run, if so."""
+        if row.name == _UNREADABLE:
+            return "name is not valid UTF-8"
         if len(row.name) > _MAX_NAME_LENGTH:
             return f"name is longer than {_MAX_NAME_LENGTH} characters"
         if row.schedule_time == 0 or _EARLIEST_S <= self.due(row) < _LATEST_S:
@@ -162,6 +183,14 @@ class Table:
                 raise Refused(
                     f"the user {db.info.user!r} may not update the column {column} of {self.name!r}"
                 )
+
+    async def earlier(self, db: Connection, name: str) -> Table | None:
+        """The table that the config named before a reload, if there still is one of that name."""
+        table = Table(msgspec.structs.replace(self._settings, table=name))
+        return table if await table._run(db, _COLUMNS, table=table._identifier) else None
+
+    async def bears_start(self, db: Connection, row: Row, start_time: int) -> bool:
+        return await self._run(db, _STARTED, row) == [(start_time,)]
 
     async def listen(self, db: Connection) -> None:
         """`pg_notify('newJob')` keeps the capital, and a bare `NOTIFY newJob` folds its ASCII letters."""
@@ -247,5 +276,7 @@ class Table:
     ) -> list[tuple[Any, ...]]:
         if row:
             values |= {name: getattr(row, name) for name in Row.__struct_fields__}
-        cursor = await db.execute(statement.format_map(self._parts), values)
+        is_raw = db.info.parameter_status("server_encoding") == "SQL_ASCII"
+        parts = self._parts | (_FOR_ANY_BYTES if is_raw else _FOR_CHECKED_TEXT)
+        cursor = await db.execute(statement.format_map(parts), values)
         return await cursor.fetchall() if cursor.rownumber is not None else []
