@@ -29,6 +29,10 @@ class NotFound(Refused):
     """No run, job or group has that id or name."""
 
 
+class Forbidden(Refused):
+    """Only the node's owner may ask that."""
+
+
 class RunEnded(Error):
     """A run ended without a result; `info` is its record."""
 

@@ -19,7 +19,7 @@ from rota_supervisor.config import Config, JobTable
 DELAY_PREFIX = "rota.next_delay:"
 GROUP_PREFIX = "rota.group:"
 
-_TASKS_CONCURRENCY = 5
+TASKS_CONCURRENCY = 5
 _DELAY_TIMEOUT_S = 60.0
 # These say when a job runs, so an alias that inherited them would run the function twice.
 _NOT_INHERITED = (*SCHEDULE_OPTIONS, "group", "enabled")
@@ -185,7 +185,7 @@ def _finish(
     name: str, layer: Layer, work: Work | None, parameters: list[Parameter], is_reminder: bool
 ) -> JobSpec:
     if layer.get("tasks") is not None:
-        layer = {"concurrency": _TASKS_CONCURRENCY} | layer
+        layer = {"concurrency": TASKS_CONCURRENCY} | layer
     options = from_layer(layer)
     if isinstance(work, RunProgram):
         work = RunProgram(options.command, options.params, options.cwd, options.env, options.kill_after)

@@ -148,6 +148,18 @@ def test_tasks_run_a_limited_number_at_a_time(node, options, limit):
     assert behind.wait(PATIENCE_S).started >= max(run.info().ended for run in runs)
 
 
+def test_tasks_given_to_trigger_have_that_limit_too(node):
+    job = node.client.add_job("unlisted", method="held")
+    runs = job.trigger(["unlisted"] * 8)
+    node.await_mark("start unlisted", 5)
+    assert node.client.submit("echo", [1]).result(PATIENCE_S) == 1
+    states, why = [run.info().state for run in runs], runs[-1].why()
+    node.open_gate("unlisted")
+    assert [run.result(PATIENCE_S) for run in runs] == ["unlisted"] * 8
+    assert states == ["running"] * 5 + ["ready"] * 3
+    assert "concurrency limit of 5" in why
+
+
 def test_a_groups_schedule_runs_its_programs(node):
     tasks = [{"who": "ann"}, {"who": "bob"}]
     node.client.add_job("greet", command=["echo", "{who}"], params=["who"], tasks=tasks, group="hello")
