@@ -47,7 +47,9 @@ class Nodes:
         self.all[name] = project
         url = self.postgres.url(self.database, port)
         pool = "" if "[pools.default]" in config else "\n[pools.default]\nmin = 1\n"
-        return project.write(APP + dedent(code), f'database = "{url}"\nlease = {lease_s}\n{dedent(config)}{pool}')
+        return project.write(
+            APP + dedent(code), f'database = "{url}"\nlease = {lease_s}\n{dedent(config)}{pool}'
+        )
 
     def serve(self, names, code="", config="", **options):
         made = [self.make(name, code, config, **options) for name in names]
@@ -67,7 +69,9 @@ class Nodes:
 
     def stamps(self, prefix):
         """The node and the time of each such mark."""
-        lines = [line.split() for line in self._marks.read_text().splitlines() if line.startswith(prefix + " ")]
+        lines = [
+            line.split() for line in self._marks.read_text().splitlines() if line.startswith(prefix + " ")
+        ]
         return [(node, float(at)) for *_, node, at in lines]
 
     def await_stamp(self, prefix, count=1):
@@ -103,7 +107,11 @@ class Proxy:
                 threading.Thread(target=self._carry, args=[client], daemon=True).start()
 
     def _carry(self, client):
-        with contextlib.suppress(OSError), client, socket.create_connection(("127.0.0.1", self._server_port)) as server:
+        with (
+            contextlib.suppress(OSError),
+            client,
+            socket.create_connection(("127.0.0.1", self._server_port)) as server,
+        ):
             self._sockets += [client, server]
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -123,7 +131,9 @@ class Proxy:
     def _upstream(self, client, server, doomed):
         with contextlib.suppress(OSError):
             while data := client.recv(2**16):
-                if len(data) == 8 and data[4:6] == b"\x04\xd2":  # asks for encryption, which would hide the rest
+                if (
+                    len(data) == 8 and data[4:6] == b"\x04\xd2"
+                ):  # asks for encryption, which would hide the rest
                     client.sendall(b"N")
                     continue
                 self.is_open.wait()

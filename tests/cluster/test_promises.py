@@ -34,7 +34,9 @@ def paced():
 
 
 def most_at_once(nodes, name):
-    steps = [(at, 1) for _, at in nodes.stamps(f"start {name}")] + [(at, -1) for _, at in nodes.stamps(f"end {name}")]
+    steps = [(at, 1) for _, at in nodes.stamps(f"start {name}")] + [
+        (at, -1) for _, at in nodes.stamps(f"end {name}")
+    ]
     return max(itertools.accumulate(step for _, step in sorted(steps)))
 
 
@@ -55,7 +57,10 @@ def test_keys_limits_and_names_hold_while_every_node_takes_submits(nodes):
     assert [len(nodes.stamps(f"start user{user}")) for user in range(4)] == [30] * 4
     assert [most_at_once(nodes, f"user{user}") for user in range(4)] == [1] * 4
     assert (len(nodes.stamps("start limited")), most_at_once(nodes, "limited") <= 2) == (60, True)
-    assert projects[0].client.status().runs == dict.fromkeys(rota.State, 0) | {"succeeded": 180, "scheduled": 5}
+    assert projects[0].client.status().runs == dict.fromkeys(rota.State, 0) | {
+        "succeeded": 180,
+        "scheduled": 5,
+    }
 
 
 def test_schedules_fire_once_and_obey_any_node(nodes):
@@ -66,7 +71,11 @@ def test_schedules_fire_once_and_obey_any_node(nodes):
     nodes.await_stamp("end paced", 5)
     for name in ("tick", "paced"):
         b.job(name).disable()
-        assert (c.job(name).status, c.job(name).is_executing, c.job(name).next_due) == ("inactive", False, None)
+        assert (c.job(name).status, c.job(name).is_executing, c.job(name).next_due) == (
+            "inactive",
+            False,
+            None,
+        )
         assert most_at_once(nodes, name) == 1
     dues = [line for line in nodes.all["a"].marks if line.startswith("due")]
     assert len(dues) == len(set(dues))
@@ -146,7 +155,9 @@ def test_a_schedule_keeps_its_time_while_its_only_node_is_down(nodes):
 
 
 def test_nodes_in_different_zones_are_told_so_and_agree_on_one(nodes):
-    (a,), (b,) = (nodes.serve(name, config=f'timezone = "{zone}"') for name, zone in [("a", "UTC"), ("b", "Asia/Tokyo")])
+    (a,), (b,) = (
+        nodes.serve(name, config=f'timezone = "{zone}"') for name, zone in [("a", "UTC"), ("b", "Asia/Tokyo")]
+    )
     a.client.add_job("daily", method="echo", cron="0 9 * * *")
     assert a.client.job("daily").next_due == b.client.job("daily").next_due
     for project in (a, b):

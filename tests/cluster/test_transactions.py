@@ -39,7 +39,18 @@ def test_sql_submits_follow_the_transaction_and_the_jobs_options(nodes):
     assert client.status().runs == dict.fromkeys(rota.State, 0) | {"succeeded": 2, "scheduled": 1}
 
     with nodes.connect(autocommit=True) as connection:
-        values = [7, "7", 7.0, -0.25, 10**18, True, None, "é '\"\\", [1, "a\n", 2.0], {"b": [], "a": {"é": None}}]
+        values = [
+            7,
+            "7",
+            7.0,
+            -0.25,
+            10**18,
+            True,
+            None,
+            "é '\"\\",
+            [1, "a\n", 2.0],
+            {"b": [], "a": {"é": None}},
+        ]
         for value in values:
             in_sql = sql_submit(connection, "'sync', %s::jsonb, due => '9000-01-01'", json.dumps([value]))
             assert client.run(in_sql).info().key == client.submit("sync", [value], delay="1h").info().key
@@ -83,7 +94,9 @@ def test_python_submits_over_the_callers_connection(nodes):
     with nodes.connect(row_factory=dict_row) as connection:
         sync.options(connection=connection).submit(1)
         connection.rollback()
-        run = sync.options(connection=connection, unique="u").submit(Decimal("1.50"), date(2030, 1, 2), dry=b"\0")
+        run = sync.options(connection=connection, unique="u").submit(
+            Decimal("1.50"), date(2030, 1, 2), dry=b"\0"
+        )
         again = sync.options(connection=connection, unique="u").submit(2)
     assert (again.id, again.existed, run.existed) == (run.id, True, False)
     assert run.result(30) == [Decimal("1.50"), date(2030, 1, 2), b"\0"]
@@ -116,7 +129,8 @@ def test_migrate_moves_everything_or_nothing(project, postgres):
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(
             """create function refuse() returns event_trigger language plpgsql as $$ begin raise 'no room'; end $$;
-               create event trigger refuse on ddl_command_start when tag in ('ALTER SEQUENCE') execute function refuse()"""
+               create event trigger refuse on ddl_command_start when tag in ('ALTER SEQUENCE')
+               execute function refuse()"""
         )
         assert "nothing was moved" in project.rota("migrate", "--to", url, code=2).stderr
         assert connection.execute("select to_regnamespace('rota')").fetchone() == (None,)
