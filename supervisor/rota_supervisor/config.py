@@ -26,10 +26,13 @@ from rota_protocol.options import (
     convert,
     read_layer,
 )
+from rota_supervisor import crontab_habits
 
 S = TypeVar("S", bound=Struct)
 
 MAX_SLOTS = 10_000
+# Every page of the dashboard but the overview is in here, which leaves all other paths free for the API.
+DASHBOARD_PAGES = "/ui"
 GROUP_OPTIONS = ("cron", "schedule", "interval", "timezone", "jitter", "missed")
 _TABLE_JOB_OPTIONS = ("command", "timeout", "kill_after", "pool", "cwd", "env", "concurrency", "on_failure")
 
@@ -46,6 +49,21 @@ class Pool(Struct, frozen=True):
 class Web(Struct, frozen=True):
     listen: str = "127.0.0.1:8765"
     endpoint: str = "/api"
+
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        if not (host and "/" not in host and re.fullmatch("[0-9]{1,5}", port) and int(port) < 2**16):
+            raise Refused(f"listen must be HOST:PORT, such as 127.0.0.1:8765, not {self.listen!r}")
+        return host, int(port)
+
+    def prefix(self) -> str:
+        """What the API's routes begin with."""
+        path = f"/{self.endpoint.strip('/')}".rstrip("/")
+        if not re.fullmatch(r"(/[\w-][\w.-]*)*", path, re.ASCII):
+            raise Refused(f"endpoint must be a plain path such as /api, not {self.endpoint!r}")
+        if f"{path}/".startswith(f"{DASHBOARD_PAGES}/"):
+            raise Refused(f"endpoint cannot be in {DASHBOARD_PAGES}, where the dashboard's pages are")
+        return path
 
 
 class JobTable(Struct, frozen=True):
@@ -124,11 +142,26 @@ def _parse(text: str) -> dict[str, Any]:
     except RecursionError:
         raise Refused("it is nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
-        # A curly quote or a no-break space, pasted from a page, looks like the right character.
-        place = re.search(r"line (\d+), column (\d+)", str(error))
-        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-        hint = "" if found.isascii() else f"; the character there is {unicodedata.name(found, ascii(found))}"
-        raise Refused(f"{error}{hint}") from None
+        raise Refused(f"{error}{_syntax_hint(text, str(error))}") from None
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """It never quotes the line, which may hold a password."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    # A curly quote or a no-break space, pasted from a page, looks like the right character.
+    if not (found := line[int(place[2]) - 1 :][:1]).isascii():
+        return f"; the character there is {unicodedata.name(found, ascii(found))}"
+    if "\\%" in line:
+        return "; only a crontab needs \\%, so write a plain %"
+    if re.match(r"\s*(@\w+|[\d*][\d*,/-]*\s+[\d*])", line):
+        return "; a crontab's line becomes a [jobs.NAME] table with `cron` and `command`"
+    if error.startswith(("Invalid value", "Expected newline")) and re.match(r"""[^=]+=\s*[^\s"'\[{]""", line):
+        return "; text needs quotes"
+    if error.startswith(("Unescaped", "Expected newline")) and re.match(r"""[^=]+=\s*["']""", line):
+        return "; text that holds quotes or backslashes goes between ''' and '''"
+    return ""
 
 
 def read_config(table: dict[str, Any], folder: str) -> Config:
@@ -147,7 +180,7 @@ def read_config(table: dict[str, Any], folder: str) -> Config:
         "pools": lambda pools, _: {"default": Pool()} | _each(pools, "pools", _read_pool),
         "jobs": lambda jobs, _: _each(jobs, "jobs", _read_job),
         "groups": lambda groups, _: _each(groups, "groups", read_group),
-        "web": lambda web, _: _read_struct(_table(web, "[web]"), Web, {}, "[web]"),
+        "web": _read_web,
         "job_table": _read_job_table,
     }
     settings = _read_struct(table, Settings, readers, "")
@@ -179,6 +212,8 @@ def _check_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> No
             hint = suggest(key, known)
             if where and key in Settings.__struct_fields__:
                 hint = "; it belongs at the top of the file, before any [table]"
+            elif advice := crontab_habits.ADVICE.get(key.lower()):
+                hint = f"; {advice}" if not where or "cron" in known else hint
             elif not where and key in Options.__struct_fields__:
                 hint = hint or "; it belongs under [defaults] or [jobs.NAME]"
             raise Refused(f"{where}: unknown key {key!r}{hint}".removeprefix(": "))
@@ -190,7 +225,18 @@ def _read_job(table: dict[str, Any], where: str) -> Layer:
             section, _, name = where.strip("[]").partition(".")
             raise Refused(f'{where}: a name with a dot needs quotes, as in [{section}."{name}.{key}"]')
     _check_keys(table, Options.__struct_fields__, where)
-    return read_layer(table, where)
+    layer = read_layer(table, where)
+    crontab_habits.check(layer, where)
+    return layer
+
+
+def _read_web(table: Any, _: str) -> Web:
+    web = _read_struct(_table(table, "[web]"), Web, {}, "[web]")
+    try:
+        web.address(), web.prefix()
+    except Refused as error:
+        raise Refused(f"[web]: {error}") from None
+    return web
 
 
 def _read_lease(duration: Any, what: str) -> float:

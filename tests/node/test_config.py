@@ -93,7 +93,24 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
         ("socket_group = 'www-data'", "needs `socket`"),
         ("[jobs.a]\nenv = {'A=B' = 'c'}", "env"),
         ("[jobs.a]\nparams = ['a', 'A']", "params"),
-        ("\napp = jobs:app", "line 2"),
+        ("\napp = jobs:app", "line 2, column 7); text needs quotes"),
+        ("[web]\nendpoint = '/{x}'", "[web]: endpoint must be a plain path"),
+        ("[web]\nendpoint = '/ui/api'", "where the dashboard's pages are"),
+        ("[web]\nlisten = '8000'", "[web]: listen must be HOST:PORT"),
+        ("[web]\nlisten = 'http://localhost:8000'", "HOST:PORT"),
+        ("30 2 * * 1-5 backup.sh", "a crontab's line becomes"),
+        ("@daily backup.sh", "a crontab's line becomes"),
+        ("[jobs.a]\ncron = 30 2 * * *", "text needs quotes"),
+        ('[jobs.a]\ncommand = "date +\\%F"', "write a plain %"),
+        ("[jobs.a]\ncommand = 'date \"+\\%F\"'", "write a plain %"),
+        ("[jobs.a]\ncommand = 'date '+%F''", "goes between"),
+        ("[jobs.a]\ncommand = 'backup.sh >log 2>&1 & '", "leave the & out"),
+        ("[jobs.a]\ncommand = 'rm {file}'\nparams = ['file']", '"$ROTA_ARG_FILE"'),
+        ("MAILTO = 'ops'", "on_failure"),
+        ("[defaults]\nenv = {MAILTO = 'ops'}", "Rota sends no mail"),
+        ("[jobs.a]\nenv = {CRON_TZ = 'UTC'}", "`timezone`"),
+        ("[jobs.a]\nenv = {PATH = '/opt/bin:$PATH'}", "env is not expanded"),
+        ("[jobs.a]\nuser = 'root'", "the node's account"),
         ("app = \u201cjobs:app\u201d", "LEFT DOUBLE QUOTATION MARK"),
         ("app\u00a0= 'jobs:app'", "NO-BREAK SPACE"),
         (SAMPLE.encode("utf-16"), "save it as UTF-8"),
@@ -136,3 +153,19 @@ def test_the_config_outranks_the_decorator_which_outranks_defaults(project):
     """
     client = project.serve(code, "[defaults]\npriority = 1\n[jobs.c]\npriority = 3")
     assert [client.submit(job).info().priority for job in "abc"] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "command = 'date +%F >> log 2>&1'",
+        "command = 'one & two & wait'",
+        "command = 'echo \\&'",
+        "command = ['sh', '-c', 'grep \"\\%\" file']",
+        "command = 'file=1; echo ${file} {other}'\nparams = ['file']",
+        "command = 'mail $MAILTO'\nenv = {MAILTO = 'ops'}",
+        "command = 'x'\nenv = {MAILTO = '', PASSWORD = 'a$b', PATH = '$PATHS'}",
+    ],
+)
+def test_what_only_resembles_a_crontab_habit_is_accepted(tmp_path, job):
+    assert read(tmp_path, f"[jobs.a]\n{job}").jobs["a"]["command"]
