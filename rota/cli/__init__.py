@@ -11,7 +11,7 @@ import click
 
 import rota
 from rota.cli.common import complain, with_places
-from rota_protocol.errors import Error, Refused, Unavailable, suggest
+from rota_protocol.errors import Error, Refused, RunFailed, Unavailable, suggest
 
 # The commands of each module, in the order of the help page. Only the one that is asked for is imported.
 _MODULES = {
@@ -39,6 +39,11 @@ class _Commands(click.Group):
             super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
+        except click.NoSuchOption as error:
+            if ctx.invoked_subcommand == "submit":
+                hint = "A job's argument is NAME=VALUE, and a program goes after --."
+                raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
+            raise
 
 
 @with_places
@@ -56,9 +61,14 @@ def main() -> None:
     try:
         commands(prog_name="rota")
     except Error as error:
-        complain(str(error))
+        complain(str(error).rstrip())
+        if isinstance(error, RunFailed) and error.info and str(error.info.error).startswith("ProgramFailed"):
+            complain(f"`rota logs {error.info.id}` shows what it printed")
         is_usage = isinstance(error, Refused)
         sys.exit(3 if isinstance(error, Unavailable) else 2 if is_usage else 1)
     except TimeoutError as error:
         complain(f"timed out: {error}")
+        sys.exit(1)
+    except OSError as error:
+        complain(str(error))
         sys.exit(1)

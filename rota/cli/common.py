@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=click.Command)
 
-delay_option = click.option("--in", "delay", metavar="DURATION", help="Run after this long.")
+delay_option = click.option("--in", "--delay", "delay", metavar="DURATION", help="Run after this long.")
 at_option = click.option("--at", metavar="TIME", help="Run at this ISO 8601 time; local without an offset.")
 
 # Enough for a `rota serve &` just before to have taken its lock.

@@ -14,7 +14,7 @@ from rota_protocol.text import counted
 @common.command()
 @click.option("--to", "url", metavar="URL", required=True, help="The PostgreSQL database.")
 def migrate(url: str, as_json: bool) -> None:
-    """Move a stopped node's SQLite store into PostgreSQL, all or nothing."""
+    """Move a stopped node's SQLite store into PostgreSQL."""
     if importlib.util.find_spec("psycopg") is None:
         raise Refused(
             "this needs Rota's `postgres` extra: install rota[postgres] from where you installed Rota"

@@ -20,6 +20,7 @@ from rota_protocol.model import ChildInfo, NodeInfo, PeerInfo, Status
 from rota_protocol.text import counted
 
 if TYPE_CHECKING:
+    from rota_supervisor.config import Source
     from rota_supervisor.messages import Answer, Command
 
 _app_name = click.argument("app", metavar="[MODULE:APP]", required=False)
@@ -47,7 +48,13 @@ def serve(
         log_level=log_level,
         log_format="json" if as_json else None,
     )
+    if source.file is None and app is None and lifeline is None and not as_json:
+        complain(f"this node will run only programs: {_no_project(source, 'serve')}")
     supervisor.serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline))
+
+
+def _no_project(source: Source, command: str) -> str:
+    return f"there is no rota.toml in {source.folder} or above, and no app is named, as in `rota {command} jobs:app`"
 
 
 @common.command()
@@ -76,7 +83,7 @@ def stop(grace: str | None, as_json: bool) -> None:
 
 @common.command()
 def reload(as_json: bool) -> None:
-    """Move to the new code and config; running jobs finish on the old."""
+    """Move to the new code and config. Running jobs finish on the old."""
     _deploy(False, as_json, common.find_home())
 
 
@@ -200,11 +207,14 @@ def top(as_json: bool) -> None:
 @common.command()
 @_app_name
 def check(app: str | None, as_json: bool) -> None:
-    """Validate the config and the app, as `serve` would, without starting a node."""
+    """Validate the config and the app. It starts no node."""
     from rota_supervisor.core.views import schedule_text
     from rota_supervisor.tree.inspection import inspect
 
-    specs = inspect(common.config_source(app=app).read())
+    source = common.config_source(app=app)
+    if source.file is None and app is None:
+        raise Refused(f"nothing to check: {_no_project(source, 'check')}")
+    specs = inspect(source.read())
     rows = [(spec.name, spec.options.pool, spec.options.key, schedule_text(spec.options)) for spec in specs]
     if as_json:
         jobs = [dict(zip(("name", "pool", "key", "schedule"), row, strict=True)) for row in rows]

@@ -20,8 +20,14 @@ from rota_protocol.model import WAITING, RunInfo, State
 from rota_protocol.text import first_line, inert
 from rota_protocol.work import ONE_OFF_JOB
 
-_RUN_ID = click.IntRange(0, 2**63 - 1)
-_run_id = click.argument("run_id", metavar="ID", type=_RUN_ID)
+
+def _read_id(word: str) -> int:
+    if not _is_id(word):
+        raise ValueError(f"{word!r:.80} is not a run's id; `rota runs` lists them")
+    return int(word)
+
+
+_run_id = click.argument("run_id", metavar="ID", type=_read_id)
 _run_or_job = click.argument("which", metavar="ID|JOB")
 
 HEADINGS = ("ID", "JOB", "STATE", "KEY", "DUE", "TOOK", "TRIES", "ERROR")
@@ -42,10 +48,14 @@ def _took(run: RunInfo) -> str:
 @click.option("--job", help="Only this job's.")
 @click.option("--key", help="Only those with this key.")
 @click.option("--limit", "-n", type=click.IntRange(1), default=100, show_default=True)
-@click.option("--before", metavar="ID", type=int, help="Only runs older than this one.")
+@click.option("--before", metavar="ID", type=_read_id, help="Only runs older than this one.")
 def list_runs(as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
-    found = common.connect().runs(**filters, brief=not as_json)
+    client = common.connect()
+    found = client.runs(**filters, brief=not as_json)
+    job = filters["job"]
+    if not found and job and not job.startswith("rota.") and not client.runs(job=job, limit=1, brief=True):
+        client.job(job).info()  # refuses a mistyped name, which must not pass for a job without failures
     if as_json:
         common.print_json(found)
     else:
@@ -130,7 +140,10 @@ def print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
 @_run_or_job
 @click.option("--timeout", metavar="DURATION", help="Give up after this long, and exit 1.")
 def wait(which: str, timeout: str | None, as_json: bool) -> None:
-    """Wait for a run and print its result, or for a job's current occurrence. Exits 1 if the run did not succeed."""
+    """Wait for a run, or for a job's current occurrence.
+
+    Prints the run's result, and exits 1 if it did not succeed.
+    """
     timeout_s = calls.wait_seconds(timeout)
     client = common.connect()
     if not _is_id(which):
@@ -171,7 +184,7 @@ def _wait_with_progress(run: Run[Any], timeout_s: float | None) -> RunInfo:
 
 
 @common.command()
-@click.argument("run_id", metavar="[ID]", type=_RUN_ID, required=False)
+@click.argument("run_id", metavar="[ID]", type=_read_id, required=False)
 @click.option("--unique", metavar="NAME", help="The waiting run of this name.")
 def cancel(run_id: int | None, unique: str | None, as_json: bool) -> None:
     """Cancel a run. Exits 1 if it had already ended."""
@@ -213,7 +226,7 @@ def reschedule(run_id: int, delay: str | None, at: str | None, as_json: bool) ->
 @common.command()
 @_run_or_job
 def why(which: str, as_json: bool) -> None:
-    """Say why a run is not running and what would start it, or explain a job's schedule."""
+    """Say why a run is not running, or explain a job's schedule."""
     client = common.connect()
     with common.as_action():
         text = client.run(int(which)).why() if _is_id(which) else client.job(which).why()

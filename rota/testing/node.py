@@ -17,6 +17,7 @@ from typing import Any, Self
 import msgspec
 
 from rota.testing.inline import InlineWorker, outside_any_loop
+from rota.testing.standstill import Standstill
 from rota_protocol import requests, times
 from rota_protocol.client import ambient
 from rota_protocol.client.aio import AsyncClient
@@ -50,6 +51,10 @@ class Node:
     def __init__(
         self, app: App, now: Time | None = None, config: PathLike | dict[str, Any] | None = None
     ) -> None:
+        if not isinstance(app, App):
+            raise Refused(
+                f"a test node takes the rota.App itself, as `from jobs import app` gives it, not {app!r:.80}"
+            )
         self._app = app
         self._now = time.time() if now is None else times.epoch(now, "now")
         self._config = _test_config(config, now)
@@ -63,6 +68,7 @@ class Node:
         # A web application's threads, and a job's, may submit at the same time.
         self._turning = threading.Lock()
         self._dispatches: deque[Send] = deque()
+        self._standstill = Standstill(lambda: self._store.history.counts())
         self.client = Client.over(self)
         self.async_client = AsyncClient.over(self)
 
@@ -168,10 +174,13 @@ class Node:
         wake_at = self._now + self._running_core().sleep_s(self._clocks())
         if or_stay and wake_at >= latest:
             return False
+        self._standstill.reset()
         self._now = min(latest, max(wake_at, math.nextafter(self._now, math.inf)))
         return True
 
     def _settle(self) -> None:
+        if ambient.attempt() is None:
+            self._standstill.reset()
         self._turn()
         while self._work() or self._running_core().sleep_s(self._clocks()) == 0:
             self._turn()
@@ -179,6 +188,7 @@ class Node:
     def _work(self) -> bool:
         """Whether there was anything to do at this instant."""
         if self._dispatches and not self._events:
+            self._standstill.count(self._dispatches[0].dispatch)
             send = self._dispatches.popleft()
             self._workers[send.worker].take(send.dispatch)
             self._events.append(Rang(send.worker))

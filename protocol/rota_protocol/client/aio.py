@@ -89,7 +89,7 @@ class AsyncClient(calls.BaseClient):
         return await self.ask(requests.GetStatus(), NodeInfo)
 
     def job(self, name: str) -> AsyncJobHandle:
-        return AsyncJobHandle(self, name)
+        return AsyncJobHandle(self, getattr(name, "name", name))
 
     async def jobs(self) -> list[JobInfo]:
         return await self.ask(requests.ListJobs(), list[JobInfo])

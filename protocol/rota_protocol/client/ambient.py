@@ -22,6 +22,7 @@ _enclosing: list[Transport] = []
 _attempt: ContextVar[Caller | None] = ContextVar("rota_attempt", default=None)
 # Threads that a job starts do not inherit its context, so a worker's only attempt is also kept here.
 _sole_attempt: Caller | None = None
+_is_loading = False
 
 
 @contextlib.contextmanager
@@ -35,6 +36,21 @@ def enclosed_by(transport: Transport) -> Iterator[None]:
 
 def enclosing() -> Transport | None:
     return _enclosing[-1] if _enclosing else None
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """A worker imports the app in here. A node that is starting answers nobody until that is over."""
+    global _is_loading
+    _is_loading = True
+    try:
+        yield
+    finally:
+        _is_loading = False
+
+
+def is_loading_for(transport: Transport) -> bool:
+    return _is_loading and transport is enclosing()
 
 
 def set_attempt(attempt: Caller | None, sole: bool) -> None:

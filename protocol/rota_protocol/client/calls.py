@@ -38,6 +38,11 @@ class BaseClient:
         return client
 
     def _signed(self, request: Request) -> Request:
+        if ambient.is_loading_for(self.transport):
+            raise Refused(
+                "the app cannot call its node while it loads, as every new worker would repeat the call; "
+                'move the call into a job, or under `if __name__ == "__main__":`'
+            )
         request.guest = self.guest
         request.caller = ambient.caller_token()
         return request

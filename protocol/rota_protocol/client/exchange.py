@@ -105,10 +105,16 @@ class Exchange:
         elif _is_forbidden(self._where):
             message = f"permission denied for {self._where}; its owner can admit others with `socket_group`"
         else:
-            message = f"no node is running at {self._where}; start one with `rota serve`"
+            message = f"no node is running at {self._where}; {no_node_advice(os.path.dirname(self._where))}"
         if self._request.changes:
             message += " (the request may have been stored)" if maybe_stored else " (nothing was stored)"
         return Unavailable(message, maybe_stored)
+
+
+def no_node_advice(home: str) -> str:
+    """Where none has ever run, the caller is as likely to be in the wrong folder."""
+    elsewhere = "" if os.path.exists(home) else ", or if it runs elsewhere, go to its folder or set ROTA_HOME"
+    return f"start one with `rota serve`{elsewhere}"
 
 
 def raise_problem(problem: Problem) -> NoReturn:

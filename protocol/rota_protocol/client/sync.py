@@ -95,7 +95,7 @@ class Client(calls.BaseClient):
         return self.ask(requests.GetStatus(), NodeInfo)
 
     def job(self, name: str) -> JobHandle:
-        return JobHandle(self, name)
+        return JobHandle(self, getattr(name, "name", name))
 
     def jobs(self) -> list[JobInfo]:
         return self.ask(requests.ListJobs(), list[JobInfo])
