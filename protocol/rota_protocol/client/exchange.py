@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from rota_protocol import requests
-from rota_protocol.errors import NotFound, Refused, Unavailable
+from rota_protocol.errors import Forbidden, NotFound, Refused, Unavailable
 from rota_protocol.requests import Held, Problem, Reply, Request
 
 _FIRST_RESEND_S = 0.25
@@ -118,7 +118,12 @@ def no_node_advice(home: str) -> str:
 
 
 def raise_problem(problem: Problem) -> NoReturn:
-    errors = {"not_found": NotFound, "pending": TimeoutError, "unavailable": Unavailable}
+    errors = {
+        "forbidden": Forbidden,
+        "not_found": NotFound,
+        "pending": TimeoutError,
+        "unavailable": Unavailable,
+    }
     raise errors.get(problem.code, Refused)(problem.message)
 
 
