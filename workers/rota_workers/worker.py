@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     import asyncio
 
 _REAP_EVERY_S = 1.0
+# Shorter runs would be over before the scheduler had answered.
+_WORTH_RINGING_AHEAD_S = 0.001
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # How long a child's death by SIGTERM waits to see whether the whole node was sent one.
 _SHARED_SIGNAL_WINDOW_S = 0.05
@@ -101,7 +103,10 @@ class Worker:
                 try_send(self._socket, b"")  # revoked: the scheduler is waiting to hear that we are back
             return
         is_async = self._runner.is_async(dispatch.work)
+        last, began = dispatch.runs[-1], monotonic()
         for run in dispatch.runs:
+            if run is last and monotonic() - began > _WORTH_RINGING_AHEAD_S * len(dispatch.runs):
+                try_send(self._socket, b"")  # the next batch can be on its way while this run executes
             if not self._run_alone(dispatch, run, target, is_async):
                 break
         try_send(self._socket, b"")
