@@ -48,6 +48,8 @@ class Job(Generic[P, Returned, Result]):
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.app, self.function, self.name = app, function, check_job_name(name)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Refused(f"job {name!r} has a `yield`, so calling it would run none of its code")
         self.delay_function: Callable[..., Any] | None = None
         if callable(options.get("next_delay")):
             self.delay_function = options["next_delay"]

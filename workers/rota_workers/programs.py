@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -66,7 +68,8 @@ class Programs:
             current().record_program(child.pid)
             code = child.wait()
         except OSError as error:
-            raise OSError(error.errno, f"cannot start {argv[0]}: {error.strerror}", error.filename) from None
+            cause = _hidden_cause(error, argv[0], cwd, env) or error.strerror
+            raise OSError(error.errno, f"cannot start {argv[0]}: {cause}", error.filename) from None
         finally:
             _end(lambda: [p for p in processes.children() if p not in kept], program.kill_after)
             if child:
@@ -98,6 +101,27 @@ class Programs:
             "ROTA_CALLER": attempt.token,
         }
         return argv, cwd, env
+
+
+def _hidden_cause(error: OSError, name: str, cwd: str, env: dict[str, str]) -> str | None:
+    """The kernel says "no such file" of a script that is there, when it is its interpreter that is not."""
+    if error.errno == errno.ENOEXEC:
+        return "it is no program for this machine, or a script that does not begin with a #! line"
+    if error.errno != errno.ENOENT:
+        return None
+    if not os.path.isdir(cwd):
+        return "its working folder does not exist"
+    path = shutil.which(os.path.join(cwd, name) if os.sep in name else name, path=env.get("PATH"))
+    if path is None:
+        return "there is no such program; give each argument as an item of its own" if " " in name else None
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if (line := file.readline(256)).startswith(b"#!"):
+            if line.endswith(b"\r\n"):
+                return "its #! line ends in a carriage return; save it with Unix line endings"
+            return (
+                f"the interpreter in its first line, {line.strip().decode(errors='replace')}, does not exist"
+            )
+    return None
 
 
 @contextlib.contextmanager

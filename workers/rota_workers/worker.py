@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
 import resource
+import select
 import signal
 import threading
 import time
@@ -35,6 +35,7 @@ from rota_workers.capture import Capture
 from rota_workers.current import Current, Interrupted
 from rota_workers.remains import Remains
 from rota_workers.runner import Ending, Runner, Target, raised
+from rota_workers.surroundings import Surroundings
 
 if TYPE_CHECKING:
     import asyncio
@@ -74,6 +75,7 @@ class Worker:
 
     def serve(self, runner: Runner) -> None:
         self._runner, self._remains = runner, Remains(self._journal)
+        self._surroundings = Surroundings()
         signal.signal(INTERRUPT_SIGNAL, self._interrupt)  # the app's imports may have replaced it
         watched: list[Any] = [(self._socket, zmq.POLLIN), (self._link.fileno(), zmq.POLLIN)]
         while True:
@@ -189,10 +191,11 @@ class Worker:
         del self._executing[seq]
         how, value, retry_after = ending
         stop = attempt.interrupted
+        is_spoilt = not (self._executing or self._surroundings.restore())
         has_output = self._capture.end(seq)
         outcome = Outcome(seq, how, started, monotonic(), value, has_output, retry_after, stop)
         self._runs_done += 1
-        if worn := self._is_worn():
+        if worn := is_spoilt or self._is_worn():
             self._journal.set_worn()
         while True:
             try:
