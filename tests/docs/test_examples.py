@@ -96,7 +96,7 @@ def test_the_pages_examples_work(project, page):
 
 
 def test_the_manual_takes_part():
-    assert {"guide.md", "recurring.md"} <= {page.name for page in PAGES}
+    assert {"guide.md", "recurring.md", "reference.md"} <= {page.name for page in PAGES}
 
 
 def test_the_readmes_first_job_runs(project):

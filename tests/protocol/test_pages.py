@@ -1,7 +1,6 @@
 """The reference and the protocol page name everything that the code has."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import get_args
 
@@ -12,7 +11,7 @@ import rota
 from rota.cli import commands
 from rota_protocol import requests
 from rota_protocol.options import Options
-from rota_supervisor.config import Pool, Settings, read_config
+from rota_supervisor.config import Pool, Settings
 
 DOCS = Path(__file__).parents[2] / "docs"
 REFERENCE = (DOCS / "reference.md").read_text()
@@ -36,8 +35,3 @@ def test_each_option_and_field_is_in_the_reference(kind):
 def test_each_command_is_in_the_reference():
     names = commands.list_commands(click.Context(commands))
     assert set(re.findall(r"`rota (\w+)", REFERENCE)) == set(names)
-
-
-def test_the_config_in_the_reference_is_valid():
-    sample = re.search(r"```toml\n(.*?)```", REFERENCE, re.DOTALL)[1]
-    assert read_config(tomllib.loads(sample), ".").pools["heavy"].max == 2
