@@ -11,10 +11,6 @@ command = ["printf", "<%s>", "{first}", "a{second}b", "{other}", "{}"]
 params = ["first", "second"]
 key = "word:{first}"
 
-[jobs.shell]
-command = 'printf "%s|{text}" "$ROTA_ARG_TEXT"'
-params = ["text"]
-
 [jobs.here]
 command = ["pwd"]
 
@@ -56,7 +52,10 @@ def client(shared_project):
     shared_project.env["INHERITED"] = "kept"
     # No app: a node can run programs only.
     (shared_project.folder / "rota.toml").write_text(CONFIG)
-    return shared_project.start()
+    client = shared_project.start()
+    # Not in the config, which refuses a field in a shell string.
+    client.add_job("shell", command='printf "%s|{text}" "$ROTA_ARG_TEXT"', params=["text"])
+    return client
 
 
 def output_of(run):
