@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import select
 import signal
@@ -15,7 +14,7 @@ from msgspec import Struct
 from rota_protocol import processes
 from rota_protocol.errors import Error, Refused
 from rota_protocol.home import Home
-from rota_protocol.link import INTERRUPT_SIGNAL, Link
+from rota_protocol.link import Link
 from rota_protocol.text import counted
 from rota_supervisor import logs, messages
 from rota_supervisor.config import Config, Source
@@ -28,6 +27,7 @@ from rota_supervisor.tree.generation import Generation, check_extras
 from rota_supervisor.tree.lease import Lease
 from rota_supervisor.tree.premises import Premises
 from rota_supervisor.tree.services import Service
+from rota_supervisor.tree.shutdown import Shutdown
 from rota_supervisor.tree.workers import Workers
 
 # Less than a client's default timeout, so that a hang is only a pause to it.
@@ -106,16 +106,14 @@ class Supervisor:
         self._served_generation = 0
         self._reported: messages.Children | None = None
         self._stop_signals = 0
-        self._drain: messages.Drain | None = None
-        self._force_at = math.inf
-        self._is_closing = False
+        self._shutdown = Shutdown(self._scheduler, self._workers, self._gateways)
         self._has_been_ready = False
         self.start_error: str | None = None
 
     def run(self) -> None:
         self._deploys.request(False, self._first_deploy_ended)
         look_at = 0.0
-        while not self._is_closing or self._nursery.children or self._workers.all:
+        while not self._shutdown.is_closing or self._nursery.children or self._workers.all:
             self._sleep(look_at)
             self._nursery.reap()
             for link, command in self._control.commands():
@@ -151,18 +149,18 @@ class Supervisor:
     def _reconcile(self) -> float:
         """Returns when to look again."""
         look_at = min(self._lease.enforce(self._workers.all.values()), self._workers.reconcile())
-        if self._drain:
-            look_at = min(look_at, self._follow_drain(self._drain))
+        if self._shutdown.drain:
+            look_at = min(look_at, self._shutdown.advance(self._generation.is_serving))
         else:
             self._follow_deploy()
-        if self._generation.is_serving and not self._drain:
+        if self._generation.is_serving and not self._shutdown.drain:
             self._workers.announce(self._generation)
             look_at = min(look_at, self._workers.fill(self._generation))
         look_at = min(look_at, self._scheduler.reconcile(), self._gateways.reconcile())
         if (children := self._children()) != self._reported:
             self._reported = children
             self._scheduler.send(children)
-        if not self._drain:
+        if not self._shutdown.drain:
             self._finish_deploy()
         return look_at
 
@@ -175,7 +173,11 @@ class Supervisor:
         fds = [listener.fileno() for listener in self._premises.listeners]
         arguments = [str(self._home.path), *map(str, fds)]
         child = self._nursery.spawn("rota_supervisor.scheduler", messages.FromScheduler, arguments, fds)
-        briefing: list[Struct] = [*self._workers.briefing(), *filter(None, [self._drain]), self._setup()]
+        briefing: list[Struct] = [
+            *self._workers.briefing(),
+            *filter(None, [self._shutdown.drain]),
+            self._setup(),
+        ]
         for message in briefing:
             child.link.send(message)
         self._reported = None
@@ -197,25 +199,15 @@ class Supervisor:
         elif isinstance(message, messages.Want) and message.generation == self._generation.number:
             self._generation.wanted = message.workers
         elif isinstance(message, messages.Retire | messages.Interrupt | messages.Kill):
-            self._act_on_worker(message)
+            self._workers.obey(message)
         elif isinstance(message, messages.Drained):
-            self._is_closing = True
+            self._shutdown.is_closing = True
         elif isinstance(message, messages.StopNode):
             self._stop(None)
         elif isinstance(message, messages.Fatal):
             scheduler.complaint = message.error
             if not self._has_been_ready:
                 self._deploys.abandon(message.error)
-
-    def _act_on_worker(self, order: messages.Retire | messages.Interrupt | messages.Kill) -> None:
-        if (worker := self._workers.all.get(order.worker)) is None:
-            return
-        if isinstance(order, messages.Retire):
-            worker.child.dismiss()
-        elif isinstance(order, messages.Interrupt):
-            worker.child.signal(INTERRUPT_SIGNAL)
-        else:
-            worker.child.kill()
 
     def _obey(self, link: Link[Any], command: messages.Command) -> None:
         if isinstance(command, messages.ReloadNode):
@@ -238,7 +230,7 @@ class Supervisor:
             if link and not link.ended:
                 link.send(messages.Answer(os.getpid(), error))
 
-        if self._drain:
+        if self._shutdown.drain:
             ended("the node is draining")
         else:
             self._deploys.request(restart, ended)
@@ -276,43 +268,14 @@ class Supervisor:
             systemd.notify("READY=1")
             if self._embedder:
                 self._embedder.send(messages.Answer(os.getpid()))
-        elif not self._drain:
+        elif not self._shutdown.drain:
             self.start_error = error
-            self._drain = messages.Drain()
-            self._scheduler.send(self._drain)
+            self._shutdown.begin(None)
 
     def _stop(self, grace_s: float | None) -> None:
-        if grace_s is None:
-            grace_s = self._generation.config.grace
-        self._force_at = min(self._force_at, math.inf if grace_s is None else time.monotonic() + grace_s)
-        if self._drain is None:
+        is_first = self._shutdown.drain is None
+        self._shutdown.begin(self._generation.config.grace if grace_s is None else grace_s)
+        if is_first:
             log.info("draining: running jobs will finish, and nothing new starts; a second signal ends them")
             systemd.notify("STOPPING=1")
-            self._drain = messages.Drain()
-            self._scheduler.send(self._drain)
             self._deploys.abandon("the node is draining")
-
-    def _follow_drain(self, drain: messages.Drain) -> float:
-        is_executing = any(worker.journal.executing() for worker in self._workers.all.values())
-        if not drain.force and time.monotonic() >= self._force_at:
-            if is_executing:
-                log.warning("ending the jobs that are still running; they run again at the next start")
-            drain.force = True
-            self._scheduler.send(drain)
-        # Outcomes that no scheduler could store wait in the journals for the next start.
-        if not self._generation.is_serving or (
-            self._scheduler.keeps_failing and (drain.force or not is_executing)
-        ):
-            self._is_closing = True
-        for worker in self._workers.all.values():
-            if not worker.is_announced:
-                worker.child.kill()
-            elif self._is_closing:
-                worker.child.dismiss()
-        if self._is_closing:
-            self._gateways.stop()
-            # The scheduler goes last: gateways need it for their last writes.
-            if not self._workers.all and not any(s.child for s in self._gateways.services.values()):
-                self._scheduler.stop()
-            return time.monotonic() + 0.01
-        return math.inf if drain.force else self._force_at

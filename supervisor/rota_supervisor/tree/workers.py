@@ -19,11 +19,11 @@ from msgspec import Raw
 from rota_protocol.errors import Refused
 from rota_protocol.home import Home
 from rota_protocol.journal import Journal
-from rota_protocol.link import Launch, Loaded, LoadFailed
+from rota_protocol.link import INTERRUPT_SIGNAL, Launch, Loaded, LoadFailed
 from rota_protocol.model import ChildInfo
 from rota_protocol.processes import describe_exit
 from rota_protocol.text import inert
-from rota_supervisor.messages import WorkerGone, WorkerUp
+from rota_supervisor.messages import Interrupt, Kill, Retire, WorkerGone, WorkerUp
 from rota_supervisor.tree.children import Backoff, Child, Nursery, log
 from rota_supervisor.tree.generation import Generation
 
@@ -75,6 +75,16 @@ class Workers:
             for path in home.work.glob("*.journal")
         ]
         self._pipes_checked_at = 0.0
+
+    def obey(self, order: Retire | Interrupt | Kill) -> None:
+        if (worker := self.all.get(order.worker)) is None:
+            return
+        if isinstance(order, Retire):
+            worker.child.dismiss()
+        elif isinstance(order, Interrupt):
+            worker.child.signal(INTERRUPT_SIGNAL)
+        else:
+            worker.child.kill()
 
     def briefing(self) -> list[WorkerUp | WorkerGone]:
         self._forget_settled()

@@ -1,0 +1,56 @@
+"""The way down: drain, force once the grace is over, then dismiss the children in order."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from rota_supervisor import messages
+from rota_supervisor.tree.children import log
+from rota_supervisor.tree.gateways import Gateways
+from rota_supervisor.tree.services import Service
+from rota_supervisor.tree.workers import Workers
+
+
+class Shutdown:
+    def __init__(self, scheduler: Service, workers: Workers, gateways: Gateways) -> None:
+        self._scheduler, self._workers, self._gateways = scheduler, workers, gateways
+        # What the scheduler was last told, and what a new one must be.
+        self.drain: messages.Drain | None = None
+        # Nothing more will be recorded, so the children can go.
+        self.is_closing = False
+        self._force_at = math.inf
+
+    def begin(self, grace_s: float | None) -> None:
+        """Asking again can only shorten the grace."""
+        if grace_s is not None:
+            self._force_at = min(self._force_at, time.monotonic() + grace_s)
+        if self.drain is None:
+            self.drain = messages.Drain()
+            self._scheduler.send(self.drain)
+
+    def advance(self, has_served: bool) -> float:
+        """Returns when to look again."""
+        drain, workers = self.drain, self._workers.all.values()
+        assert drain
+        is_executing = any(worker.journal.executing() for worker in workers)
+        if not drain.force and time.monotonic() >= self._force_at:
+            if is_executing:
+                log.warning("ending the jobs that are still running; they run again at the next start")
+            drain.force = True
+            self._scheduler.send(drain)
+        # Outcomes that no scheduler could store wait in the journals for the next start.
+        if not has_served or (self._scheduler.keeps_failing and (drain.force or not is_executing)):
+            self.is_closing = True
+        for worker in workers:
+            if not worker.is_announced:
+                worker.child.kill()
+            elif self.is_closing:
+                worker.child.dismiss()
+        if self.is_closing:
+            self._gateways.stop()
+            # The scheduler goes last: gateways need it for their last writes.
+            if not workers and not any(service.child for service in self._gateways.services.values()):
+                self._scheduler.stop()
+            return time.monotonic() + 0.01
+        return math.inf if drain.force else self._force_at
