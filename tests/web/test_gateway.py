@@ -161,8 +161,8 @@ def test_the_manuals_examples(site):
 
 
 def test_a_bad_endpoint_is_reported(project):
-    client = project.serve(config=CONFIG + 'endpoint = "/{x}"')
-    assert "endpoint must be a plain path" in until(lambda: client.status().problems)[0]
+    project.write(config=CONFIG + 'endpoint = "/{x}"')
+    assert "endpoint must be a plain path" in project.rota("serve", code=2).stderr
 
 
 def test_every_page_on_postgresql(project, projects, database_url):

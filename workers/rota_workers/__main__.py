@@ -39,9 +39,10 @@ def main() -> int:
     with ambient.enclosed_by(find_transport(launch.home)):
         try:
             enter_project(launch.folder)
-            app = load_app(launch.app)
-            runner = Runner(app, Programs(launch.folder))
-            runner.start()
+            with ambient.loading():
+                app = load_app(launch.app)
+                runner = Runner(app, Programs(launch.folder))
+                runner.start()
         except BaseException as error:
             link.send(LoadFailed(failures.storable(_import_error(error))))
             link.flush(block=True)

@@ -33,7 +33,7 @@ class JobDecorator(Protocol):
 class App:
     """Making one starts and connects nothing. `home` is where its jobs are submitted by default."""
 
-    def __init__(self, home: PathLike | None = None) -> None:
+    def __init__(self, *, home: PathLike | None = None) -> None:
         self.home = home
         self.jobs: dict[str, Job[..., Any, Any]] = {}
         self.start_hooks: list[Callable[[], Any]] = []

@@ -87,7 +87,7 @@ class Programs:
         if program.command is None:
             argv, cwd = kwargs["argv"], kwargs["cwd"]
         elif isinstance(program.command, str):
-            argv, cwd = ["/bin/sh", "-c", program.command], program.cwd
+            argv, cwd = [program.env.get("SHELL", "/bin/sh"), "-c", program.command], program.cwd
         else:
             # One pass, so braces inside a value stay text.
             argv = [FIELD.sub(lambda m: values.get(m[1], m[0]), item) for item in program.command]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from rota_protocol.client.exchange import no_node_advice
 from rota_protocol.errors import Unavailable
 from rota_protocol.home import Home, reachable
 from rota_protocol.link import Link
@@ -43,5 +44,5 @@ def connect(home: Home) -> Link[Answer]:
         stream.close()
         if isinstance(error, PermissionError):
             raise Unavailable(f"only the owner of {home.path} can control its node") from None
-        raise Unavailable(f"no node is running in {home.path}; start one with `rota serve`") from None
+        raise Unavailable(f"no node is running in {home.path}; {no_node_advice(str(home.path))}") from None
     return Link(stream, Answer)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rota_protocol.errors import Refused
 from rota_protocol.home import Home, reachable
-from rota_supervisor.config import Config
+from rota_supervisor.config import Config, Web
 
 # Clients look at the lock by taking it for an instant.
 _LOCK_PATIENCE_S = 0.3
@@ -35,7 +35,7 @@ class Premises:
             self.listeners = [self._listen(home.socket)]
             if config.socket and Path(config.socket).resolve() != home.socket:
                 self.listeners.append(self._share(Path(config.socket), config.socket_group))
-            self.web = self._listen_for_web(config.web.listen) if config.web else None
+            self.web = self._listen_for_web(config.web) if config.web else None
         except BaseException as error:
             self._exits.close()
             if isinstance(error, OSError):
@@ -91,15 +91,13 @@ class Premises:
             path.chmod(0o660)
         return listener
 
-    def _listen_for_web(self, address: str) -> socket.socket:
-        host, _, port = address.rpartition(":")
-        if not (host and port.isdecimal() and int(port) < 2**16):
-            raise Refused(f"[web]: listen must be HOST:PORT, such as 127.0.0.1:8765, not {address!r}")
+    def _listen_for_web(self, web: Web) -> socket.socket:
+        host, port = web.address()
         family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
         try:
-            listener = socket.create_server((host.strip("[]"), int(port)), family=family, backlog=1024)
+            listener = socket.create_server((host.strip("[]"), port), family=family, backlog=1024)
         except OSError as error:
-            raise Refused(f"[web]: cannot listen on {address}: {error.strerror}") from None
+            raise Refused(f"[web]: cannot listen on {web.listen}: {error.strerror}") from None
         return self._exits.enter_context(listener)
 
 

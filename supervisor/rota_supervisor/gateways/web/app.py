@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import re
-
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.client.transport import find_transport
-from rota_protocol.errors import Error, Refused
+from rota_protocol.errors import Error
 from rota_protocol.home import Home, PathLike
+from rota_supervisor.config import Web
 from rota_supervisor.gateways.web import guard, monitoring, problems
 from rota_supervisor.gateways.web.api import holding, jobs, node, runs
-from rota_supervisor.gateways.web.dashboard import pages, rendering
+from rota_supervisor.gateways.web.dashboard import pages
 
 
 def create_app(
@@ -29,7 +28,7 @@ def create_app(
         openapi_url=None, redirect_slashes=False, generate_unique_id_function=lambda route: route.name
     )
     app.state.client = AsyncClient.over(find_transport(home), guest=True)
-    app.state.endpoint = endpoint = _checked(endpoint)
+    app.state.endpoint = endpoint = Web(endpoint=endpoint).prefix()
     app.state.health = monitoring.Probe(app.state.client)
     app.state.holds = holding.Holds()
     for router in (runs.router, jobs.router, node.router):
@@ -40,12 +39,3 @@ def create_app(
         app.add_exception_handler(kind, problems.answer)
     app.add_middleware(guard.Guard, authorize=authorize or guard.by_token(Home.find(home)))
     return app
-
-
-def _checked(endpoint: str) -> str:
-    path = f"/{endpoint.strip('/')}".rstrip("/")
-    if not re.fullmatch(r"(/[\w-][\w.-]*)*", path, re.ASCII):
-        raise Refused(f"endpoint must be a plain path such as /api, not {endpoint!r}")
-    if f"{path}/".startswith(f"{rendering.PAGES}/"):
-        raise Refused(f"endpoint cannot be in {rendering.PAGES}, where the dashboard's pages are")
-    return path

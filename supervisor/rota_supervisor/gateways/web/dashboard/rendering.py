@@ -18,10 +18,10 @@ from markupsafe import Markup
 
 from rota_protocol import codec, times
 from rota_protocol.text import counted, first_line, inert
+from rota_supervisor.config import DASHBOARD_PAGES
 from rota_supervisor.gateways.web.context import root_path
 
-# Every page but the overview is in here, which leaves all other paths free for the API's endpoint.
-PAGES = "/ui"
+PAGES = DASHBOARD_PAGES
 
 _FOLDER = Path(__file__).parent
 _STYLE, _SCRIPT = ((_FOLDER / name).read_text("utf-8") for name in ("style.css", "script.js"))
