@@ -1,5 +1,6 @@
 """Odd input, grown tables and unlucky moments."""
 
+import contextlib
 import math
 import time
 
@@ -8,7 +9,9 @@ import pytest
 
 import rota
 from nodes import until
+from rota_supervisor.store.postgres.presence import Member
 from rota_supervisor.store.postgres.session import Session
+from rota_supervisor.store.postgres.store import PostgresStore
 
 JOBS = """
 @app.job(concurrency=1)
@@ -105,3 +108,37 @@ def test_a_backlog_steps_back_in_by_statements_too_short_to_be_taken_for_a_dead_
         until(lambda: a.client.status().runs["running"])
         assert connection.execute("select count(*) from rota.runs where hold <> 0").fetchone() == (0,)
         assert connection.execute("select max(size) from updates").fetchone()[0] <= 5000
+
+
+def test_arguments_that_cannot_be_read_fail_only_their_own_run(nodes):
+    code = "@app.job(on_failure='echo')\ndef watched(value): pass"
+    client = nodes.serve("a", code)[0].client
+    query = "select id from rota.submit_encoded('watched', %s, '[1]', '{}', null, null, null, null)"
+    with nodes.connect(autocommit=True) as connection:
+        for payload in (b"\x92\xc1", b"\x92\x01\x02", b"[[", b"[[18446744073709551616, 1e999], {}]"):
+            (run_id,) = connection.execute(query, [payload]).fetchone()
+            assert client.run(run_id).wait(10).state == "failed"
+    assert len(list(client.runs(job="watched"))) == 4
+
+
+def test_a_node_that_can_write_but_not_renew_its_lease_says_so(nodes):
+    (a,) = nodes.serve("a", lease_s=1)
+    with nodes.connect(autocommit=True) as connection:
+        connection.execute("alter table rota.nodes add constraint stuck check (pid < 0) not valid")
+        until(lambda: "lease" in " ".join(a.client.status().problems), "a problem", timeout_s=10)
+        run = a.client.submit("echo", [1])
+        assert "lease" in run.why()
+        connection.execute("alter table rota.nodes drop constraint stuck")
+    assert run.result(30) == 1
+
+
+def test_a_stall_of_most_of_a_lease_gives_the_others_a_whole_one_to_come_back_in(nodes):
+    proxy = nodes.proxy()
+    url = nodes.postgres.url(nodes.database, proxy.port)
+    with contextlib.closing(PostgresStore(url, "rota", Member("id", "a", 1, 1.0), "UTC")) as store:
+        proxy.is_open.clear()
+        until(lambda: time.monotonic() > store.cluster.lease.stop_at)
+        resumed_at = time.monotonic()
+        proxy.is_open.set()
+        until(lambda: store.cluster.lease.stop_at > resumed_at + 0.7)
+        assert store._presence.connected_since > resumed_at
