@@ -11,6 +11,7 @@ from rota_protocol.model import Parameter
 from rota_protocol.options import FIELD
 
 MAX_KEY_LENGTH = 500
+_SUBMIT_OPTIONS = ("delay", "at", "key", "priority", "unique")
 
 
 class Signature:
@@ -37,13 +38,18 @@ class Signature:
             parameter = self._parameters.get(name)
             if parameter is None or parameter.kind == "positional":
                 if "**" not in self._kinds:
-                    return f"has no argument {name!r:.80}{suggest(name, self._parameters)}"
+                    return f"has no argument {name!r:.80}{self._hint(name)}"
             elif name in given:
                 return f"got argument {name!r} twice"
             else:
                 given.add(name)
         missing = [name for name, p in self._parameters.items() if p.required and name not in given]
         return f"is missing {', '.join(map(repr, missing))}" if missing else None
+
+    def _hint(self, name: str) -> str:
+        if name in _SUBMIT_OPTIONS:
+            return f"; the run's own {name} is an option, as in job.options({name}=...).submit(...)"
+        return suggest(name, self._parameters)
 
     def check_key_template(self) -> None:
         for name in (self._key_parts or [])[1::2]:

@@ -17,7 +17,26 @@ def look():
     print("out")
     print("err", file=sys.stderr)
     os.umask(umask := os.umask(0))
-    return os.getcwd(), umask
+    return os.getcwd(), umask, signal.alarm(0), repr(signal.getsignal(signal.SIGTERM)).split(" of ")[0]
+
+@app.job
+async def leave_a_task():
+    async def exits():
+        await await_gate_async("exit")
+        sys.exit(3)
+    app.task = asyncio.create_task(exits())
+
+@app.job
+async def meet_that_task():
+    Path("gate-exit").touch()
+    await asyncio.wait([app.task])
+    return "unharmed"
+
+@app.job
+def in_processes():
+    from concurrent.futures import ProcessPoolExecutor
+    with ProcessPoolExecutor(1) as pool:
+        return list(pool.map(echo, [1, 2]))
 """
 
 
@@ -37,6 +56,8 @@ def look(node):
     [
         "os.chdir('/')",
         "os.umask(0o777)",
+        "signal.alarm(100)",
+        "signal.signal(signal.SIGTERM, signal.SIG_DFL)",
         "sys.stdout = io.StringIO(); sys.stderr = None",
         "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, line_buffering=True)",
         "sys.stdout.close()",
@@ -47,7 +68,24 @@ def look(node):
 def test_the_next_run_finds_the_worker_as_it_was(node, statement):
     before = look(node)
     node.client.submit("meddle", [statement]).result(PATIENCE_S)
-    assert look(node) == before == ([str(node.folder), before[0][1]], "out\nerr\n")
+    assert look(node) == before
+    assert (before[0][0], before[1]) == (str(node.folder), "out\nerr\n")
+
+
+def test_a_task_that_one_run_left_behind_cannot_fail_another(node):
+    node.client.submit("leave_a_task").result(PATIENCE_S)
+    assert node.client.submit("meet_that_task").result(PATIENCE_S) == "unharmed"
+
+
+def test_a_job_can_be_handed_to_a_process_pool(node):
+    assert node.client.submit("in_processes").result(PATIENCE_S) == [1, 2]
+
+
+def test_a_node_whose_standard_descriptors_are_closed(project):
+    client = project.write(CODE).start(under=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"])
+    assert look(project)[1] == "out\nerr\n"
+    assert client.status().scheduler.restarts == 0
+    project.stop()
 
 
 @pytest.mark.parametrize(
@@ -66,6 +104,11 @@ def test_a_script_that_cannot_start_is_told_the_real_cause(node, script, options
     node.client.add_job("script", **{"command": ["./script"]} | options)
     with pytest.raises(rota.RunFailed, match=cause):
         node.client.submit("script").result(PATIENCE_S)
+
+
+def test_an_option_given_as_an_argument_is_pointed_to_its_place():
+    with pytest.raises(rota.Refused, match=r"options\(delay=\.\.\.\)"):
+        rota.App().job(lambda: None, name="plain").submit(delay="1h")
 
 
 def test_a_generator_is_no_job():

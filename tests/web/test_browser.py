@@ -99,6 +99,20 @@ def test_the_buttons_of_a_job(page, site):
     expect(page.locator("#toast")).to_contain_text("missing 'user_id'")
 
 
+def test_the_buttons_of_a_group(page, site):
+    group = "a/b & é?#"
+    job = site.client.add_job("member", method="echo", group=group)
+    page.locator("nav").get_by_text("Jobs").click()
+    page.get_by_role("link", name=group).click()
+    for button, status in (("Disable all", "inactive"), ("Enable all", "active")):
+        page.get_by_text(button).click()
+        expect(page.locator("#toast")).to_have_text(f"{button.split()[0]}d group {group}.")
+        assert job.status == status
+    page.get_by_text("Trigger all").click()
+    assert until(lambda: site.client.runs("succeeded", "member"))
+    job.remove()
+
+
 def test_filters_paging_history_and_typing_through_an_update(page, site):
     runs = site.client.submit_many("echo", [[]] * 53, key="many", at="2300-01-01T00:00Z")
     visit(page, "/ui/runs?state=scheduled")

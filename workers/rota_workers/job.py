@@ -68,6 +68,10 @@ class Job(Generic[P, Returned, Result]):
     def __repr__(self) -> str:
         return f"<rota job {self.name}>"
 
+    def __reduce__(self) -> str:
+        """By name, as the function that it stands in for, so that a job's `multiprocessing` can call it."""
+        return self.function.__qualname__
+
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
         return self.options().submit(*args, **kwargs)
 

@@ -1,16 +1,20 @@
-"""Undoing what a run did to its whole process and what would mislead the next: folder, umask, standard streams."""
+"""Undoing what a run did to its whole process and what would mislead the next: folder, streams, signals."""
 
 from __future__ import annotations
 
 import os
+import signal
 import sys
+from collections.abc import Iterable
 from typing import TextIO
 
 
 class Surroundings:
     """Make it once the app is loaded: what the app set up for itself stays."""
 
-    def __init__(self) -> None:
+    def __init__(self, signals: Iterable[int]) -> None:
+        self._handlers = {number: signal.getsignal(number) for number in signals}
+        self._app_has_alarm = any(signal.getitimer(signal.ITIMER_REAL))
         self._folder_fd = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
         self._stdout_fd, self._stderr_fd = os.dup(1), os.dup(2)
         self._stdout, self._stderr = sys.stdout, sys.stderr
@@ -19,6 +23,8 @@ class Surroundings:
 
     def restore(self) -> bool:
         """False if only a new worker will do, as when a stream was closed that log handlers still hold."""
+        if not self._app_has_alarm:
+            signal.alarm(0)
         if sys.stdout is not self._stdout and not _reaches_output(sys.stdout):
             sys.stdout = self._stdout
         if sys.stderr is not self._stderr and not _reaches_output(sys.stderr):
@@ -31,6 +37,12 @@ class Surroundings:
             return not (getattr(sys.stdout, "closed", False) or getattr(sys.stderr, "closed", False))
         except (OSError, ValueError):  # the latter for a stream that was detached
             return False
+
+    def restore_handlers(self) -> None:
+        """Apart from the rest, as it is too slow to do after each run of a batch."""
+        for number, handler in self._handlers.items():
+            if handler is not None and signal.getsignal(number) != handler:
+                signal.signal(number, handler)
 
 
 def _reaches_output(stream: TextIO) -> bool:

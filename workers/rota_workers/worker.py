@@ -75,8 +75,8 @@ class Worker:
 
     def serve(self, runner: Runner) -> None:
         self._runner, self._remains = runner, Remains(self._journal)
-        self._surroundings = Surroundings()
         signal.signal(INTERRUPT_SIGNAL, self._interrupt)  # the app's imports may have replaced it
+        self._surroundings = Surroundings((INTERRUPT_SIGNAL, *_STOP_SIGNALS))
         watched: list[Any] = [(self._socket, zmq.POLLIN), (self._link.fileno(), zmq.POLLIN)]
         while True:
             if self._tasks:
@@ -96,6 +96,8 @@ class Worker:
         self._capture.drain()
 
     def _take(self, dispatch: Dispatch) -> None:
+        if not self._executing:
+            self._surroundings.restore_handlers()
         self._journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
         target = self._runner.target(dispatch.work)
         if dispatch.together:
@@ -137,7 +139,11 @@ class Worker:
         loop = event_loop.loop()
         task = self._tasks[run.seq] = loop.create_task(self._runner.call_async(target, run.payload))
         try:
-            return loop.run_until_complete(task)
+            while not task.done():
+                # Any task's `sys.exit` breaks out of the loop, even one that an earlier run left behind.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    loop.run_until_complete(task)
+            return task.result()
         except BaseException as error:  # cancelled before its first step
             return raised(error)
         finally:

@@ -41,6 +41,7 @@ _WEEKDAY = _Scale("day of the week", range(7), 7, DAY_NAMES)
 
 _ANY = ("*", "?")
 _WORD = re.compile(r"\S+")
+_CRON_FIELD = re.compile(rf"(?:[\d*?].*|l|(?:{'|'.join(DAY_NAMES)})(?:l?\b.*))")
 _RANGE = re.compile(r"(?:[*?]|(\w+)(?:-(\w+))?)(?:/([0-9]+))?")
 
 
@@ -50,6 +51,12 @@ def parse_cron(expr: str, zone: tzinfo) -> Calendar:
     fields = [Place("cron", expr, *word.span()) for word in _WORD.finditer(expr)]
     if _text(fields[0]).startswith("@"):
         return parse_cron(_expand_alias(fields), zone)
+    if _text(fields[0]).isalpha():
+        raise fields[0].refusal("expected the minute; English goes in `schedule`, not in `cron`")
+    if _text(fields[0]).startswith(("cron_tz=", "tz=")):
+        raise fields[0].refusal("the zone goes in `timezone`")
+    if len(fields) > 5 and not _CRON_FIELD.fullmatch(_text(fields[5])):
+        raise fields[5].refusal("this is no day of the week; a crontab's command goes in `command`")
     if len(fields) not in (5, 6):
         culprit = fields[6] if len(fields) > 6 else Place("cron", expr, len(expr), len(expr))
         raise culprit.refusal(

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import time
 from typing import Any
 
@@ -52,6 +53,7 @@ def serve(home: Home, source: Source, lifeline: socket.socket | None = None) -> 
 
 
 def _serve(home: Home, source: Source, embedder: Link[Any] | None) -> None:
+    _fill_standard_descriptors()
     config = source.read()
     check_extras(config)
     logs.configure(config)
@@ -70,6 +72,14 @@ def _serve(home: Home, source: Source, embedder: Link[Any] | None) -> None:
     if supervisor.start_error:
         raise Refused(supervisor.start_error)
     log.info("stopped")
+
+
+def _fill_standard_descriptors() -> None:
+    """One that was left closed would be taken by a socket or the store, which logging would then write to."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
 
 
 def _signals_as_bytes() -> int:

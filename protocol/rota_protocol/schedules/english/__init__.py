@@ -6,6 +6,7 @@ these into rules, `terms` sorts a rule's clauses by unit, and `dates` and `time_
 
 from __future__ import annotations
 
+import re
 from datetime import tzinfo
 
 from rota_protocol.schedules.calendar import Calendar, Rule
@@ -19,11 +20,14 @@ from rota_protocol.schedules.english.words import Words
 from rota_protocol.schedules.source import Place, check_text
 
 MAX_PARTS = 32
+_LOOKS_LIKE_CRON = re.compile(r"\s*(?:[\d*?/,-]+\s+){4}\S")
 
 
 def parse_english(text: str, zone: tzinfo) -> Calendar:
     """The calendar that `text` describes in `zone`. Refuses one that is malformed or can never fire."""
     check_text("schedule", text)
+    if _LOOKS_LIKE_CRON.match(text):
+        raise Place("schedule", text, 0, len(text)).refusal("this goes in `cron`; `schedule` takes English")
     sentence = read_sentence(Words(text))
     alternatives = [part for group in sentence.alternatives for part in alternatives_in(group)]
     exceptions = [part for group in sentence.exceptions for part in exceptions_in(group)]
