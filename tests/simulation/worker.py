@@ -164,6 +164,8 @@ class Worker:
         claim = (self, run.seq, lane, len(dispatch.runs))
         mark = Mark(run.id, dispatch.job, run.attempt, run.due, args, kwargs, *claim, now)
         self.executing[run.seq] = mark
+        if len(dispatch.runs) > 1 and run is dispatch.runs[-1] and not dispatch.together:
+            self._node.ring(self)
         earlier = self._node.note_start(mark)
         mark.kwargs = kwargs = self._node.improvise(mark) | kwargs
         word = [*kwargs.get("does", ())[earlier:], "return"][0]

@@ -39,6 +39,8 @@ class Worker:
     # Some of its claims may not have started yet.
     has_queue: bool = False
     recall_at: float = 0.0
+    # The turn that found it on the last run of a batch, behind which the next batch may queue.
+    nearly_free_at: float = float("-inf")
     # One of its runs has been asked to stop, so it may have to be killed.
     is_stopping: bool = False
     is_killed: bool = False

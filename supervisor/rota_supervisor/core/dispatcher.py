@@ -137,7 +137,7 @@ class Dispatcher:
 
     def _free(self, pool: str, workers: list[Worker]) -> list[Worker]:
         """The most recently used come first, so that the others can idle out."""
-        now, idle, sharing, busy = self._context.now.mono, [], [], 0
+        now, idle, sharing, nearly, busy = self._context.now.mono, [], [], [], 0
         for worker in workers:
             if worker.claims and not self._waiters.is_waiting(worker):
                 busy += 1
@@ -150,9 +150,11 @@ class Dispatcher:
                 idle.append(worker)
             elif worker.together and len(worker.claims) < worker.slots and not worker.is_stopping:
                 sharing.append(worker)
+            elif worker.nearly_free_at == now and not worker.is_stopping:
+                nearly.append(worker)
         if len(idle) > 1:
             idle.sort(key=lambda worker: -worker.idle_since)
-        return idle[: max(0, self._context.config.pools[pool].max - busy)] + sharing
+        return idle[: max(0, self._context.config.pools[pool].max - busy)] + sharing or nearly
 
     def _hand_out(self, spec: JobSpec, free: list[Worker], rival: tuple[Rank, str] | None) -> bool:
         """Whether any of the free workers could take the job. Those that get runs may leave `free`."""
@@ -193,12 +195,14 @@ class Dispatcher:
         if self._pace.suspects[spec.name]:
             return 0 if worker.claims else 1
         if worker.shares(spec.work):
-            return worker.slots - len(worker.claims)
-        if worker.claims:
-            return 0
-        if isinstance(spec.work, RunProgram) or not spec.options.rerun_lost:
-            return 1
-        return self._pace.batch_size(spec.name)
+            return worker.slots - len(worker.claims) if worker.together or not worker.claims else 0
+        travels_alone = isinstance(spec.work, RunProgram) or not spec.options.rerun_lost
+        size = 1 if travels_alone else self._pace.batch_size(spec.name)
+        if not worker.claims:
+            return size
+        # The next batch may queue behind the last run of this one, so that the worker never waits for a commit.
+        is_same_job = all(claim.job == spec.name for claim in worker.claims.values())
+        return size if size > 1 and is_same_job and not worker.together else 0
 
     def _give(self, worker: Worker, spec: JobSpec, claims: list[Claim]) -> None:
         assert spec.work

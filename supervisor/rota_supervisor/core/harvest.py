@@ -15,7 +15,7 @@ from rota_supervisor.core.pace import SHORT_S, Pace
 from rota_supervisor.store.records import Claim, Ending
 
 # A batch that has begun loses its unstarted rest after this long.
-BATCH_PATIENCE_S = 0.09
+BATCH_PATIENCE_S = 0.075
 # A dispatch that was not even picked up gets longer: it may be large, or the machine overloaded.
 PICKUP_PATIENCE_S = 1.0
 _CLOCK_NOISE_S = 0.1
@@ -53,6 +53,8 @@ class Harvest:
             elif executing and now.mono - executing.started > SHORT_S:
                 self._pace.distrust(claim.job)
         worker.has_queue = len(worker.claims) > len(reading.executing.keys() & worker.claims.keys())
+        if endings and len(worker.claims) == 1 and not (worker.has_queue or worker.together):
+            worker.nearly_free_at = now.mono
         if not worker.claims:
             worker.idle_since = now.mono
             self._crew.has_changed |= worker.is_worn or worker.generation != self._context.setup.generation

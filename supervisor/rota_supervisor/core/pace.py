@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 SHORT_S = 0.015
-_BATCH_S = 0.075
+_BATCH_S = 0.05
 _MAX_BATCH = 512
 
 
