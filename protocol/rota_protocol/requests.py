@@ -174,7 +174,7 @@ class ScheduleGroup(Change, kw_only=True, tag="schedule_group"):
     options: Raw
 
 
-ProblemCode = Literal["refused", "not_found", "unavailable", "pending"]
+ProblemCode = Literal["refused", "forbidden", "not_found", "unavailable", "pending"]
 
 
 class Problem(Struct):

@@ -39,8 +39,8 @@ def timers_fire_early(admit, queue, now, *rest):
     return admit(queue, now + 0.05, *rest)
 
 
-def concurrency_is_ignored(take, queue, job, limit, min_priority, _):
-    return take(queue, job, limit, min_priority, None)
+def concurrency_is_ignored(take, queue, job, limit, min_priority, _, start):
+    return take(queue, job, limit, min_priority, None, start)
 
 
 def no_receipt_is_kept(*_):

@@ -47,6 +47,17 @@ def test_a_take_says_what_is_left(db):
     assert (len(last.claims), last.rest) == (1, None)
 
 
+def test_a_take_may_start_where_the_last_one_stopped(db):
+    ids = [*db.add(count=3, priority=1), *db.add(count=2), *db.add(priority=-1)]
+    db.commit()
+    start, order = db.queue.heads()["job"], []
+    while start:
+        taken = db.queue.take("job", 2, ANY_PRIORITY, None, start)
+        order += db.assign(taken.claims)
+        start = taken.rest
+    assert [claim.id for claim in order] == ids
+
+
 def test_a_batch_of_large_runs_is_cut_short(db):
     payload = bytes(range(256)) * 2400
     db.add(count=5, payload=payload)

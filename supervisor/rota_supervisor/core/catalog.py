@@ -180,7 +180,8 @@ class Catalog:
         """A job that users may name."""
         spec = self.known.get(name)
         if spec is None or spec.is_internal:
-            raise NotFound(f"unknown job {name!r:.200}{suggest(name, self.names())}")
+            hint = suggest(name, self.names()) or "; if it is new, run `rota reload`"
+            raise NotFound(f"unknown job {name!r:.200}{hint}")
         return spec
 
     def members(self, group: str) -> list[JobSpec]:
@@ -196,6 +197,14 @@ class Catalog:
     def options(self, name: str) -> Options:
         spec = self.runnable(name) or self.known.get(name) or _delay_spec(name, self.known)
         return spec.options if spec else _DEFAULT_OPTIONS
+
+    def concurrency(self, name: str) -> int | None:
+        """A job that declares no `tasks` has their limit while it works through a list given to `trigger`."""
+        if (limit := self.options(name).concurrency) is not None:
+            return limit
+        under_way = self._context.store.jobs.state(name).occurrences
+        is_long = under_way and under_way[0].remaining > specs.TASKS_CONCURRENCY
+        return specs.TASKS_CONCURRENCY if is_long else None
 
 
 def _is_same(stored: JobRow, ours: JobRow) -> bool:

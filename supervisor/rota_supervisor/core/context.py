@@ -51,6 +51,16 @@ class Context:
     def is_loaded(self) -> bool:
         return self.setup.generation > 0
 
+    @property
+    def hindrance(self) -> str | None:
+        """Why nothing can start. The lease has a connection of its own, which may fail alone."""
+        cluster = self.store.cluster
+        if self.outage or cluster is None or self.now.mono < cluster.lease.stop_at:
+            return self.outage
+        return (
+            f"this node cannot renew its lease: {cluster.lease_failure or 'the database is slow to answer'}"
+        )
+
     def imports_fail(self, pool: str) -> bool:
         return (
             any(child.error for child in self.children.pools if child.name == pool)

@@ -64,7 +64,7 @@ class Deadlocks:
         running = self._running(run.job)
         if run.hold == Hold.EARLIER_OCCURRENCE:
             return any(c.occurrence and self._needs_id(c.id, caller, seen) for c in running)
-        limit = self._catalog.options(run.job).concurrency
+        limit = self._catalog.concurrency(run.job)
         # Places that are all taken by runs that wait for this job's waiting runs never come free either.
         return (
             limit is not None

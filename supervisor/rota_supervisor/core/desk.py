@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from rota_protocol import requests
-from rota_protocol.errors import NotFound, Refused
+from rota_protocol.errors import Forbidden, NotFound, Refused
 from rota_protocol.requests import Held, Problem, Request
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.events import Asked
@@ -33,6 +33,7 @@ _NEED_THE_APP = (
     requests.ScheduleGroup,
     requests.Why,
 )
+_CODES: dict[type, requests.ProblemCode] = {NotFound: "not_found", Forbidden: "forbidden"}
 
 
 class Desk:
@@ -49,7 +50,7 @@ class Desk:
                 raise NotYet("it is still importing its app")
             value = self._handlers[type(request)](request)
         except Refused as error:
-            problem = Problem("not_found" if isinstance(error, NotFound) else "refused", str(error))
+            problem = Problem(_CODES.get(type(error), "refused"), str(error))
             # A copy of the request may be on its way, and must not succeed after its client was told no.
             self._keep_receipt(request, _REFUSAL + requests.encode(problem))
             context.decline(asked, problem.code, problem.message)

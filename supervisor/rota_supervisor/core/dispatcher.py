@@ -43,6 +43,8 @@ class Dispatcher:
         self._to_step_aside: set[str] = set()
         # The jobs that this turn has given something to start.
         self._fresh: set[str] = set()
+        # Those of them that have new ready runs.
+        self._readied: set[str] = set()
         # The pools whose due runs found no worker in the last turn.
         self.starved: set[str] = set()
 
@@ -72,7 +74,10 @@ class Dispatcher:
             self._serve_pools()
         if cluster and any(job in self._heads or not self._catalog.runnable(job) for job in self._fresh):
             cluster.tell(Hint.WORK)
+        elif cluster and not self._readied.isdisjoint(self._at_limit):
+            cluster.tell(Hint.WORK)  # the node whose run will make room must know that one waits
         self._fresh.clear()
+        self._readied.clear()
 
     def _serve_pools(self) -> None:
         if self._to_step_aside:
@@ -88,6 +93,7 @@ class Dispatcher:
         self._context.store.queue.pass_keys()
         readied = self._context.store.ledger.readied
         self._fresh.update(readied)
+        self._readied.update(readied)
         for job, rank in readied.items():
             self._offer(job, rank)
         readied.clear()
@@ -123,7 +129,7 @@ class Dispatcher:
             rank, job = heapq.heappop(line)
             del self._heads[job]
             spec = self._catalog.runnable(job)
-            if spec and not self._hand_out(spec, free, self._best(line)):
+            if spec and not self._hand_out(spec, rank, free, self._best(line)):
                 passed_over.append((job, rank))
         for job, rank in passed_over:
             self._offer(job, rank)
@@ -156,7 +162,9 @@ class Dispatcher:
             idle.sort(key=lambda worker: -worker.idle_since)
         return idle[: max(0, self._context.config.pools[pool].max - busy)] + sharing or nearly
 
-    def _hand_out(self, spec: JobSpec, free: list[Worker], rival: tuple[Rank, str] | None) -> bool:
+    def _hand_out(
+        self, spec: JobSpec, rank: Rank, free: list[Worker], rival: tuple[Rank, str] | None
+    ) -> bool:
         """Whether any of the free workers could take the job. Those that get runs may leave `free`."""
         able = [worker for worker in free if worker.can_do(spec.work)]
         rooms = {worker: room for worker in able if (room := self._room(worker, spec))}
@@ -169,7 +177,8 @@ class Dispatcher:
             spec.name,
             sum(rooms[worker] for worker in takers),
             -rival[0][0] if rival else _LOWEST_PRIORITY,
-            spec.options.concurrency,
+            self._catalog.concurrency(spec.name),
+            rank,
         )
         if taken.is_contended:
             self._context.timers.set_by("again", self._context.now.mono + _CONTENDED_S)

@@ -53,7 +53,8 @@ class Harvest:
             elif executing and now.mono - executing.started > SHORT_S:
                 self._pace.distrust(claim.job)
         worker.has_queue = len(worker.claims) > len(reading.executing.keys() & worker.claims.keys())
-        if endings and len(worker.claims) == 1 and not (worker.has_queue or worker.together):
+        went_well = endings and endings[-1].started is not None
+        if went_well and len(worker.claims) == 1 and not (worker.has_queue or worker.together):
             worker.nearly_free_at = now.mono
         if not worker.claims:
             worker.idle_since = now.mono

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rota_protocol import codec, requests, times
-from rota_protocol.errors import Refused
+from rota_protocol.errors import Forbidden, Refused
 from rota_protocol.signature import check_key
 from rota_protocol.work import ONE_OFF_JOB
 from rota_supervisor.core.catalog import Catalog
@@ -92,7 +92,7 @@ class Intake:
         if request.job != ONE_OFF_JOB:
             return self._catalog.find(request.job)
         if request.guest:
-            raise Refused("only the node's owner may submit a program")
+            raise Forbidden("only the node's owner may submit a program")
         spec = self._catalog.local.get(self._catalog.one_off_name)
         if spec is None:
             raise Refused("the node has not loaded its jobs")

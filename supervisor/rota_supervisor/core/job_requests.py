@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from rota_protocol import codec, requests
-from rota_protocol.errors import NotFound, Refused, suggest
+from rota_protocol.errors import Forbidden, NotFound, Refused, suggest
 from rota_protocol.model import FINAL, WAITING, JobInfo, State, Status
 from rota_protocol.options import MAX_TASKS, OWNER_OPTIONS, check_job_name, read_layer
 from rota_supervisor.config import read_group
@@ -100,7 +100,7 @@ class JobRequests:
         if request.guest:
             for option in OWNER_OPTIONS:
                 if option in given:
-                    raise Refused(f"only the node's owner may set {option}")
+                    raise Forbidden(f"only the node's owner may set {option}")
             self._check_guest_may_change(name)
         self._catalog.add(name, read_layer(given, f"job {name!r}"))
         self._redefined(name)
@@ -123,7 +123,7 @@ class JobRequests:
 
     def _check_guest_may_change(self, name: str) -> None:
         if (self._catalog.added(name) or {}).keys() & OWNER_OPTIONS:
-            raise Refused(f"job {name!r} names a program or code, so only the node's owner may change it")
+            raise Forbidden(f"job {name!r} names a program or code, so only the node's owner may change it")
 
     def schedule_group(self, request: requests.ScheduleGroup) -> None:
         name = GROUP_PREFIX + request.group

@@ -58,7 +58,7 @@ class Pools:
         pool, workers, needed = self._context.config.pools[name], self._crew.current(name), 0.0
         for job in self._dispatcher.waiting_jobs(name):
             counts = self._context.store.history.counts(job)
-            limit, usual_s = self._catalog.options(job).concurrency, self._pace.usual_s(job)
+            limit, usual_s = self._catalog.concurrency(job), self._pace.usual_s(job)
             ready = (
                 counts[State.READY]
                 if limit is None

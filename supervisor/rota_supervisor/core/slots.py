@@ -29,7 +29,9 @@ def rhythm(spec: JobSpec) -> str | None:
     options = spec.options
     if not options.recurs:
         return None
-    detail = options.interval_from if options.interval else None if options.next_delay else options.timezone
+    # The local zone is named, as it is in a cluster, so that moving the store to one keeps the due time.
+    zone = None if options.interval or options.next_delay else options.timezone or str(times.zone(None))
+    detail = options.interval_from if options.interval else zone
     return repr([*(getattr(options, name) for name in SCHEDULE_OPTIONS), options.jitter, detail])
 
 

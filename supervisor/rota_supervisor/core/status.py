@@ -16,7 +16,7 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[
     children = context.children
     scheduler = children.scheduler if children else ChildInfo("scheduler")
     pools, gateways = (children.pools, children.gateways) if children else ([], [])
-    store_error = context.outage or context.store.refusal
+    store_error = context.hindrance or context.store.refusal
     problems = [problem for problem in (store_error, differing_zones(nodes)) if problem]
     problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
     problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]

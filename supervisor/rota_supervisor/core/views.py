@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from rota_protocol import codec, failures, times
-from rota_protocol.model import Attempt, RunInfo
+from rota_protocol.model import Attempt, RunInfo, State
 from rota_protocol.options import Options
 from rota_supervisor.store.records import AttemptRow, RunRow
 
@@ -20,10 +20,20 @@ def moment(epoch_s: float | None) -> datetime | None:
     return None if epoch_s is None else times.moment(epoch_s)
 
 
+def _call(payload: bytes, has_succeeded: bool) -> tuple[Any, Any]:
+    """No scheduler has checked what was submitted in SQL. What cannot be read shows as no arguments."""
+    try:
+        if codec.is_json(payload):
+            return _split_call(codec.encode_call(*codec.decode_call(payload)))
+        if not has_succeeded:
+            codec.decode_call(payload)
+        return _split_call(payload)
+    except Exception:
+        return [], {}
+
+
 def run_info(run: RunRow, progress: tuple[float, float | None] | None = None) -> RunInfo:
-    call: tuple[Any, Any] = ([], {})
-    if run.payload:
-        call = codec.decode_call(run.payload) if codec.is_json(run.payload) else _split_call(run.payload)
+    call = _call(run.payload, run.state is State.SUCCEEDED) if run.payload else ([], {})
     return RunInfo(
         id=run.id,
         job=run.job,

@@ -117,10 +117,10 @@ class Why:
     def _no_worker(self, run: RunRow) -> str:
         options, spec = self._catalog.options(run.job), self._catalog.runnable(run.job)
         running = self._context.store.history.counts(run.job)[State.RUNNING]
-        if options.concurrency is not None and running >= options.concurrency:
-            return f"the job is at its concurrency limit of {options.concurrency}; it starts when a run of it ends"
-        if self._context.outage:
-            return f"nothing can start while {self._context.outage}"
+        if (limit := self._catalog.concurrency(run.job)) is not None and running >= limit:
+            return f"the job is at its concurrency limit of {limit}; it starts when a run of it ends"
+        if hindrance := self._context.hindrance:
+            return f"nothing can start while {hindrance}"
         pool = self._context.config.pools.get(options.pool)
         if spec is None or pool is None:
             return (

@@ -14,6 +14,7 @@ from rota_protocol.output import Output
 from rota_protocol.stats import Span
 from rota_supervisor.messages import LeaseEnd
 from rota_supervisor.store.records import (
+    FIRST,
     AttemptRow,
     Claim,
     Ending,
@@ -64,8 +65,13 @@ class Queue(Protocol):
     def heads(self) -> dict[str, Rank]:
         """The best ready run of each job that has one."""
 
-    def take(self, job: str, limit: int, min_priority: int, concurrency: int | None) -> Taken:
-        """The job's best ready runs, fewer if they are large. The caller must `assign` them all."""
+    def take(
+        self, job: str, limit: int, min_priority: int, concurrency: int | None, start: Rank = FIRST
+    ) -> Taken:
+        """The job's best ready runs, fewer if they are large. The caller must `assign` them all.
+
+        The caller knows of none that ranks before `start`, so the store need not look there.
+        """
 
     def assign(self, claims: Sequence[Claim], now: float) -> None:
         """Marks runs of one job as running, under the tokens that they have been given."""
@@ -170,6 +176,9 @@ class Cluster(Protocol):
 
     @property
     def lease(self) -> LeaseEnd: ...
+
+    @property
+    def lease_failure(self) -> StoreError | None: ...
 
     @property
     def clock_offset_s(self) -> float:

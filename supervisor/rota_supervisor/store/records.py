@@ -15,6 +15,7 @@ from rota_protocol.output import Output
 
 # Where a ready run stands, lowest first: its priority negated, then its place in line.
 Rank = tuple[int, int]
+FIRST: Rank = (-(2**31), -(2**63))
 
 # About what a run's row and index entries take, beside its values.
 ROW_BYTES = 200

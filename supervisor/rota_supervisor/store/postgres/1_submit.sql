@@ -56,7 +56,9 @@ end $$;
 create function submit_encoded(
     job text, payload bytea, args jsonb, kwargs jsonb, key text, due timestamptz, unique_name text, priority integer,
     out id bigint, out existed boolean
-) language plpgsql security definer set search_path from current as $$
+) language plpgsql security definer set search_path from current
+-- The caller's session keeps its plans, and may have made them when `runs` was empty.
+set enable_seqscan = off set jit = off as $$
 #variable_conflict use_variable
 declare
     terms jsonb := (select jobs.terms from jobs where jobs.name = job);
@@ -74,6 +76,11 @@ begin
     end if;
     if jsonb_path_exists(jsonb_build_array(args, kwargs), 'strict $.**{102} ? (@.type() == "array" || @.type() == "object")') then
         raise invalid_parameter_value using message = 'the arguments are nested more than 100 deep';
+    end if;
+    -- jsonb writes 1e20 as an integer too, and no value of Rota's can hold one so large.
+    if jsonb_path_exists(jsonb_build_array(args, kwargs),
+                         'strict $.** ? (@ > 18446744073709551615 || @ < -9223372036854775808)') then
+        raise invalid_parameter_value using message = 'a number in the arguments is beyond 64 bits; pass it as a string';
     end if;
     if due not between '0001-01-03 00:00+00' and '9999-12-30 00:00+00' then
         raise invalid_parameter_value using message = 'due must lie between the years 1 and 9999';

@@ -45,9 +45,11 @@ create table runs(
 create index runs_by_state on runs(state, job, (-id));
 create index runs_by_key on runs(key, (-id)) where key <> '';
 create index runs_due on runs(due, id) where state = 'scheduled';
-create index runs_ready on runs(job, priority desc, line) where state = 'ready';
+create index runs_ready on runs(job, (-priority), line) where state = 'ready';
 create index runs_blocked on runs(key, line) where state = 'blocked' and hold = 0;
 create unique index runs_holding on runs(key) where holding;
+-- Each poll asks whether a job that no node has holds any key.
+create index runs_ready_holding on runs(job, line) where state = 'ready' and holding;
 create index runs_named on runs(unique_name) where unique_name is not null and ended is null;
 create index runs_ended on runs((state = 'failed'), ended) where ended is not null;
 

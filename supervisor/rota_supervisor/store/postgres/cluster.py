@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from rota_protocol.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
+from rota_supervisor.store.interface import StoreError
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.presence import Presence
 from rota_supervisor.store.postgres.queue import PostgresQueue
@@ -50,6 +51,10 @@ class PostgresCluster:
     def lease(self) -> LeaseEnd:
         until, length_s = self._presence.leased_until, self._presence.member.lease_s
         return LeaseEnd(until - _STOP_BEFORE * length_s, until - _KILL_BEFORE * length_s)
+
+    @property
+    def lease_failure(self) -> StoreError | None:
+        return self._presence.failure
 
     @property
     def clock_offset_s(self) -> float:

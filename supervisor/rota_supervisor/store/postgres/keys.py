@@ -45,6 +45,7 @@ class Keys:
             self._db.lock(Lock.KEY, keys)
         for start in range(0, len(keys), _KEYS_PER_STATEMENT):
             rows = self._db.rows(_PASS_ON, [keys[start : start + _KEYS_PER_STATEMENT]])
+            first_line = min((line for _, _, line in rows), default=0)
             for (job, priority), runs in Counter(row[:2] for row in rows).items():
                 self._ledger.moved(job, State.BLOCKED, State.READY, runs)
-                self._ledger.ready(job, priority, rows[0][2])
+                self._ledger.ready(job, priority, first_line)

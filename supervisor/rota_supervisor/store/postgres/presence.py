@@ -127,7 +127,8 @@ class Presence:
             "select exists (select from nodes where id <> %s and not gone)", [member.id]
         )
         self._db.script("commit")
-        if asked_at > self.leased_until:  # as for us, so the others may have had no chance to renew
+        # What held us up for so long may have cost the others their leases.
+        if time.monotonic() > self.leased_until - member.lease_s / 2:
             self.connected_since = time.monotonic()
         self.leased_until = asked_at + member.lease_s
         self._read_clock()

@@ -16,6 +16,7 @@ from rota_supervisor.store.postgres.session import Lock, Session
 from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
     BATCH_BYTES,
+    FIRST,
     ROW_BYTES,
     Claim,
     Ending,
@@ -29,7 +30,7 @@ from rota_supervisor.store.records import (
 # When to look again at what another node is working on.
 _RECHECK_S = 0.02
 # Keeps each statement far shorter than the wait after which the link counts as dead.
-_ROWS_PER_INSERT = 5000
+_ROWS_PER_STATEMENT = 5000
 
 SCHEDULED, BLOCKED, READY, RUNNING = State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING
 
@@ -53,24 +54,35 @@ _ADMIT = """
 """
 _HEADS = """
     with recursive heads as (
-        (select job, priority, line from runs where state = 'ready' order by job, priority desc, line limit 1)
+        (select job, priority, line from runs where state = 'ready' order by job, -priority, line limit 1)
         union all
         select next.* from heads, lateral (
             select job, priority, line from runs where state = 'ready' and job > heads.job
-            order by job, priority desc, line limit 1) next)
+            order by job, -priority, line limit 1) next)
     select job, -priority, line from heads
 """
+# While any transaction holds an old snapshot, the entries of runs that have been taken stay at the index's head.
+_FROM_START = "(-priority, line) >= (%(rank)s::int, %(line)s::bigint)"
 # A payload comes only with a run that fits the batch. The first row that is not locked says what is left.
 _TAKE = f"""
     with locked as (
         select *, sum(octet_length(payload)) over (rows unbounded preceding) - octet_length(payload) as before
         from (select id, job, state, key, due, attempts, failures, losses, occurrence, priority, line, size, payload
-              from runs where state = 'ready' and job = %(job)s and priority >= %(lowest)s::int
-              order by priority desc, line limit %(limit)s::int for update skip locked) runs)
+              from runs where state = 'ready' and job = %(job)s and -priority <= -%(lowest)s::bigint
+                and {_FROM_START}
+              order by -priority, line limit %(limit)s::int for update skip locked) runs)
     select {CLAIM}, case when before <= {BATCH_BYTES} then payload end from locked
     union all
-    (select {CLAIM}, null from runs where state = 'ready' and job = %(job)s and id not in (select id from locked)
-     order by priority desc, line limit 1)
+    (select {CLAIM}, null from runs where state = 'ready' and job = %(job)s and {_FROM_START}
+       and id not in (select id from locked)
+     order by -priority, line limit 1)
+"""
+_STEP_IN = f"""
+    update runs set hold = 0 where id = any (array (
+        select id from runs
+        where state = 'blocked' and job = %(job)s and -id < -%(after)s::bigint and hold = 1
+        order by -id desc limit {_ROWS_PER_STATEMENT} for no key update))
+    returning id, key
 """
 
 
@@ -93,8 +105,8 @@ class PostgresQueue:
         shared |= {"due": runs.due, "hold": int(runs.hold), "unique": runs.unique}
         shared |= {"occurrence": runs.occurrence, "parent": runs.parent}
         rows: list[Any] = []
-        for start in range(0, len(runs.payloads), _ROWS_PER_INSERT):
-            part = slice(start, start + _ROWS_PER_INSERT)
+        for start in range(0, len(runs.payloads), _ROWS_PER_STATEMENT):
+            part = slice(start, start + _ROWS_PER_STATEMENT)
             given = {"keys": runs.keys[part] if keyed else None, "payloads": runs.payloads[part]}
             rows += self._db.rows(_ADD, shared | given)
         if state:
@@ -141,7 +153,9 @@ class PostgresQueue:
     def heads(self) -> dict[str, Rank]:
         return {job: (rank, line) for job, rank, line in self._db.rows(_HEADS)}
 
-    def take(self, job: str, limit: int, min_priority: int, concurrency: int | None) -> Taken:
+    def take(
+        self, job: str, limit: int, min_priority: int, concurrency: int | None, start: Rank = FIRST
+    ) -> Taken:
         room = limit
         if concurrency is not None:
             if not self._db.try_lock(Lock.CONCURRENCY, job):
@@ -149,7 +163,9 @@ class PostgresQueue:
             query = "select count(*) from runs where state = 'running' and job = %s"
             room = concurrency - self._db.value(query, [job])
         wanted = max(0, min(limit, room))
-        rows = self._db.rows(_TAKE, {"job": job, "lowest": min_priority, "limit": wanted})
+        rows = self._db.rows(
+            _TAKE, {"job": job, "lowest": min_priority, "limit": wanted, "rank": start[0], "line": start[1]}
+        )
         claims = [Claim(*row) for row in rows if row[-1] is not None]
         if len(rows) == len(claims):
             return Taken(claims, None)
@@ -224,7 +240,7 @@ class PostgresQueue:
     def step_aside(self, job: str, limit: int) -> bool:
         keys = self._db.column(
             """update runs set state = 'blocked', hold = 1, holding = false, line = line - %s where id = any (array (
-                   select id from runs where state = 'ready' and job = %s and holding limit %s::int
+                   select id from runs where state = 'ready' and job = %s and holding order by line limit %s::int
                    for no key update skip locked)) returning key""",
             [AHEAD_OF_ALL, job, limit],
         )
@@ -235,8 +251,10 @@ class PostgresQueue:
         return bool(keys)
 
     def step_in(self, job: str) -> None:
-        query = "update runs set hold = 0 where state = 'blocked' and job = %s and hold = 1 returning key"
-        self.keys.touch(self._db.column(query, [job]))
+        after = 0
+        while rows := self._db.rows(_STEP_IN, {"job": job, "after": after}):
+            self.keys.touch(key for _, key in rows)
+            after = max(run_id for run_id, _ in rows)
 
     def release_occurrence(self, job: str, number: int) -> None:
         dues = self._db.column(

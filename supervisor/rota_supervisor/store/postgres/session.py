@@ -81,6 +81,12 @@ class Session:
     def __init__(
         self, url: str, schema: str, patience_s: float, pulse: Callable[[], None] | None = None
     ) -> None:
+        authority, _, path = url.partition("://")[2].partition("/")
+        if authority.count("@") > 1 or "@" in path.partition("?")[0]:
+            # libpq would take part of the password for the host or the database, which messages name.
+            raise Refused(
+                "database is not a valid PostgreSQL URL: in a password, write @ as %40 and / as %2F"
+            )
         try:
             given = conninfo.conninfo_to_dict(url)
         except psycopg.Error:  # its text would quote the password

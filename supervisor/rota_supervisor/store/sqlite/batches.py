@@ -20,28 +20,23 @@ def parts(total: int, sizes: Sequence[int]) -> Iterator[slice]:
 
 @functools.cache
 def insert(rows: int, has_keys: bool) -> str:
-    """It takes the first id and line, what the runs share, their payloads, and their states and keys or one state."""
-    payloads, states, keys = 11, 11 + rows, 11 + 2 * rows
-    given = ", ".join(
-        f"({row}, ?{payloads + row}, "
-        + (f"?{states + row}, ?{keys + row})" if has_keys else f"?{states}, null)")
-        for row in range(rows)
-    )
+    """It takes the first id and line, what the runs share, and then each one's payload, or state, key and payload."""
+    given = ", ".join(f"({row}, {'?, ?' if has_keys else 'null, null'}, ?)" for row in range(rows))
     return f"""
-        insert into runs(id, line, payload, state, key, holding, job, priority, created, due, hold, unique_name,
-                         occurrence, parent)
-        select ?1 + column1, ?2 + column1, column2, column3, column4, column3 = 'ready' and column4 is not null,
-               ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10
+        insert into runs(id, line, state, job, priority, created, due, hold, unique_name, occurrence, parent,
+                         key, holding, payload)
+        select ? + column1, ? + column1, coalesce(column2, ?), ?, ?, ?, ?, ?, ?, ?, ?,
+               column3, column2 is 'ready' and column3 is not null, column4
         from (values {given})"""
 
 
 @functools.cache
 def succeed(rows: int) -> str:
     """It takes, for each run, its start, end, result and size, and the id, seq and worker of its claim."""
-    # Joining costs more than it saves for a single row.
-    given = "" if rows == 1 else f"from (values {', '.join(['(?, ?, ?, ?, ?, ?, ?)'] * rows)})"
-    c = "?" if rows == 1 else "column"
-    return f"""
-        update runs set state = 'succeeded', holding = 0, error = null,
-                        started = {c}1, ended = {c}2, result = {c}3, size = {c}4
-        {given} where id = {c}5 and seq = {c}6 and worker = {c}7 and +state = 'running'"""
+    statement = """update runs set state = 'succeeded', holding = 0, error = null,
+                   started = {1}, ended = {2}, result = {3}, size = {4}
+                   {0} where id = {5} and seq = {6} and worker = {7} and +state = 'running'"""
+    if rows == 1:  # joining would cost more than it saves
+        return statement.format("", *"?" * SUCCEED_COLUMNS)
+    given = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * rows)
+    return statement.format(f"from (values {given})", *(f"column{n + 1}" for n in range(SUCCEED_COLUMNS)))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sqlite3
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterable, Sequence
+from itertools import chain, count
 
 from rota_protocol.model import FINAL, State
 from rota_supervisor.store.interface import Conflict
 from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
     BATCH_BYTES,
+    FIRST,
     MAX_ATTEMPTS_KEPT,
     ROW_BYTES,
     Claim,
@@ -67,8 +68,10 @@ class SqliteQueue:
             runs.parent,
         )
         for part in batches.parts(total, batches.INSERT_SIZES):
-            own = (*states[part], *runs.keys[part]) if has_keys else (states[0],)
-            given = (ids[part.start], line + part.start, *shared, *runs.payloads[part], *own)
+            own: Iterable[object] = runs.payloads[part]
+            if has_keys:
+                own = chain.from_iterable(zip(states[part], runs.keys[part], own, strict=True))
+            given = (ids[part.start], line + part.start, states[0], *shared, *own)
             self._db.execute(batches.insert(part.stop - part.start, has_keys), given)
         for state in set(states):
             self._ledger.moved(runs.job, None, State(state), states.count(state))
@@ -90,8 +93,8 @@ class SqliteQueue:
             ids, jobs, priorities, keys = zip(*rows, strict=True)
             states, first_line = self.lines.states_in_line(keys), self.lines.places(len(rows))
             self._db.executemany(
-                "update runs set state = ?1, holding = ?1 = 'ready' and key is not null, line = ?2 where id = ?3",
-                zip(states, count(first_line), ids),
+                "update runs set state = ?, holding = ? = 'ready' and key is not null, line = ? where id = ?",
+                zip(states, states, count(first_line), ids),
             )
             for (job, state), runs in Counter(zip(jobs, states, strict=True)).items():
                 self._ledger.moved(job, SCHEDULED, State(state), runs)
@@ -114,7 +117,9 @@ class SqliteQueue:
         )
         return {job: (rank, line) for job, rank, line in rows}
 
-    def take(self, job: str, limit: int, min_priority: int, concurrency: int | None) -> Taken:
+    def take(
+        self, job: str, limit: int, min_priority: int, concurrency: int | None, start: Rank = FIRST
+    ) -> Taken:
         room = limit
         if concurrency is not None:
             query = "select count(*) from runs indexed by runs_by_state where state = 'running' and job = ?"
