@@ -16,7 +16,7 @@ test: .venv/installed
 	$(BIN)/python -m pytest -q --numprocesses 3
 
 bench: .venv/installed
-	$(BIN)/python -m bench
+	$(BIN)/python -m bench $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

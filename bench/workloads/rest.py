@@ -16,7 +16,13 @@ from bench.workloads.size import time_restart
 SOAK_S = 600
 SOAK_PERIODS = 10
 _IDLE_S = 10
-_TIMED_IMPORT = "import time; began = time.monotonic(); import rota; print(time.monotonic() - began)"
+_TIMED_IMPORT = """
+import time
+began = time.monotonic()
+import rota
+rota.App, rota.Client
+print(time.monotonic() - began)
+"""
 
 
 def _idle_figures(trial: Trial, node: System) -> Figures:
@@ -29,8 +35,9 @@ def _idle_figures(trial: Trial, node: System) -> Figures:
 
 
 def idle(trial: Trial) -> Figures:
-    """CPU time of all the node's processes over ten quiet seconds. `import rota` is timed inside a new interpreter;
-    `rota status` from outside, with the interpreter's start. Each is the median of three for every repeat."""
+    """CPU time of all the node's processes over ten quiet seconds. `import rota` is timed inside a new interpreter,
+    up to the first use of `rota.App` and `rota.Client`; `rota status` from outside, with the interpreter's start.
+    Each is the median of three for every repeat."""
     with trial.warmed_up() as node:
 
         def import_s() -> float:

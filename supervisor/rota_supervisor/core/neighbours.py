@@ -14,7 +14,7 @@ from rota_supervisor.core.crew import Crew
 from rota_supervisor.core.dispatcher import Dispatcher
 from rota_supervisor.core.endings import Endings
 from rota_supervisor.core.waiters import Waiters
-from rota_supervisor.store.interface import Cluster
+from rota_supervisor.store.cluster import Cluster
 from rota_supervisor.store.records import Ending, Hint
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from rota_supervisor.core.events import Now
-from rota_supervisor.store.interface import Cluster
+from rota_supervisor.store.cluster import Cluster
 
 _NOISE_S = 0.0005
 _LEAST_STEP_S = 0.5

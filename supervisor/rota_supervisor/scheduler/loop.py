@@ -15,7 +15,7 @@ from rota_supervisor.messages import LeaseEnd, Pulse, Setup, StopNode, ToSchedul
 from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.mailbox import Mailbox
 from rota_supervisor.scheduler.stream import Stream
-from rota_supervisor.store.interface import Cluster
+from rota_supervisor.store.cluster import Cluster
 from rota_supervisor.store.records import Hint
 
 # Caps every sleep, so that a step of the wall clock is noticed, and the supervisor hears from us.

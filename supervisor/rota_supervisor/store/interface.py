@@ -6,23 +6,22 @@ arbitrate between several nodes. An operation that changes runs notes it in the 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
-from rota_protocol.model import PeerInfo, State, Status
+from rota_protocol.model import State
 from rota_protocol.output import Output
 from rota_protocol.stats import Span
-from rota_supervisor.messages import LeaseEnd
+from rota_supervisor.store.cluster import Cluster
+from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.records import (
     FIRST,
     AttemptRow,
     Claim,
     Ending,
     Finished,
-    Hint,
     JobRow,
     JobState,
-    Ledger,
     NewRuns,
     Rank,
     Receipt,
@@ -165,48 +164,6 @@ class Jobs(Protocol):
     def due(self, now: float, limit: int) -> list[str]: ...
 
     def next_due(self) -> float | None: ...
-
-
-class Cluster(Protocol):
-    """The other nodes of a shared store."""
-
-    name: str
-    # Since this node last declared its jobs.
-    catalog_has_changed: bool
-
-    @property
-    def lease(self) -> LeaseEnd: ...
-
-    @property
-    def lease_failure(self) -> StoreError | None: ...
-
-    @property
-    def clock_offset_s(self) -> float:
-        """The store's time less the monotonic time."""
-
-    @property
-    def parked(self) -> Collection[str]:
-        """The jobs that only nodes which are gone have."""
-
-    def fileno(self) -> int:
-        """Readable while there are hints."""
-
-    def take_hints(self) -> set[Hint]: ...
-
-    def tell(self, hint: Hint) -> None:
-        """The others hear it once the turn is committed."""
-
-    def describe_self(self, status: Status, timezone: str) -> None: ...
-
-    def peers(self) -> list[PeerInfo]: ...
-
-    def take_over(self) -> dict[str, list[tuple[Claim, float]]]:
-        """By node, the claims whose leases have run out and when each was made. The caller must settle them all."""
-
-    def cancelled(self) -> list[int]:
-        """This node's running runs that are to end as cancelled."""
-
-    def ended(self, run_ids: list[int]) -> list[int]: ...
 
 
 class Store(Protocol):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field, msgpack
 
-from rota_protocol.model import FINAL, TRANSITIONS, State
+from rota_protocol.model import State
 from rota_protocol.output import Output
 
 # Where a ready run stands, lowest first: its priority negated, then its place in line.
@@ -230,68 +228,3 @@ class JobRow(Struct):
     spec: bytes | None
     added: bytes | None
     present: bool
-
-
-class Ledger:
-    """What a transaction has done to runs so far. Every change of state passes its check."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        # Changes to the number of runs and to their bytes, by state and job.
-        self.counts: defaultdict[tuple[State, str], list[int]] = defaultdict(lambda: [0, 0])
-        self.readied: dict[str, Rank] = {}
-        self.earliest_due = math.inf
-
-    def moved(self, job: str, old: State | None, new: State | None, runs: int = 1, size: int = 0) -> None:
-        """`size` is what the runs take as history, which they enter or leave."""
-        if new not in TRANSITIONS[old]:
-            raise AssertionError(f"a run of {job} may not go from {old} to {new}")
-        if old is not None:
-            count = self.counts[old, job]
-            count[0] -= runs
-            if old in FINAL:
-                count[1] -= size
-        if new is not None:
-            count = self.counts[new, job]
-            count[0] += runs
-            if new in FINAL:
-                count[1] += size
-
-    def succeeded(self, jobs: list[str], sizes: list[int]) -> None:
-        distinct = set(jobs)
-        for job in distinct:
-            own = sizes if len(distinct) == 1 else [s for j, s in zip(jobs, sizes, strict=True) if j == job]
-            self.moved(job, State.RUNNING, State.SUCCEEDED, len(own), sum(own))
-
-    def put_back(self, claims: Iterable[Claim]) -> None:
-        for claim in claims:
-            self.moved(claim.job, State.RUNNING, State.READY)
-            self.ready(claim.job, claim.priority, claim.line)
-
-    def settled(self, ending: Ending, size: int) -> None:
-        claim = ending.claim
-        self.moved(claim.job, State.RUNNING, ending.state, size=size)
-        if ending.state is State.READY:
-            self.ready(claim.job, claim.priority, claim.line)
-        elif ending.state is State.SCHEDULED:
-            self.scheduled(ending.due)
-
-    def take_counts(self) -> list[tuple[str, str, int, int]]:
-        """The changes that are not written yet: job, state, runs and bytes."""
-        changes = [
-            (job, state.value, runs, size)
-            for (state, job), (runs, size) in self.counts.items()
-            if runs or size
-        ]
-        self.counts.clear()
-        return changes
-
-    def ready(self, job: str, priority: int, line: int) -> None:
-        rank = (-priority, line)
-        if job not in self.readied or rank < self.readied[job]:
-            self.readied[job] = rank
-
-    def scheduled(self, due: float) -> None:
-        self.earliest_due = min(self.earliest_due, due)

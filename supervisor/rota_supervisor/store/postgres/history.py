@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from rota_protocol.model import State
 from rota_protocol.output import Output
 from rota_protocol.stats import Span
+from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, Finished, Ledger, RunRow
+from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, Finished, RunRow
 
 WHOLE_RUN = f"select {RUN_COLUMNS}, payload, result from runs"
 BRIEF_RUN = f"select {RUN_COLUMNS}, null, null from runs"

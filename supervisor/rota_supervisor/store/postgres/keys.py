@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rota_protocol.model import State
+from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.postgres.session import Lock, Session
-from rota_supervisor.store.records import Ledger
 
 _KEYS_PER_STATEMENT = 5000
 _PASS_ON = """

@@ -8,9 +8,10 @@ import msgspec
 
 from rota_protocol.model import FINAL, State
 from rota_supervisor.store.interface import Conflict
+from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.postgres.history import read_output
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import MAX_ATTEMPTS_KEPT, ROW_BYTES, Claim, Ending, Ledger, stretches
+from rota_supervisor.store.records import MAX_ATTEMPTS_KEPT, ROW_BYTES, Claim, Ending, stretches
 
 STRETCHES = (
     "unnest(%s::text[], %s::bigint[], %s::bigint[], %s::bigint[]) as given(worker, shift, first, last)"

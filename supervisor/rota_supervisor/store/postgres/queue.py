@@ -8,6 +8,7 @@ from typing import Any
 
 from rota_protocol.model import State
 from rota_supervisor.store.interface import NameBusy
+from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.postgres.history import BRIEF_RUN, CLAIM
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.keys import Keys
@@ -20,7 +21,6 @@ from rota_supervisor.store.records import (
     ROW_BYTES,
     Claim,
     Ending,
-    Ledger,
     NewRuns,
     Rank,
     RunRow,

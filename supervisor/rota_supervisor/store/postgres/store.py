@@ -11,6 +11,7 @@ from psycopg import sql
 
 from rota_protocol.errors import Refused
 from rota_supervisor.store.interface import Conflict, StoreError
+from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.postgres import schema
 from rota_supervisor.store.postgres.cluster import PostgresCluster
 from rota_supervisor.store.postgres.history import PostgresHistory
@@ -18,7 +19,7 @@ from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.presence import Member, Presence
 from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.session import Lock, Session
-from rota_supervisor.store.records import RECEIPT_LIFE_S, Hint, Ledger, Receipt
+from rota_supervisor.store.records import RECEIPT_LIFE_S, Hint, Receipt
 
 _LEAST_PATIENCE_S = 4.0
 _MIGRATION_PATIENCE_S = 600.0

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from rota_protocol.model import State
-from rota_supervisor.store.records import Ledger
+from rota_supervisor.store.ledger import Ledger
 
 _LINES_PER_LEASE = 10**9
 

@@ -9,6 +9,7 @@ from itertools import chain, count
 
 from rota_protocol.model import FINAL, State
 from rota_supervisor.store.interface import Conflict
+from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
     BATCH_BYTES,
@@ -17,7 +18,6 @@ from rota_supervisor.store.records import (
     ROW_BYTES,
     Claim,
     Ending,
-    Ledger,
     NewRuns,
     Rank,
     RunRow,

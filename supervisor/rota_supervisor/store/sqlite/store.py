@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rota_supervisor.store.interface import StoreBusy, StoreError
-from rota_supervisor.store.records import RECEIPT_LIFE_S, Ledger, Receipt
+from rota_supervisor.store.ledger import Ledger
+from rota_supervisor.store.records import RECEIPT_LIFE_S, Receipt
 from rota_supervisor.store.sqlite.files import Reserve, open_database
 from rota_supervisor.store.sqlite.history import SqliteHistory
 from rota_supervisor.store.sqlite.jobs import SqliteJobs

@@ -1,0 +1,50 @@
+"""What the core needs of a store that several nodes share, beyond `interface`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Protocol
+
+from rota_protocol.model import PeerInfo, Status
+from rota_supervisor.messages import LeaseEnd
+from rota_supervisor.store.records import Claim, Hint
+
+
+class Cluster(Protocol):
+    name: str
+    # Since this node last declared its jobs.
+    catalog_has_changed: bool
+
+    @property
+    def lease(self) -> LeaseEnd: ...
+
+    @property
+    def lease_failure(self) -> Exception | None: ...
+
+    @property
+    def clock_offset_s(self) -> float:
+        """The store's time less the monotonic time."""
+
+    @property
+    def parked(self) -> Collection[str]:
+        """The jobs that only nodes which are gone have."""
+
+    def fileno(self) -> int:
+        """Readable while there are hints."""
+
+    def take_hints(self) -> set[Hint]: ...
+
+    def tell(self, hint: Hint) -> None:
+        """The others hear it once the turn is committed."""
+
+    def describe_self(self, status: Status, timezone: str) -> None: ...
+
+    def peers(self) -> list[PeerInfo]: ...
+
+    def take_over(self) -> dict[str, list[tuple[Claim, float]]]:
+        """By node, the claims whose leases have run out and when each was made. The caller must settle them all."""
+
+    def cancelled(self) -> list[int]:
+        """This node's running runs that are to end as cancelled."""
+
+    def ended(self, run_ids: list[int]) -> list[int]: ...
