@@ -13,30 +13,25 @@ ADVICE = {
     "cron_tz": "a schedule's zone is set by `timezone`",
     "user": "every job runs as the node's account",
 }
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 
 
 def check(layer: Layer, where: str) -> None:
     command, env = layer.get("command"), layer.get("env") or {}
     problem = _env_problem(env, is_mail_arranged="on_failure" in layer or "MAILTO" in str(command))
     if isinstance(command, str):
-        problem = problem or _shell_problem(command, layer.get("params") or [])
+        problem = problem or _shell_problem(command)
     if problem:
         raise Refused(f"{where}: {problem}")
 
 
-def _shell_problem(command: str, params: list[str]) -> str | None:
-    if "\\%" in command:
+def _shell_problem(command: str) -> str | None:
+    """Outside quotes the shell drops the backslash, as cron would have. Within them it stays."""
+    if any("\\%" in quoted for quoted in _QUOTED.findall(command)):
         return (
             "command has \\%, which only a crontab needs; write a plain %. "
             'If you mean the backslash, write ["sh", "-c", COMMAND]'
         )
-    if re.search(r"(?<![&\\])&\s*\Z", command):
-        return "command ends in &, so the run would end at once and take the program with it; leave the & out"
-    for name in params:
-        if re.search(rf"(?<!\$)\{{{name}\}}", command):
-            return (
-                f'{{{name}}} is filled in only in a list; in a shell string write "$ROTA_ARG_{name.upper()}"'
-            )
     return None
 
 
