@@ -42,6 +42,7 @@ class Verdict(Struct):
 
     kind: Literal["granted", "wait", "stale", "early"]
     reason: str = ""
+    least_pause_s: float = 0.0
 
 
 def claims_socket(home: Home) -> Path:

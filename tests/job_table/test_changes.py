@@ -1,9 +1,14 @@
 """Settings that reach the program, and settings that change while rows run."""
 
-import psycopg
+import asyncio
 
-from job_table.tables import EXAMPLE, argv, await_run, await_start, starts
+import psycopg
+import pytest
+
+from job_table.tables import EXAMPLE, await_run, await_start, starts
 from nodes import until
+from rota_supervisor.config import JobTable
+from rota_supervisor.gateways.job_table.table import Table
 
 
 def test_pool_cwd_env_and_concurrency_apply_to_rows(project, table):
@@ -57,24 +62,80 @@ def test_a_row_that_is_cancelled_as_a_drain_ends_does_not_stay_queued(project, t
     assert starts(project) == [running]
 
 
-def test_bytes_that_are_no_text_fail_only_their_own_row(project, table):
-    table.sql(f"create database raw_{table.database} encoding 'SQL_ASCII' template template0")
-    table.close()
-    table.database = f"raw_{table.database}"
-    table.url = table.server.url(table.database) + "?client_encoding=utf8"
-    table.sql((EXAMPLE / "schema.sql").read_text())
-    bad = [b"caf\xe9", b"\xed\xa0\x80", b"\xc0\xaf", b"\xf4\x90\x80\x80", b"a\xe2\x82"]
-    good = "é ࠀ € \ud7ff \U0001f600 \U000f0000 \U0010ffff\n%"
-    for user, name in enumerate([*bad, "é".encode() * 2001, good.encode()], 1):
-        table.sql(
-            "insert into job values (%s, 0, null, null, convert_from(%s, 'SQL_ASCII'), %s)",
-            *(user, psycopg.Binary(name), user),
-        )
+def test_any_id_runs_and_an_outcome_spares_another_row_that_got_its_id(project, tables):
+    table = tables((EXAMPLE / "schema.sql").read_text().replace("serial", "bigserial"))
     table.equip(project).start()
-    table.await_all()
+    for jobid in (2**63 - 1, 2**60, -5):
+        table.sql("insert into job(id, schedule_time, name, user_id) values (%s, 0, 'ok', 1)", jobid)
+    reused = table.add("heldfail", 2)
+    until(lambda: len(table.sql("select 1 from job where status = 'complete'") or []) == 3)
+    await_start(project, reused)
+    table.sql("truncate job")
+    table.sql("insert into job values (%s, 0, 1, 2, 'other', 3, 'complete')", reused)
+    project.open_gate(reused)
+    flags = """select 1 from pg_locks join pg_database d on d.oid = database
+               where locktype = 'advisory' and datname = current_database()"""
+    until(lambda: not table.sql(flags), "the rows' locks to be released")
+    assert table.row(reused).status == "complete"
+
+
+def with_table(table, use):
+    async def connected():
+        async with await psycopg.AsyncConnection.connect(table.url, autocommit=True) as db:
+            return await use(Table(JobTable(table.url, {})), db)
+
+    return asyncio.run(connected())
+
+
+def test_many_held_rows_ask_less_often(project, table):
+    table.sql(
+        """insert into job(schedule_time, name, user_id, status)
+           select 0, 'ok', n, status from generate_series(1, 100) n, unnest(array['running', 'queued']) status"""
+    )
+    client = table.equip(project).start()
+
+    def pauses_s():
+        return [(run.due - run.started).total_seconds() for run in client.runs("scheduled") if run.started]
+
+    until(lambda: max(pauses_s(), default=0) > 3, "a pause longer than a lone row's")
+
+
+def test_held_users_do_not_fill_the_window(table):
+    for user in (1, 2):
+        table.add(user=user, status="Running")
+        table.add(user=user)
+    free = table.add(user=3)
+    assert [row.jobid for row in with_table(table, lambda rows, db: rows.near(db, 0, 100, 1))] == [free]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "codec", "good", "bad"),
+    [
+        (
+            "SQL_ASCII",
+            "utf-8",
+            "é ࠀ € \ud7ff \U0001f600 \U000f0000 \U0010ffff\n%",
+            [b"caf\xe9", b"\xed\xa0\x80", b"\xc0\xaf", b"\xf4\x90\x80\x80", b"a\xe2\x82"],
+        ),
+        ("WIN1252", "cp1252", "é €\n", [b"\xc3\x81", b"\x9d"]),
+    ],
+)
+def test_bytes_that_are_no_text_fail_only_their_own_row(table, encoding, codec, good, bad):
+    database = f"raw_{table.database}"
+    table.sql(f"create database {database} encoding '{encoding}' template template0")
+    table.close()
+    table.url = table.server.url(database) + "?client_encoding=utf8"
+    table.sql((EXAMPLE / "schema.sql").read_text())
+    for name in [good.encode(codec), "é".encode(codec) * 4001, *bad]:
+        table.sql("insert into job(schedule_time, name) values (0, convert_from(%s, %s))", name, encoding)
+
+    async def reject_faulty(rows, db):
+        found = await rows.near(db, 0, 100, 100)
+        return [r.name for r in found if not (rows.fault(r) and await rows.reject(db, r, rows.fault(r), 1))]
+
+    assert with_table(table, reject_faulty) == [good]
     assert [row.error_message for row in table.sql("select error_message from job order by id")] == [
-        *["name is not valid UTF-8"] * len(bad),
-        "name is longer than 4000 characters",
         None,
+        "name is longer than 4000 characters",
+        *["name has bytes that cannot be read as text"] * len(bad),
     ]
-    assert argv(project, len(bad) + 2)[1] == good

@@ -24,16 +24,17 @@ _LONGEST_PAUSE_S = 2.0
 
 
 class RowWaits(Retry):
-    def __init__(self, reason: str) -> None:
-        super().__init__(min(_FIRST_PAUSE_S * 2 ** min(current().attempt - 1, 10), _LONGEST_PAUSE_S))
-        self.args = (reason,)
+    def __init__(self, verdict: Verdict) -> None:
+        pause_s = min(_FIRST_PAUSE_S * 2 ** min(current().attempt - 1, 10), _LONGEST_PAUSE_S)
+        super().__init__(max(pause_s, verdict.least_pause_s))
+        self.args = (verdict.reason,)
 
 
 def run_row(programs: Programs, program: RunProgram, /, **arguments: Any) -> int | None:
     attempt, row = current(), convert(arguments, Row)
     verdict = _ask_gateway(ClaimRow(attempt.id, attempt.token, row))
     if verdict.kind == "wait":
-        raise RowWaits(verdict.reason)
+        raise RowWaits(verdict)
     if verdict.kind == "early":
         raise Fail(verdict.reason)
     if verdict.kind == "stale":

@@ -25,6 +25,7 @@ log = logging.getLogger("rota.job_table")
 _AGAIN_S = 0.5
 _LOOK_EVERY_S = 10.0
 _PING_EVERY_S = 1.0
+_HELD_ASKS_PER_S = 25
 # Longer than the pause between a waiting row's attempts.
 _COMPLAINT_LASTS_S = 3.0
 # In a cluster, runs fall due by a clock that is not this machine's.
@@ -45,6 +46,7 @@ class Clerk:
         self._receipts, self._report, self._tasks = receipts, report, tasks
         self.claims_made = 0
         self._complained_at = 0.0
+        self._held_until: dict[int, float] = {}
         self._inherited = set(receipts.by_token)
         for receipt in receipts.by_token.values():
             tasks.create_task(self._follow(receipt))
@@ -100,7 +102,8 @@ class Clerk:
             if not await table.lock(db, row):
                 return Verdict("stale", f"row {row.jobid} was changed, deleted or taken by another node")
             if (holder := await table.holder(db, row)) is not None:
-                return Verdict("wait", f"{table.key(row)} is held by row {holder}, which is running")
+                reason = f"{table.key(row)} is held by row {holder}, which is running"
+                return Verdict("wait", reason, self._least_pause_s(row.jobid))
             start_time = table.stamp(time.time())
             if (xid := await table.start(db, row, start_time)) is None:
                 return Verdict("wait", f"a trigger or a policy keeps row {row.jobid} from being updated")
@@ -110,6 +113,14 @@ class Clerk:
             self._receipts.add(receipt)
         self.claims_made += 1
         return Verdict("granted") if claim.token in self._receipts.by_token else None
+
+    def _least_pause_s(self, jobid: int) -> float:
+        """The more rows are held, the less often each asks, so that asking never takes the pool from real work."""
+        now = time.monotonic()
+        self._held_until = {held: until for held, until in self._held_until.items() if until > now}
+        pause_s = len(self._held_until) / _HELD_ASKS_PER_S
+        self._held_until[jobid] = now + pause_s + _COMPLAINT_LASTS_S
+        return pause_s
 
     async def settle_ended(self) -> None:
         """The last thing that the gateway does. What is left waits for the next one."""

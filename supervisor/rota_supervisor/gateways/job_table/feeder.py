@@ -67,6 +67,8 @@ class Feeder:
         self._entries: dict[int, _Entry] = {}
         # Keys with due rows that did not fit in the window, which an event must not let a later row overtake.
         self._crowded: set[str] = set()
+        # There are more such keys than the window has places, so any that it lacks may be one.
+        self._is_short_of_keys = False
         self._has_backlog = False
         self._rejections = 0
         self._refusal: str | None = None
@@ -133,7 +135,8 @@ class Feeder:
             elif key in self._crowded or depths[key] >= MAX_NEAR_PER_KEY or (room <= 0 and depths[key]):
                 self._crowded.add(key)
                 self._has_backlog = True
-            elif room > -MAX_NEAR:  # a key's first row gets in even when other keys' backlogs fill the window
+            elif room > -MAX_NEAR and not self._is_short_of_keys:
+                # A key's first row gets in even when other keys' backlogs fill the window.
                 depths[key] += 1
                 room -= 1
                 fitting.append(row)
@@ -166,7 +169,7 @@ class Feeder:
         depths = Counter(map(table.key, near))
         is_full = len(near) == MAX_NEAR
         self._crowded = {key for key, depth in depths.items() if is_full or depth >= MAX_NEAR_PER_KEY}
-        self._has_backlog = bool(self._crowded)
+        self._has_backlog, self._is_short_of_keys = bool(self._crowded), len(depths) == MAX_NEAR
         await self._withdraw(live.keys() - queued.keys())
         await self._offer(list(queued.values()))
         await self._strangers.review(running, ours | live.keys() | self._clerk.rows())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from psycopg import sql
 from rota_protocol.errors import Refused
 from rota_protocol.job_table import Row
 from rota_supervisor.config import JobTable
+from rota_supervisor.gateways.job_table import names
 from rota_supervisor.gateways.job_table.database import Connection
 
 _INTEGERS = ("id", "schedule_time", "start_time", "end_time", "user_id")
@@ -20,26 +22,14 @@ _TEXTS = ("name", "status", "error_message")
 # From 1973 to 5138. The span is a factor of 1000, so no number is in it in two units.
 _EARLIEST_S, _LATEST_S = 10**8, 10**11
 _LONGEST_PLAIN_NAME = 200
-_MAX_NAME_LENGTH = 4000
-# No more of a name is read than shows that it is too long.
-_NAME = f"left(coalesce(name::text, ''), {_MAX_NAME_LENGTH + 1})"
-# A SQL_ASCII database stores any bytes, and fails a whole query that would send us one that is not UTF-8. Such a
-# name is read as a text that no other gives. There `left` counts bytes, and so could itself split a letter.
-_UNREADABLE = "?" * (_MAX_NAME_LENGTH + 2)
-_UTF8 = (
-    r"^(?:[\x01-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|(?:[\xe1-\xec\xee\xef]"
-    r"|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*$"
-)
-_CHECKED_NAME = f"""case when length(name::text) > {_MAX_NAME_LENGTH} then repeat('?', {_MAX_NAME_LENGTH + 1})
-                         when name::text !~ $re${_UTF8}$re$ then repeat('?', {len(_UNREADABLE)})
-                         else coalesce(name::text, '') end"""
 
+# A row's flag is its id xor this: any id has one, and the application's own locks stand for ids that no row has.
 _FLAG = 0x526F << 48
 
 _FRAGMENTS = {
     "flag": str(_FLAG),
-    "flagged": f"""select (classid::bigint << 32 | objid::bigint) - {_FLAG} from pg_locks
-                   where locktype = 'advisory' and objsubid = 1 and classid::bigint >> 16 = {_FLAG >> 48}
+    "flagged": f"""select (classid::bigint << 32 | objid::bigint) # {_FLAG} from pg_locks
+                   where locktype = 'advisory' and objsubid = 1 and mode = 'ShareLock'
                      and database = (select oid from pg_database where datname = current_database())""",
     "same_line": """(user_id = %(userid)s or %(userid)s::bigint is null and user_id is null)
                     and (not %(by_name)s or coalesce(name::text, '') = %(name)s)""",
@@ -52,6 +42,7 @@ _COLUMNS = """
 """
 _QUEUED_AMONG = "select {row} from {table} where id = any(%(ids)s::bigint[]) and {queued}"
 # The first of every line come before the second of any, so one user's backlog keeps nobody else out.
+# Nor do users who are held, however many.
 _NEAR = """
     select * from (
         select {row}, row_number() over (
@@ -60,7 +51,8 @@ _NEAR = """
         from {table}
         where {queued} and (schedule_time <= %(horizon)s or schedule_time >= %(latest)s or schedule_time is null)
     ) near
-    where place <= %(per_line)s order by place, 4, 1 limit %(limit)s
+    where place <= %(per_line)s
+    order by place, user_id in (select user_id from {table} where {running}) is true, 4, 1 limit %(limit)s
 """
 _FAR = """
     select {row} from {table} where {queued} and schedule_time > %(horizon)s and schedule_time < %(latest)s
@@ -75,7 +67,7 @@ _REJECT = """
 _LOCK_USER = "select pg_advisory_xact_lock(hashtext('rota.job_table'), hashtext(%(user)s))"
 _LOCK_ROW = "select 1 from {table} where {unchanged} and {queued} for no key update"
 # A program may give its row another status before it exits. So a node also flags each row that it is running
-# with a session's advisory lock, whose key is the row's id plus `flag`, and which goes when the node does.
+# with a session's advisory lock, which goes when the node does.
 _HOLDER = """
     select id from {table} where {same_line} and {running}
     union all
@@ -84,11 +76,11 @@ _HOLDER = """
 """
 _START = """
     update {table} set status = 'running', start_time = %(now)s, end_time = null, error_message = null
-    where id = %(jobid)s returning txid_current(), pg_advisory_lock_shared({flag} + id)
+    where id = %(jobid)s returning txid_current(), pg_advisory_lock_shared({flag} # id)
 """
 _SET_FLAGS = """
-    select case when held is null then pg_advisory_lock_shared({flag} + wanted)::text
-                when wanted is null then pg_advisory_unlock_shared({flag} + held)::text end
+    select case when held is null then pg_advisory_lock_shared({flag} # wanted)::text
+                when wanted is null then pg_advisory_unlock_shared({flag} # held)::text end
     from ({flagged} and pid = pg_backend_pid()) flags(held)
     full join unnest(%(ids)s::bigint[]) wanted on held = wanted
 """
@@ -98,7 +90,7 @@ _RESTARTED = """
     select 1 from {table} where id = %(jobid)s and start_time <> %(start_time)s
       and (end_time is not null and not {running} or id in ({flagged} and pid <> pg_backend_pid()))
 """
-# A row that was put back in the queue meanwhile is left there.
+# A row that was put back in the queue meanwhile is left there, and so is another that has been given its id.
 _END = """
     update {table}
     set status = case when lower(status::text) = 'error' then status
@@ -106,19 +98,20 @@ _END = """
         end_time = greatest(%(ended)s, %(start_time)s),
         error_message = coalesce(nullif(error_message, ''), %(message)s)
     where id = %(jobid)s and not {queued}
+      and (start_time = %(start_time)s or {name} = %(name)s and user_id is not distinct from %(userid)s)
 """
 
 
-def _row_fragments(name: str) -> dict[str, str]:
+@functools.cache
+def _row_fragments(encoding: str) -> dict[str, str]:
+    name = names.expression(encoding)
     return {
+        "name": name,
         "row": f"id, {name}, user_id, coalesce(schedule_time, -1), xmin::text::bigint",
         "unchanged": f"""id = %(jobid)s and {name} = %(name)s
                          and user_id is not distinct from %(userid)s
                          and coalesce(schedule_time, -1) = %(schedule_time)s""",
     }
-
-
-_FOR_CHECKED_TEXT, _FOR_ANY_BYTES = _row_fragments(_NAME), _row_fragments(_CHECKED_NAME)
 
 
 class Running(NamedTuple):
@@ -142,10 +135,8 @@ class Table:
 
     def fault(self, row: Row) -> str | None:
         """Why the row can never run, if so."""
-        if row.name == _UNREADABLE:
-            return "name is not valid UTF-8"
-        if len(row.name) > _MAX_NAME_LENGTH:
-            return f"name is longer than {_MAX_NAME_LENGTH} characters"
+        if fault := names.fault(row.name):
+            return fault
         if row.schedule_time == 0 or _EARLIEST_S <= self.due(row) < _LATEST_S:
             return None
         return (
@@ -276,7 +267,6 @@ class Table:
     ) -> list[tuple[Any, ...]]:
         if row:
             values |= {name: getattr(row, name) for name in Row.__struct_fields__}
-        is_raw = db.info.parameter_status("server_encoding") == "SQL_ASCII"
-        parts = self._parts | (_FOR_ANY_BYTES if is_raw else _FOR_CHECKED_TEXT)
+        parts = self._parts | _row_fragments(db.info.parameter_status("server_encoding") or "")
         cursor = await db.execute(statement.format_map(parts), values)
         return await cursor.fetchall() if cursor.rownumber is not None else []
