@@ -142,3 +142,17 @@ def test_a_stall_of_most_of_a_lease_gives_the_others_a_whole_one_to_come_back_in
         proxy.is_open.set()
         until(lambda: store.cluster.lease.stop_at > resumed_at + 0.7)
         assert store._presence.connected_since > resumed_at
+
+
+def test_runs_behind_a_limit_start_in_the_order_of_their_submits(nodes):
+    (a,) = nodes.serve("a", JOBS, "[pools.default]\nmin = 2\nmax = 2", lease_s=10)
+    names = [str(number) for number in range(6)]
+    a.client.submit("alone", ["first"])
+    nodes.await_stamp("start first")
+    for name in names:
+        nodes.open_gate(name)
+    runs = [a.client.submit("alone", [name]) for name in names]
+    nodes.open_gate("first")
+    for run in runs:
+        run.result(30)
+    assert sorted(names, key=lambda name: nodes.stamps(f"start {name}")) == names
