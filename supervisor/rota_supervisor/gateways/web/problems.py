@@ -10,15 +10,12 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from rota_protocol.errors import Error, NotFound, Refused, Unavailable
+from rota_protocol.errors import Error, Forbidden, NotFound, Refused, Unavailable
 from rota_supervisor.gateways.web.api.wire import Problem, reply
 from rota_supervisor.gateways.web.context import route_path
 from rota_supervisor.gateways.web.dashboard import rendering
 
 log = logging.getLogger("rota.web")
-
-# The words in which the scheduler turns a guest down.
-_FOR_THE_OWNER = "only the node's owner may"
 
 
 async def answer(request: Request, error: Exception) -> Response:
@@ -48,7 +45,7 @@ async def _judge(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
         return HTTPStatus.SERVICE_UNAVAILABLE, message
     if not isinstance(error, Refused):
         return HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; the log has its traceback"
-    if _FOR_THE_OWNER in message:
+    if isinstance(error, Forbidden):
         return HTTPStatus.FORBIDDEN, message
     with contextlib.suppress(Error):  # a full disk is the node's fault, not the request's
         if message == (await request.app.state.client.status()).store_error:
