@@ -191,6 +191,7 @@ def test_a_damaged_store_is_reported_and_left_as_it_is(project, sound_store, dam
     store.write_bytes(damaged := DAMAGE[damage](sound_store))
     assert project.launch().wait(PATIENCE_S) == 2
     assert f"the store {store} is damaged" in project.log
+    assert "will be replaced" not in project.log
     assert store.read_bytes() == damaged
     assert "damaged" in project.rota("backup", "copy.db", code=1).stderr
     assert not list(project.folder.glob("*copy.db*"))

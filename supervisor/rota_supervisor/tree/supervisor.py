@@ -218,6 +218,8 @@ class Supervisor:
             scheduler.complaint = message.error
             if not self._has_been_ready:
                 self._deploys.abandon(message.error)
+                scheduler.stop()  # another would only say the same
+                self._shutdown.is_closing = True
 
     def _obey(self, link: Link[Any], command: messages.Command) -> None:
         if isinstance(command, messages.ReloadNode):
