@@ -151,7 +151,7 @@ def test_socket_group_lets_its_members_submit_and_no_more(project):
             guest = project.spawn(*command, env=env, stdout=subprocess.PIPE)
             return json.loads(guest.communicate(timeout=3 * PATIENCE_S)[0])
 
-        refused = dict.fromkeys(["program", "define", "import"], "Refused")
+        refused = dict.fromkeys(["program", "define", "import"], "Forbidden")
         assert as_group("65534", "30") == {"submit": 7, **refused, "home": "PermissionError"}
         assert set(as_group("65533", "0.1").values()) == {"Unavailable", "PermissionError"}
         assert len(project.client.runs()) == 3
