@@ -47,8 +47,13 @@ async def submit_async(connection: Any, request: requests.Submit) -> requests.Su
 def _values(request: requests.Submit) -> list[Any]:
     if request.replace:
         raise Refused("replace cannot be used with connection; cancel the waiting run by its unique name")
+    # What a node would refuse is refused here, where it leaves the caller's transaction intact.
+    request.v = requests.VERSION
+    requests.decode_request(requests.encode(request))
     payload = bytes(request.calls[0])
-    args, kwargs = codec.decode_call(payload)
+    args, kwargs = codec.check_call(payload)
+    if any("\0" in name for name in kwargs):
+        raise Refused("the name of an argument cannot hold a NUL")
     return [
         request.job,
         payload,

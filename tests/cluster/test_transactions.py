@@ -107,6 +107,10 @@ def test_python_submits_over_the_callers_connection(nodes):
             return (await sync.options(connection=connection, delay="1h").submit_async(3)).id
 
     assert a.client.run(asyncio.run(submit())).info().state == "scheduled"
+    with nodes.connect() as connection:
+        for job, options in [("echo", {"priority": 2**40}), ("e\0", {}), ("echo", {"kwargs": {"\0": 1}})]:
+            with pytest.raises(rota.Refused):
+                a.client.submit(job, connection=connection, **options)
     with nodes.connect() as connection, pytest.raises(rota.NotFound, match="unknown job"):
         a.client.submit("nothing", connection=connection)
 

@@ -120,6 +120,10 @@ class ExposedStore:
         def call(*args, **kwargs):
             self._weather.before(name, self._scheduler)
             result = operation(*args, **kwargs)
+            if name == "take" and result.claims:  # PostgreSQL does not look before the rank that it is given
+                assert (-result.claims[0].priority, result.claims[0].line) >= args[-1], (
+                    "a take starts too late"
+                )
             if name == "commit":
                 self._weather.after_commit(self._scheduler)
             return result

@@ -100,6 +100,8 @@ class Dispatcher:
 
     def _offer(self, job: str, rank: Rank) -> None:
         spec = self._catalog.runnable(job)
+        # A claim starts at this rank, so it must not pass the runs that wait for room.
+        rank = min(rank, self._at_limit.get(job, rank))
         if spec is None:
             if not self._catalog.is_present(job) and not self._catalog.options(job).ordered:
                 self._to_step_aside.add(job)
@@ -183,6 +185,7 @@ class Dispatcher:
         if taken.is_contended:
             self._context.timers.set_by("again", self._context.now.mono + _CONTENDED_S)
             return False
+        self._at_limit.pop(spec.name, None)
         claims = taken.claims
         takers = sorted(takers[: len(claims)], key=rooms.__getitem__)
         given = 0

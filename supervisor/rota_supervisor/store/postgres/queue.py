@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rota_protocol.model import State
@@ -21,6 +21,7 @@ from rota_supervisor.store.records import (
     ROW_BYTES,
     Claim,
     Ending,
+    Hold,
     NewRuns,
     Rank,
     RunRow,
@@ -77,12 +78,13 @@ _TAKE = f"""
        and id not in (select id from locked)
      order by -priority, line limit 1)
 """
-_STEP_IN = f"""
-    update runs set hold = 0 where id = any (array (
+_LET_GO = f"""
+    update runs set hold = 0, state = %(state)s where id = any (array (
         select id from runs
-        where state = 'blocked' and job = %(job)s and -id < -%(after)s::bigint and hold = 1
+        where state = 'blocked' and job = %(job)s and -id < -%(after)s::bigint and hold = %(hold)s::int
+          and coalesce(occurrence = %(occurrence)s::bigint, true)
         order by -id desc limit {_ROWS_PER_STATEMENT} for no key update))
-    returning id, key
+    returning id, key, due
 """
 
 
@@ -251,17 +253,15 @@ class PostgresQueue:
         return bool(keys)
 
     def step_in(self, job: str) -> None:
-        after = 0
-        while rows := self._db.rows(_STEP_IN, {"job": job, "after": after}):
-            self.keys.touch(key for _, key in rows)
-            after = max(run_id for run_id, _ in rows)
+        self.keys.touch(key for _, key, _ in self._let_go(job, Hold.JOB_ABSENT, None, BLOCKED))
 
     def release_occurrence(self, job: str, number: int) -> None:
-        dues = self._db.column(
-            """update runs set state = 'scheduled', hold = 0
-               where state = 'blocked' and job = %s and hold = 2 and occurrence = %s::bigint returning due""",
-            [job, number],
-        )
-        if dues:
+        if dues := [due for _, _, due in self._let_go(job, Hold.EARLIER_OCCURRENCE, number, SCHEDULED)]:
             self._ledger.moved(job, BLOCKED, SCHEDULED, len(dues))
             self._ledger.scheduled(min(dues))
+
+    def _let_go(self, job: str, hold: Hold, occurrence: int | None, state: State) -> Iterator[Any]:
+        given = {"job": job, "hold": int(hold), "occurrence": occurrence, "state": state.value, "after": 0}
+        while rows := self._db.rows(_LET_GO, given):
+            yield from rows
+            given["after"] = max(row[0] for row in rows)

@@ -27,6 +27,7 @@ _MIGRATION_PATIENCE_S = 600.0
 # only one of them gives way.
 _LOCK_WAIT_S = (0.15, 0.35)
 _SWEEP_EVERY_S = 600.0
+_SWEPT_AT_ONCE = 10_000
 
 
 class PostgresStore:
@@ -132,8 +133,9 @@ class PostgresStore:
             return
         self.history.fold_counts()
         if time.monotonic() >= self._sweep_at:
-            self._sweep_at = time.monotonic() + _SWEEP_EVERY_S
-            self._db.execute("delete from receipts where at < %s", [now - RECEIPT_LIFE_S])
+            query = "delete from receipts where ctid = any (array (select ctid from receipts where at < %s limit %s))"
+            if self._db.execute(query, [now - RECEIPT_LIFE_S, _SWEPT_AT_ONCE]).rowcount < _SWEPT_AT_ONCE:
+                self._sweep_at = time.monotonic() + _SWEEP_EVERY_S
             self.cluster.forget_old_nodes()
 
     def close(self) -> None:
