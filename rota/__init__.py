@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rota.embedding import serve
     from rota_protocol.client.aio import AsyncClient, AsyncGroup, AsyncJobHandle, AsyncRun
     from rota_protocol.client.sync import Client, Group, JobHandle, Run
-    from rota_protocol.errors import Error, NotFound, Refused, RunCancelled, RunFailed, Unavailable
+    from rota_protocol.errors import Error, Forbidden, NotFound, Refused, RunCancelled, RunFailed, Unavailable
     from rota_protocol.model import Attempt, ErrorInfo, JobInfo, NodeInfo, Previous, RunInfo, State, Status
     from rota_workers.app import App
     from rota_workers.current import Current, Fail, Interrupted, Retry, current
@@ -22,7 +22,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
-    "ErrorInfo", "Fail", "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "NodeInfo", "NotFound",
+    "ErrorInfo", "Fail", "Forbidden",
+    "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "NodeInfo", "NotFound",
     "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
     "RunInfo", "State", "Status", "Unavailable", "current", "serve", "testing",
 ]  # fmt: skip
@@ -31,7 +32,7 @@ __all__ = [
 _MODULES = {
     "rota_protocol.client.aio": "AsyncClient AsyncGroup AsyncJobHandle AsyncRun",
     "rota_protocol.client.sync": "Client Group JobHandle Run",
-    "rota_protocol.errors": "Error NotFound Refused RunCancelled RunFailed Unavailable",
+    "rota_protocol.errors": "Error Forbidden NotFound Refused RunCancelled RunFailed Unavailable",
     "rota_protocol.model": "Attempt ErrorInfo JobInfo NodeInfo Previous RunInfo State Status",
     "rota_workers.app": "App",
     "rota_workers.current": "Current Fail Interrupted Retry current",

@@ -85,7 +85,9 @@ def test_a_migration_that_fails_changes_nothing(versions):
 
 def test_nodes_that_start_at_once_make_the_schema_once(database_url):
     with ThreadPoolExecutor(6) as threads:
-        stores = list(threads.map(lambda n: open_postgres(database_url, f"node{n}", 'my "Jobs" %s'), range(6)))
+        stores = list(
+            threads.map(lambda n: open_postgres(database_url, f"node{n}", 'my "Jobs" %s'), range(6))
+        )
     assert sorted(store.is_new for store in stores) == [False] * 5 + [True]
     for store in stores:
         db = Driver(store)

@@ -110,7 +110,9 @@ def test_a_request_that_is_carried_out_twice_at_once_is_stored_once(nodes):
     a.store.save_receipt(b"channel", Receipt(1, b"x"), NOW)
     assert b.store.receipt(b"channel") is None
     with ThreadPoolExecutor(1) as thread:
-        second = thread.submit(conflict_of, b, lambda: b.store.save_receipt(b"channel", Receipt(1, b"y"), NOW))
+        second = thread.submit(
+            conflict_of, b, lambda: b.store.save_receipt(b"channel", Receipt(1, b"y"), NOW)
+        )
         a.commit()
         assert isinstance(second.result(), Conflict)
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from rota_protocol.errors import Refused, suggest
+from rota_supervisor.database_url import read_url
 
 _ALIASES = {"database": "dbname", "username": "user", "hostname": "host"}
 _REQUIRED = {"host": "host", "dbname": "database", "user": "user"}
@@ -22,7 +22,7 @@ def read_connection(given: str, folder: str) -> dict[str, Any]:
     """libpq's parameters."""
     given = given.strip()
     if given.startswith(("postgresql://", "postgres://")):
-        return _read_url(given)
+        return read_url(given, "[job_table]: connection")
     path = Path(folder, os.path.expanduser(given))
     if re.search(r"[:=@{\0]", given) and not os.path.exists(path):
         raise Refused("[job_table]: connection must be a postgresql:// URL or the path of a JSON file")
@@ -33,21 +33,6 @@ def read_connection(given: str, folder: str) -> dict[str, Any]:
         raise Refused(f"[job_table]: cannot read {path}: {error.strerror}") from None
     except Refused as error:
         raise Refused(f"[job_table]: {path}: {error}") from None
-
-
-def _read_url(url: str) -> dict[str, Any]:
-    # libpq ends the password at a bare @ or /, and would then print its rest as a host or database.
-    if not re.search(r"://.*[@/].*@", url.partition("?")[0]):
-        try:
-            parameters = conninfo_to_dict(url)
-            if re.fullmatch(r"[\d,]*", str(parameters.get("port", ""))):
-                return parameters
-        except (psycopg.Error, UnicodeError):
-            pass
-    raise Refused(
-        "[job_table]: connection is not a valid URL; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-        "with any of % @ / ? in the password percent-encoded"
-    )
 
 
 def _read_json(data: bytes) -> dict[str, Any]:

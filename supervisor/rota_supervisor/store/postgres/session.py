@@ -14,10 +14,10 @@ from enum import IntEnum
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg import conninfo, errors, sql
+from psycopg import errors, sql
 
-from rota_protocol.errors import Refused
 from rota_protocol.text import first_line
+from rota_supervisor.database_url import read_url
 from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
 T = TypeVar("T")
@@ -81,16 +81,7 @@ class Session:
     def __init__(
         self, url: str, schema: str, patience_s: float, pulse: Callable[[], None] | None = None
     ) -> None:
-        authority, _, path = url.partition("://")[2].partition("/")
-        if authority.count("@") > 1 or "@" in path.partition("?")[0]:
-            # libpq would take part of the password for the host or the database, which messages name.
-            raise Refused(
-                "database is not a valid PostgreSQL URL: in a password, write @ as %40 and / as %2F"
-            )
-        try:
-            given = conninfo.conninfo_to_dict(url)
-        except psycopg.Error:  # its text would quote the password
-            raise Refused("database is not a valid PostgreSQL URL") from None
+        given = read_url(url, "database")
         self._url, self.schema, self._patience_s, self._pulse = url, schema, patience_s, pulse
         self._password = str(given.get("password") or "")
         port = f":{given['port']}" if given.get("port") else ""
