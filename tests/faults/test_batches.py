@@ -18,6 +18,10 @@ def step(name=None, gate=None, stop=None):
     if gate and rota.current().attempt == 1:
         mark(f"stuck {os.getpid()}")
         await_gate_in_c(gate)
+
+@app.job
+def hold_worker():
+    await_gate("answered")
 """
 SIZE = 20
 SLOW = 5
@@ -30,9 +34,12 @@ def stick_in_a_batch(project, stop=None):
     for _ in range(3):  # shows the scheduler that the job is short
         client.submit_many("step", [[]] * 100)
         until(lambda: client.status().runs["succeeded"] == sum(client.status().runs.values()))
-    (project.folder / "marks").unlink(missing_ok=True)
-    (project.folder / "gate-slow").unlink(missing_ok=True)
+    for name in ("marks", "gate-slow", "gate-answered"):
+        (project.folder / name).unlink(missing_ok=True)
+    if stop:  # or the scheduler could be frozen before it has answered the submit
+        client.submit("hold_worker")
     runs = client.submit_many("step", [[n, "slow", stop] if n == NAMES[SLOW] else [n] for n in NAMES])
+    project.open_gate("answered")
     return runs, int(project.await_mark("stuck"))
 
 

@@ -88,13 +88,18 @@ def test_a_resent_change_takes_effect_once(socket):
         ({"calls": [91]}, "[args, kwargs]"),
         ({"calls": [[[msgpack.ExtType(9, b"")], {}]]}, "unknown extension"),
         ({"calls": [[[msgpack.ExtType(2, b"never")], {}]]}, "never"),
-        ({"job": "rota.program", "calls": [[[], {"argv": ["true"], "cwd": "/"}]], "guest": True}, "owner"),
     ],
 )
 def test_a_bad_request_is_answered_under_its_own_seq(socket, fields, cause):
     reply = ask(socket, **{"op": "submit", "seq": 7, "job": "echo", "calls": [[[], {}]]} | fields)
     assert (reply["seq"], reply["error"]["code"]) == (7, "refused")
     assert cause in reply["error"]["message"]
+
+
+def test_a_guest_is_forbidden_to_submit_a_program(socket):
+    calls = [[[], {"argv": ["true"], "cwd": "/"}]]
+    error = ask(socket, "submit", job="rota.program", calls=calls, guest=True)["error"]
+    assert (error["code"], "owner" in error["message"]) == ("forbidden", True)
 
 
 @pytest.mark.parametrize("fields", [{"argv": [], "cwd": "/"}, {"argv": 5, "cwd": None}])
