@@ -57,3 +57,12 @@ def test_another_request_releases_the_rings():
 def test_an_endless_stream_releases_them_within_milliseconds():
     stream = streaming()
     assert sum(turn(stream, step * STEP_S, submit()) for step in range(4, 50)) == 1
+
+
+def test_only_a_stream_keeps_the_scheduler_awake_and_not_for_long():
+    stream, stays_awake = Stream(), []
+    for now in (0.0, STEP_S, 2 * STEP_S, 1.0):
+        turn(stream, now, submit())
+        stays_awake.append(stream.awake_until > now)
+        assert stream.awake_until < now + 0.001
+    assert stays_awake == [False, False, True, False]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import select
 import signal
 import time
@@ -75,6 +76,8 @@ class Loop:
     def _sleep(self) -> tuple[list[ToScheduler], set[Hint]]:
         cluster, link = self._heart.cluster, self._link
         watched = [link.fileno(), *self._mailbox.fds, *([cluster.fileno()] if cluster else [])]
+        while time.monotonic() < self._stream.awake_until and self._sleep_s():
+            os.sched_yield()
         while True:
             self._heart.pulse()
             # select, because poll rounds its timeout up to a whole millisecond.

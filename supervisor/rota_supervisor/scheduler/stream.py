@@ -2,7 +2,8 @@
 
 A client that submits again as soon as it is answered would otherwise pay, with each submit, for a second commit
 and a dispatch. While such a stream lasts, workers' rings are held back for a few milliseconds, so their outcomes
-and next runs travel together. A lone submit, a pause, or any other request ends it.
+and next runs travel together, and the scheduler stays awake for the next submit: a core that has gone to sleep is
+slow to wake. A lone submit, a pause, or any other request ends it.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from rota_supervisor.core.events import Asked, Event, Rang
 _GAP_S = 0.001
 _SUBMITS_IN_A_ROW = 3
 _LONGEST_HOLD_S = 0.008
+_STAY_AWAKE_S = 0.0003
 # Larger submits are batches already, and their workers must not be kept waiting.
 _MOST_CALLS = 4
 
@@ -28,6 +30,7 @@ class Stream:
         self._has_submit = False
         self._ends_at = -math.inf
         self._turn_began = 0.0
+        self.awake_until = -math.inf
 
     def admit(self, events: list[Event], now: float) -> list[Event]:
         """The events for this turn."""
@@ -47,6 +50,8 @@ class Stream:
 
     def answered(self, now: float) -> None:
         self._ends_at = now + _GAP_S if self._has_submit else self._ends_at + now - self._turn_began
+        if self._has_submit and self._submits >= _SUBMITS_IN_A_ROW:
+            self.awake_until = now + _STAY_AWAKE_S
 
     def sleep_s(self, now: float) -> float:
         return max(0.0, self._ends_at - now) if self._held else math.inf
