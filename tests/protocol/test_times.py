@@ -31,7 +31,23 @@ def test_a_duration(given, seconds):
 
 @pytest.mark.parametrize(
     "given",
-    ["", "h", "1:30", "1h30", "1,5h", "1.2.3s", "1 month", "-5s", "nan", "1e3", -1, True, None, 10**400],
+    [
+        "",
+        "h",
+        "1:30",
+        "1h30",
+        "1,5h",
+        "1.2.3s",
+        "1 month",
+        "1M",
+        "-5s",
+        "nan",
+        "1e3",
+        -1,
+        True,
+        None,
+        10**400,
+    ],
 )
 def test_what_is_no_clear_duration_is_refused(given):
     with pytest.raises(Refused, match="pause"):

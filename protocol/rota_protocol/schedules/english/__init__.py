@@ -1,7 +1,8 @@
 """English schedules, such as "every weekday at 9am except in august".
 
-The text passes through `words`, then `grammar` and `values`, which give `clauses`. `conjunctions` groups
-these into rules, `terms` sorts a rule's clauses by unit, and `dates` and `time_of_day` give them meaning.
+The text passes through `words`, then `grammar` and `values`, which give `clauses`. `afterthoughts` and
+`conjunctions` group these into rules, `terms` sorts a rule's clauses by unit, and `dates` and `time_of_day` give
+them meaning.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import re
 from datetime import tzinfo
 
 from rota_protocol.schedules.calendar import Calendar, Rule
+from rota_protocol.schedules.english.afterthoughts import check_times, move_afterthoughts
 from rota_protocol.schedules.english.clauses import Clause
 from rota_protocol.schedules.english.conjunctions import alternatives_in, exceptions_in
 from rota_protocol.schedules.english.dates import Dates
@@ -29,10 +31,13 @@ def parse_english(text: str, zone: tzinfo) -> Calendar:
     if _LOOKS_LIKE_CRON.match(text):
         raise Place("schedule", text, 0, len(text)).refusal("this goes in `cron`; `schedule` takes English")
     sentence = read_sentence(Words(text))
+    move_afterthoughts(sentence)
     alternatives = [part for group in sentence.alternatives for part in alternatives_in(group)]
     exceptions = [part for group in sentence.exceptions for part in exceptions_in(group)]
     if excess := (alternatives + exceptions)[MAX_PARTS:]:
         raise _place(excess[0]).refusal(f"the limit is {MAX_PARTS} alternatives and exceptions in all")
+    for exception in exceptions:
+        check_times(alternatives, exception)
 
     calendar = Calendar(
         zone,

@@ -74,7 +74,9 @@ def _read_clause(words: Words) -> list[Clause]:
     if start.word in _ADVERBS:
         return [Step(words.take().place, *_ADVERBS[start.word], quarters=start.word == "quarterly")]
     if start.word in ("biweekly", "bimonthly", "biannually", "twice"):
-        raise start.place.refusal("this does not say when; name the days or times, or write 'every 2 weeks'")
+        raise start.place.refusal(
+            "this does not say when; name the times or days, or a step: 'every 2 weeks'"
+        )
     if words.accept("once"):
         if not words.accept("a", "an", "per", "every"):
             raise words.expected("'a day', 'an hour' or the like")
@@ -93,6 +95,7 @@ def _read_clause(words: Words) -> list[Clause]:
         if words.peek().word == "the" and words.peek(1).word == "hour":
             words.position += 2
             return [Pick.of(words.since(start), units.MINUTE, 0)]
+        _refuse_hyphenated_date(words)
         return _read_pick(words, "a day, a month, a year or 'the' and a number")
     if start.kind == "time":
         ranged = words.peek(1).word in ("to", "until")
@@ -100,6 +103,17 @@ def _read_clause(words: Words) -> list[Clause]:
     if start.kind == "cardinal" and not values.is_year(start) and words.peek(1).kind != "month":
         raise start.place.refusal("a number needs 'every', 'at' or 'on the' before it")
     return _read_pick(words, "a clause such as 'every 5 minutes', 'at 9:00' or 'on monday'")
+
+
+def _refuse_hyphenated_date(words: Words) -> None:
+    """Nothing in "on 12-25" says that these are days of the month."""
+    first, dash, last, after = map(words.peek, range(4))
+    if first.kind == last.kind == "cardinal" and dash.place.source[dash.place.start : dash.place.stop] == "-":
+        is_named = after.kind in ("month", "day") or after.word in ("of", "in", *UNIT_WORDS)
+        if not is_named and min(first.value, last.value) <= 12 and not values.is_year(first):
+            raise first.place._replace(stop=last.place.stop).refusal(
+                "this could be a date or a range; write 'dec 25' or 'the 12th to the 25th'"
+            )
 
 
 def _read_pick(words: Words, what: str) -> list[Clause]:

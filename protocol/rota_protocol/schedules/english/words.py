@@ -25,6 +25,7 @@ class Token(NamedTuple):
 
 _TOKEN = re.compile(
     r"""(?P<date>\d{4}-\d\d-\d\d(?!\d))
+      | (?P<slashed>\d+(?:/\d+)+)
       | (?P<hour>\d+) (?:[:.](?P<minute>\d\d))? (?::(?P<second>\d\d))?
         \s* (?:o'?clock\s*)? (?:(?P<half>[ap])\.?\ ?m\b\.? | (?P<noon>noon|midnight)\b)
       | (?P<hour24>\d+) (?: :(?P<minute24>\d\d) (?::(?P<second24>\d\d))? (?!\d) | \s*o'?clock )
@@ -90,6 +91,20 @@ _SYNONYMS = {
 }
 _OTHER_WORDS = "on of the from between after before other half past instance hourly weekly monthly quarterly"
 _KNOWN = [*_VALUES, *_SYNONYMS, *_SYNONYMS.values(), *UNIT_WORDS, *_OTHER_WORDS.split()]
+# Words that are spelt right, so that the nearest known one would be no help.
+_ADVICE = {
+    word: advice
+    for advice, words in {
+        "name the time instead, as in 'every day at 2am'": (
+            "night nights nightly overnight tonight morning mornings afternoon afternoons evening evenings"
+        ),
+        "the zone goes in the `timezone` option, as 'America/New_York'": (
+            "utc gmt z et ct mt pt est edt cst cdt mst mdt pst pdt bst cet cest eet eest ist jst aest local "
+            "america europe asia africa australia pacific eastern central"
+        ),
+    }.items()
+    for word in words.split()
+}
 
 
 class Words:
@@ -118,6 +133,8 @@ class Words:
 
     def expected(self, what: str) -> Refused:
         token = self.peek()
+        if token.word in _ADVICE:
+            return token.place.refusal(_ADVICE[token.word])
         misspelt = token.kind == "word" and token.word not in _KNOWN
         return token.place.refusal(f"expected {what}{suggest(token.word, _KNOWN) if misspelt else ''}")
 
@@ -140,6 +157,8 @@ def _token(match: re.Match[str], place: Place) -> Token:
         return Token("past", word, int(match["past"]), place)
     if match["malformed"]:
         raise place.refusal("write a time as 9:05, and a step as a whole number ('90 minutes')")
+    if match["slashed"]:
+        raise place.refusal("this could be a date or a list; write 'dec 25', 2030-12-25 or '12 and 25'")
     if match["date"]:
         try:
             day = date.fromisoformat(word)
