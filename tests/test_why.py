@@ -195,7 +195,10 @@ def test_an_occurrence_under_way_and_one_that_waits_for_it(client, shared_projec
     shared_project.await_mark("start loop")
     assert "its next time is set when the current occurrence ends" in job.why()
     (queued,) = job.trigger()
-    assert "triggered during an earlier occurrence of the job, and starts when that has ended" in queued.why()
+    assert (
+        "triggered or retried during an earlier occurrence of the job, and starts when that has ended"
+        in queued.why()
+    )
     job.disable(wait=False)
-    assert "was disabled, and its current occurrence is still ending" in job.why()
+    assert "was disabled, and its current occurrence is still ending; run " in job.why()
     shared_project.open_gate("loop")

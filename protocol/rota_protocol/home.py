@@ -47,6 +47,14 @@ class Home:
         return self.work / f"{worker}.{seq}.out"
 
 
+def is_still_at(path: Path, opened: os.stat_result) -> bool:
+    """False only if the file is known to be gone or replaced."""
+    try:
+        return os.path.samestat(path.stat(), opened)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+
+
 def current_folder() -> str:
     try:
         return os.getcwd()

@@ -10,6 +10,8 @@ from msgspec import Struct
 from rota_protocol.home import Home
 
 JOB = "job_table"
+# The type of the error that an attempt ends with when its row must wait.
+WAITS = "RowWaits"
 # In a failed run's error, this line comes before the last of what the program wrote to stderr.
 STDERR_HEADING = "stderr:\n"
 # The output of a run that cancelled itself begins with this; that of a run which a user cancelled does not.

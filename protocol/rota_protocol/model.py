@@ -180,3 +180,8 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     store_error: str | None = None
     nodes: list[PeerInfo] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def counts_are_unknown(self) -> bool:
+        """A store that cannot be read counts no runs."""
+        return self.store_error is not None and not any(self.runs.values())

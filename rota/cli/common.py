@@ -134,7 +134,7 @@ def report(as_json: bool, value: object, text: str) -> None:
 
 
 def show_time(moment: datetime | None) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}" if moment else ""
 
 
 def show_progress(progress: tuple[float, float | None] | None) -> str:

@@ -13,8 +13,8 @@ from rota.cli.common import report, show_time
 from rota_protocol import times
 from rota_protocol.client import calls
 from rota_protocol.client.sync import Client, Group, JobHandle
-from rota_protocol.errors import Refused
-from rota_protocol.model import JobInfo
+from rota_protocol.errors import Error, Refused
+from rota_protocol.model import JobInfo, RunInfo, State, Status
 from rota_protocol.options import Options
 from rota_protocol.text import first_line
 
@@ -56,7 +56,11 @@ def _print_chosen(chosen: JobHandle | Group, as_json: bool) -> None:
     if isinstance(chosen, JobHandle) and as_json:
         common.print_json(chosen.info())
     else:
-        _print_jobs(chosen.jobs() if isinstance(chosen, Group) else [chosen.info()], as_json)
+        _print_jobs(_infos(chosen), as_json)
+
+
+def _infos(chosen: JobHandle | Group) -> list[JobInfo]:
+    return chosen.jobs() if isinstance(chosen, Group) else [chosen.info()]
 
 
 @common.command()
@@ -75,8 +79,13 @@ def enable(name: str | None, group: str | None, as_json: bool) -> None:
 @click.option("--wait/--no-wait", default=True, help="Return once the current occurrence has ended.")
 def disable(name: str | None, group: str | None, wait: bool, as_json: bool) -> None:
     """Stop a job's schedule, across restarts too."""
-    chosen = _chosen(common.connect(), name, group)
-    chosen.disable(wait)
+    client = common.connect()
+    chosen = _chosen(client, name, group)
+    chosen.disable(wait=False)
+    for info in _infos(chosen) if wait else ():
+        if info.status is Status.TERMINATING:
+            common.complain(f"waiting: {client.job(info.name).why()}")
+            client.job(info.name).wait()
     _print_chosen(chosen, as_json)
 
 
@@ -95,9 +104,24 @@ def trigger(name: str | None, group: str | None, tasks: str | None, wait: bool, 
         raise Refused("--tasks takes a JSON list, for one job")
     chosen = _chosen(common.connect(), name, group)
     runs = chosen.trigger(items) if isinstance(chosen, JobHandle) else chosen.trigger()
-    report(as_json, [{"id": run.id} for run in runs], "\n".join(str(run.id) for run in runs))
-    for info in [run.wait() for run in runs if wait]:
-        calls.result_of(info)
+    if group and not runs and all(info.status is not Status.ACTIVE for info in _infos(chosen)):
+        raise Error(f"nothing was started: every job of group {group!r} is disabled")
+    if not (wait and as_json):
+        report(as_json, [{"id": run.id} for run in runs], "\n".join(str(run.id) for run in runs))
+    if wait:
+        _report_ends([run.wait() for run in runs], as_json)
+
+
+def _report_ends(ended: list[RunInfo], as_json: bool) -> None:
+    if as_json:
+        common.print_json(ended)
+    unsuccessful = [info for info in ended if info.state is not State.SUCCEEDED]
+    if len(unsuccessful) == 1:
+        calls.result_of(unsuccessful[0])
+    for info in unsuccessful:
+        common.complain(f"run {info.id} of {info.job}: {first_line(info.error or info.state)}")
+    if unsuccessful:
+        raise Error(f"{len(unsuccessful)} of {len(ended)} runs did not succeed")
 
 
 @common.command("next")

@@ -70,15 +70,23 @@ def stop(grace: str | None, as_json: bool) -> None:
     link.send(command)
     answers = link.wait()
     node = processes.find(answers[0].pid, answers[0].start_ticks) if answers else None
-    awaited: list[int] = []
+    said = ""
     while not link.wait(0.5) and not link.ended:
         with contextlib.suppress(Error):
-            running = [run for worker in Client(found.path, 0.5).status().workers for run in worker.activity]
-            if running and awaited != (awaited := [run.id for run in running]):
-                complain("waiting for " + ", ".join(f"run {run.id} of {run.job}" for run in running[:10]))
+            if (awaited := _awaited(Client(found.path, 0.5).status())) and said != (said := awaited):
+                complain(f"waiting for {awaited}")
     while node and processes.is_alive(node):
         time.sleep(0.002)
     report(as_json, {"status": Status.INACTIVE}, "stopped")
+
+
+def _awaited(info: NodeInfo) -> str | None:
+    if running := [run for worker in info.workers for run in worker.activity]:
+        return ", ".join(f"run {run.id} of {run.job}" for run in running[:10])
+    return (
+        info.store_error
+        and f"outcomes to be stored (`rota stop --grace 0s` keeps them for the next start): {info.store_error}"
+    )
 
 
 @common.command()
@@ -172,12 +180,13 @@ def summary(info: NodeInfo) -> list[str]:
     children = [info.scheduler, *info.gateways]
     restarted = [f"{child.name} {child.restarts}" for child in children if child.restarts]
     restarted += [f"pool {pool.name} {pool.restarts}" for pool in info.pools if pool.restarts]
+    counts = ", ".join(f"{count:,} {state}" for state, count in info.runs.items() if count)
     facts = [
         ("node", f"{info.status}, pid {info.pid}, since {common.show_time(info.started)}"),
         ("store", info.store),
         ("children", ", ".join(f"{child.name} {child.pid or 'down'}" for child in children)),
         *([("restarts", ", ".join(restarted))] if restarted else []),
-        ("runs", ", ".join(f"{count:,} {state}" for state, count in info.runs.items() if count) or "none"),
+        ("runs", "unknown" if info.counts_are_unknown else counts or "none"),
         *(("note", note) for note in info.notes),
         *(("problem", problem) for problem in info.problems),
     ]
@@ -214,7 +223,12 @@ def check(app: str | None, as_json: bool) -> None:
     source = common.config_source(app=app)
     if source.file is None and app is None:
         raise Refused(f"nothing to check: {_no_project(source, 'check')}")
-    specs = inspect(source.read())
+    config = source.read()
+    specs = inspect(config)
+    for group in sorted(config.groups.keys() - {name for spec in specs for name in spec.options.group}):
+        common.complain(
+            f"no job in the code or config is in [groups.{group}], so its schedule starts nothing"
+        )
     rows = [(spec.name, spec.options.pool, spec.options.key, schedule_text(spec.options)) for spec in specs]
     if as_json:
         jobs = [dict(zip(("name", "pool", "key", "schedule"), row, strict=True)) for row in rows]

@@ -17,7 +17,7 @@ from rota_protocol.client import calls
 from rota_protocol.client.sync import Client, Run
 from rota_protocol.errors import Error, NotFound, Refused
 from rota_protocol.model import WAITING, RunInfo, State
-from rota_protocol.text import first_line, inert
+from rota_protocol.text import counted, first_line, inert
 from rota_protocol.work import ONE_OFF_JOB
 
 
@@ -53,13 +53,18 @@ def list_runs(as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
     client = common.connect()
     found = client.runs(**filters, brief=not as_json)
-    job = filters["job"]
-    if not found and job and not job.startswith("rota.") and not client.runs(job=job, limit=1, brief=True):
-        client.job(job).info()  # refuses a mistyped name, which must not pass for a job without failures
+    if not found and filters["job"]:
+        _refuse_unknown(client, filters["job"])
     if as_json:
         common.print_json(found)
     else:
         common.print_table(HEADINGS, [row(run) for run in found])
+
+
+def _refuse_unknown(client: Client, job: str) -> None:
+    """A mistyped name must not pass for a job without such runs."""
+    if not job.startswith("rota.") and not client.runs(job=job, limit=1, brief=True):
+        client.job(job).info()
 
 
 @common.command()
@@ -102,6 +107,16 @@ def logs(which: str, follow: bool, as_json: bool) -> None:
     with common.as_action():
         run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
         print_output(run, follow, as_json)
+        if not follow and _runs_elsewhere(run):
+            common.complain(
+                f"run {run.id} is on another node; its output comes when it ends, or `-f` waits for it"
+            )
+
+
+def _runs_elsewhere(run: Run[Any]) -> bool:
+    node = run.client.status()
+    is_here = any(run.id in worker.runs for worker in node.workers)
+    return len(node.nodes) > 1 and not is_here and run.info().state is State.RUNNING
 
 
 def _is_id(word: str) -> bool:
@@ -148,7 +163,7 @@ def wait(which: str, timeout: str | None, as_json: bool) -> None:
     client = common.connect()
     if not _is_id(which):
         client.job(which).wait(timeout_s)
-        report(as_json, client.job(which).info(), f"{which} is not executing")
+        report(as_json, client.job(which).info(), f"{which} has no occurrence under way")
         return
     with common.as_action():
         await_and_report(client.run(int(which)), timeout_s, as_json)
@@ -186,16 +201,31 @@ def _wait_with_progress(run: Run[Any], timeout_s: float | None) -> RunInfo:
 @common.command()
 @click.argument("run_id", metavar="[ID]", type=_read_id, required=False)
 @click.option("--unique", metavar="NAME", help="The waiting run of this name.")
-def cancel(run_id: int | None, unique: str | None, as_json: bool) -> None:
+@click.option("--job", metavar="JOB", help="Every run of this job that has not ended, timers too.")
+def cancel(run_id: int | None, unique: str | None, job: str | None, as_json: bool) -> None:
     """Cancel a run. Exits 1 if it had already ended."""
-    if (run_id is None) == (unique is None):
-        raise Refused("give a run's id, or --unique NAME")
+    if [run_id, unique, job].count(None) != 2:
+        raise Refused("give a run's id, --unique NAME or --job JOB")
+    if job is not None:
+        return _cancel_all(common.connect(), job, as_json)
     with common.as_action():
         was_cancelled = common.connect().cancel(run_id, unique=unique)
     if as_json or was_cancelled:
         report(as_json, {"id": run_id, "cancelled": was_cancelled}, f"cancelled {unique or run_id}")
     if not was_cancelled:
         raise Error(f"no waiting run is named {unique!r}" if unique else f"run {run_id} had already ended")
+
+
+def _cancel_all(client: Client, job: str, as_json: bool) -> None:
+    # Runs move through the states in this order, so none slips past, and none is let in by another's end.
+    states = (State.BLOCKED, State.SCHEDULED, State.READY, State.RUNNING)
+    found = [run.id for state in states for run in client.runs(state, job, limit=sys.maxsize, brief=True)]
+    if not found:
+        _refuse_unknown(client, job)
+    cancelled = [run_id for run_id in dict.fromkeys(found) if client.cancel(run_id)]
+    report(
+        as_json, {"job": job, "cancelled": cancelled}, f"cancelled {counted(len(cancelled), 'run')} of {job}"
+    )
 
 
 @common.command()

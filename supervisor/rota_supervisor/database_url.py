@@ -22,5 +22,6 @@ def read_url(url: str, what: str) -> dict[str, Any]:
                 return parameters
     raise Refused(
         f"{what} is not a valid URL; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-        "with any of % @ / ? in the password percent-encoded (as %25 %40 %2F %3F)"
+        "with any of % @ / ? in the password percent-encoded (as %25 %40 %2F %3F), "
+        "and only libpq's parameters after a ?"
     )

@@ -14,7 +14,7 @@ from rota_protocol.model import Parameter, RunInfo
 from rota_protocol.options import SCHEDULE_OPTIONS, Layer, Options, from_layer, stack
 from rota_protocol.signature import Signature
 from rota_protocol.work import AskDelay, CallFunction, Function, RunProgram, Work
-from rota_supervisor.config import Config, JobTable
+from rota_supervisor.config import GROUP_OPTIONS, Config, JobTable
 
 DELAY_PREFIX = "rota.next_delay:"
 GROUP_PREFIX = "rota.group:"
@@ -122,8 +122,9 @@ def derive(name: str, layer: Layer, config: Config, lookup: Lookup, known: Itera
 
 
 def group_spec(group: str, layer: Layer, config: Config) -> JobSpec:
-    fixed = {"interval_from": "grid", "timezone": config.defaults.get("timezone", config.timezone)}
-    return JobSpec(GROUP_PREFIX + group, stack(fixed, layer), None)
+    defaults = {option: config.defaults[option] for option in GROUP_OPTIONS if option in config.defaults}
+    fixed = {"interval_from": "grid", "timezone": config.timezone}
+    return JobSpec(GROUP_PREFIX + group, stack(fixed, defaults, layer), None)
 
 
 def delay_spec(spec: JobSpec) -> JobSpec | None:
@@ -167,7 +168,11 @@ def _build(
         raise Refused(f"job {name!r} has a command and also {'a method' if method else 'a function'}")
     if method:
         base = lookup(method)
-        if base is None or base.is_internal or base.runs_rows:
+        if base and base.runs_rows:
+            raise Refused(
+                f"job {name!r}: {method!r} runs only the rows of its table, so it cannot be a method"
+            )
+        if base is None or base.is_internal:
             raise Refused(f"job {name!r}: method names no job: {method!r}{suggest(method, known)}")
         inherited = {option: value for option, value in base.layer.items() if option not in _NOT_INHERITED}
         return _finish(name, stack(inherited, layer), base.work, base.parameters, base.is_reminder)

@@ -1,6 +1,7 @@
 """Nodes that die, freeze or are cut off, and a database that restarts or loses what it is told."""
 
 import glob
+import re
 import shutil
 import signal
 import subprocess
@@ -11,9 +12,19 @@ import pytest
 
 import rota
 from clusters import LEASE_S
-from nodes import is_alive, until
+from nodes import ROTA, is_alive, until
 from postgres import AS_OWNER, PASSWORD, free_port, server_folder
 from rota_protocol import processes
+from web.sites import CONFIG, Site
+
+# Until the supervisor has also told it that the app is loaded.
+HOLDS_SCHEDULER_BACK = """
+import socket, sys, time
+if "rota_supervisor.scheduler" in sys.orig_argv:
+    with socket.fromfd(int(sys.orig_argv[5]), socket.AF_UNIX, socket.SOCK_STREAM) as link:
+        while link.recv(2**20, socket.MSG_PEEK).count(b"Setup") < 2:
+            time.sleep(0.01)
+"""
 
 STUBBORN = """
 @app.job(key="stubborn")
@@ -196,6 +207,30 @@ def test_a_wrong_password_is_named_and_not_shown(nodes):
     said = a.rota("serve", code=2).stderr
     assert "password authentication failed" in said
     assert "wrong-guess" not in said
+
+
+def test_a_node_whose_app_is_ready_first_still_does_not_start_without_its_database(nodes):
+    a = nodes.make("a")
+    (a.folder / "sitecustomize.py").write_text(HOLDS_SCHEDULER_BACK)
+    a.env |= {"PYTHONPATH": str(a.folder), "ROTA_DATABASE": nodes.postgres.url("absent")}
+    assert '"absent" does not exist' in a.rota("serve", code=2).stderr
+
+
+def test_an_outage_is_named_by_status_metrics_and_stop(nodes):
+    a = nodes.make("a")
+    site = Site(a, config=(a.folder / "rota.toml").read_text().partition("\n")[2] + CONFIG)
+    site.start("last")
+    nodes.postgres.stop("immediate")
+    try:
+        a.open_gate("last")
+        until(lambda: re.search(r"runs +unknown", a.rota("status").stdout))
+        assert "rota_problems 1" in site.http.get("/metrics").text
+        stopping = a.spawn(*ROTA, "stop", stderr=subprocess.PIPE, text=True)
+        assert any("outcomes to be stored" in line for line in stopping.stderr)
+    finally:
+        nodes.postgres.start()
+    with stopping:
+        assert a.node.wait(30) == 0
 
 
 @pytest.fixture

@@ -154,6 +154,21 @@ def test_a_schedule_keeps_its_time_while_its_only_node_is_down(nodes):
     assert b.start().job("hourly").next_due == due
 
 
+def test_a_copy_of_a_nodes_home_is_reported(nodes):
+    (a,), b = nodes.serve("a"), nodes.make("b")
+    b.home.mkdir()
+    (b.home / "node").write_text((a.home / "node").read_text())
+    assert "2 nodes are named" in b.start().status().problems[0]
+
+
+def test_logs_says_when_the_output_is_on_another_node(nodes):
+    (a,) = nodes.serve("a")
+    run = a.client.submit("held", ["there"])
+    a.await_mark("start there")
+    (b,) = nodes.serve("b")
+    assert [bool(node.rota("logs", run.id).stderr) for node in (a, b)] == [False, True]
+
+
 def test_nodes_in_different_zones_are_told_so_and_agree_on_one(nodes):
     (a,), (b,) = (
         nodes.serve(name, config=f'timezone = "{zone}"') for name, zone in [("a", "UTC"), ("b", "Asia/Tokyo")]

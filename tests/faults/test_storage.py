@@ -252,3 +252,25 @@ def test_a_backup_copied_over_a_killed_nodes_store_is_not_mixed_with_its_log(pro
     shutil.copy(project.folder / "copy.db", project.home / "rota.db")
     project.start()
     assert [info.id for info in client.runs()] == [kept.id]
+
+
+def test_a_node_whose_home_is_deleted_drains_and_leaves_its_successor_alone(project):
+    client = project.serve()
+    client.submit("held", ["a"])
+    project.await_mark("start a")
+    first = project.node
+    shutil.rmtree(project.home)
+    until(lambda: "was deleted or moved" in project.log)
+    until(lambda: "was deleted or replaced" in (refusal(client) or ""))
+    client.close()
+    successor = project.start()
+    project.open_gate("a")
+    assert first.wait(PATIENCE_S) == 1
+    assert "end a" in project.marks
+    assert project.json("status")["pid"] == successor.status().pid == project.node.pid
+
+
+def test_submits_are_refused_once_the_store_is_deleted(project):
+    client = project.serve()
+    (project.home / "rota.db").unlink()
+    until(lambda: "was deleted or replaced" in (refusal(client) or ""))

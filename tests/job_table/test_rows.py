@@ -157,6 +157,8 @@ def test_a_row_that_something_else_marked_running_holds_its_user(node, table, us
     note = f"user:{user} is held by row {holder}, which something else marked running"
     until(lambda: any(note in line for line in node.client.status().notes))
     assert note in node.rota("status").stdout
+    held = await_run(node, first, "scheduled")
+    until(lambda: "is waiting: " in (why := node.client.run(held.id).why()) and f"row {holder}" in why)
     assert [table.row(jobid).status for jobid in (holder, first, second)] == ["Running", "queued", "queued"]
     table.set(holder, status="complete")
     assert table.ended(first).end_time <= table.ended(second).start_time
@@ -264,5 +266,5 @@ def test_the_job_cannot_be_made_to_run_what_the_table_does_not_say(node, table, 
     assert jobid not in starts(node)
     with pytest.raises(rota.Refused, match=r"from \[job_table\] alone"):
         node.client.add_job("job_table", retries=3)
-    with pytest.raises(rota.Refused, match="method names no job"):
+    with pytest.raises(rota.Refused, match="cannot be a method"):
         node.client.add_job("alias", method="job_table")

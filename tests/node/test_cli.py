@@ -196,9 +196,35 @@ def test_jobs_enable_disable_and_trigger(cli):
     assert [job["status"] for job in cli.json("enable", "--group", "mail")] == ["active"]
     assert cli.client.run(int(cli.rota("trigger", "digest").stdout)).result(30) == "sent"
     (started,) = cli.json("trigger", "--group", "mail", "--wait")
-    assert cli.client.run(started["id"]).info().result == "sent"
+    assert started["result"] == "sent"
     (job,) = [job for job in cli.json("jobs") if job["name"] == "digest"]
     assert (job["last_outcome"], job["is_executing"]) == ("succeeded", False)
+
+
+def test_trigger_names_every_task_that_failed(cli):
+    cli.client.add_job("fussy", command=["test", "{word}", "=", "good"], params=["word"], group="fussy")
+    failed = cli.rota("trigger", "fussy", "--tasks", '["bad", "good", "worse"]', "--wait", code=1)
+    first, _, last = failed.stdout.split()
+    assert re.findall(r"run (\d+) of fussy", failed.stderr) == [first, last]
+    cli.rota("disable", "fussy")
+    assert "is disabled" in cli.rota("trigger", "--group", "fussy", code=1).stderr
+
+
+def test_disable_says_what_it_waits_for_and_cancel_ends_a_whole_job(cli):
+    job = cli.client.add_job("stubborn", method="broken", retries=1, backoff="1h")
+    (run,), (queued,) = job.trigger(), job.trigger()
+    until(lambda: run.attempts())
+    disabling = cli.spawn(*ROTA, "disable", "stubborn", stderr=subprocess.PIPE, text=True)
+    with disabling:
+        assert f"run {run.id} is in retry back-off" in disabling.stderr.readline()
+        assert cli.json("cancel", "--job", "stubborn")["cancelled"] == [queued.id, run.id]
+    assert (disabling.returncode, job.status) == (0, "inactive")
+    assert "'stubborn'" in cli.rota("cancel", "--job", "stuborn", code=2).stderr
+
+
+def test_check_points_out_a_group_with_no_members(project):
+    project.write(config='[groups.mial]\ncron = "@daily"')
+    assert "[groups.mial]" in project.rota("check").stderr
 
 
 def test_backup_copies_a_live_store(cli, projects):

@@ -53,7 +53,6 @@ def client(shared_project):
     # No app: a node can run programs only.
     (shared_project.folder / "rota.toml").write_text(CONFIG)
     client = shared_project.start()
-    # Not in the config, which refuses a field in a shell string.
     client.add_job("shell", command='printf "%s|{text}" "$ROTA_ARG_TEXT"', params=["text"])
     return client
 

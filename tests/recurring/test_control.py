@@ -252,6 +252,61 @@ def test_a_failed_task_leaves_the_others_and_the_occurrence_ends_with_the_last(a
     assert node.seconds(info.next_due) == 230
 
 
+def test_a_retried_run_waits_for_the_current_occurrence_and_holds_up_the_next(app, start):
+    @app.job(cron="@hourly")
+    def report():
+        run = rota.current()
+        if run.attempt == 1:
+            raise rota.Fail("not yet") if run.id == 1 else rota.Retry(after=600)
+        if (run.id, run.attempt) == (1, 2):
+            raise rota.Retry(after=HOUR)
+
+    node = start()
+    node.advance(2 * HOUR + 1)
+    retried = node.client.run(1).retry()
+    assert retried.info().state == "blocked"
+    node.advance(600)
+    assert (retried.info().state, retried.info().attempts) == ("scheduled", 2)
+    node.advance(HOUR - 300)
+    job = node.client.job("report")
+    job.disable()
+    assert (retried.info().state, len(node.client.runs()), job.info().skipped) == ("succeeded", 2, 1)
+
+
+def test_retried_tasks_run_together_in_their_own_occurrence_or_in_one_new_one(app, start):
+    @app.job(tasks=["a", "b", "slow"])
+    def mail(item):
+        if rota.current().attempt == 1 and item != "slow":
+            raise rota.Fail("down")
+        if rota.current().attempt <= 2:
+            raise rota.Retry(after=60)
+
+    node = start()
+    for pause_s, ends_at in ((1, 61), (1000, 2060)):
+        a, b, _ = node.client.job("mail").trigger()
+        node.advance(pause_s)
+        a.retry(), b.retry()
+        assert [node.seconds(run.wait().ended) for run in (a, b)] == [ends_at] * 2
+        node.advance(939)
+        assert not node.client.job("mail").is_executing
+
+
+def test_a_group_takes_missed_from_the_defaults(app, start):
+    app.job(nothing, group="nightly")
+    node = start(config={"defaults": {"missed": "skip"}, "groups": {"nightly": {"cron": "0 3 * * *"}}})
+    node.restart(downtime="3d")
+    assert node.client.runs() == []
+    node.advance("1d")
+    assert len(node.client.runs()) == 1
+
+
+def test_add_job_refuses_a_next_delay_that_no_worker_could_import(app, start):
+    app.job(nothing)
+    client = start().client
+    with pytest.raises(rota.Refused, match="top-level function"):
+        client.add_job("paced", method="nothing", next_delay=lambda previous: 1)
+
+
 def test_retrying_a_run_of_a_past_occurrence_leaves_the_schedule_alone(app, start):
     app.job(lambda: 1 / (rota.current().attempt - 1), name="flaky", interval=100)
     node = start()

@@ -196,6 +196,20 @@ def test_a_replacement_brings_its_arguments_key_and_priority(db):
     assert db.states(second) == ["ready"]
 
 
+def test_a_retried_run_can_wait_for_its_occurrences_turn(db):
+    ids = db.add() + db.add()
+    for claim in db.claim():
+        db.end(claim, State.FAILED, error=b"first", failed=True)
+    for run, must_wait in zip(map(db.run, ids), (False, True), strict=True):
+        db.queue.requeue(run, NOW)
+        db.queue.join_occurrence(run, 7 + must_wait, must_wait)
+    db.queue.admit(NOW, 10)
+    assert [(claim.id, claim.occurrence) for claim in db.claim()] == [(ids[0], 7)]
+    db.queue.release_occurrence(run.job, 8)
+    db.queue.admit(NOW, 10)
+    assert [(claim.id, claim.occurrence) for claim in db.claim()] == [(ids[1], 8)]
+
+
 def test_a_failed_run_starts_afresh_and_keeps_its_past(db):
     (run_id,) = db.add()
     db.end(db.claim()[0], State.FAILED, error=b"first", failed=True, output=Output(3, b"one"))

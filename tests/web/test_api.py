@@ -39,6 +39,7 @@ def test_a_timer_is_explained_replaced_moved_cancelled_and_retried(site):
     assert "only a failed or cancelled run" in site.api(f"POST {path}/retry", status=409)["error"]
     assert site.api(f"POST {path}/cancel")["state"] == "cancelled"
     assert "already ended" in site.api(f"POST {path}/cancel", status=409)["error"]
+    assert "is cancelled" in site.api(f"POST {path}/reschedule", {"delay": 1}, 409)["error"]
     assert site.api(f"POST {path}/retry?wait")["result"] == 2
 
 

@@ -109,16 +109,16 @@ class Submitter(Generic[P, Result]):
     """A job with the options of one submit."""
 
     job: Job[P, Any, Result]
-    options: dict[str, Any]
+    given: dict[str, Any]
 
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
         self.job.signature.check(args, kwargs)
-        return Client.over(self.job.app.transport()).submit(self.job.name, args, kwargs, **self.options)
+        return Client.over(self.job.app.transport()).submit(self.job.name, args, kwargs, **self.given)
 
     async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
         self.job.signature.check(args, kwargs)
         client = AsyncClient.over(self.job.app.transport())
-        return await client.submit(self.job.name, args, kwargs, **self.options)
+        return await client.submit(self.job.name, args, kwargs, **self.given)
 
 
 def _version(function: Any) -> int:

@@ -134,8 +134,17 @@ def options(given: Mapping[str, Any]) -> Raw:
         elif name in ("cwd", "timezone") and value is not None:
             plain[name] = str(value)
         elif name == "next_delay" and callable(value):
-            plain[name] = f"{value.__module__}:{value.__qualname__}"
+            plain[name] = _import_name(value)
     return Raw(codec.encode(plain, "the options"))
+
+
+def _import_name(function: Any) -> str:
+    name = f"{function.__module__}:{getattr(function, '__qualname__', '<unnamed>')}"
+    if "<" in name or function.__module__ == "__main__":
+        raise Refused(
+            f"next_delay must be a top-level function of a module that workers can import, not {name}"
+        )
+    return name
 
 
 def tasks(items: Iterable[object] | None) -> Raw:

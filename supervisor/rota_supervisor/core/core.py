@@ -61,7 +61,7 @@ class Core:
         )
         self._hints: set[Hint] = set()
         deadlocks = Deadlocks(context, catalog, crew, waiters)
-        runs = RunRequests(context, crew, harvest, endings, deadlocks)
+        runs = RunRequests(context, crew, harvest, endings, deadlocks, recurrence)
         jobs = JobRequests(context, catalog, crew, recurrence, deadlocks, dispatcher)
         self._desk = Desk(
             context,
@@ -217,7 +217,7 @@ class Core:
                     context.store.queue.step_in(name)
             if self._neighbours:
                 context.jobs_due = -math.inf
-                self._neighbours.check_zones()
+                self._neighbours.check_peers()
         if self._must_resync:
             self._must_resync = False
             self._crew.resync()

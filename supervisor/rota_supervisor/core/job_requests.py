@@ -19,7 +19,7 @@ from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew
 from rota_supervisor.core.deadlocks import Deadlocks
 from rota_supervisor.core.dispatcher import Dispatcher
-from rota_supervisor.core.recurrence import MAX_WAITING_TRIGGERS, Recurrence, is_enabled
+from rota_supervisor.core.recurrence import Recurrence, check_room, is_enabled
 from rota_supervisor.core.waiters import Wait
 from rota_supervisor.specs import GROUP_PREFIX, JobSpec
 
@@ -178,10 +178,7 @@ class JobRequests:
         prepared = []
         for spec in self._chosen(request.job, request.group):
             state = store.jobs.state(spec.name, lock=True)
-            if len(state.occurrences) > MAX_WAITING_TRIGGERS:
-                raise Refused(
-                    f"{spec.name} has {MAX_WAITING_TRIGGERS} triggers waiting their turn, which is the limit"
-                )
+            check_room(spec.name, state)
             if request.group is None or is_enabled(spec, state):
                 prepared.append(self._recurrence.prepare(spec, now, tasks))
         ids: list[int] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 
 from rota_protocol import codec, times
 from rota_protocol.model import PeerInfo, State, Status
@@ -31,7 +32,7 @@ class Neighbours:
     ) -> None:
         self._context, self._cluster, self._catalog, self._crew = context, cluster, catalog, crew
         self._dispatcher, self._endings, self._waiters = dispatcher, endings, waiters
-        self._zones_logged: str | None = None
+        self._problems_logged: list[str] = []
 
     def describe_self(self) -> None:
         status = Status.TERMINATING if self._context.draining else Status.ACTIVE
@@ -49,11 +50,12 @@ class Neighbours:
         if is_poll or Hint.ENDED in hints:
             self._answer_waiters()
 
-    def check_zones(self) -> None:
-        problem = differing_zones(self._cluster.peers())
-        if problem and problem != self._zones_logged:
-            log.warning("%s", problem)
-        self._zones_logged = problem
+    def check_peers(self) -> None:
+        problems = problems_among(self._cluster.peers())
+        for problem in problems:
+            if problem not in self._problems_logged:
+                log.warning("%s", problem)
+        self._problems_logged = problems
 
     def _take_over(self) -> None:
         context, now = self._context, self._context.now.wall
@@ -92,9 +94,17 @@ class Neighbours:
                 self._waiters.answer((job, number), codec.NIL)
 
 
-def differing_zones(peers: list[PeerInfo]) -> str | None:
+def problems_among(peers: list[PeerInfo]) -> list[str]:
     living = [peer for peer in peers if peer.status is not Status.INACTIVE]
-    if len({peer.timezone for peer in living}) < 2:
-        return None
-    listed = ", ".join(f"{peer.name} has {peer.timezone}" for peer in living)
-    return f"the nodes' default time zones differ ({listed}); set `timezone` to one zone on all of them"
+    problems = [
+        f"{nodes} nodes are named {name}, and share their one-off programs; if one's home is a copy, "
+        "stop it and delete the file `node` there"
+        for name, nodes in Counter(peer.name for peer in living).items()
+        if nodes > 1
+    ]
+    if len({peer.timezone for peer in living}) > 1:
+        listed = ", ".join(f"{peer.name} has {peer.timezone}" for peer in living)
+        problems.append(
+            f"the nodes' default time zones differ ({listed}); set `timezone` to one zone on all of them"
+        )
+    return problems

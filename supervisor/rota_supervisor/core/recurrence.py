@@ -17,7 +17,7 @@ from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.waiters import Waiters
 from rota_supervisor.specs import DELAY_PREFIX, GROUP_PREFIX, JobSpec
-from rota_supervisor.store.records import Finished, Hold, JobState, NewRuns, Occurrence
+from rota_supervisor.store.records import Finished, Hold, JobState, NewRuns, Occurrence, RunRow
 
 MAX_WAITING_TRIGGERS = 1000
 _JOBS_PER_TURN = 100
@@ -29,6 +29,11 @@ _LONGEST_ASK_PAUSE_S = 300.0
 
 def is_enabled(spec: JobSpec, state: JobState) -> bool:
     return spec.options.enabled if state.enabled is None else state.enabled
+
+
+def check_room(name: str, state: JobState) -> None:
+    if len(state.occurrences) > MAX_WAITING_TRIGGERS:
+        raise Refused(f"{name} has {MAX_WAITING_TRIGGERS} triggers waiting their turn, which is the limit")
 
 
 class Recurrence:
@@ -125,6 +130,20 @@ class Recurrence:
         runs.hold = Hold.EARLIER_OCCURRENCE if state.occurrences else Hold.NONE
         state.occurrences.append(Occurrence(runs.occurrence, runs.due, len(runs.payloads), scheduled))
         return self._context.store.queue.add(runs, self._context.now.wall)
+
+    def retry(self, run: RunRow) -> None:
+        """An ended run goes back into its occurrence. If that is over, it waits its turn as a trigger does."""
+        queue, now = self._context.store.queue, self._context.now.wall
+        with self.editing(run.job) as state:
+            joined = next((o for o in state.occurrences if run.occurrence in (o.number, o.retry_of)), None)
+            if joined is None:
+                check_room(run.job, state)
+                state.occurrence_count += 1
+                joined = Occurrence(state.occurrence_count, now, 0, False, retry_of=run.occurrence)
+                state.occurrences.append(joined)
+            joined.remaining += 1
+            queue.requeue(run, now)
+            queue.join_occurrence(run, joined.number, must_wait=joined is not state.occurrences[0])
 
     def _open_slot(self, spec: JobSpec, state: JobState, due: float, scheduled: bool) -> None:
         due = min(due, self._context.now.wall)  # the clock may have been set back while the slot waited

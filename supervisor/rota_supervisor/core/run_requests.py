@@ -12,6 +12,7 @@ from rota_supervisor.core.crew import Crew, Worker
 from rota_supervisor.core.deadlocks import Deadlocks
 from rota_supervisor.core.endings import Endings
 from rota_supervisor.core.harvest import Harvest
+from rota_supervisor.core.recurrence import Recurrence
 from rota_supervisor.core.waiters import Wait
 from rota_supervisor.store.records import Hint, Hold, RunRow
 
@@ -21,18 +22,25 @@ _PAGE_BYTES = 4 * 2**20
 def find_run(context: Context, run_id: int, **how: bool) -> RunRow:
     run = context.store.history.run(run_id, **how)
     if run is None:
-        raise NotFound(
-            f"there is no run {run_id}; finished runs are kept only as long as `keep` and `keep_size` allow"
-        )
+        hint = "finished runs are kept only as long as `keep` and `keep_size` allow"
+        if context.store.cluster:
+            hint += ", and one submitted in a transaction appears at its commit"
+        raise NotFound(f"there is no run {run_id}; {hint}")
     return run
 
 
 class RunRequests:
     def __init__(
-        self, context: Context, crew: Crew, harvest: Harvest, endings: Endings, deadlocks: Deadlocks
+        self,
+        context: Context,
+        crew: Crew,
+        harvest: Harvest,
+        endings: Endings,
+        deadlocks: Deadlocks,
+        recurrence: Recurrence,
     ) -> None:
         self._context, self._crew, self._harvest = context, crew, harvest
-        self._endings, self._deadlocks = endings, deadlocks
+        self._endings, self._deadlocks, self._recurrence = endings, deadlocks, recurrence
 
     def get(self, request: requests.GetRun) -> RunInfo:
         return self._info(find_run(self._context, request.id))
@@ -109,7 +117,10 @@ class RunRequests:
         in_backoff = run.state is State.SCHEDULED and run.attempts
         if run.state not in (State.FAILED, State.CANCELLED) and not in_backoff:
             raise Refused(f"run {run.id} is {run.state}; only a failed or cancelled run can be retried")
-        self._context.store.queue.requeue(run, self._context.now.wall)
+        if run.occurrence and not in_backoff:
+            self._recurrence.retry(run)
+        else:
+            self._context.store.queue.requeue(run, self._context.now.wall)
 
     def reschedule(self, request: requests.Reschedule) -> None:
         due = intake.due_time(self._context.now.wall, request.delay, request.at)

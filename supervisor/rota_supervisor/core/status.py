@@ -8,7 +8,7 @@ from rota_protocol.stats import Stats
 from rota_protocol.text import counted
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
-from rota_supervisor.core.neighbours import differing_zones
+from rota_supervisor.core.neighbours import problems_among
 from rota_supervisor.core.tally import Tally
 
 
@@ -17,7 +17,7 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[
     scheduler = children.scheduler if children else ChildInfo("scheduler")
     pools, gateways = (children.pools, children.gateways) if children else ([], [])
     store_error = context.hindrance or context.store.refusal
-    problems = [problem for problem in (store_error, differing_zones(nodes)) if problem]
+    problems = ([store_error] if store_error else []) + problems_among(nodes)
     problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
     problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
     return NodeInfo(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter
 
-from rota_protocol import failures, requests, times
+from rota_protocol import failures, job_table, requests, times
 from rota_protocol.errors import Refused
 from rota_protocol.model import FINAL, State, Status
 from rota_protocol.text import counted, first_line
@@ -17,7 +17,7 @@ from rota_supervisor.core.run_requests import find_run
 from rota_supervisor.core.waiters import Waiters
 from rota_supervisor.store.records import Hold, RunRow
 
-_ABSENT = "no worker knows this job; it runs once the job is back in the code or config, after `rota reload`"
+_ABSENT = "no worker knows this job; it runs once the job is back, by `rota reload` or by `add_job`"
 
 
 class Why:
@@ -84,6 +84,8 @@ class Why:
     def _timer(self, run: RunRow) -> str:
         if not run.attempts or not run.error:
             return f"is not due until {self._time(run.due)}"
+        if (error := failures.unpack(run.error)).type == job_table.WAITS:
+            return f"is waiting: {error.message}; it asks again at {self._time(run.due)}"
         return (
             f"is in retry back-off until {self._time(run.due)}, after attempt {run.attempts} ({_cause(run)}); "
             f"`rota retry {run.id}` starts it now"
@@ -92,7 +94,7 @@ class Why:
     def _blocked(self, run: RunRow) -> str:
         history = self._context.store.history
         if run.hold == Hold.EARLIER_OCCURRENCE:
-            return "it was triggered during an earlier occurrence of the job, and starts when that has ended"
+            return "it was triggered or retried during an earlier occurrence of the job, and starts when that has ended"
         holder = history.run(history.holder(run.key or "") or 0, brief=True)
         if holder is None:  # another node has just freed the key
             return f"key {run.key!r} is passing to the next run in its line"
@@ -145,8 +147,10 @@ class Why:
         info = self._jobs.info(self._catalog.find(name))
         if not info.available:
             return "is not in the code or config now; its runs wait, and its schedule is stopped, until it is back"
-        if info.status is Status.TERMINATING:
-            parts = ["was disabled, and its current occurrence is still ending"]
+        if self._catalog.find(name).runs_rows:
+            parts = ["runs each row of its table when that is due, whether it is enabled or not"]
+        elif info.status is Status.TERMINATING:
+            parts = ["was disabled, and its current occurrence is still ending", *self._unfinished(name)]
         elif info.status is Status.INACTIVE:
             parts = [f"is disabled; `rota enable {shlex.quote(name)}` turns it on"]
         elif info.schedule is None:
@@ -168,6 +172,16 @@ class Why:
         if self._context.draining:
             parts.append("this node is draining, and fires nothing")
         return "; ".join([*parts, info.error] if info.error else parts)
+
+    def _unfinished(self, name: str) -> list[str]:
+        """One run that the current occurrence waits for, if any is among the job's newest."""
+        store = self._context.store
+        current = store.jobs.state(name).occurrences[0].number
+        for state in (State.RUNNING, State.SCHEDULED, State.READY, State.BLOCKED):
+            for run_id in store.history.runs(state, name, None, None, 20):
+                if (run := store.history.run(run_id, brief=True)) and run.occurrence == current:
+                    return [f"run {run.id} {self._run(run)}", f"`rota cancel {run.id}` ends that run"]
+        return []
 
     def _time(self, moment: float) -> str:
         gap_s = moment - self._context.now.wall

@@ -37,7 +37,8 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
     home, heart = Home(home_path), Heart(link)
     logs.configure(setups[-1].config)
     try:
-        store = open_store(home, setups[-1], heart.pulse)
+        # The first says whether the node is only starting, however soon its app was loaded.
+        store = open_store(home, setups[0], heart.pulse)
     except (Error, OSError) as error:
         link.send(Fatal(str(error)))
         link.flush(block=True)
@@ -46,7 +47,10 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
     heart.cluster = cluster = store.cluster
     clock = SharedClock(cluster) if cluster else Clock()
     if cluster and home.store.exists():
-        log.warning("the runs in %s are not in this store; `rota migrate` moves them", home.store)
+        log.warning(
+            "the runs in %s are not in this store; `rota migrate` moves them, but only to an unused schema",
+            home.store,
+        )
     mailbox = Mailbox(int(home_fd), None if shared_fd is None else int(shared_fd))
     # A large submit makes many short-lived objects, and each collection would walk all the others.
     gc.freeze()

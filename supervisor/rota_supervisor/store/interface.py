@@ -93,6 +93,9 @@ class Queue(Protocol):
     def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
         """Makes a waiting or ended run `scheduled`; an ended one starts afresh."""
 
+    def join_occurrence(self, run: RunRow, number: int, must_wait: bool) -> None:
+        """For an ended run that was just requeued."""
+
     def step_aside(self, job: str, limit: int) -> bool:
         """Makes ready runs of an absent job give up their keys. Returns whether any did."""
 

@@ -83,7 +83,9 @@ def _copy(source: sqlite3.Connection, target: Session, one_off: str) -> Moved:
     schema.migrate(target)
     target.script("lock table meta, runs, nodes")
     if target.value("select is_called or exists (select from runs) from run_ids"):
-        raise Refused(f"{target.location} has held runs already, whose ids would clash; use an empty schema")
+        raise Refused(
+            f"{target.location} has held runs already, whose ids would clash; set another `schema`, or drop this one"
+        )
     if target.value("select exists (select from nodes where status <> 'inactive' and expires > now())"):
         raise Refused(f"a node is running on {target.location}; stop it first")
     target.script("truncate nodes, declarations, jobs, job_states, counts, receipts")

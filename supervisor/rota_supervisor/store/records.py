@@ -191,6 +191,8 @@ class Occurrence(Struct, omit_defaults=True):
     ended: float | None = None
     error: bytes | None = None
     outcome: State = State.SUCCEEDED
+    # The past occurrence whose runs it tries again.
+    retry_of: int | None = None
 
 
 class JobState(Struct, omit_defaults=True):

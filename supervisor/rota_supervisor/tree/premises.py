@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from rota_protocol.errors import Refused
-from rota_protocol.home import Home, reachable
+from rota_protocol.home import Home, is_still_at, reachable
 from rota_supervisor.config import Config, Web
 
 # Clients look at the lock by taking it for an instant.
@@ -21,7 +21,7 @@ _LOCK_PATIENCE_S = 0.3
 
 class Premises:
     def __init__(self, home: Home, config: Config) -> None:
-        self._exits = contextlib.ExitStack()
+        self._home, self._exits = home, contextlib.ExitStack()
         try:
             _make_private(home)
             self._lock_fd = self._lock(home)
@@ -41,6 +41,11 @@ class Premises:
             if isinstance(error, OSError):
                 raise Refused(f"cannot set up the node in {home.path}: {error}") from None
             raise
+
+    @property
+    def is_lost(self) -> bool:
+        """Once the home is deleted or moved, its lock no longer keeps a second node out."""
+        return not is_still_at(self._home.lock, os.fstat(self._lock_fd))
 
     def leave(self) -> None:
         """For a node that has left no process behind."""
@@ -65,7 +70,7 @@ class Premises:
         path.unlink(missing_ok=True)
         listener = self._exits.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(reachable(path))
-        self._exits.callback(path.unlink, missing_ok=True)
+        self._exits.callback(_unlink_own, path, path.stat())
         path.chmod(0o600)  # before anyone can connect
         listener.listen(4096)
         listener.setblocking(False)
@@ -99,6 +104,11 @@ class Premises:
         except OSError as error:
             raise Refused(f"[web]: cannot listen on {web.listen}: {error.strerror}") from None
         return self._exits.enter_context(listener)
+
+
+def _unlink_own(path: Path, own: os.stat_result) -> None:
+    if is_still_at(path, own):
+        path.unlink(missing_ok=True)
 
 
 def _make_private(home: Home) -> None:

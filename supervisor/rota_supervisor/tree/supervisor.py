@@ -71,6 +71,8 @@ def _serve(home: Home, source: Source, embedder: Link[Any] | None) -> None:
     premises.leave()
     if supervisor.start_error:
         raise Refused(supervisor.start_error)
+    if supervisor.has_lost_home:
+        raise Error(f"stopped, because the home {home.path} was deleted or moved")
     log.info("stopped")
 
 
@@ -119,6 +121,7 @@ class Supervisor:
         self._shutdown = Shutdown(self._scheduler, self._workers, self._gateways)
         self._has_been_ready = False
         self.start_error: str | None = None
+        self.has_lost_home = False
 
     def run(self) -> None:
         self._deploys.request(False, self._first_deploy_ended)
@@ -126,6 +129,10 @@ class Supervisor:
         while not self._shutdown.is_closing or self._nursery.children or self._workers.all:
             self._sleep(look_at)
             self._nursery.reap()
+            if not self.has_lost_home and self._premises.is_lost:
+                self.has_lost_home = True
+                log.error("the home %s was deleted or moved, so this node cannot go on", self._home.path)
+                self._stop(None)
             for link, command in self._control.commands():
                 self._obey(link, command)
             for message in self._scheduler.receive():

@@ -62,21 +62,23 @@ async def healthz(request: Request) -> Response:
 
 @router.get("/metrics")
 async def metrics(node: Node) -> Response:
-    figures = _Figures(*await asyncio.gather(node.status(), node.ask(GetStats(), Stats)))
+    info = await node.status()
+    # While the store is failing, the figures of the processes are needed most.
+    figures = _Figures(info, None if info.counts_are_unknown else await node.ask(GetStats(), Stats))
     return Response(generate_latest(figures), media_type="text/plain; version=0.0.4")
 
 
 @dataclass
 class _Figures(Collector):
     info: NodeInfo
-    stats: Stats
+    stats: Stats | None
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._of_runs()
+        if self.stats:
+            yield from self._of_runs(self.stats)
         yield from self._of_processes()
 
-    def _of_runs(self) -> Iterator[Metric]:
-        stats = self.stats
+    def _of_runs(self, stats: Stats) -> Iterator[Metric]:
         runs = GaugeMetricFamily("rota_runs", "Runs in the store.", labels=["job", "state"])
         for job, counts in stats.runs.items():
             for state in State:

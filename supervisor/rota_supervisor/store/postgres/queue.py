@@ -239,6 +239,12 @@ class PostgresQueue:
         self._ledger.scheduled(due)
         self.keys.touch([run.key])
 
+    def join_occurrence(self, run: RunRow, number: int, must_wait: bool) -> None:
+        self._db.execute("update runs set occurrence = %s where id = %s::bigint", [number, run.id])
+        if must_wait:
+            self._db.execute("update runs set state = 'blocked', hold = 2 where id = %s::bigint", [run.id])
+            self._ledger.moved(run.job, SCHEDULED, BLOCKED)
+
     def step_aside(self, job: str, limit: int) -> bool:
         keys = self._db.column(
             """update runs set state = 'blocked', hold = 1, holding = false, line = line - %s where id = any (array (

@@ -284,6 +284,12 @@ class SqliteQueue:
         if run.holding and not keeps_key and run.key is not None:
             self.lines.pass_on([run.key])
 
+    def join_occurrence(self, run: RunRow, number: int, must_wait: bool) -> None:
+        self._db.execute("update runs set occurrence = ? where id = ?", (number, run.id))
+        if must_wait:
+            self._db.execute("update runs set state = 'blocked', hold = 2 where id = ?", (run.id,))
+            self._ledger.moved(run.job, SCHEDULED, BLOCKED)
+
     def step_aside(self, job: str, limit: int) -> bool:
         # Each is at the head of its key's line, so it will go before all that wait there, in the order they left.
         keys = self._db.execute(

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
+from rota_protocol.home import is_still_at
 from rota_supervisor.store.interface import StoreBusy, StoreError
 from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.records import RECEIPT_LIFE_S, Receipt
@@ -30,6 +31,7 @@ class SqliteStore:
         self.ledger = Ledger()
         self._db = open_database(path)
         self._db.set_progress_handler(pulse, _STEPS_PER_PULSE)
+        self._opened = (path, path.stat()) if path else None
         self._reserve = Reserve(path.parent) if path else None
         self._swept_at = 0.0
         self.queue = SqliteQueue(self._db, self.ledger)
@@ -88,7 +90,10 @@ class SqliteStore:
         self._db.close()
 
     def _check_room(self) -> None:
-        self.refusal = self._disk_full() if self._reserve and not self._reserve.secure() else None
+        if self._opened and not is_still_at(*self._opened):
+            self.refusal = f"the store {self.location} was deleted or replaced while the node was running"
+        else:
+            self.refusal = self._disk_full() if self._reserve and not self._reserve.secure() else None
 
     def _disk_full(self) -> str:
         return f"the disk that holds the store {self.location} is full"
