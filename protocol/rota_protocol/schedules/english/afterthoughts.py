@@ -18,8 +18,9 @@ def move_afterthoughts(sentence: Sentence) -> None:
         kept = len(run)
         while kept and _is_left_open(run[kept - 1], schedule):
             kept -= 1
-        # An exception must keep something of its own: "every month except on sunday at 9am".
-        while kept < len(run) and not (kept or _is_time(run[kept])):
+        if not kept:  # the exception must keep its days: "every month except on sunday at 9am"
+            kept = next((index for index, clause in enumerate(run) if _is_time(clause)), len(run))
+        elif kept < len(run) and _are_one_date(run[kept - 1], run[kept]):
             kept += 1
         if kept:
             for alternative in sentence.alternatives:
@@ -55,8 +56,17 @@ def _is_left_open(clause: Clause, schedule: list[Clause]) -> bool:
     if _is_time(clause):
         return not any(map(_is_time, schedule))
     steps = [other for other in schedule if isinstance(other, Step)]
-    if not (steps and isinstance(clause, Pick) and _is_day(clause)) or any(map(_is_day, schedule)):
+    if not (steps and isinstance(clause, Pick)):
         return False
     pace = min(steps, key=lambda step: step.unit.length_s).unit
-    # A week has no 25th: "every week except on december 25".
+    if clause.unit is units.MONTH:
+        return pace is units.YEAR and all(other.unit is not units.MONTH for other in schedule)
+    if not _is_day(clause) or any(map(_is_day, schedule)):
+        return False
+    # A week has no 25th: "every week except in december on the 25th".
     return clause.unit is units.DAY_OF_WEEK if pace is units.WEEK else not pace.within_day
+
+
+def _are_one_date(month: Clause, day: Clause) -> bool:
+    between = day.place.source[month.place.stop : day.place.start]
+    return month.unit is units.MONTH and day.unit is units.DAY and "on" not in between.lower()
