@@ -34,9 +34,12 @@ class Place(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def text(self) -> str:
+        return self.source[self.start : self.stop]
+
     def refusal(self, cause: str) -> Refused:
-        word = self.source[self.start : self.stop]
-        where = f"{word!r:.80} (column {self.start + 1})" if word else "the end"
+        where = f"{self.text!r:.80} (column {self.start + 1})" if self.text else "the end"
         shown = self.source if len(self.source) <= 120 else self.source[:117] + "..."
         return Refused(f"{self.language} {shown!r}, at {where}: {cause}")
 

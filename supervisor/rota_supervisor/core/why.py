@@ -144,10 +144,11 @@ class Why:
         return f"pool {options.pool!r} has no worker for it yet, and is starting one"
 
     def _job(self, name: str) -> str:
-        info = self._jobs.info(self._catalog.find(name))
+        spec = self._catalog.find(name)
+        info = self._jobs.info(spec)
         if not info.available:
             return "is not in the code or config now; its runs wait, and its schedule is stopped, until it is back"
-        if self._catalog.find(name).runs_rows:
+        if spec.runs_rows:
             parts = ["runs each row of its table when that is due, whether it is enabled or not"]
         elif info.status is Status.TERMINATING:
             parts = ["was disabled, and its current occurrence is still ending", *self._unfinished(name)]

@@ -6,7 +6,7 @@ from itertools import chain
 
 from rota_protocol.schedules.clock import DAY_S
 from rota_protocol.schedules.english import units
-from rota_protocol.schedules.english.clauses import Clause, Pick, Step
+from rota_protocol.schedules.english.clauses import Clause, Pick, Step, is_within_day
 from rota_protocol.schedules.english.grammar import Sentence
 
 
@@ -19,7 +19,7 @@ def move_afterthoughts(sentence: Sentence) -> None:
         while kept and _is_left_open(run[kept - 1], schedule):
             kept -= 1
         if not kept:  # the exception must keep its days: "every month except on sunday at 9am"
-            kept = next((index for index, clause in enumerate(run) if _is_time(clause)), len(run))
+            kept = next((index for index, clause in enumerate(run) if is_within_day(clause)), len(run))
         elif kept < len(run) and _are_one_date(run[kept - 1], run[kept]):
             kept += 1
         if kept:
@@ -32,7 +32,12 @@ def check_times(alternatives: list[list[Clause]], exception: list[Clause]) -> No
     """In "weekdays at 9am except friday at 5pm" the exception takes nothing away, so something else was meant."""
     fixed = [_times_picked(part) for part in alternatives]
     excepted = _times_picked(exception)
-    if excepted and all(fixed) and not all(map(_is_time, exception)) and excepted.isdisjoint(chain(*fixed)):
+    if (
+        excepted
+        and all(fixed)
+        and not all(map(is_within_day, exception))
+        and excepted.isdisjoint(chain(*fixed))
+    ):
         raise next(clause for clause in exception if clause.unit is units.CLOCK).place.refusal(
             "the schedule never fires at this time; to give some days another time, "
             "write 'mon-thu at 9am also friday at 5pm'"
@@ -44,17 +49,13 @@ def _times_picked(clauses: list[Clause]) -> set[int]:
     return set[int]().union(*(pick.values for pick in picks))
 
 
-def _is_time(clause: Clause) -> bool:
-    return clause.unit is None or clause.unit.within_day
-
-
 def _is_day(clause: Clause) -> bool:
     return clause.unit is not None and clause.unit.length_s == DAY_S and clause.unit is not units.DATE
 
 
 def _is_left_open(clause: Clause, schedule: list[Clause]) -> bool:
-    if _is_time(clause):
-        return not any(map(_is_time, schedule))
+    if is_within_day(clause):
+        return not any(map(is_within_day, schedule))
     steps = [other for other in schedule if isinstance(other, Step)]
     if not (steps and isinstance(clause, Pick)):
         return False

@@ -57,6 +57,10 @@ class Bounds:
 Clause = Step | Pick | Bounds
 
 
+def is_within_day(clause: Clause) -> bool:
+    return clause.unit is None or clause.unit.within_day
+
+
 def checked(place: Place, unit: Unit, value: int) -> int:
     if value not in unit.values:
         raise place.refusal(f"the {unit.name} must be {unit.values[0]} to {unit.values[-1]}")

@@ -8,7 +8,7 @@ from itertools import chain
 
 from rota_protocol.schedules.clock import DAY_S
 from rota_protocol.schedules.english import units
-from rota_protocol.schedules.english.clauses import Bounds, Clause, Step
+from rota_protocol.schedules.english.clauses import Bounds, Clause, Step, is_within_day
 from rota_protocol.schedules.english.grammar import Group
 
 
@@ -67,8 +67,8 @@ def _topics(clauses: Iterable[Clause]) -> set[_Topic]:
 
 
 def _topic(clause: Clause) -> _Topic:
-    if clause.unit is None or clause.unit.within_day:
+    if is_within_day(clause):
         return _Topic.WINDOW if isinstance(clause, Bounds) else _Topic.TIME
-    if clause.unit.length_s == DAY_S:
+    if clause.unit and clause.unit.length_s == DAY_S:
         return _Topic.DAY
     return _Topic.LONG_STEP if isinstance(clause, Step) else _Topic.LONGER

@@ -108,7 +108,7 @@ def _read_clause(words: Words) -> list[Clause]:
 def _refuse_hyphenated_date(words: Words) -> None:
     """Nothing in "on 12-25" says that these are days of the month."""
     first, dash, last, after = map(words.peek, range(4))
-    if first.kind == last.kind == "cardinal" and dash.place.source[dash.place.start : dash.place.stop] == "-":
+    if first.kind == last.kind == "cardinal" and dash.place.text == "-":
         is_named = after.kind in ("month", "day") or after.word in ("of", "in", *UNIT_WORDS)
         if not is_named and min(first.value, last.value) <= 12 and not values.is_year(first):
             raise first.place._replace(stop=last.place.stop).refusal(

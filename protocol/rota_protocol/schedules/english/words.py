@@ -194,7 +194,7 @@ def _join_tens(tokens: list[Token]) -> None:
     ones = tokens[-1]
     if not (ones.word in _CARDINALS or ones.word in _ORDINALS) or not 1 <= ones.value <= 9:
         return
-    hyphenated = len(tokens) > 2 and tokens[-2].place.source[tokens[-2].place.start] == "-"
+    hyphenated = len(tokens) > 2 and tokens[-2].place.text == "-"
     length = 3 if hyphenated else 2
     if len(tokens) < length or _CARDINALS.get(tokens[-length].word, 0) < 20:
         return

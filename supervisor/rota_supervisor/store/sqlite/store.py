@@ -37,7 +37,7 @@ class SqliteStore:
         self.queue = SqliteQueue(self._db, self.ledger)
         self.history = SqliteHistory(self._db, self.ledger)
         self.jobs = SqliteJobs(self._db)
-        self._check_room()
+        self._update_refusal()
 
     def begin(self) -> None:
         self._db.execute("begin")
@@ -77,7 +77,7 @@ class SqliteStore:
         )
 
     def tidy(self, now: float) -> None:
-        self._check_room()
+        self._update_refusal()
         # A client may be resending across a step of the clock, so an old-looking receipt gets one more round.
         if abs(now - self._swept_at) > _RECEIPT_SWEEP_S:
             self._db.execute(
@@ -89,7 +89,7 @@ class SqliteStore:
     def close(self) -> None:
         self._db.close()
 
-    def _check_room(self) -> None:
+    def _update_refusal(self) -> None:
         if self._opened and not is_still_at(*self._opened):
             self.refusal = f"the store {self.location} was deleted or replaced while the node was running"
         else:
