@@ -10,7 +10,7 @@ import click
 
 from rota.cli import common
 from rota.cli.common import report, show_time
-from rota_protocol import times
+from rota_protocol import requests, times
 from rota_protocol.client import calls
 from rota_protocol.client.sync import Client, Group, JobHandle
 from rota_protocol.errors import Error, Refused
@@ -81,11 +81,10 @@ def disable(name: str | None, group: str | None, wait: bool, as_json: bool) -> N
     """Stop a job's schedule, across restarts too."""
     client = common.connect()
     chosen = _chosen(client, name, group)
-    chosen.disable(wait=False)
-    for info in _infos(chosen) if wait else ():
-        if info.status is Status.TERMINATING:
-            common.complain(f"waiting: {client.job(info.name).why()}")
-            client.job(info.name).wait()
+    under_way = client.ask(requests.SetEnabled(job=name, group=group, enabled=False), dict[str, int])
+    for job, occurrence in under_way.items() if wait else ():
+        common.complain(f"waiting: {client.job(job).why()}")
+        client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)
     _print_chosen(chosen, as_json)
 
 

@@ -114,9 +114,10 @@ def logs(which: str, follow: bool, as_json: bool) -> None:
 
 
 def _runs_elsewhere(run: Run[Any]) -> bool:
+    if run.info().state is not State.RUNNING:
+        return False
     node = run.client.status()
-    is_here = any(run.id in worker.runs for worker in node.workers)
-    return len(node.nodes) > 1 and not is_here and run.info().state is State.RUNNING
+    return len(node.nodes) > 1 and not any(run.id in worker.runs for worker in node.workers)
 
 
 def _is_id(word: str) -> bool:
