@@ -43,6 +43,15 @@ def test_a_timer_is_explained_replaced_moved_cancelled_and_retried(site):
     assert site.api(f"POST {path}/retry?wait")["result"] == 2
 
 
+def test_reschedule_tells_a_bad_time_from_a_run_that_cannot_be_moved(site):
+    run = site.start("unmovable")
+    request = f"POST /runs/{run.id}/reschedule"
+    assert "is running" in site.api(request, {"delay": 1}, 409)["error"]
+    assert "not a duration" in site.api(request, {"delay": "soon"}, 400)["error"]
+    site.project.open_gate("unmovable")
+    run.wait()
+
+
 def test_a_failed_run_is_an_answer_and_not_an_error(site):
     run = site.api("POST /runs?wait=1m", {"job": "broken"}, 201)
     assert (run["state"], run["attempts"]) == ("failed", 2)

@@ -52,4 +52,5 @@ async def _judge(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
             return HTTPStatus.SERVICE_UNAVAILABLE, message
     # These carry nothing but a name, so what is wrong is the state of the thing named.
     is_bare = request.method == "DELETE" or route_path(request).endswith(("/retry", "/cancel"))
-    return HTTPStatus.CONFLICT if is_bare else HTTPStatus.BAD_REQUEST, message
+    is_well_formed = is_bare or getattr(request.state, "is_well_formed", False)
+    return HTTPStatus.CONFLICT if is_well_formed else HTTPStatus.BAD_REQUEST, message

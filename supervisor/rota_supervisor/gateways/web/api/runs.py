@@ -6,7 +6,7 @@ import contextlib
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct, field
 
 from rota_protocol import requests
@@ -158,7 +158,7 @@ async def retry_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSec
 async def reschedule_run(request: Request, node: Node, run_id: RunId) -> Response:
     """Moves a waiting run to another time. Answers 409 if it is not waiting."""
     when = await read_body(request, When, empty={})
-    if (state := (await node.run(run_id).info()).state) in FINAL:
-        raise HTTPException(409, f"run {run_id} is {state}; only a waiting run can be rescheduled")
-    run = await node.run(run_id).reschedule(when.delay, when.at)
-    return reply(await run.info())
+    asked = requests.Reschedule(id=run_id, **calls.when(when.delay, when.at))
+    request.state.is_well_formed = True
+    await node.ask(asked, object)
+    return reply(await node.run(run_id).info())
