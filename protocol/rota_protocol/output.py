@@ -43,15 +43,35 @@ class Spool:
 
     def write(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a full disk costs output, not the job
-            if self._fd is None:
-                self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
             while data:
-                half, within = divmod(self._total, HALF_BYTES)
-                position = _COUNT_BYTES + min(half, 1) * HALF_BYTES + within
-                written = os.pwrite(self._fd, data[: HALF_BYTES - within], position)
-                self._total += written
+                fd, position, room = self._next_stretch()
+                written = os.pwrite(fd, data[:room], position)
+                self._count(fd, written)
                 data = data[written:]
-            os.pwrite(self._fd, self._total.to_bytes(_COUNT_BYTES), 0)
+
+    def take_from(self, pipe_fd: int, most: int) -> None:
+        """The kernel moves the bytes, so whenever this process dies they are in the pipe or in the file."""
+        if hasattr(os, "splice"):
+            with contextlib.suppress(OSError):
+                fd, position, room = self._next_stretch()
+                moved = os.splice(pipe_fd, fd, min(room, most), None, position, os.SPLICE_F_NONBLOCK)
+                self._count(fd, moved)
+                if moved == room < most:
+                    self.take_from(pipe_fd, most - moved)
+                return
+        # The pipe must be emptied even if the file cannot take it.
+        self.write(os.read(pipe_fd, most))
+
+    def _next_stretch(self) -> tuple[int, int, int]:
+        """The descriptor, the position of the next byte, and how many fit there."""
+        if self._fd is None:
+            self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+        half, within = divmod(self._total, HALF_BYTES)
+        return self._fd, _COUNT_BYTES + min(half, 1) * HALF_BYTES + within, HALF_BYTES - within
+
+    def _count(self, fd: int, written: int) -> None:
+        self._total += written
+        os.pwrite(fd, self._total.to_bytes(_COUNT_BYTES), 0)
 
     def close(self) -> None:
         if self._fd is not None:
@@ -64,8 +84,9 @@ def read_spool(path: Path) -> Output:
         content = path.read_bytes()
     except FileNotFoundError:
         return Output()
-    total = int.from_bytes(content[:_COUNT_BYTES])
-    data = content[_COUNT_BYTES : _COUNT_BYTES + total]
+    # The count is written after the bytes, so a writer that was killed may have left it behind.
+    total, data = int.from_bytes(content[:_COUNT_BYTES]), content[_COUNT_BYTES:]
+    total = max(total, len(data))
     if len(data) < 2 * HALF_BYTES:
         return Output(len(data), data)
     oldest = HALF_BYTES + total % HALF_BYTES

@@ -66,6 +66,19 @@ def test_a_death_is_named_and_harms_no_other_run(node):
     until(lambda: len(node.client.status().workers) == 4, "the pool to refill")
 
 
+def test_output_that_has_left_the_pipe_survives_the_workers_death(project):
+    code = """
+    @app.job(rerun_lost=0)
+    def die_while_spooling():
+        os.pwrite = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        os.write(1, b"last words")
+        await_gate("never")
+    """
+    run = project.serve(code).submit("die_while_spooling")
+    assert "SIGKILL" in run.wait(PATIENCE_S).error
+    assert run.output() == "last words"
+
+
 def test_rerun_lost_bounds_a_job_that_always_kills_its_worker(node):
     info = node.client.submit("poison").wait(PATIENCE_S)
     assert (info.state, info.attempts, node.marks.count("poison")) == ("failed", 3, 3)

@@ -55,7 +55,7 @@ class Capture:
     def end(self, seq: int) -> bool:
         """Whether the run printed anything."""
         with self._lock:
-            if self._waiting.poll(0):
+            if self._waiting.poll(0):  # spares a silent run the call
                 self.drain()
             self._owner = 0
             spool = self._spools.pop(seq, None)
@@ -64,18 +64,23 @@ class Capture:
         return spool is not None
 
     def drain(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
-            data = os.read(self._pipe_fd, _PIPE_BYTES)
-            if self._owner:
-                self._write(self._owner, data)
-            else:
-                os.write(self._log_fd, data)
+        with self._lock:
+            if not self._waiting.poll(0):
+                return
+            with contextlib.suppress(OSError):
+                if self._owner:
+                    self._spool(self._owner).take_from(self._pipe_fd, _PIPE_BYTES)
+                else:
+                    os.write(self._log_fd, os.read(self._pipe_fd, _PIPE_BYTES))
 
     def _write(self, seq: int, data: bytes) -> None:
         with self._lock:
-            if seq not in self._spools:
-                self._spools[seq] = Spool(self._spool_path(seq))
-            self._spools[seq].write(data)
+            self._spool(seq).write(data)
+
+    def _spool(self, seq: int) -> Spool:
+        if seq not in self._spools:
+            self._spools[seq] = Spool(self._spool_path(seq))
+        return self._spools[seq]
 
     def tell_apart(self, printing_seq: Callable[[], int | None]) -> None:
         """For runs that share the worker: `sys.stdout` and `sys.stderr` go by who is printing."""
