@@ -12,20 +12,19 @@ if TYPE_CHECKING:
     from rota_protocol.client.sync import Client, Group, JobHandle, Run
     from rota_protocol.errors import Error, Forbidden, NotFound, Refused, RunCancelled, RunFailed, Unavailable
     from rota_protocol.model import Attempt, ErrorInfo, JobInfo, NodeInfo, Previous, RunInfo, State, Status
+    from rota_protocol.version import RELEASE as __version__
     from rota_workers.app import App
     from rota_workers.current import Current, Fail, Interrupted, Retry, current
     from rota_workers.job import Job
     from rota_workers.periodic import Periodic
     from rota_workers.reminder_table import ReminderTable
 
-__version__ = "0.1.0"
-
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
     "ErrorInfo", "Fail", "Forbidden",
     "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "NodeInfo", "NotFound",
     "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
-    "RunInfo", "State", "Status", "Unavailable", "current", "serve", "testing",
+    "RunInfo", "State", "Status", "Unavailable", "__version__", "current", "serve", "testing",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
@@ -45,6 +44,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("rota_protocol.version").RELEASE
         if name == "testing":
             return importlib.import_module("rota.testing")
         for module, names in _MODULES.items():
@@ -53,4 +54,4 @@ if not TYPE_CHECKING:
         raise AttributeError(f"module 'rota' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return __all__

@@ -23,6 +23,10 @@ class Home:
         self.socket = self.path / "rota.sock"
         self.control = self.path / "control.sock"
         self.work = self.path / "work"
+        # Room that is set aside for a full disk.
+        self.reserve = self.path / "reserve"
+        # Holds only the node's own `rota` command, for programs' PATH.
+        self.bin = self.path / "bin"
 
     @classmethod
     def find(cls, given: PathLike | None = None, config: Path | None = None) -> Home:

@@ -1,23 +1,28 @@
 """Typed messages over a stream socket: the supervisor's line to each child and to the command line.
 
-Unlike ZeroMQ, a stream is reliable for as long as it lasts and says when its other end has died.
+Unlike ZeroMQ, a stream is reliable for as long as it lasts and says when its other end has died. The two ends may
+be of different versions, so a message of an unknown kind is skipped.
 """
 
 from __future__ import annotations
 
-import select
 import signal
 import socket
-from typing import Any, Generic, TypeVar
+from _thread import allocate_lock
+from select import POLLIN, POLLOUT, poll
+from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 from msgspec import Raw, Struct
+
+from rota_protocol.version import UNSTATED, Version
 
 T = TypeVar("T")
 
 # Ignored by default and all but unused, so it disturbs neither users' handlers nor their children.
 INTERRUPT_SIGNAL = signal.SIGURG
 _LENGTH_BYTES = 4
+_MAX_MESSAGE_BYTES = 256 * 2**20
 
 
 class Launch(Struct, tag=True):
@@ -34,6 +39,9 @@ class Launch(Struct, tag=True):
     log_level: str = "info"
     # Of the node that it belongs to; one that only inspects an app belongs to none.
     mark: str | None = None
+    # The user's soft limit on descriptors. The supervisor has raised its own, which a child inherits.
+    open_files: int | None = None
+    version: Version = UNSTATED
 
 
 class Quit(Struct, tag=True):
@@ -42,10 +50,23 @@ class Quit(Struct, tag=True):
 
 class Loaded(Struct, tag=True):
     functions: Raw
+    version: Version = UNSTATED
 
 
 class LoadFailed(Struct, tag=True):
     error: str
+
+
+class _Kind(Struct):
+    type: str
+
+
+class LinkState(Struct):
+    """What the next program needs to carry on with a link after an exec."""
+
+    fd: int
+    incoming: bytes
+    outgoing: bytes
 
 
 class Link(Generic[T]):
@@ -56,9 +77,23 @@ class Link(Generic[T]):
         stream.set_inheritable(False)
         self._stream = stream
         self._decode = msgspec.msgpack.Decoder(receives).decode
+        self._kinds = {kind.__struct_config__.tag for kind in get_args(receives) or [receives]}
+        self._sending = allocate_lock()
         self._incoming = bytearray()
         self._outgoing = bytearray()
         self.ended = False
+        # The link ended because what came was no message, though its peer may be alive.
+        self.is_garbled = False
+
+    def state(self) -> LinkState:
+        return LinkState(self.fileno(), bytes(self._incoming), bytes(self._outgoing))
+
+    @classmethod
+    def resume(cls, state: LinkState, receives: Any) -> Link[T]:
+        link = cls(socket.socket(fileno=state.fd), receives)
+        link._incoming += state.incoming
+        link._outgoing += state.outgoing
+        return link
 
     def fileno(self) -> int:
         return self._stream.fileno()
@@ -69,22 +104,24 @@ class Link(Generic[T]):
 
     def send(self, message: Struct) -> None:
         body = msgspec.msgpack.encode(message)
-        self._outgoing += len(body).to_bytes(_LENGTH_BYTES) + body
+        with self._sending:
+            self._outgoing += len(body).to_bytes(_LENGTH_BYTES) + body
         self.flush()
 
     def flush(self, block: bool = False) -> None:
         while self._outgoing:
             try:
-                del self._outgoing[: self._stream.send(self._outgoing)]
+                with self._sending:
+                    del self._outgoing[: self._stream.send(self._outgoing)]
             except BlockingIOError:
                 if not block:
                     return
-                self._await(select.POLLOUT, None)
+                self._await(POLLOUT, None)
             except OSError:
                 self._outgoing.clear()  # the peer is gone, which `receive` reports
 
     def receive(self) -> list[T]:
-        while not self.ended:
+        while not self.ended and len(self._incoming) <= _LENGTH_BYTES + _MAX_MESSAGE_BYTES:
             try:
                 chunk = self._stream.recv(2**16)
             except BlockingIOError:
@@ -97,17 +134,25 @@ class Link(Generic[T]):
         while len(self._incoming) >= (end := _LENGTH_BYTES + int.from_bytes(self._incoming[:_LENGTH_BYTES])):
             body = bytes(self._incoming[_LENGTH_BYTES:end])
             del self._incoming[:end]
-            messages.append(self._decode(body))
+            try:
+                if msgspec.msgpack.decode(body, type=_Kind).type in self._kinds:
+                    messages.append(self._decode(body))
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                self.is_garbled = True
+                break
+        if self.is_garbled or (len(self._incoming) >= _LENGTH_BYTES and end > _MAX_MESSAGE_BYTES):
+            self.is_garbled = self.ended = True
+            self._incoming.clear()
         return messages
 
     def wait(self, timeout_s: float | None = None) -> list[T]:
         """The next messages; none if the peer is gone or silent for that long."""
-        while not (messages := self.receive()) and not self.ended and self._await(select.POLLIN, timeout_s):
+        while not (messages := self.receive()) and not self.ended and self._await(POLLIN, timeout_s):
             pass
         return messages
 
     def _await(self, event: int, timeout_s: float | None) -> bool:
-        poller = select.poll()
+        poller = poll()
         poller.register(self._stream, event)
         return bool(poller.poll(None if timeout_s is None else timeout_s * 1000))
 

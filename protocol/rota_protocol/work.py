@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import IntEnum
 from typing import Any
 
@@ -75,6 +76,8 @@ class Dispatch(Struct):
     unsettled: list[int]
     # Start them all at once on the event loop, not one after another.
     together: bool = False
+    timeout: float = math.inf
+    kill_after: float = 0.0
 
 
 class Stop(IntEnum):

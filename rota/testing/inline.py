@@ -13,7 +13,8 @@ from typing import IO, TypeVar
 from rota_protocol import failures
 from rota_protocol.client import ambient
 from rota_protocol.home import Home
-from rota_protocol.journal import Journal
+from rota_protocol.journal import layout
+from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.output import Spool
 from rota_protocol.work import Assignment, Dispatch, Outcome
 from rota_workers import event_loop
@@ -30,7 +31,8 @@ class InlineWorker:
         self, worker_id: str, pool: str, home: Home, app: App, folder: str, clock: Callable[[], float]
     ) -> None:
         self.id, self.pool, self._home, self._clock = worker_id, pool, home, clock
-        self._journal = Journal.create(home.journal(worker_id), 1)
+        layout.create(home.journal(worker_id), 1)
+        self._journal = JournalWriter(home.journal(worker_id))
         self._printed: IO[str] = tempfile.TemporaryFile("a+", 1, "utf-8", errors="backslashreplace")  # noqa: SIM115
         self.runner = Runner(app, Programs(folder, self._printed.fileno()))
 
@@ -38,7 +40,7 @@ class InlineWorker:
         self._journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
         for run in dispatch.runs:
             started = self._clock()
-            if not self._journal.begin(run.seq, 0, started):
+            if not self._journal.begin(run.seq, 0, started, dispatch.timeout, dispatch.kill_after):
                 return
             how, value, retry_after = outside_any_loop(functools.partial(self._call, dispatch, run))
             stop, has_output = self._journal.stop_asked(run.seq, 0), self._keep_output(run.seq)

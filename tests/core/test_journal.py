@@ -1,14 +1,57 @@
 """Starting a run and revoking it race in the journal, and exactly one of them wins."""
 
 import fcntl
+import math
+import random
+import struct
 import subprocess
 import sys
 from contextlib import closing
 
+import msgspec
 import pytest
 
-from rota_protocol.journal import Journal
+from rota_protocol import processes
+from rota_protocol.journal import layout
+from rota_protocol.journal.reader import Journal
+from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.work import Ended, Outcome, Stop
+
+# Kills itself before the given instruction of `forget`, unless that has fewer.
+DIES_FORGETTING = """
+import os, sys
+from pathlib import Path
+from rota_protocol.journal import layout
+from rota_protocol.journal.reader import Journal
+from rota_protocol.journal.writer import JournalWriter
+from rota_protocol.work import Ended, Outcome
+
+path, size = Path(sys.argv[1]), int(sys.argv[2])
+
+def die_before(instruction):
+    journal, steps = JournalWriter(path), iter(range(10**6))
+    def trace(frame, event, _):
+        frame.f_trace_opcodes = True
+        if event == "opcode" and next(steps) == instruction:
+            os._exit(9)
+        return trace
+    for seq in (1, 2, 3):
+        journal.begin(seq, 0, 0.0)
+        journal.finish(Outcome(seq, Ended.RETURNED, 0.0, 0.0, bytes([seq]) * size), 0)
+    sys.settrace(trace)
+    journal.forget(4, [2, 3])
+    journal.forget(4, [3])
+    os._exit(0)
+
+for instruction in range(10**4):
+    layout.create(path, 1)
+    status = os.waitpid(os.fork() or die_before(instruction), 0)[1]
+    reader = Journal.find(path)
+    print(*(one.seq for one in reader.read().outcomes if one.value == bytes([one.seq]) * size))
+    reader.close()
+    if not status:
+        break
+"""
 
 ROUNDS, BATCH = 300, 50
 
@@ -16,10 +59,10 @@ ROUNDS, BATCH = 300, 50
 WORKER = f"""
 import sys
 from pathlib import Path
-from rota_protocol.journal import Journal
+from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.work import Ended, Outcome
 
-journal = Journal(Path(sys.argv[1]))
+journal = JournalWriter(Path(sys.argv[1]))
 for line in sys.stdin:
     first, started = int(line), []
     journal.forget(first, [])
@@ -38,13 +81,14 @@ def path(tmp_path):
 
 @pytest.fixture
 def worker(path):
-    with closing(Journal.create(path, 2)) as journal:
+    layout.create(path, 2)
+    with closing(JournalWriter(path)) as journal:
         yield journal
 
 
 @pytest.fixture
 def scheduler(path, worker):
-    with closing(Journal(path)) as journal:
+    with closing(Journal.find(path)) as journal:
         yield journal
 
 
@@ -111,3 +155,43 @@ def test_a_request_to_stop_names_its_run(worker, scheduler):
 def test_a_journal_of_another_boot_is_not_trusted(path, worker, monkeypatch):
     monkeypatch.setattr("rota_protocol.processes.boot_id", lambda: 1)
     assert Journal.find(path) is None
+
+
+@pytest.mark.parametrize("size", [10, 50_000])
+def test_a_kill_at_any_instruction_of_forgetting_loses_no_outcome(path, size):
+    seen = subprocess.check_output([sys.executable, "-c", DIES_FORGETTING, path, str(size)], text=True)
+    assert list(dict.fromkeys(seen.splitlines())) == ["1 2 3", "2 3", "3"]
+
+
+def test_a_worker_that_always_has_an_uncommitted_outcome_does_not_grow_its_journal(path, worker, scheduler):
+    size = path.stat().st_size
+    for seq in range(1, 2000):
+        finish(worker, seq, bytes(1000))
+        worker.forget(seq + 1, but=[seq])
+    assert ([outcome.seq for outcome in scheduler.read().outcomes], path.stat().st_size) == ([1999], size)
+
+
+def test_whatever_is_written_over_a_journal_reading_it_never_raises(path, worker):
+    finish(worker, 1, b"\xc0")
+    worker.begin(2, 1, 0.0)
+    sound, rng, damaged = path.read_bytes(), random.Random(0), 0
+    for _ in range(500):
+        path.write_bytes(sound)
+        with closing(Journal.find(path)) as journal, path.open("r+b", buffering=0) as file:
+            file.seek(rng.randrange(400))
+            file.write(rng.choice([b"\xff" * 40, rng.randbytes(rng.randint(1, 40))]))
+            if rng.random() < 0.1:
+                file.truncate()
+            reading = journal.read(revoke_through=2)
+            assert not (journal.is_damaged and (reading.outcomes or journal.executing()))
+            damaged += journal.is_damaged
+    assert damaged > 100
+
+
+def test_the_outcomes_in_a_journal_of_format_1_are_read(path):
+    record = msgspec.msgpack.encode(Outcome(1, Ended.RETURNED, 0.0, 1.0, b"\x07"))
+    header = [1, processes.boot_id(), 1, 0, 0, 0, 0, 0, 2, 2**40 + len(record), 0, 0, 0, 0, 0]
+    path.write_bytes(struct.pack("24Q", *header, 2, *[0] * 8) + record.ljust(layout.LOG_BYTES, b"\0"))
+    with closing(Journal.find(path)) as journal:
+        horizon, executing, (outcome,) = journal.read()
+    assert (horizon, list(executing), executing[2].deadline, outcome.value) == (2, [2], math.inf, b"\x07")

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from nodes import PATIENCE_S, until
-from rota_protocol.journal import Journal
+from rota_protocol.journal.reader import Journal
 
 JOBS = """
 @app.job
@@ -45,7 +45,7 @@ def stick_in_a_batch(project, stop=None):
 
 def journal_of(project, pid):
     for path in (project.home / "work").glob("*.journal"):
-        with closing(Journal(path)) as journal:
+        with closing(Journal.find(path)) as journal:
             if journal.recorded_processes()[0][0] == pid:
                 return journal.read()
     raise AssertionError(f"worker {pid} has no journal")

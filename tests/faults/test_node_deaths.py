@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 import psutil
 
 from nodes import PATIENCE_S, is_alive, until
-from rota_protocol import journal, processes
+from rota_protocol import processes
+from rota_protocol.journal.reader import Journal
 
 JOBS = """
 @app.job
@@ -102,8 +103,8 @@ def test_no_signal_goes_to_a_reused_pid(project, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(processes, "boot_id", lambda boot=boot: boot)
             patch.setattr(processes, "start_ticks", lambda _, started=started: started)
-            record = journal.Journal.create(project.home / "work" / f"{name}.journal", 1)
-            record.set_process(heir.pid)
+            record = Journal.create(project.home / "work" / f"{name}.journal", 1)
+            record.set_worker(heir.pid)
             record.close()
     project.serve()
     assert heir.poll() is None

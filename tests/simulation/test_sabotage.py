@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from rota_protocol.journal import Journal
+from rota_protocol.journal.reader import Journal
 from rota_supervisor.store.sqlite.queue import SqliteQueue
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.promises import Broken

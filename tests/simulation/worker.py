@@ -5,7 +5,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from rota_protocol import codec, failures
-from rota_protocol.journal import Journal
+from rota_protocol.journal import layout
+from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.model import ErrorInfo
 from rota_protocol.output import Spool
 from rota_protocol.work import AskDelay, Ended, Outcome, Stop
@@ -67,7 +68,8 @@ class Worker:
         self._node, self._timeline = node, node.timeline
         self.id, self.pool, self.generation = worker_id, pool, generation
         self.settings = generation.config.pools[pool]
-        self.journal = Journal.create(node.home.journal(worker_id), self.settings.slots)
+        layout.create(node.home.journal(worker_id), self.settings.slots)
+        self.journal = JournalWriter(node.home.journal(worker_id))
         self.is_announced = self.is_dismissed = self.is_dead = False
         self.executing = {}
         self._inbox, self._batch, self._dispatch = deque(), deque(), None
@@ -158,7 +160,7 @@ class Worker:
 
     def _begin(self, dispatch, run, lane):
         now = self._timeline.now
-        if not self.journal.begin(run.seq, lane, now.mono):
+        if not self.journal.begin(run.seq, lane, now.mono, dispatch.timeout, dispatch.kill_after):
             return False
         args, kwargs = codec.decode_call(run.payload)
         claim = (self, run.seq, lane, len(dispatch.runs))

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from rota_protocol import failures, processes
+from rota_protocol import failures, processes, version
 from rota_protocol.client import ambient
 from rota_protocol.client.transport import find_transport
 from rota_protocol.errors import Refused
@@ -31,6 +31,10 @@ def main() -> int:
     launch = next(iter(link.wait()), None)
     if not isinstance(launch, Launch):
         return 1
+    if conflict := version.conflict_with(launch.version):
+        link.send(LoadFailed(conflict))
+        link.flush(block=True)
+        return 2
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -52,7 +56,7 @@ def main() -> int:
             level=launch.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
         )
         worker.flush_output()
-        link.send(Loaded(msgspec.Raw(msgspec.msgpack.encode(app.catalogue()))))
+        link.send(Loaded(msgspec.Raw(msgspec.msgpack.encode(app.catalogue())), version.OURS))
         link.flush(block=True)
         worker.serve(runner)
     return 0

@@ -7,7 +7,7 @@ from datetime import datetime
 from rota_protocol import times
 from rota_protocol.client import ambient
 from rota_protocol.errors import Error
-from rota_protocol.journal import Journal
+from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.times import Duration
 from rota_protocol.work import Assignment, Stop
 
@@ -31,7 +31,7 @@ class Interrupted(BaseException):
 class Current:
     __slots__ = ("_journal", "_run", "_worker", "interrupted", "interruptible", "job", "lane")
 
-    def __init__(self, job: str, run: Assignment, worker: str, journal: Journal, lane: int) -> None:
+    def __init__(self, job: str, run: Assignment, worker: str, journal: JournalWriter, lane: int) -> None:
         self.job = job
         self._run, self._worker, self._journal, self.lane = run, worker, journal, lane
         self.interruptible = False
@@ -80,7 +80,7 @@ class Current:
         return f"{self._worker}/{self._run.seq}"
 
     def record_program(self, pid: int) -> None:
-        self._journal.set_process(pid, is_program=True)
+        self._journal.set_program(pid)
 
 
 def current() -> Current:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Collection
 
 from rota_protocol import failures, processes
-from rota_protocol.journal import Journal
+from rota_protocol.journal.writer import JournalWriter
 from rota_workers import event_loop
 from rota_workers.current import Current
 from rota_workers.runner import Ending
@@ -24,7 +24,7 @@ _LOOK_EVERY_S = 0.01
 class Remains:
     """Make it once the app is loaded: the threads that exist by then are no job's."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: JournalWriter) -> None:
         self._journal = journal
         self._resident = set(threading.enumerate())
         self._lingering: set[Current] = set()

@@ -18,7 +18,7 @@ from rota_protocol import failures, processes
 from rota_protocol.client import ambient
 from rota_protocol.client.ipc import dealer, try_send
 from rota_protocol.home import Home
-from rota_protocol.journal import Journal
+from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.link import INTERRUPT_SIGNAL, Launch, Link, Quit
 from rota_protocol.work import (
     WORKER_PREFIX,
@@ -52,7 +52,7 @@ class Worker:
     def __init__(self, launch: Launch, link: Link[Quit]) -> None:
         home = Home(launch.home)
         self._launch, self._link = launch, link
-        self._journal = Journal(home.journal(launch.worker))
+        self._journal = JournalWriter(home.journal(launch.worker))
         self._socket = dealer(home.socket, WORKER_PREFIX + launch.worker.encode())
         self._capture = Capture(launch.output_fd, lambda seq: home.spool(launch.worker, seq))
         self._executing: dict[int, Current] = {}
@@ -102,7 +102,7 @@ class Worker:
         target = self._runner.target(dispatch.work)
         if dispatch.together:
             for run in dispatch.runs:
-                self._start_beside(dispatch.job, run, target)
+                self._start_beside(dispatch, run, target)
             if dispatch.runs[-1].seq not in self._tasks:
                 try_send(self._socket, b"")  # revoked: the scheduler is waiting to hear that we are back
             return
@@ -118,7 +118,7 @@ class Worker:
     def _run_alone(self, dispatch: Dispatch, run: Assignment, target: Target, is_async: bool) -> bool:
         """Whether to go on with the batch."""
         seq, started = run.seq, _await_start(run) if run.start_at else monotonic()
-        if not self._journal.begin(seq, 0, started):
+        if not self._journal.begin(seq, 0, started, dispatch.timeout, dispatch.kill_after):
             return False
         attempt = self._executing[seq] = Current(dispatch.job, run, self._launch.worker, self._journal, 0)
         ambient.set_attempt(attempt, True)
@@ -149,12 +149,16 @@ class Worker:
         finally:
             del self._tasks[run.seq]
 
-    def _start_beside(self, job: str, run: Assignment, target: Target) -> None:
+    def _start_beside(self, dispatch: Dispatch, run: Assignment, target: Target) -> None:
         started = _await_start(run)
-        if not self._free_lanes or not self._journal.begin(run.seq, self._free_lanes[-1], started):
+        if not self._free_lanes or not self._journal.begin(
+            run.seq, self._free_lanes[-1], started, dispatch.timeout, dispatch.kill_after
+        ):
             return
         lane = self._free_lanes.pop()
-        attempt = self._executing[run.seq] = Current(job, run, self._launch.worker, self._journal, lane)
+        attempt = self._executing[run.seq] = Current(
+            dispatch.job, run, self._launch.worker, self._journal, lane
+        )
 
         async def call() -> Ending:
             ambient.set_attempt(attempt, False)

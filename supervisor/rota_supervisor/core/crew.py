@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from rota_protocol.journal import Journal
+from rota_protocol.journal.reader import Journal
 from rota_protocol.options import Options
 from rota_protocol.work import AskDelay, CallFunction, Function, Work
 from rota_supervisor.core.catalog import Catalog

@@ -7,6 +7,7 @@ store decides what is claimed.
 from __future__ import annotations
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -243,6 +244,7 @@ class Dispatcher:
             worker.journal.note_lease(cluster.lease.stop_at, seq if is_exclusive else 0)
         look_at = now + min(BATCH_PATIENCE_S, spec.options.timeout or BATCH_PATIENCE_S)
         (self._context.timers.set_by if unsettled else self._context.timers.set)(worker, look_at)
+        limits = (spec.options.timeout or math.inf, spec.options.kill_after)
         self._context.staged.append(
-            Send(worker.id, Dispatch(spec.name, spec.work, runs, unsettled, worker.together))
+            Send(worker.id, Dispatch(spec.name, spec.work, runs, unsettled, worker.together, *limits))
         )

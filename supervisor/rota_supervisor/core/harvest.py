@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from rota_protocol.journal import Executing, Reading
+from rota_protocol.journal.reader import Executing, Reading
 from rota_protocol.model import State
 from rota_protocol.output import Output, read_spool
 from rota_protocol.work import Outcome, Stop

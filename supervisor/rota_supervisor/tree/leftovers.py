@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from rota_protocol import processes
 from rota_protocol.home import Home
-from rota_protocol.journal import Journal
+from rota_protocol.journal.reader import Journal
 
 if TYPE_CHECKING:
     import psutil

@@ -16,9 +16,10 @@ from typing import Any
 
 from msgspec import Raw
 
+from rota_protocol import version
 from rota_protocol.errors import Refused
 from rota_protocol.home import Home
-from rota_protocol.journal import Journal
+from rota_protocol.journal.reader import Journal
 from rota_protocol.link import INTERRUPT_SIGNAL, Launch, Loaded, LoadFailed
 from rota_protocol.model import ChildInfo
 from rota_protocol.processes import describe_exit
@@ -113,10 +114,10 @@ class Workers:
                 fcntl.fcntl(output_fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             child = self._nursery.spawn("rota_workers", Loaded | LoadFailed, fds=[output_fd], stdout=write_fd)
             undo.pop_all()
-        journal.set_process(child.pid)
+        journal.set_worker(child.pid)
         where = (worker_id, str(self._home.path), config.folder, config.app, output_fd)
         limits = (pool.slots, pool.max_runs, pool.max_memory)
-        child.link.send(Launch(*where, *limits, config.log_level, self._nursery.mark))
+        child.link.send(Launch(*where, *limits, config.log_level, self._nursery.mark, None, version.OURS))
         self.all[worker_id] = WorkerProcess(
             worker_id, pool_name, generation, child, journal, output_fd, write_fd
         )

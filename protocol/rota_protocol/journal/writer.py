@@ -1,0 +1,156 @@
+"""The worker's side of its journal. It maps the file, so that noting a start or an end costs no write."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from collections.abc import Collection
+from fcntl import LOCK_EX, LOCK_UN, flock
+from pathlib import Path
+
+import msgspec
+
+from rota_protocol import processes
+from rota_protocol.journal import layout
+from rota_protocol.journal.layout import (
+    BEGAN,
+    DEADLINE,
+    KILL_AFTER,
+    LOG,
+    LOG_BYTES,
+    LOG_START,
+    ONE_OUTCOME,
+    OTHER_START,
+    REVOKED,
+    SEQ,
+    START_BY,
+    STARTED,
+)
+from rota_protocol.work import Outcome, Stop
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class JournalWriter:
+    def __init__(self, path: Path) -> None:
+        self._fd = os.open(path, os.O_RDWR)
+        try:
+            shape = layout.read_layout(self._fd)
+            self._log_offset = shape.log_offset
+            self._map = mmap.mmap(self._fd, self._log_offset + LOG_BYTES)
+        except BaseException:
+            os.close(self._fd)
+            raise
+        self._lane_starts = [shape.lane_start(lane) for lane in range(shape.lanes)]
+        self._words = memoryview(self._map).cast("Q")
+        self._floats = memoryview(self._map).cast("d")
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def close(self) -> None:
+        self._words.release()
+        self._floats.release()
+        self._map.close()
+        os.close(self._fd)
+
+    def begin(
+        self, seq: int, lane: int, now: float, timeout: float = math.inf, kill_after: float = 0.0
+    ) -> bool:
+        """Starts the run, unless it was revoked first or its node's lease is running out."""
+        words, floats, base = self._words, self._floats, self._lane_starts[lane]
+        flock(self._fd, LOCK_EX)
+        allowed = seq > words[REVOKED] and seq > words[STARTED] and not 0 < floats[START_BY] < now
+        if allowed:
+            floats[base + BEGAN] = now
+            floats[base + DEADLINE] = now + timeout
+            floats[base + KILL_AFTER] = kill_after
+            words[base + SEQ] = seq
+            words[STARTED] = seq
+        flock(self._fd, LOCK_UN)
+        return allowed
+
+    def finish(self, outcome: Outcome, lane: int) -> None:
+        """Raises OSError, having changed nothing, if a large outcome finds the disk full."""
+        words, record = self._words, _encode(outcome)
+        flock(self._fd, LOCK_EX)
+        try:
+            log = words[LOG]
+            self._put(record, words[LOG_START + log // OTHER_START] + log % ONE_OUTCOME)
+            words[LOG] = log + ONE_OUTCOME + len(record)
+            words[self._lane_starts[lane] + SEQ] = 0
+        finally:
+            flock(self._fd, LOCK_UN)
+
+    def forget(self, below: int, but: Collection[int]) -> None:
+        """Drops the outcomes that the scheduler has committed."""
+        words = self._words
+        start, used, count = layout.log_extent(words)
+        kept: list[Outcome] = []
+        if but or words[STARTED] >= below:
+            data = os.pread(self._fd, used, self._log_offset + start)
+            kept = [one for one in layout.decode_log(data, count) if one.seq >= below or one.seq in but]
+        if len(kept) == count:
+            return
+        # The copy overlaps no outcome and one store switches to it, so a kill leaves one log or the other whole.
+        records = b"".join(map(_encode, kept))
+        new_start = 0 if len(records) <= start else start + used
+        try:
+            self._put(records, new_start)
+        except OSError:
+            return  # on a full disk the committed outcomes stay until the next dispatch
+        other = 1 - words[LOG] // OTHER_START
+        flock(self._fd, LOCK_EX)
+        words[LOG_START + other] = new_start
+        words[LOG] = other * OTHER_START + len(kept) * ONE_OUTCOME + len(records)
+        flock(self._fd, LOCK_UN)
+        if start + used > LOG_BYTES >= new_start + len(records):
+            os.ftruncate(self._fd, len(self._map))
+
+    def _put(self, data: bytes, position: int) -> None:
+        offset = self._log_offset + position
+        if position + len(data) <= LOG_BYTES:
+            self._map[offset : offset + len(data)] = data
+        elif os.pwrite(self._fd, data, offset) < len(data):
+            raise OSError("the disk is full")
+
+    def set_progress(self, seq: int, lane: int, done: float, total: float | None) -> None:
+        base = self._lane_starts[lane]
+        if self._words[base + SEQ] == seq:
+            self._floats[base + layout.DONE] = done
+            self._floats[base + layout.TOTAL] = -1.0 if total is None else total
+            self._words[base + layout.PROGRESS_SEQ] = seq
+
+    def stop_asked(self, seq: int, lane: int) -> Stop:
+        """A request names its run, so one that comes late cannot hit the next."""
+        base = self._lane_starts[lane]
+        is_asked = self._words[base + layout.STOP_SEQ] == seq
+        return Stop(self._words[base + layout.STOP]) if is_asked else Stop.NONE
+
+    def wind_up_asked(self, seq: int, lane: int) -> bool:
+        return self._words[self._lane_starts[lane] + layout.WIND_UP_SEQ] == seq
+
+    def count_pipe_read(self) -> None:
+        """Shows the supervisor that a full output pipe is being emptied."""
+        self._words[layout.PIPE_READS] += 1
+
+    def set_worn(self) -> None:
+        self._words[layout.WORN] = 1
+
+    def set_program(self, pid: int) -> None:
+        """Records who to end, should the whole node be killed."""
+        self._words[layout.CHILD_TICKS] = processes.start_ticks(pid) or 0
+        self._words[layout.CHILD_PID] = pid
+
+    @property
+    def horizon(self) -> int:
+        return max(self._words[REVOKED], self._words[STARTED])
+
+    @property
+    def worn(self) -> bool:
+        return self._words[layout.WORN] == 1
+
+    @property
+    def draining(self) -> bool:
+        return self._words[layout.DRAINING] == 1
