@@ -16,6 +16,9 @@ WAITS = "RowWaits"
 STDERR_HEADING = "stderr:\n"
 # The output of a run that cancelled itself begins with this; that of a run which a user cancelled does not.
 DECLINED = "rota: not started: "
+RECEIPTS_TABLE = (
+    "create table if not exists receipts(token text primary key, receipt blob not null) without rowid"
+)
 
 
 class Row(Struct, frozen=True):
@@ -49,3 +52,7 @@ class Verdict(Struct):
 
 def claims_socket(home: Home) -> Path:
     return home.path / "job_table.sock"
+
+
+def receipts_file(home: Home) -> Path:
+    return home.path / "job_table.db"

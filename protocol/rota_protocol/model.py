@@ -180,6 +180,7 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     store_error: str | None = None
     nodes: list[PeerInfo] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    version: str = "0.1.0"
 
     @property
     def counts_are_unknown(self) -> bool:

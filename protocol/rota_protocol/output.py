@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 HALF_BYTES = 5_000_000
 _COUNT_BYTES = 8
+_MOST_COUNTED = 2**50
 
 
 class Output(NamedTuple):
@@ -80,13 +81,15 @@ class Spool:
 
 
 def read_spool(path: Path) -> Output:
+    """A job can put anything in the file's place. What cannot be read is no output."""
     try:
-        content = path.read_bytes()
-    except FileNotFoundError:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            content = file.read(min(os.fstat(file.fileno()).st_size, _COUNT_BYTES + 2 * HALF_BYTES))
+    except OSError:
         return Output()
     # The count is written after the bytes, so a writer that was killed may have left it behind.
     total, data = int.from_bytes(content[:_COUNT_BYTES]), content[_COUNT_BYTES:]
-    total = max(total, len(data))
+    total = max(min(total, _MOST_COUNTED), len(data))
     if len(data) < 2 * HALF_BYTES:
         return Output(len(data), data)
     oldest = HALF_BYTES + total % HALF_BYTES

@@ -15,6 +15,8 @@ from rota_protocol.options import Priority, explain
 VERSION = 1
 OLDEST_VERSION = 1
 MAX_MESSAGE_BYTES = 64 * 2**20
+# A client asks for its turn before it sends a request of more than this.
+LARGE_BYTES = 256 * 1024
 MAX_CALLS = 200_000
 MAX_PAGE = 1000
 
@@ -106,6 +108,12 @@ class Cancel(Change, kw_only=True, tag="cancel"):
     unique: Name | None = None
 
 
+class CancelJob(Change, kw_only=True, tag="cancel_job"):
+    """Answered with the ids of the runs that it cancelled."""
+
+    job: Name
+
+
 class RetryRun(Change, kw_only=True, tag="retry"):
     id: Number
 
@@ -174,12 +182,20 @@ class ScheduleGroup(Change, kw_only=True, tag="schedule_group"):
     options: Raw
 
 
-ProblemCode = Literal["refused", "forbidden", "not_found", "unavailable", "pending"]
+class AskToSend(Request, kw_only=True, tag="ask_to_send"):
+    """It has the channel and `seq` of the large request that it stands for."""
+
+    size: Annotated[int, Meta(ge=0, le=MAX_MESSAGE_BYTES)]
 
 
-class Problem(Struct):
+ProblemCode = Literal["refused", "forbidden", "not_found", "unavailable", "pending", "send"]
+
+
+class Problem(Struct, omit_defaults=True):
     code: ProblemCode
     message: str
+    # The node works, and the request only waits its turn.
+    queued: bool = False
 
 
 class Reply(Struct, kw_only=True):
@@ -207,7 +223,7 @@ class Garbled(Refused):
 AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
-    | ListSpans
+    | ListSpans | CancelJob | AskToSend
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

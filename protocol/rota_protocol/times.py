@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
+import os
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
 
@@ -16,6 +19,7 @@ EARLIEST = datetime(1, 1, 3, tzinfo=UTC).timestamp()
 LATEST = datetime(9999, 12, 30, tzinfo=UTC).timestamp()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UTC_ALIASES = ("UTC", "UCT", "Universal", "Zulu")
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SECONDS_PER = {
     spelling: length
@@ -94,17 +98,36 @@ def moment(epoch_s: float) -> datetime:
 
 
 def zone(name: str | None) -> tzinfo:
-    """The named IANA zone, or the machine's."""
+    """The named IANA zone, or the machine's. UTC has one name, so that its aliases are not taken for a change."""
     import zoneinfo
 
-    if name is None:
-        import tzlocal
-
-        return tzlocal.get_localzone()
+    name = _machine_zone(os.environ.get("TZ")) if name is None else name
     try:
-        return zoneinfo.ZoneInfo(name)
+        return zoneinfo.ZoneInfo("UTC" if name.removeprefix("Etc/") in _UTC_ALIASES else name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         raise Refused(f"unknown time zone {name!r}{suggest(name, zoneinfo.available_timezones())}") from None
+
+
+@functools.cache
+def _machine_zone(variable: str | None) -> str:
+    import warnings
+    import zoneinfo
+
+    import tzlocal
+
+    year = [datetime.now(UTC) + timedelta(weeks=week) for week in range(52)]
+    offsets = [moment.astimezone().utcoffset() for moment in year]
+    # tzlocal reads several files, which may be missing, be copies without a name, or disagree with the C library.
+    with contextlib.suppress(LookupError, ValueError, OSError), warnings.catch_warnings(action="ignore"):
+        name = tzlocal.get_localzone_name() or ""
+        if [moment.astimezone(zoneinfo.ZoneInfo(name)).utcoffset() for moment in year] == offsets:
+            return name
+    if not any(offsets):
+        return "UTC"
+    source = f"TZ={variable}" if variable else "/etc/localtime"
+    raise Refused(
+        f'this machine\'s time zone ({source}) has no IANA name; set `timezone`, as in timezone = "Europe/Berlin"'
+    )
 
 
 def spoken(length_s: float) -> str:

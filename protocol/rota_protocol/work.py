@@ -109,7 +109,8 @@ class Outcome(Struct, array_like=True, gc=False):
     ended: float
     value: bytes
     has_output: bool = False
-    retry_after: float | None = None
+    # Seconds, or None. It comes from the job, so the scheduler checks it.
+    retry_after: Any = None
     stop: Stop = Stop.NONE
 
 

@@ -55,11 +55,23 @@ def commands() -> None:
     """Durable timers, per-user locks and supervised workers, with no broker."""
 
 
+def _continue_restart() -> bool:
+    """A node that restarts runs its own command line again, with one more flag. Returns whether this was such a run."""
+    flag, _, fd = sys.argv[-1].partition("=")
+    if flag not in ("--trial", "--handover") or "serve" not in sys.argv or "submit" in sys.argv:
+        return False
+    from rota_supervisor.tree import rehearsal, serve
+
+    (rehearsal.rehearse if flag == "--trial" else serve.resume)(int(fd))
+    return True
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character of a job's
     try:
-        commands(prog_name="rota")
+        if not _continue_restart():
+            commands(prog_name="rota")
     except Error as error:
         complain(str(error).rstrip())
         if isinstance(error, RunFailed) and error.info and str(error.info.error).startswith("ProgramFailed"):

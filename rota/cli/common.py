@@ -111,7 +111,14 @@ def as_action() -> Iterator[None]:
 
 def local_time(text: str, what: str, zone: str | None = None) -> datetime:
     given = times.parse_time(text, what)
-    return given if given.tzinfo else given.replace(tzinfo=times.zone(zone))
+    if given.tzinfo or zone:
+        return given if given.tzinfo else given.replace(tzinfo=times.zone(zone))
+    try:
+        return given.astimezone()
+    except (ValueError, OverflowError):
+        raise Refused(
+            f"{what} {text!r:.80} is too far away to be read as local time; give it an offset"
+        ) from None
 
 
 def say(text: str) -> None:

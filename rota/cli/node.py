@@ -13,19 +13,22 @@ import click
 from rota.cli import common
 from rota.cli.common import complain, report, say
 from rota_protocol import home as homes
-from rota_protocol import processes, times
+from rota_protocol import processes, times, version
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused, Unavailable
 from rota_protocol.model import ChildInfo, NodeInfo, PeerInfo, Status
 from rota_protocol.text import counted
+from rota_protocol.work import CallFunction
 
 if TYPE_CHECKING:
     from rota_supervisor.config import Source
     from rota_supervisor.messages import Answer, Command
+    from rota_supervisor.specs import JobSpec
 
 _app_name = click.argument("app", metavar="[MODULE:APP]", required=False)
 _grace = click.option("--grace", metavar="DURATION", help="End jobs that a drain has waited for this long.")
 
+_FIRINGS_SHOWN = 3
 WORKER_HEADINGS = ("WORKER", "POOL", "RUN", "JOB", "KEY", "FOR", "PROGRESS")
 
 
@@ -39,7 +42,7 @@ def serve(
     app: str | None, web: bool, grace: str | None, log_level: str | None, lifeline: int | None, as_json: bool
 ) -> None:
     """Run a node in the foreground."""
-    from rota_supervisor.tree import supervisor
+    from rota_supervisor.tree.serve import serve
 
     source = common.config_source(
         app=app,
@@ -50,7 +53,7 @@ def serve(
     )
     if source.file is None and app is None and lifeline is None and not as_json:
         complain(f"this node will run only programs: {_no_project(source, 'serve')}")
-    supervisor.serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline))
+    serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline))
 
 
 def _no_project(source: Source, command: str) -> str:
@@ -97,8 +100,13 @@ def reload(as_json: bool) -> None:
 
 @common.command()
 def restart(as_json: bool) -> None:
-    """Reload, and replace the scheduler and gateways too."""
-    _deploy(True, as_json, common.find_home())
+    """Reload, and move the whole node to the Rota and Python that are installed now."""
+    from rota_supervisor.messages import Describe
+
+    home = common.find_home()
+    if conflict := version.conflict_with(_ask_supervisor(home, Describe()).version):
+        raise Error(f"nothing was changed: {conflict}")
+    _deploy(True, as_json, home)
 
 
 def _deploy(restart: bool, as_json: bool, home: homes.Home) -> None:
@@ -182,7 +190,10 @@ def summary(info: NodeInfo) -> list[str]:
     restarted += [f"pool {pool.name} {pool.restarts}" for pool in info.pools if pool.restarts]
     counts = ", ".join(f"{count:,} {state}" for state, count in info.runs.items() if count)
     facts = [
-        ("node", f"{info.status}, pid {info.pid}, since {common.show_time(info.started)}"),
+        (
+            "node",
+            f"{info.status}, pid {info.pid}, since {common.show_time(info.started)}, Rota {info.version}",
+        ),
         ("store", info.store),
         ("children", ", ".join(f"{child.name} {child.pid or 'down'}" for child in children)),
         *([("restarts", ", ".join(restarted))] if restarted else []),
@@ -217,7 +228,7 @@ def top(as_json: bool) -> None:
 @_app_name
 def check(app: str | None, as_json: bool) -> None:
     """Validate the config and the app. It starts no node."""
-    from rota_supervisor.core.views import schedule_text
+    from rota_supervisor.specs import group_spec, no_functions
     from rota_supervisor.tree.inspection import inspect
 
     source = common.config_source(app=app)
@@ -229,24 +240,53 @@ def check(app: str | None, as_json: bool) -> None:
         common.complain(
             f"no job in the code or config is in [groups.{group}], so its schedule starts nothing"
         )
-    rows = [(spec.name, spec.options.pool, spec.options.key, schedule_text(spec.options)) for spec in specs]
+    if config.app and not any(isinstance(spec.work, CallFunction) for spec in specs):
+        if not specs:
+            raise Refused(no_functions(config.app))
+        common.complain(no_functions(config.app))
+    jobs = [_checked(spec) for spec in specs]
+    groups = [_checked(group_spec(name, layer, config)) for name, layer in config.groups.items()]
     if as_json:
-        jobs = [dict(zip(("name", "pool", "key", "schedule"), row, strict=True)) for row in rows]
-        common.print_json({"ok": True, "jobs": jobs})
+        common.print_json({"ok": True, "jobs": jobs, "groups": groups})
         return
+    rows = [(job["name"], job["pool"], job["key"], job["schedule"], _show_firings(job)) for job in jobs]
+    rows += [(f"group {group['name']}", "", "", group["schedule"], _show_firings(group)) for group in groups]
     if rows:
-        common.print_table(("JOB", "POOL", "KEY", "SCHEDULE"), rows)
-    say(f"ok: {counted(len(rows), 'job')}")
+        common.print_table(("JOB", "POOL", "KEY", "SCHEDULE", "NEXT"), rows)
+    say(f"ok: {counted(len(jobs), 'job')}")
+
+
+def _checked(spec: JobSpec) -> dict[str, Any]:
+    from rota_supervisor.core import slots
+    from rota_supervisor.core.views import schedule_text
+    from rota_supervisor.specs import GROUP_PREFIX
+
+    options = spec.options
+    zone = times.zone(options.timezone) if options.timezone or options.calendar() else None
+    firings = [
+        times.moment(slot).astimezone(zone) for slot in slots.upcoming(spec, time.time(), _FIRINGS_SHOWN)
+    ]
+    where = {"pool": options.pool, "key": options.key} if spec.work else {}
+    return {
+        "name": spec.name.removeprefix(GROUP_PREFIX),
+        **where,
+        "schedule": schedule_text(options),
+        "next": firings,
+    }
+
+
+def _show_firings(checked: dict[str, Any]) -> str:
+    return ", ".join(f"{moment:%a %Y-%m-%d %H:%M:%S %Z}".replace(":00 ", " ") for moment in checked["next"])
 
 
 @common.command()
 @click.argument("file", type=Path)
 def backup(file: Path, as_json: bool) -> None:
     """Copy the SQLite store, also while the node runs."""
-    from rota_supervisor.store.sqlite.files import back_up
+    from rota_supervisor.store.sqlite.backup import back_up
 
     if common.config_source().read().database:
         raise Refused("this node's store is in PostgreSQL; back it up with pg_dump")
     with common.as_action():
-        back_up(common.find_home().store, file.absolute())
+        back_up(common.find_home(), file.absolute())
     report(as_json, {"file": str(file.absolute())}, f"backed up to {file}")

@@ -32,6 +32,7 @@ _run_or_job = click.argument("which", metavar="ID|JOB")
 
 HEADINGS = ("ID", "JOB", "STATE", "KEY", "DUE", "TOOK", "TRIES", "ERROR")
 _FOLLOW_EVERY_S = 0.2
+_CANCEL_ALL_S = 600.0
 
 
 def row(run: RunInfo) -> tuple[object, ...]:
@@ -218,12 +219,10 @@ def cancel(run_id: int | None, unique: str | None, job: str | None, as_json: boo
 
 
 def _cancel_all(client: Client, job: str, as_json: bool) -> None:
-    # Runs move through the states in this order, so none slips past, and none is let in by another's end.
-    states = (State.BLOCKED, State.SCHEDULED, State.READY, State.RUNNING)
-    found = [run.id for state in states for run in client.runs(state, job, limit=sys.maxsize, brief=True)]
-    if not found:
+    client.status()  # only a node that answers is worth the long wait that follows
+    client.timeout = _CANCEL_ALL_S
+    if not (cancelled := client.ask(requests.CancelJob(job=job), list[int])):
         _refuse_unknown(client, job)
-    cancelled = [run_id for run_id in dict.fromkeys(found) if client.cancel(run_id)]
     report(
         as_json, {"job": job, "cancelled": cancelled}, f"cancelled {counted(len(cancelled), 'run')} of {job}"
     )

@@ -26,7 +26,7 @@ from rota_protocol.options import (
     convert,
     read_layer,
 )
-from rota_supervisor import crontab_habits
+from rota_supervisor import capacity, crontab_habits
 
 S = TypeVar("S", bound=Struct)
 
@@ -39,7 +39,7 @@ _TABLE_JOB_OPTIONS = ("command", "timeout", "kill_after", "pool", "cwd", "env", 
 
 class Pool(Struct, frozen=True):
     min: Count = 2
-    max: Positive = field(default_factory=lambda: max(16, 2 * (os.cpu_count() or 1)))
+    max: Positive = field(default_factory=lambda: max(16, 2 * capacity.cores()))
     slots: Positive = 1
     max_memory: int | None = None
     max_runs: Positive | None = None
@@ -107,18 +107,18 @@ class Config(Settings, frozen=True, kw_only=True):
 class Source(Struct, frozen=True):
     """Where the config comes from, so that a reload can read it again."""
 
-    folder: Path
-    file: Path | None
+    folder: str
+    file: str | None
     overrides: dict[str, Any]
 
     @classmethod
     def find(cls, file: Path | None = None, **overrides: Any) -> Source:
         file = working_folder() / file if file else find_config()
         given = {name: value for name, value in overrides.items() if value is not None}
-        return cls(file.parent if file else working_folder(), file, given)
+        return cls(str(file.parent if file else working_folder()), str(file) if file else None, given)
 
     def read(self) -> Config:
-        file = self.file or self.folder / "rota.toml"
+        file = Path(self.file or os.path.join(self.folder, "rota.toml"))
         try:
             exists = self.file or file.exists()
             table = _parse(file.read_text(encoding="utf-8-sig")) if exists else {}
@@ -127,7 +127,7 @@ class Source(Struct, frozen=True):
             table |= {name: value for name, value in self.overrides.items() if name != "web"}
             if url := os.environ.get("ROTA_DATABASE"):
                 table["database"] = url
-            return read_config(table, str(self.folder.resolve()))
+            return read_config(table, os.path.realpath(self.folder))
         except UnicodeDecodeError:
             raise Refused(f"{file} is not UTF-8 text; save it as UTF-8") from None
         except OSError as error:

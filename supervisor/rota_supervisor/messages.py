@@ -1,6 +1,6 @@
 """What the supervisor and the scheduler tell each other, and what the command line tells the supervisor.
 
-After `rota restart` the supervisor may be older than the scheduler: add fields with defaults, and rename none.
+During `rota restart` the two ends may be of different versions: add fields with defaults, and rename none.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from msgspec import Raw, Struct, field
 
 from rota_protocol.link import Quit
 from rota_protocol.model import ChildInfo
+from rota_protocol.version import UNSTATED, Version
 from rota_supervisor.config import Config
 
 
@@ -29,10 +30,16 @@ class WorkerGone(Struct, tag=True):
     last_output: bytes = b""
 
 
+class LogLosses(Struct, frozen=True):
+    dropped_lines: int = 0
+    is_stalled: bool = False
+
+
 class Children(Struct, tag=True):
     scheduler: ChildInfo
     pools: list[ChildInfo]
     gateways: list[ChildInfo]
+    log_losses: LogLosses = LogLosses()
 
 
 class Drain(Struct, tag=True):
@@ -47,20 +54,30 @@ class Setup(Struct, tag=True):
     functions: Raw
     pid: int
     started: float
+    version: Version = UNSTATED
 
 
-ToScheduler = WorkerUp | WorkerGone | Children | Drain | Setup | Quit
+class Frozen(Struct, tag=True):
+    """The lease lapsed, and attempts are frozen until the scheduler answers with `Thaw`."""
+
+
+ToScheduler = WorkerUp | WorkerGone | Children | Drain | Setup | Frozen | Quit
 
 
 class LeaseEnd(Struct, frozen=True):
-    """When, on the monotonic clock, exclusive attempts must be asked to stop, and when killed, failing a renewal."""
+    """When, on the monotonic clock, exclusive attempts must be frozen, failing a renewal."""
 
     stop_at: float
-    kill_at: float
 
 
 class Pulse(Struct, tag=True):
     lease: LeaseEnd | None = None
+
+
+class Thaw(Struct, tag=True):
+    """It follows a `Kill` for each worker whose run another node took over before that lease began."""
+
+    lease: LeaseEnd
 
 
 class Serving(Struct, tag=True):
@@ -74,6 +91,8 @@ class Want(Struct, tag=True):
 
     generation: int
     workers: dict[str, int]
+    # What a pool must have even if memory is short, because all its jobs wait for runs that have no worker.
+    needed: dict[str, int] = field(default_factory=dict)
 
 
 class Retire(Struct, tag=True):
@@ -102,7 +121,7 @@ class StopNode(Struct, tag=True):
     grace: float | None = None
 
 
-FromScheduler = Pulse | Serving | Want | Retire | Interrupt | Kill | Drained | Fatal | StopNode
+FromScheduler = Pulse | Thaw | Serving | Want | Retire | Interrupt | Kill | Drained | Fatal | StopNode
 
 
 class LaunchGateway(Struct, tag=True):
@@ -134,6 +153,7 @@ class Answer(Struct, tag=True):
     error: str | None = None
     children: Children | None = None
     start_ticks: int = 0
+    version: Version = UNSTATED
 
 
 Command = StopNode | ReloadNode | Describe

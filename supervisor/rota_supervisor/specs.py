@@ -42,6 +42,15 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
     def signature(self) -> Signature:
         return Signature(self.name, self.parameters, self.options.key)
 
+    @functools.cached_property
+    def schedule_error(self) -> str | None:
+        """A schedule that another version of Rota stored may be one that this version refuses."""
+        try:
+            self.options.calendar()
+        except Refused as error:
+            return str(error)
+        return None
+
     @property
     def is_internal(self) -> bool:
         return self.name.startswith("rota.")
@@ -72,6 +81,17 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
 
 
 Lookup = Callable[[str], JobSpec | None]
+
+
+def no_functions(app: str) -> str:
+    return (
+        f"the app {app} has no jobs. A job is declared only when its module is imported, "
+        f"so import the modules that hold them at the end of {app.partition(':')[0]}"
+    )
+
+
+def title(name: str) -> str:
+    return f"group {name.removeprefix(GROUP_PREFIX)!r}" if name.startswith(GROUP_PREFIX) else f"job {name!r}"
 
 
 def resolve(config: Config, functions: Iterable[Function], one_off_name: str) -> dict[str, JobSpec]:
@@ -138,6 +158,8 @@ def delay_spec(spec: JobSpec) -> JobSpec | None:
 
 def check_references(spec: JobSpec, config: Config, specs: dict[str, JobSpec]) -> None:
     options = spec.options
+    if spec.schedule_error:
+        raise Refused(f"{title(spec.name)}: {spec.schedule_error}")
     # In a cluster a pool, or a job, may be another node's.
     if options.pool not in config.pools and not config.database:
         hint = suggest(options.pool, config.pools) or f"; add [pools.{options.pool}] to rota.toml"
@@ -182,6 +204,8 @@ def _build(
         )
     if not command:
         hint = suggest(name, (other for other in known if other != name))
+        if config.app and not hint:
+            hint = f"; if it is a function, does {config.app.partition(':')[0]} import its module?"
         raise Refused(f"job {name!r} has no command, no method and no function of that name in the app{hint}")
     return _finish(name, stack(defaults, layer), RunProgram(), [], False)
 

@@ -71,6 +71,7 @@ class Scheduler:
             for effect in self._core.turn(self._timeline.now, events):
                 self._node.weather.before_effect(self)
                 self._node.carry_out(effect)
+            self._core.note_sent(self._timeline.mono)
             self._is_in_turn = False
             self._sleep(was_needed=bool(events))
 

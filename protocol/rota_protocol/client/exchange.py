@@ -13,10 +13,11 @@ from rota_protocol.requests import Held, Problem, Reply, Request
 
 _FIRST_RESEND_S = 0.25
 _LAST_RESEND_S = 1.0
-_RESEND_S_PER_BYTE = 2e-6
 _BUSY_PAUSE_S = 0.05
 # Even a wait of no length needs time for one answer.
 _LEAST_PATIENCE_S = 1.0
+# A process that wakes this much later than it asked to was frozen or suspended.
+_OVERSLEPT_S = 2.0
 
 
 @dataclass
@@ -48,6 +49,10 @@ class Exchange:
         self._was_sent = False
         self._cause: str | None = None
         self._frame = b""
+        # For a large request: what is sent in its place until the node has said that its turn has come.
+        self._question: bytes | None = None
+        self._has_turn = False
+        self._wake_at = math.inf
         self._encode(now)
 
     def _encode(self, now: float) -> None:
@@ -60,25 +65,38 @@ class Exchange:
             raise Refused(f"cannot encode the request: {error}") from None
         if len(self._frame) > requests.MAX_MESSAGE_BYTES:
             raise Refused(requests.too_large(len(self._frame)))
+        if len(self._frame) > requests.LARGE_BYTES:
+            request = self._request
+            self._question = requests.encode(
+                requests.AskToSend(
+                    v=request.v, channel=request.channel, seq=request.seq, size=len(self._frame)
+                )
+            )
         self._time_out_at = max(self._wait_until, now) + _LEAST_PATIENCE_S
 
     def frame_due(self, now: float) -> bytes | None:
-        return self._frame if now >= self._send_at else None
+        if now < self._send_at:
+            return None
+        return self._frame if self._has_turn else self._question or self._frame
 
     def sent(self, now: float) -> None:
-        self._was_sent = True
+        self._was_sent |= self._has_turn or self._question is None
+        self._has_turn = False
         hold_s = self._request.hold if isinstance(self._request, Held) else 0.0
-        self._send_at = now + hold_s + self._resend_s + len(self._frame) * _RESEND_S_PER_BYTE
+        self._send_at = now + hold_s + self._resend_s
         self._resend_s = min(2 * self._resend_s, _LAST_RESEND_S)
 
     def patience(self, now: float) -> float:
         """How long to wait for a reply, or for a connection. Raises when time is up."""
+        if now > self._wake_at + _OVERSLEPT_S:
+            self._give_up_at += now - self._wake_at
         if now >= self._give_up_at:
             raise self._unavailable()
         if now >= self._time_out_at:
             raise TimeoutError(f"timed out, and no node is answering at {self._where}")
         until = min(self._give_up_at, self._time_out_at, self._send_at if self._send_at > now else math.inf)
-        return min(until - now, 60.0)
+        self._wake_at = min(until, now + 60.0)
+        return self._wake_at - now
 
     def take(self, reply: Reply, now: float) -> bytes | None:
         """The encoded answer, if this reply is the last. Raises what the node refused with."""
@@ -87,8 +105,15 @@ class Exchange:
         if reply.error is None:
             return bytes(reply.value)
         code, message = reply.error.code, reply.error.message
-        if code == "unavailable":
-            self._cause, self._send_at = message, now + _BUSY_PAUSE_S
+        if self._question and (code == "send" or (code == "refused" and not self._was_sent)):
+            # A node that does not know the question takes the request at once.
+            self._has_turn, self._send_at, self._give_up_at = True, now, now + self._timeout_s
+        elif code == "unavailable":
+            is_in_line = reply.error.queued and self._question
+            self._cause, self._send_at = message, now + (_LAST_RESEND_S if is_in_line else _BUSY_PAUSE_S)
+            # A job that waits for a run has its answer for as long as its own node lives, whatever the store does.
+            if reply.error.queued or (self._request.caller and isinstance(self._request, Held)):
+                self._give_up_at = max(self._give_up_at, self._send_at + self._timeout_s)
         elif code != "pending" or now >= self._wait_until:
             raise_problem(reply.error)
         else:

@@ -43,6 +43,8 @@ class Catalog:
         self.present: dict[str, JobSpec] = {}
         # Every job that was ever catalogued, as it was last seen.
         self.known: dict[str, JobSpec] = {}
+        # The key template that a job had until this turn, where it has changed.
+        self.former_keys: dict[str, str | None] = {}
         self.is_stale = True
         # Memory is ahead of the store until the turn commits.
         self.is_uncommitted = False
@@ -117,14 +119,16 @@ class Catalog:
         return found
 
     def _save(self, name: str) -> bool:
-        spec, added = self.known.get(name), self._added.get(name)
-        row = JobRow(
-            name,
-            _encode(spec) if spec else None,
-            None if added is None else _encode(added),
-            name in self.present,
-        )
-        if (stored := self._rows.get(name)) and _is_same(stored, row):
+        spec, added, stored = self.known.get(name), self._added.get(name), self._rows.get(name)
+        encoded = _encode(spec) if spec else None
+        if spec and stored and stored.spec and stored.spec != encoded:
+            before = _decode_spec(stored.spec)
+            if _encode(before) == encoded:
+                encoded = stored.spec  # a newer Rota stored more of it than this one knows
+            elif before.layer.get("key") != spec.layer.get("key"):
+                self.former_keys.setdefault(name, before.layer.get("key"))
+        row = JobRow(name, encoded, None if added is None else _encode(added), name in self.present)
+        if row == stored:
             return False
         self._context.store.jobs.save(row)
         self._rows[name] = row
@@ -184,6 +188,13 @@ class Catalog:
             raise NotFound(f"unknown job {name!r:.200}{hint}")
         return spec
 
+    def refused_schedules(self) -> list[str]:
+        return [
+            f"{specs.title(name)} does not fire: {spec.schedule_error}"
+            for name, spec in self.present.items()
+            if spec.schedule_error
+        ]
+
     def members(self, group: str) -> list[JobSpec]:
         return [spec for spec in self.present.values() if group in spec.options.group]
 
@@ -205,13 +216,6 @@ class Catalog:
         under_way = self._context.store.jobs.state(name).occurrences
         is_long = under_way and under_way[0].remaining > specs.TASKS_CONCURRENCY
         return specs.TASKS_CONCURRENCY if is_long else None
-
-
-def _is_same(stored: JobRow, ours: JobRow) -> bool:
-    """A newer Rota may have stored more of a spec than this one knows, and must not be corrected for ever."""
-    if stored == ours or not (stored.spec and ours.spec):
-        return stored == ours
-    return msgspec.structs.replace(stored, spec=_encode(_decode_spec(stored.spec))) == ours
 
 
 def _delay_spec(name: str, among: dict[str, JobSpec]) -> JobSpec | None:

@@ -14,11 +14,15 @@ from rota_protocol.home import Home
 from rota_protocol.requests import Problem, ProblemCode, Reply
 from rota_supervisor.core.events import Answered, Asked, Effect, Now
 from rota_supervisor.core.timers import Timers
-from rota_supervisor.messages import Children, Setup
+from rota_supervisor.messages import Children, LogLosses, Setup
 from rota_supervisor.store.interface import Store
 from rota_supervisor.store.records import Hint
 
 log = logging.getLogger("rota.scheduler")
+
+# Once a turn's replies come to this, further large ones wait for the next.
+_REPLY_BYTES_PER_TURN = 16 * 2**20
+_SMALL_REPLY_BYTES = 4096
 
 
 class NotYet(Exception):
@@ -32,6 +36,7 @@ class Context:
         # How far ahead of its time a timer may be handed to a worker.
         self.lead_s = lead_s
         self.children: Children | None = None
+        self.log_losses = LogLosses()
         self.draining = False
         self.forced = False
         # Why the store cannot be written, while it cannot.
@@ -46,6 +51,9 @@ class Context:
         self.staged: list[Effect] = []
         self.after_commit: list[Callable[[], object]] = []
         self.after_rollback: list[Callable[[], object]] = []
+        # Called with the monotonic time at which the turn's effects left, which a slow commit puts off.
+        self.after_sending: list[Callable[[float], object]] = []
+        self.reply_bytes = 0
 
     @property
     def is_loaded(self) -> bool:
@@ -68,13 +76,28 @@ class Context:
             else False
         )
 
+    def shortage(self, pool: str) -> str | None:
+        """Why the pool cannot grow, though its workers could start."""
+        pools = self.children.pools if self.children else ()
+        return next((note for child in pools if child.name == pool for note in child.notes), None)
+
+    @property
+    def has_replied_enough(self) -> bool:
+        return self.reply_bytes > _REPLY_BYTES_PER_TURN
+
     def tell_others(self, hint: Hint) -> None:
         if self.store.cluster:
             self.store.cluster.tell(hint)
 
     def answer(self, asked: Asked, encoded: bytes) -> None:
+        if len(encoded) > _SMALL_REPLY_BYTES and self.has_replied_enough:
+            return self.put_off(asked)
+        self.reply_bytes += len(encoded)
         reply = Reply(channel=asked.request.channel, seq=asked.request.seq, value=Raw(encoded))
         self.staged.append(Answered(asked.peer, requests.encode(reply)))
+
+    def put_off(self, asked: Asked) -> None:
+        self.staged.append(declined(asked, "unavailable", "it is busy with other large replies", queued=True))
 
     def decline(self, asked: Asked, code: ProblemCode, message: str) -> None:
         self.staged.append(declined(asked, code, message))
@@ -87,6 +110,6 @@ class Context:
             )
 
 
-def declined(asked: Asked, code: ProblemCode, message: str) -> Answered:
-    reply = Reply(channel=asked.request.channel, seq=asked.request.seq, error=Problem(code, message))
+def declined(asked: Asked, code: ProblemCode, message: str, queued: bool = False) -> Answered:
+    reply = Reply(channel=asked.request.channel, seq=asked.request.seq, error=Problem(code, message, queued))
     return Answered(asked.peer, requests.encode(reply))

@@ -13,10 +13,10 @@ from rota_protocol import requests
 from rota_protocol.home import Home
 from rota_protocol.model import NodeInfo, State
 from rota_supervisor import messages
-from rota_supervisor.core import pruning, status, watchdog
+from rota_supervisor.core import status, watchdog
 from rota_supervisor.core.admission import Admission
 from rota_supervisor.core.catalog import Catalog
-from rota_supervisor.core.context import Context
+from rota_supervisor.core.context import Context, log
 from rota_supervisor.core.crew import Crew, Worker
 from rota_supervisor.core.deadlocks import Deadlocks
 from rota_supervisor.core.desk import Desk
@@ -27,10 +27,13 @@ from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Hint
 from rota_supervisor.core.harvest import Harvest
 from rota_supervisor.core.intake import Intake
 from rota_supervisor.core.job_requests import JobRequests
+from rota_supervisor.core.lending import Lending
 from rota_supervisor.core.neighbours import Neighbours
 from rota_supervisor.core.pace import Pace
 from rota_supervisor.core.pools import Pools
+from rota_supervisor.core.pruning import SHORTAGE, Pruning
 from rota_supervisor.core.recurrence import Recurrence
+from rota_supervisor.core.rekeying import Rekeying
 from rota_supervisor.core.run_requests import RunRequests
 from rota_supervisor.core.transactions import Transactions
 from rota_supervisor.core.waiters import Waiter, Waiters
@@ -39,6 +42,9 @@ from rota_supervisor.store.interface import Store
 from rota_supervisor.store.records import Hint
 
 _UPKEEP_EVERY_S = 1.0
+# Once a turn has read this much of outcomes and output, the other workers' wait for the next.
+_OUTCOME_BYTES_PER_TURN = 4 * 2**20
+_SCHEDULES_NAMED = 20
 
 
 class Core:
@@ -51,9 +57,12 @@ class Core:
         self._admission = Admission(context, crew)
         self._pace = pace = Pace()
         self._waiters = waiters = Waiters(context)
-        self._harvest = harvest = Harvest(context, crew, pace)
-        self._dispatcher = dispatcher = Dispatcher(context, catalog, crew, pace, waiters)
-        self._pools = Pools(context, catalog, crew, dispatcher, pace, waiters)
+        self._pruning = pruning = Pruning(context)
+        self._harvest = harvest = Harvest(context, crew, pace, pruning)
+        self._rekeying = Rekeying(context, catalog)
+        lending = Lending(context, catalog, crew, waiters)
+        self._dispatcher = dispatcher = Dispatcher(context, catalog, crew, pace, lending, self._rekeying)
+        self._pools = Pools(context, catalog, crew, dispatcher, pace, lending)
         self._recurrence = recurrence = Recurrence(context, catalog, waiters)
         self._endings = endings = Endings(context, catalog, dispatcher, recurrence, waiters)
         self._neighbours = store.cluster and Neighbours(
@@ -67,13 +76,14 @@ class Core:
             context,
             waiters,
             {
-                requests.Submit: Intake(context, catalog, runs.unstarted).submit,
+                requests.Submit: Intake(context, catalog, pruning, runs.unstarted).submit,
                 requests.GetRun: runs.get,
                 requests.ListRuns: runs.page,
                 requests.WaitRun: runs.wait,
                 requests.GetOutput: runs.output,
                 requests.GetAttempts: runs.attempts,
                 requests.Cancel: runs.cancel,
+                requests.CancelJob: runs.cancel_job,
                 requests.RetryRun: runs.retry,
                 requests.Reschedule: runs.reschedule,
                 requests.ListJobs: jobs.describe,
@@ -90,11 +100,18 @@ class Core:
             },
         )
         self._drain = Drain(context, crew, waiters)
-        self._transactions = Transactions(context, crew, self._desk, self._note_commit, self._note_rollback)
+        self._transactions = Transactions(
+            context, crew, self._desk, self._note_commit, self._note_rollback, self._isolate
+        )
         self._must_resync = True
         # How far the wall clock has stepped since schedules were last realigned; None if they need not be.
         self._stepped_s: float | None = 0.0
         self._upkeep_at = 0.0
+        self._awaits_thaw = False
+        # The workers whose outcomes are being stored, and whether each one's must be stored apart.
+        self._being_read: list[Worker] = []
+        self._reads_apart = False
+        self._unread: list[Worker] = []
 
     def sleep_s(self, now: Now) -> float:
         """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
@@ -112,7 +129,9 @@ class Core:
 
     def turn(self, now: Now, events: Iterable[Event]) -> list[Effect]:
         context = self.context
-        context.now, context.effects = now, []
+        context.now, context.effects, context.reply_bytes = now, [], 0
+        context.after_sending.clear()
+        self._reads_apart, self._unread = False, []
         asked = []
         for event in events:
             if isinstance(event, Asked):
@@ -124,11 +143,18 @@ class Core:
         for worker in self._crew.to_check:
             watchdog.watch(context, worker)
         self._crew.to_check.clear()
+        for worker in self._unread:
+            context.timers.set(worker, now.mono)
         if self._crew.has_changed and not self._must_resync:
             self._pools.resize()
         if context.draining:
             self._drain.follow(knows_claims=not self._must_resync)
         return context.effects
+
+    def note_sent(self, mono: float) -> None:
+        """The effects of the last turn have left."""
+        for action in self.context.after_sending:
+            action(mono)
 
     def close(self) -> None:
         for worker in self._crew.workers.values():
@@ -154,6 +180,8 @@ class Core:
             context.effects.append(messages.Serving(event.generation))
         elif isinstance(event, messages.Drain):
             self._drain.begin(event.force)
+        elif isinstance(event, messages.Frozen):
+            self._awaits_thaw = True
         elif isinstance(event, ClockStepped):
             self._stepped_s = (self._stepped_s or 0.0) + event.by_s
         elif isinstance(event, Hinted):
@@ -176,8 +204,14 @@ class Core:
 
     def _apply(self, asked: list[Asked], woken: set[object]) -> None:
         context, now = self.context, self.context.now
-        if context.store.cluster and context.store.cluster.catalog_has_changed:
+        self._being_read = []
+        if (cluster := context.store.cluster) and cluster.catalog_has_changed:
             self._catalog.is_stale = True
+        if self._awaits_thaw and cluster and now.mono < (lease := cluster.lease).stop_at:
+            # Reading the claims under a fresh lease kills what was taken over, and nothing more can be until it ends.
+            self._must_resync = True
+            context.staged.append(messages.Thaw(lease))
+            context.after_commit.append(lambda: setattr(self, "_awaits_thaw", False))
         if self._catalog.is_stale or self._must_resync:
             self._resync()
         if self._hints and self._neighbours:
@@ -187,7 +221,7 @@ class Core:
             self._recurrence.realign(self._stepped_s)
             context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
         if self._crew.to_check:
-            self._endings.record([e for worker in self._crew.to_check for e in self._harvest.collect(worker)])
+            self._store_outcomes()
             wind_up_reminders(context, self._catalog, self._crew.to_check)
         for one in asked:
             self._transactions.serving = one
@@ -197,11 +231,37 @@ class Core:
         self._transactions.serving = None
         if context.jobs_due <= now.wall and context.is_loaded and not context.draining:
             self._recurrence.fire_due()
+        self._rekeying.advance()
         self._admission.admit()
         self._dispatcher.dispatch()
         self._pools.measure_demand("pools" in woken)
         if now.mono >= self._upkeep_at or "prune" in woken:
             self._keep_up()
+
+    def _store_outcomes(self) -> None:
+        harvest, endings = self._harvest, []
+        harvest.bytes_read, self._unread = 0, []
+        for worker in self._crew.to_check:
+            if harvest.bytes_read > _OUTCOME_BYTES_PER_TURN:
+                self._unread.append(worker)
+                continue
+            self._being_read.append(worker)
+            endings += harvest.collect(worker)
+            if self._reads_apart:
+                self._endings.record(endings)
+                endings, self._being_read = [], []
+        self._endings.record(endings)
+        self._being_read = []
+
+    def _isolate(self) -> bool:
+        """Whatever in a journal makes a turn raise costs that worker's claims, and not the node."""
+        suspects = [worker.journal for worker in self._being_read if worker.journal and worker.has_journal]
+        if len(self._being_read) > 1:
+            self._reads_apart = True
+        elif suspects:
+            log.exception("the outcomes of worker %d could not be stored", self._being_read[0].pid)
+            suspects[0].is_damaged = True
+        return bool(suspects)
 
     def _resync(self) -> None:
         context = self.context
@@ -222,6 +282,7 @@ class Core:
             self._must_resync = False
             self._crew.resync()
             context.runs_due = context.jobs_due = -math.inf
+        self._rekeying.forget()
         self._dispatcher.resync()
 
     def _keep_up(self) -> None:
@@ -229,7 +290,7 @@ class Core:
         self._upkeep_at = context.now.mono + _UPKEEP_EVERY_S
         self._crew.has_changed = True
         context.store.tidy(context.now.wall)
-        if pruning.prune(context):
+        if self._pruning.prune():
             context.timers.set("prune", context.now.mono)
 
     def _note_commit(self) -> None:
@@ -240,9 +301,17 @@ class Core:
 
     def _note_rollback(self) -> None:
         self._must_resync = True
+        self._catalog.former_keys.clear()
         self._catalog.is_stale |= self._catalog.is_uncommitted
 
     def _status(self, _: requests.GetStatus) -> NodeInfo:
         store = self.context.store
         nodes = store.cluster.peers() if store.cluster else []
-        return status.node_info(self.context, self._crew, store.history.counts(), nodes)
+        info = status.node_info(self.context, self._crew, store.history.counts(), nodes)
+        refused = self._catalog.refused_schedules()
+        info.problems.extend(refused[:_SCHEDULES_NAMED])
+        if others := len(refused[_SCHEDULES_NAMED:]):
+            info.problems.append(f"nor do {others:,} more jobs; `rota jobs` shows which")
+        if self._pruning.is_short_of_room:
+            info.notes.append(SHORTAGE)
+        return info

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 
@@ -15,6 +17,11 @@ from rota_supervisor.messages import Kill, WorkerGone, WorkerUp
 from rota_supervisor.store.records import Claim
 
 Functions = dict[str, Function]
+
+
+def remove_work_file(path: Path) -> None:
+    with contextlib.suppress(OSError):  # a job can put anything in its place
+        path.unlink()
 
 
 @dataclass(eq=False, slots=True)
@@ -49,7 +56,11 @@ class Worker:
 
     @property
     def is_worn(self) -> bool:
-        return self.journal is not None and self.journal.worn
+        return self.journal is None or self.journal.worn
+
+    @property
+    def has_journal(self) -> bool:
+        return self.journal is not None and not self.journal.is_damaged
 
     def can_do(self, work: Work | None) -> bool:
         needs = (
@@ -114,7 +125,7 @@ class Crew:
         if worker.journal:
             worker.journal.close()
         for path in self._context.home.work.glob(f"{worker.id}.*"):
-            path.unlink(missing_ok=True)
+            remove_work_file(path)
         self._declare()
 
     def follow_setup(self) -> None:
@@ -155,9 +166,12 @@ class Crew:
                 log.warning(
                     "worker %d is executing a run that another node has taken over; ending it", worker.pid
                 )
-                worker.is_killed = True
-                self._context.effects.append(Kill(worker.id))
+                self.kill(worker)
         self.recall_all()
+
+    def kill(self, worker: Worker) -> None:
+        worker.is_killed = self.has_changed = True
+        self._context.effects.append(Kill(worker.id))
 
     def claim_of(self, token: str | None) -> tuple[Worker, Claim] | None:
         """The attempt that a request's `caller` names, if it is running here."""

@@ -33,6 +33,7 @@ _NEED_THE_APP = (
     requests.ScheduleGroup,
     requests.Why,
 )
+_MAY_READ_MUCH = (requests.GetRun, requests.ListRuns, requests.WaitRun, requests.GetOutput)
 _CODES: dict[type, requests.ProblemCode] = {NotFound: "not_found", Forbidden: "forbidden"}
 
 
@@ -45,6 +46,8 @@ class Desk:
         context, request = self._context, asked.request
         if request.changes and self.repeat_answer(asked):
             return
+        if context.has_replied_enough and isinstance(request, _MAY_READ_MUCH):
+            return context.put_off(asked)
         try:
             if not context.is_loaded and isinstance(request, _NEED_THE_APP):
                 raise NotYet("it is still importing its app")

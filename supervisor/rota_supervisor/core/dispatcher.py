@@ -6,6 +6,7 @@ store decides what is claimed.
 
 from __future__ import annotations
 
+import functools
 import heapq
 import math
 from collections import defaultdict
@@ -17,27 +18,26 @@ from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
 from rota_supervisor.core.events import Send
 from rota_supervisor.core.harvest import BATCH_PATIENCE_S
+from rota_supervisor.core.lending import Lending
 from rota_supervisor.core.pace import Pace
-from rota_supervisor.core.waiters import Waiters
+from rota_supervisor.core.rekeying import Rekeying
 from rota_supervisor.specs import JobSpec
-from rota_supervisor.store.records import Claim, Hint, Rank
+from rota_supervisor.store.records import Claim, Hint, Rank, RunRow
 
 # While a worker is idle, the unstarted rest of another's batch comes back this soon.
 _SHARE_AFTER_S = 0.005
 _CONTENDED_S = 0.003
 _ASIDE_STEPS_PER_TURN = 100
+_BYTES_PER_TURN = 16 * 2**20
 _LOWEST_PRIORITY = -(2**31)
 
 
 class Dispatcher:
-    def __init__(self, context: Context, catalog: Catalog, crew: Crew, pace: Pace, waiters: Waiters) -> None:
-        self._context, self._catalog, self._crew, self._pace, self._waiters = (
-            context,
-            catalog,
-            crew,
-            pace,
-            waiters,
-        )
+    def __init__(
+        self, context: Context, catalog: Catalog, crew: Crew, pace: Pace, lending: Lending, rekeying: Rekeying
+    ) -> None:
+        self._context, self._catalog, self._crew, self._pace = context, catalog, crew, pace
+        self._lending, self._rekeying = lending, rekeying
         self._heads: dict[str, Rank] = {}
         self._lines: defaultdict[str, list[tuple[Rank, str]]] = defaultdict(list)
         self._at_limit: dict[str, Rank] = {}
@@ -48,6 +48,9 @@ class Dispatcher:
         self._readied: set[str] = set()
         # The pools whose due runs found no worker in the last turn.
         self.starved: set[str] = set()
+        # How many more workers each pool needs for the runs that its jobs wait for.
+        self.to_lend: dict[str, int] = {}
+        self._bytes_given = 0
 
     def resync(self) -> None:
         self._heads.clear()
@@ -70,6 +73,8 @@ class Dispatcher:
         context, cluster = self._context, self._context.store.cluster
         self._take_news()
         self.starved.clear()
+        self.to_lend.clear()
+        self._bytes_given = 0
         has_lease = cluster is None or context.now.mono < cluster.lease.stop_at
         if has_lease and context.is_loaded and not context.draining:
             self._serve_pools()
@@ -126,9 +131,14 @@ class Dispatcher:
         return line[0] if line else None
 
     def _serve(self, pool: str) -> None:
-        workers = self._crew.current(pool)
-        free, line, passed_over = self._free(pool, workers), self._lines[pool], []
+        workers, line, passed_over = self._crew.current(pool), self._lines[pool], []
+        # Where memory is short, the last free worker must not go to one more job that will wait.
+        is_lending_first = self._context.shortage(pool) and self._lend(pool, workers)
+        free = [] if is_lending_first else self._free(pool, workers)
         while free and self._best(line):
+            if self._bytes_given > _BYTES_PER_TURN:
+                self._context.timers.set("again", self._context.now.mono)
+                break
             rank, job = heapq.heappop(line)
             del self._heads[job]
             spec = self._catalog.runnable(job)
@@ -138,37 +148,78 @@ class Dispatcher:
             self._offer(job, rank)
         if self._best(line):
             self.starved.add(pool)
+            if not is_lending_first and self._lending.is_needed:
+                self._lend(pool, workers)
         if any(not worker.claims for worker in free):
             for worker in workers:
                 if worker.has_queue and len(worker.claims) > 1 and not worker.together:
                     worker.recall_at = min(worker.recall_at, worker.dispatched_at + _SHARE_AFTER_S)
                     self._context.timers.set_by(worker, max(worker.recall_at, self._context.now.mono + 0.001))
 
-    def _free(self, pool: str, workers: list[Worker]) -> list[Worker]:
-        """The most recently used come first, so that the others can idle out."""
-        now, idle, sharing, nearly, busy = self._context.now.mono, [], [], [], 0
-        for worker in workers:
-            if worker.claims and not self._waiters.is_waiting(worker):
-                busy += 1
-            if worker.silent_until > now or worker.journal is None:
+    def _lend(self, pool: str, workers: list[Worker]) -> bool:
+        """Whether the pool has a worker whose job waits, and may be lent others."""
+        if (loan := self._lending.loan(pool, workers)) is None:
+            return False
+        (idle, sharing, _), room, lacking = self._available(pool, workers), loan.workers, 0
+        while (room or sharing) and (run := next(loan.runs, None)):
+            spec = self._catalog.runnable(run.job)
+            if spec is None or self._rekeying.holds_back(spec):
                 continue
-            # While imports fail, a worn worker is better than none.
-            if worker.journal.worn and not self._context.imports_fail(pool):
+            able = (w for w in [*sharing, *idle[:room]] if w.can_do(spec.work) and self._room(w, spec))
+            if (worker := next(able, None)) is None:
+                lacking, room = lacking + bool(room), max(0, room - 1)
+            elif claims := self._take_run(run):
+                room -= worker in idle
+                self._give(worker, spec, claims)
+                self._context.store.queue.assign(claims, self._context.now.wall)
+                idle, sharing, _ = self._available(pool, workers)
+        self.to_lend[pool] = lacking
+        return True
+
+    def _take_run(self, run: RunRow) -> list[Claim]:
+        taken = self._context.store.queue.take_run(run, self._catalog.concurrency(run.job))
+        if taken.is_contended:
+            self._context.timers.set_by("again", self._context.now.mono + _CONTENDED_S)
+        return self._rekeying.fit_to_start(run.job, taken.claims)
+
+    def _free(self, pool: str, workers: list[Worker]) -> list[Worker]:
+        """Those that may take any run. A worker whose job waits counts towards `max` like any other."""
+        room = self._context.config.pools[pool].max - sum(1 for worker in workers if worker.claims)
+        if room < 0:
+            return []
+        idle, sharing, nearly_free = self._available(pool, workers)
+        return idle[:room] + sharing or nearly_free
+
+    def _available(self, pool: str, workers: list[Worker]) -> tuple[list[Worker], list[Worker], list[Worker]]:
+        """The idle, those with free slots, and the nearly free. The last used come first, so others can idle out."""
+        now = self._context.now.mono
+        idle: list[Worker] = []
+        sharing: list[Worker] = []
+        nearly_free: list[Worker] = []
+        for worker in workers:
+            if worker.silent_until > now:
                 continue
             if not worker.claims:
-                idle.append(worker)
+                kind = idle
             elif worker.together and len(worker.claims) < worker.slots and not worker.is_stopping:
-                sharing.append(worker)
+                kind = sharing
             elif worker.nearly_free_at == now and not worker.is_stopping:
-                nearly.append(worker)
+                kind = nearly_free
+            else:
+                continue
+            # While imports fail, a worn worker is better than none.
+            if not worker.is_worn or (worker.has_journal and self._context.imports_fail(pool)):
+                kind.append(worker)
         if len(idle) > 1:
             idle.sort(key=lambda worker: -worker.idle_since)
-        return idle[: max(0, self._context.config.pools[pool].max - busy)] + sharing or nearly
+        return idle, sharing, nearly_free
 
     def _hand_out(
         self, spec: JobSpec, rank: Rank, free: list[Worker], rival: tuple[Rank, str] | None
     ) -> bool:
         """Whether any of the free workers could take the job. Those that get runs may leave `free`."""
+        if self._rekeying.holds_back(spec):
+            return False
         able = [worker for worker in free if worker.can_do(spec.work)]
         rooms = {worker: room for worker in able if (room := self._room(worker, spec))}
         if not rooms:
@@ -187,7 +238,7 @@ class Dispatcher:
             self._context.timers.set_by("again", self._context.now.mono + _CONTENDED_S)
             return False
         self._at_limit.pop(spec.name, None)
-        claims = taken.claims
+        claims = self._rekeying.fit_to_start(spec.name, taken.claims)
         takers = sorted(takers[: len(claims)], key=rooms.__getitem__)
         given = 0
         for index, worker in enumerate(takers):
@@ -198,7 +249,7 @@ class Dispatcher:
                 free.remove(worker)
         if claims:
             self._context.store.queue.assign(claims, self._context.now.wall)
-        if taken.rest and taken.at_limit:
+        if taken.rest and taken.at_limit and len(claims) == len(taken.claims):
             self._at_limit[spec.name] = taken.rest
         elif taken.rest:
             self._offer(spec.name, taken.rest)
@@ -208,7 +259,8 @@ class Dispatcher:
         if self._pace.suspects[spec.name]:
             return 0 if worker.claims else 1
         if worker.shares(spec.work):
-            return worker.slots - len(worker.claims) if worker.together or not worker.claims else 0
+            is_welcome = not worker.claims or (worker.together and _may_share(worker, spec))
+            return worker.slots - len(worker.claims) if is_welcome else 0
         travels_alone = isinstance(spec.work, RunProgram) or not spec.options.rerun_lost
         size = 1 if travels_alone else self._pace.batch_size(spec.name)
         if not worker.claims:
@@ -233,6 +285,7 @@ class Dispatcher:
             if claim.due > wall:
                 run.start_at = now + min(claim.due - wall, self._context.lead_s)
             runs.append(run)
+            self._bytes_given += len(claim.payload)
             claim.payload = b""
         worker.last_seq, worker.dispatched_at, worker.recall_at = seq, now, float("inf")
         is_suspect = self._pace.suspects[spec.name] > 0
@@ -244,7 +297,22 @@ class Dispatcher:
             worker.journal.note_lease(cluster.lease.stop_at, seq if is_exclusive else 0)
         look_at = now + min(BATCH_PATIENCE_S, spec.options.timeout or BATCH_PATIENCE_S)
         (self._context.timers.set_by if unsettled else self._context.timers.set)(worker, look_at)
+        self._context.after_sending.append(functools.partial(_note_sent, worker, now))
         limits = (spec.options.timeout or math.inf, spec.options.kill_after)
         self._context.staged.append(
             Send(worker.id, Dispatch(spec.name, spec.work, runs, unsettled, worker.together, *limits))
         )
+
+
+def _may_share(worker: Worker, spec: JobSpec) -> bool:
+    """A run that may not run again must not die of another job's crash, so such a job has workers of its own."""
+    other = next(iter(worker.claims.values())).job
+    if spec.options.rerun_lost:
+        return worker.options[other].rerun_lost > 0
+    return other == spec.name and all(claim.job == other for claim in worker.claims.values())
+
+
+def _note_sent(worker: Worker, given_at: float, sent_at: float) -> None:
+    """A worker's time to pick up its runs counts from when they left, however long the commit took."""
+    if worker.dispatched_at == given_at:
+        worker.dispatched_at, worker.recall_at = sent_at, worker.recall_at + sent_at - given_at

@@ -85,6 +85,17 @@ class Endings:
         if run.occurrence:
             self._add_to_occurrences(run.job, [_Part(run.occurrence, State.CANCELLED, None, now, None)])
 
+    def withdraw_job(self, job: str) -> list[int]:
+        """Cancels all its waiting runs, and returns their ids."""
+        now = self._context.now.wall
+        withdrawn = self._context.store.queue.withdraw_job(job, now)
+        self._context.tell_others(Hint.ENDED)
+        for run_id, _ in withdrawn:
+            self._follow_up(run_id, job, State.CANCELLED)
+        if parts := [_Part(number, State.CANCELLED, None, now, None) for _, number in withdrawn if number]:
+            self._add_to_occurrences(job, parts)
+        return [run_id for run_id, _ in withdrawn]
+
     def announce(self, run_id: int) -> None:
         """Answers those who wait for the run, if it has ended."""
         run = self._context.store.history.run(run_id)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 
+from rota_protocol import times
 from rota_protocol.journal.reader import Executing, Reading
 from rota_protocol.model import State
 from rota_protocol.output import Output, read_spool
-from rota_protocol.work import Outcome, Stop
+from rota_protocol.work import Outcome
 from rota_supervisor.core import verdicts
-from rota_supervisor.core.context import Context
-from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.context import Context, log
+from rota_supervisor.core.crew import Crew, Worker, remove_work_file
 from rota_supervisor.core.pace import SHORT_S, Pace
+from rota_supervisor.core.pruning import Pruning
 from rota_supervisor.store.records import Claim, Ending
 
 # A batch that has begun loses its unstarted rest after this long.
@@ -19,6 +21,7 @@ BATCH_PATIENCE_S = 0.075
 # A dispatch that was not even picked up gets longer: it may be large, or the machine overloaded.
 PICKUP_PATIENCE_S = 1.0
 _CLOCK_NOISE_S = 0.1
+_OUTPUT_WITHOUT_ROOM_BYTES = 4096
 
 
 def _start_time(claim: Claim, converted: float) -> float:
@@ -27,8 +30,10 @@ def _start_time(claim: Claim, converted: float) -> float:
 
 
 class Harvest:
-    def __init__(self, context: Context, crew: Crew, pace: Pace) -> None:
-        self._context, self._crew, self._pace = context, crew, pace
+    def __init__(self, context: Context, crew: Crew, pace: Pace, pruning: Pruning) -> None:
+        self._context, self._crew, self._pace, self._pruning = context, crew, pace, pruning
+        # The outcomes and output that this turn has read.
+        self.bytes_read = 0
 
     def collect(self, worker: Worker, recall: bool = False) -> list[Ending]:
         """Takes out of the worker's claims those that are over."""
@@ -37,12 +42,17 @@ class Harvest:
             self._context.after_commit.append(functools.partial(self._crew.forget, worker))
         if not worker.claims:
             return []
-        if worker.journal is None:
-            # After a reboot nothing says which runs of a batch had started.
-            unknown = Executing(0, now.mono, Stop.NONE, 0.0, None)
-            reading = Reading(worker.last_seq, dict.fromkeys(worker.claims, unknown), [])
-        else:
+        reading = None
+        if worker.journal:
             reading = worker.journal.read(worker.last_seq if recall or self._is_overdue(worker) else 0)
+        if reading is None or not worker.has_journal:
+            if not worker.gone:
+                if not worker.is_killed:
+                    log.error("the journal of worker %d cannot be read; ending that worker", worker.pid)
+                self._crew.kill(worker)
+                return []
+            # As after a reboot, nothing says which runs of a batch had started.
+            reading = Reading(worker.last_seq, dict.fromkeys(worker.claims, Executing(0, now.mono)), [])
         endings = self._finished(worker, reading.outcomes)
         for seq, claim in list(worker.claims.items()):
             executing = reading.executing.get(seq)
@@ -77,12 +87,16 @@ class Harvest:
         return False
 
     def _finished(self, worker: Worker, outcomes: list[Outcome]) -> list[Ending]:
-        to_wall = self._context.now.wall - self._context.now.mono
-        endings, total_s = [], 0.0
+        now = self._context.now
+        to_wall, endings, total_s, size = now.wall - now.mono, [], 0.0, 0
+        earliest, latest = times.EARLIEST - to_wall, times.LATEST - to_wall
         for outcome in outcomes:
             claim = worker.claims.pop(outcome.seq, None)
             if claim is None:  # committed already; the worker forgets it at its next dispatch
                 continue
+            if not earliest <= outcome.started <= outcome.ended <= latest:
+                outcome.started = outcome.ended = now.mono
+            size += len(outcome.value)
             started = _start_time(claim, outcome.started + to_wall)
             took_s = outcome.ended - outcome.started
             ending = verdicts.finished(claim, worker.options[claim.job], outcome, started, started + took_s)
@@ -90,6 +104,8 @@ class Harvest:
                 ending.output = self._output(worker, claim)
             endings.append(ending)
             total_s += took_s
+        self.bytes_read += size
+        self._pruning.make_room(size)
         if endings and not worker.together:
             self._pace.observe(endings[0].claim.job, total_s, len(endings))
         return endings
@@ -98,7 +114,9 @@ class Harvest:
         assert worker.gone
         now, options = self._context.now, worker.options[claim.job]
         self._pace.distrust(claim.job)
-        started = _start_time(claim, executing.started + now.wall - now.mono)
+        started = _start_time(
+            claim, max(times.EARLIEST, min(executing.started, now.mono) + now.wall - now.mono)
+        )
         last_words = worker.gone.last_output if len(reading.executing) == 1 else b""
         output = self._output(worker, claim).then(Output(len(last_words), last_words))
         ending = Ending(
@@ -106,6 +124,8 @@ class Harvest:
         )
         if executing.stop or claim.cancelling:
             return verdicts.stopped(ending, options, executing.stop)
+        if worker.pid and not worker.has_journal:
+            return verdicts.lost(ending, options, f"the journal of its worker (pid {worker.pid}) was damaged")
         if worker.is_killed or any(other.stop for other in reading.executing.values()):
             return verdicts.interrupted(ending, options, "its worker was killed to stop another run")
         self._pace.suspects[claim.job] += worker.slots > 1
@@ -113,5 +133,13 @@ class Harvest:
 
     def _output(self, worker: Worker, claim: Claim) -> Output:
         path = self._context.home.spool(worker.id, claim.seq)
-        self._context.after_commit.append(functools.partial(path.unlink, missing_ok=True))
-        return read_spool(path)
+        self._context.after_commit.append(functools.partial(remove_work_file, path))
+        output = read_spool(path)
+        self.bytes_read += len(output.data)
+        if self._pruning.make_room(len(output.data)) or len(output.data) <= _OUTPUT_WITHOUT_ROOM_BYTES:
+            return output
+        last = output.data[-_OUTPUT_WITHOUT_ROOM_BYTES:]
+        kept = (
+            f"[{output.total - len(last):,} bytes of output left out, as the disk is full]\n".encode() + last
+        )
+        return Output(len(kept), kept)

@@ -10,8 +10,10 @@ from rota_protocol.signature import check_key
 from rota_protocol.work import ONE_OFF_JOB
 from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.core.pruning import Pruning
 from rota_supervisor.specs import JobSpec
-from rota_supervisor.store.records import NewRuns, RunRow
+from rota_supervisor.store.interface import disk_full
+from rota_supervisor.store.records import ROW_BYTES, NewRuns, RunRow
 
 # While the app is still being imported, submits wait this long before the stored catalogue judges them.
 _AWAIT_CODE_S = 3.0
@@ -27,7 +29,7 @@ def prepare(spec: JobSpec, payloads: list[bytes], due: float, key: str | None = 
             keys.append(key or signature.key(args, kwargs))
         except Refused as error:
             raise Refused(f"call {index}: {error}" if len(payloads) > 1 else str(error)) from None
-    return NewRuns(spec.name, payloads, keys, due, spec.options.priority)
+    return NewRuns(spec.name, payloads, keys, due, spec.options.priority, has_own_key=key is not None)
 
 
 def due_time(now: float, delay: float | None, at: float | None) -> float:
@@ -41,15 +43,19 @@ def due_time(now: float, delay: float | None, at: float | None) -> float:
 
 
 class Intake:
-    def __init__(self, context: Context, catalog: Catalog, unstarted: Callable[[str], list[RunRow]]) -> None:
+    def __init__(
+        self, context: Context, catalog: Catalog, pruning: Pruning, unstarted: Callable[[str], list[RunRow]]
+    ) -> None:
         self._context, self._catalog, self._unstarted = context, catalog, unstarted
+        self._pruning = pruning
         self._born = context.now.mono
 
     def submit(self, request: requests.Submit) -> requests.Submitted:
         context = self._context
         runs = self._checked(request) if context.is_loaded else self._checked_while_loading(request)
-        if context.store.refusal:
-            raise Refused(context.store.refusal)
+        fits = self._pruning.make_room(sum(map(len, runs.payloads)) + ROW_BYTES * len(runs.payloads))
+        if context.store.refusal or not fits:
+            raise Refused(context.store.refusal or disk_full(context.store.location))
         queue = context.store.queue
         if runs.unique is not None and (twins := self._unstarted(runs.unique)):
             twin = twins[-1]

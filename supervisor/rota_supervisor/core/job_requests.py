@@ -88,7 +88,9 @@ class JobRequests:
             last_duration=None if started is None or ended is None else ended - started,
             last_outcome=outcome,
             skipped=skipped,
-            error=state.error if available else "no worker has this job; its runs wait until one does",
+            error=(spec.schedule_error or state.error)
+            if available
+            else "no worker has this job; its runs wait until one does",
             groups=options.group,
             pool=options.pool,
             available=available,

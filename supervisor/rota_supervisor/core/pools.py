@@ -11,8 +11,8 @@ from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
 from rota_supervisor.core.dispatcher import Dispatcher
 from rota_supervisor.core.harvest import BATCH_PATIENCE_S
+from rota_supervisor.core.lending import Lending
 from rota_supervisor.core.pace import Pace
-from rota_supervisor.core.waiters import Waiters
 from rota_supervisor.messages import Retire, Want
 
 # Long enough to learn that a burst is of short runs, which would be over before a new worker had started.
@@ -30,10 +30,10 @@ class Pools:
         crew: Crew,
         dispatcher: Dispatcher,
         pace: Pace,
-        waiters: Waiters,
+        lending: Lending,
     ) -> None:
         self._context, self._catalog, self._crew = context, catalog, crew
-        self._dispatcher, self._pace, self._waiters = dispatcher, pace, waiters
+        self._dispatcher, self._pace, self._lending = dispatcher, pace, lending
         self._demand: dict[str, int] = {}
         self._wanted: Want | None = None
 
@@ -51,8 +51,8 @@ class Pools:
                 self._context.timers.set_by("pools", self._context.now.mono + _GROW_AFTER_S)
 
     def _ceiling(self, pool: str, workers: list[Worker]) -> int:
-        """A worker that waits for another run does not count, or a full pool of them would wait for ever."""
-        return self._context.config.pools[pool].max + sum(map(self._waiters.is_waiting, workers))
+        engaged = sum(1 for worker in workers if worker.claims and not worker.is_worn)
+        return max(self._context.config.pools[pool].max, engaged + self._dispatcher.to_lend.get(pool, 0))
 
     def _workers_needed(self, name: str) -> int:
         pool, workers, needed = self._context.config.pools[name], self._crew.current(name), 0.0
@@ -75,7 +75,7 @@ class Pools:
                 break
         stuck_since = self._context.now.mono - BATCH_PATIENCE_S
         all_stuck = all(worker.is_worn or worker.dispatched_at < stuck_since for worker in workers)
-        return max(math.ceil(needed), all_stuck)
+        return max(math.ceil(needed), all_stuck, self._dispatcher.to_lend.get(name, 0))
 
     def resize(self) -> None:
         context = self._context
@@ -85,12 +85,16 @@ class Pools:
         leaving = [
             w for w in self._crew.workers.values() if w.generation < context.setup.generation and not w.gone
         ]
-        sizes = {}
+        sizes, needed = {}, {}
         for name, pool in context.config.pools.items():
             sizes[name], spare = self._size(name, pool)
             leaving += spare
+            if self._dispatcher.to_lend.get(name) and self._lending.is_stuck(
+                workers := self._crew.current(name)
+            ):
+                needed[name] = len(workers) + 1
         # The new sizes go first, or the supervisor would replace those that are retired.
-        if (wanted := Want(context.setup.generation, sizes)) != self._wanted:
+        if (wanted := Want(context.setup.generation, sizes, needed)) != self._wanted:
             self._wanted = wanted
             context.effects.append(wanted)
         for worker in leaving:

@@ -221,6 +221,15 @@ class Recurrence:
         rhythm, now = self._rhythm(spec, state), self._context.now.wall
         if rhythm == state.rhythm:
             return
+        is_overdue = state.backlog or (state.next_due is not None and state.next_due <= now)
+        if (
+            is_overdue
+            and slots.differ_only_in_zone(rhythm, state.rhythm)
+            and spec
+            and spec.options.calendar()
+        ):
+            state.rhythm = rhythm  # what was missed is still owed, and the zone may only have a new name
+            return
         self._stop_asking(state)
         state.rhythm, state.next_due, state.backlog, state.error = rhythm, None, [], None
         if spec is None or rhythm is None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from rota_protocol import requests
 from rota_protocol.errors import NotFound, Refused
 from rota_protocol.model import FINAL, WAITING, Attempt, RunInfo, State
@@ -14,9 +16,11 @@ from rota_supervisor.core.endings import Endings
 from rota_supervisor.core.harvest import Harvest
 from rota_supervisor.core.recurrence import Recurrence
 from rota_supervisor.core.waiters import Wait
+from rota_supervisor.specs import DELAY_PREFIX
 from rota_supervisor.store.records import Hint, Hold, RunRow
 
 _PAGE_BYTES = 4 * 2**20
+_EVERY_RUN = 2**31 - 1
 
 
 def find_run(context: Context, run_id: int, **how: bool) -> RunRow:
@@ -102,15 +106,39 @@ class RunRequests:
         if run.state in WAITING:
             self._endings.withdraw(run)
         elif run.state is State.RUNNING:
-            self._context.store.queue.ask_cancel(run)
-            if (worker := self._worker_of(run)) and run.seq:
-                claim = worker.claims[run.seq]
-                if not claim.cancelling:
-                    claim.cancelling = True
-                    self._context.after_rollback.append(lambda: setattr(claim, "cancelling", False))
-            else:
-                self._context.tell_others(Hint.CANCEL)
+            self._ask_cancel([run.id])
         return run.state not in FINAL
+
+    def cancel_job(self, request: requests.CancelJob) -> list[int]:
+        """All in this one turn, so none of its runs can start meanwhile."""
+        job, history = request.job, self._context.store.history
+        if job.startswith(DELAY_PREFIX):
+            raise Refused(f"{job} is Rota's own; disable the job whose delay it computes")
+        for worker in self._crew.workers.values():
+            if any(claim.job == job for claim in worker.claims.values()):
+                self._recall(worker)
+        withdrawn = self._endings.withdraw_job(job)
+        running = history.runs(State.RUNNING, job, None, None, _EVERY_RUN)
+        stopping = self._ask_cancel(running) if running else []
+        if len(stopping) < len(running):  # another node has just ended those attempts, and may try them again
+            withdrawn += self._endings.withdraw_job(job)
+        return sorted(withdrawn + stopping)
+
+    def _ask_cancel(self, run_ids: list[int]) -> list[int]:
+        """Returns those that are still running."""
+        running = self._context.store.queue.ask_cancel(run_ids)
+        elsewhere = set(running)
+        for worker in self._crew.workers.values():
+            for claim in worker.claims.values():
+                if claim.id in elsewhere and not claim.cancelling:
+                    claim.cancelling = True
+                    self._context.after_rollback.append(
+                        functools.partial(setattr, claim, "cancelling", False)
+                    )
+                elsewhere.discard(claim.id)
+        if elsewhere:
+            self._context.tell_others(Hint.CANCEL)
+        return running
 
     def retry(self, request: requests.RetryRun) -> None:
         run = find_run(self._context, request.id, brief=True, lock=True)
@@ -139,11 +167,14 @@ class RunRequests:
         worker = self._worker_of(run)
         if worker is None:
             return run
-        self._crew.to_check[worker] = None
-        self._endings.record(self._harvest.collect(worker, recall=True))
+        self._recall(worker)
         if run.seq in worker.claims and worker.has_queue:
             raise NotYet("its worker is not responding")
         return find_run(self._context, run_id, brief=True, lock=True)
+
+    def _recall(self, worker: Worker) -> None:
+        self._crew.to_check[worker] = None
+        self._endings.record(self._harvest.collect(worker, recall=True))
 
     def _worker_of(self, run: RunRow) -> Worker | None:
         worker = self._crew.workers.get(run.worker or "") if run.state is State.RUNNING else None

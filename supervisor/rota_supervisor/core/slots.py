@@ -27,12 +27,16 @@ class Passed(NamedTuple):
 def rhythm(spec: JobSpec) -> str | None:
     """Changes exactly when a due time that was computed earlier no longer holds."""
     options = spec.options
-    if not options.recurs:
+    if not options.recurs or spec.schedule_error:
         return None
     # The local zone is named, as it is in a cluster, so that moving the store to one keeps the due time.
     zone = None if options.interval or options.next_delay else options.timezone or str(times.zone(None))
     detail = options.interval_from if options.interval else zone
     return repr([*(getattr(options, name) for name in SCHEDULE_OPTIONS), options.jitter, detail])
+
+
+def differ_only_in_zone(rhythm: str | None, other: str | None) -> bool:
+    return bool(rhythm and other and rhythm.rpartition(", ")[0] == other.rpartition(", ")[0])
 
 
 def is_self_paced(spec: JobSpec) -> bool:
@@ -57,6 +61,14 @@ def after(spec: JobSpec, moment: float) -> float | None:
     return None if slot is None else within_range(slot + offset_s)
 
 
+def upcoming(spec: JobSpec, now: float, count: int) -> list[float]:
+    """The next slots, were the schedule to begin now and its runs to take no time. `next_delay` has none."""
+    if not spec.options.recurs or spec.options.next_delay:
+        return []
+    first = now if spec.is_reminder else after(spec, now + (jitter_s(spec) if spec.options.interval else 0))
+    return _walk(spec, first, times.LATEST, count)[0]
+
+
 def first_unfired(spec: JobSpec, state: JobState, now: float) -> float | None:
     """A calendar's next slot. `last_slot` is without jitter, so a new jitter cannot fire it again."""
     return after(spec, now if state.last_slot is None else max(now, state.last_slot + jitter_s(spec)))
@@ -71,7 +83,7 @@ def realign(spec: JobSpec, state: JobState, now: float, stepped_s: float) -> boo
         # A delay that counts from the future shows a step back that no scheduler saw.
         stepped_s = min(stepped_s, now + jitter_s(spec) - state.asking_from)
         state.asking_from += stepped_s
-    if state.rhythm == rhythm(spec):
+    if state.rhythm is not None and state.rhythm == rhythm(spec):
         due, interval_s = state.next_due, spec.options.interval
         if not interval_s and not spec.options.next_delay:
             state.next_due = first_unfired(spec, state, now) if due is None or due > now else due

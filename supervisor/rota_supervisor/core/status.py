@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rota_protocol import times
+from rota_protocol import times, version
+from rota_protocol.log_writer import describe_drop
 from rota_protocol.model import Activity, ChildInfo, NodeInfo, PeerInfo, State, Status, WorkerInfo
 from rota_protocol.stats import Stats
 from rota_protocol.text import counted
@@ -20,6 +21,11 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[
     problems = ([store_error] if store_error else []) + problems_among(nodes)
     problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
     problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
+    notes = [f"{gateway.name}: {note}" for gateway in gateways for note in gateway.notes]
+    notes += [f"pool {pool.name} does not grow: {note}" for pool in pools for note in pool.notes]
+    losses = [context.log_losses, *([children.log_losses] if children else [])]
+    if dropped := sum(lost.dropped_lines for lost in losses):
+        (problems if any(lost.is_stalled for lost in losses) else notes).append(describe_drop(dropped))
     return NodeInfo(
         status=Status.TERMINATING if context.draining else Status.ACTIVE,
         pid=context.setup.pid,
@@ -34,7 +40,8 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[
         problems=problems,
         store_error=store_error,
         nodes=nodes,
-        notes=[f"{gateway.name}: {note}" for gateway in gateways for note in gateway.notes],
+        notes=notes,
+        version=version.RELEASE,
     )
 
 

@@ -25,9 +25,11 @@ class Transactions:
         desk: Desk,
         on_commit: Callable[[], None],
         on_rollback: Callable[[], None],
+        isolate: Callable[[], bool],
     ) -> None:
+        """`isolate` is called for an error that no request caused, and says whether a replay can do better."""
         self._context, self._crew, self._desk = context, crew, desk
-        self._on_commit, self._on_rollback = on_commit, on_rollback
+        self._on_commit, self._on_rollback, self._isolate = on_commit, on_rollback, isolate
         self._failure: StoreError | None = None
         self.retry_at = 0.0
         # The request that is to blame if the turn raises now.
@@ -45,9 +47,11 @@ class Transactions:
                 store.commit()
             except Exception as error:
                 culprit, failure = self.serving, self._abandon(error)
-                if failure is None:
-                    if culprit is None:
+                if failure is None and culprit is None:
+                    if not self._isolate():
                         raise
+                elif failure is None:
+                    assert culprit
                     log.exception("a request could not be served")
                     asked.remove(culprit)
                     context.effects.append(declined(culprit, "refused", f"internal error: {error!r:.200}"))
@@ -77,6 +81,7 @@ class Transactions:
         context, self.serving = self._context, None
         context.store.rollback()
         context.staged.clear()
+        context.reply_bytes = 0
         context.after_commit.clear()
         while context.after_rollback:
             context.after_rollback.pop()()

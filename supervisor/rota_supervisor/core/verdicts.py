@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import random
 
-from rota_protocol import failures, times
+import msgspec
+
+from rota_protocol import codec, failures, times
 from rota_protocol.model import ErrorInfo, State
 from rota_protocol.options import Options
 from rota_protocol.work import Ended, Outcome, Stop
 from rota_supervisor.store.records import Claim, Ending
 
 _JITTER = 0.25
+_check_framing = msgspec.msgpack.Decoder(msgspec.Raw).decode
 
 
 def unstarted(claim: Claim, now: float) -> Ending:
@@ -21,6 +24,9 @@ def unstarted(claim: Claim, now: float) -> Ending:
 
 def finished(claim: Claim, options: Options, outcome: Outcome, started: float, ended: float) -> Ending:
     how = outcome.how
+    if (how or outcome.value != codec.NIL) and (flaw := _flaw(outcome)):
+        error = failures.pack(ErrorInfo("Refused", f"the attempt's outcome cannot be used: {flaw}"))
+        how, outcome = Ended.FAILED_FOR_GOOD, msgspec.structs.replace(outcome, value=error)
     if how is Ended.RETURNED and not (outcome.stop or claim.cancelling):
         return Ending(claim, State.SUCCEEDED, started, ended, outcome.value)
     ending = Ending(claim, State.FAILED, started, ended, error=outcome.value)
@@ -34,6 +40,20 @@ def finished(claim: Claim, options: Options, outcome: Outcome, started: float, e
         )
         return _again_after(ending, options, pause_s)
     return _failed(ending, options) if how is Ended.RAISED else ending
+
+
+def _flaw(outcome: Outcome) -> str | None:
+    """A job runs inside the worker that writes its outcome, so nothing in one is taken on trust."""
+    try:
+        if outcome.how is Ended.RETURNED:
+            _check_framing(outcome.value)
+        else:
+            str(failures.unpack(outcome.value))
+        if outcome.retry_after is not None:
+            outcome.retry_after = times.seconds(outcome.retry_after, "the delay of Retry")
+    except Exception as error:
+        return failures.storable(str(error))
+    return None
 
 
 def stopped(ending: Ending, options: Options, why: Stop, traceback: str = "") -> Ending:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,9 +65,25 @@ class Waiters:
         if was_held:
             self._context.effects.append(declined(waiter.asked, "pending", waiter.pending))
         if was_held and waiter.asked.request.caller:
-            self._context.timers.set(waiter, self._context.now.mono + _RENEWAL_S)
+            self._await_renewal(waiter, self._context.now.mono)
+            self._context.after_sending.append(functools.partial(self._await_renewal, waiter))
         else:
             self._drop(waiter)
+
+    def _await_renewal(self, waiter: Waiter, since: float) -> None:
+        if waiter in self.by_topic.get(waiter.topic, ()):
+            self._context.timers.set(waiter, since + _RENEWAL_S)
+
+    def refuse(self, caller: str, reason: str) -> None:
+        for waiter in list(self._by_caller.get(caller, ())):
+            if waiter.is_held:
+                self._context.effects.append(declined(waiter.asked, "refused", reason))
+                self._drop(waiter)
+
+    @property
+    def callers(self) -> Collection[str]:
+        """The tokens of the attempts that wait."""
+        return self._by_caller.keys()
 
     def expire_callers(self) -> None:
         """Makes jobs that are waiting ask again, and so learn of a drain."""

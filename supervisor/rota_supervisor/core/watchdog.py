@@ -43,9 +43,7 @@ def _watch_attempt(
     context: Context, worker: Worker, journal: Journal, claim: Claim, executing: Executing
 ) -> float:
     """When to look again."""
-    now, options = context.now.mono, worker.options[claim.job]
-    deadline = float("inf") if options.timeout is None else executing.started + options.timeout
-    asked_at = executing.asked_at
+    now, deadline, asked_at = context.now.mono, executing.deadline, executing.asked_at
     if not executing.stop:
         why = Stop.CANCEL if claim.cancelling else Stop.TIMEOUT if now >= deadline else Stop.DRAIN
         if why is Stop.DRAIN and not context.forced:
@@ -54,7 +52,7 @@ def _watch_attempt(
         journal.ask_stop(claim.seq, executing.lane, why, now)
         asked_at = now
     worker.is_stopping = True
-    kill_at = asked_at + options.kill_after
+    kill_at = asked_at + executing.kill_after
     if now < kill_at:
         context.effects.append(Interrupt(worker.id))
         return min(kill_at, now + max(_ASK_AGAIN_S, now - asked_at))

@@ -135,7 +135,13 @@ class Why:
             busy += f" and runs of {counted(len(jobs) - 4, 'other job')}"
         if self._context.imports_fail(options.pool):
             return f"pool {options.pool!r} cannot start workers; `rota status` shows the error"
-        if sum(bool(w.claims) and not self._waiters.is_waiting(w) for w in workers) >= pool.max:
+        if waiting := sum(map(self._waiters.is_waiting, workers)):
+            busy += f" ({counted(waiting, 'worker')} waiting for other runs)"
+        if shortage := self._context.shortage(options.pool):
+            return (
+                f"pool {options.pool!r} cannot grow: {shortage}; it starts when a worker or memory comes free"
+            )
+        if sum(bool(worker.claims) for worker in workers) >= pool.max:
             return f"pool {options.pool!r} is full (max {pool.max}), with {busy}; it starts when a worker comes free"
         if busy:
             return (
@@ -154,6 +160,8 @@ class Why:
             parts = ["was disabled, and its current occurrence is still ending", *self._unfinished(name)]
         elif info.status is Status.INACTIVE:
             parts = [f"is disabled; `rota enable {shlex.quote(name)}` turns it on"]
+        elif spec.schedule_error:
+            parts = []
         elif info.schedule is None:
             parts = ["has no schedule, and runs only when it is submitted or triggered"]
         elif info.next_due:
@@ -172,6 +180,8 @@ class Why:
             parts.append(f"{counted(info.skipped, 'occurrence')} skipped so far")
         if self._context.draining:
             parts.append("this node is draining, and fires nothing")
+        if spec.schedule_error:
+            return "; ".join([f"does not fire: {spec.schedule_error}", *parts])
         return "; ".join([*parts, info.error] if info.error else parts)
 
     def _unfinished(self, name: str) -> list[str]:
@@ -186,7 +196,8 @@ class Why:
 
     def _time(self, moment: float) -> str:
         gap_s = moment - self._context.now.wall
-        shown = times.moment(moment).astimezone(times.zone(self._context.config.timezone))
+        zone = self._context.config.timezone
+        shown = times.moment(moment).astimezone(times.zone(zone) if zone else None)
         relative = f"in {times.spoken(gap_s)}" if gap_s > 0 else f"{times.spoken(-gap_s)} ago"
         return f"{shown:%Y-%m-%d %H:%M:%S %Z} ({relative})"
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import faulthandler
 import gc
-import signal
+import selectors
 import socket
 import sys
 
-from rota_protocol import times
-from rota_protocol.errors import Error
+from rota_protocol import signals, times, version
+from rota_protocol.errors import Error, Refused
 from rota_protocol.home import Home
 from rota_protocol.link import Link
 from rota_protocol.model import Status
@@ -19,7 +19,8 @@ from rota_supervisor.core.context import log
 from rota_supervisor.core.core import Core
 from rota_supervisor.messages import Fatal, Setup, ToScheduler
 from rota_supervisor.scheduler.clock import Clock, SharedClock
-from rota_supervisor.scheduler.loop import Heart, Loop
+from rota_supervisor.scheduler.heartbeat import Heartbeat
+from rota_supervisor.scheduler.loop import Loop
 from rota_supervisor.scheduler.mailbox import Mailbox
 from rota_supervisor.store import open_store
 from rota_supervisor.tree import leftovers
@@ -27,24 +28,27 @@ from rota_supervisor.tree import leftovers
 
 def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = None) -> int:
     faulthandler.enable()
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signals.disregard(*signals.FOR_THE_NODE, *signals.MEANINGLESS)
+    selector = selectors.DefaultSelector()  # made first, so that its own descriptor is a low one
     link: Link[ToScheduler] = Link(socket.socket(fileno=int(link_fd)), ToScheduler)
     briefing: list[ToScheduler] = []
     while not (setups := [message for message in briefing if isinstance(message, Setup)]):
         if link.ended:
             return 1
         briefing += link.wait()
-    home, heart = Home(home_path), Heart(link)
+    home, heartbeat = Home(home_path), Heartbeat(link)
     logs.configure(setups[-1].config)
     try:
+        if conflict := version.conflict_with(setups[0].version):
+            raise Refused(conflict)
         # The first says whether the node is only starting, however soon its app was loaded.
-        store = open_store(home, setups[0], heart.pulse)
+        store = open_store(home, setups[0], heartbeat)
     except (Error, OSError) as error:
         link.send(Fatal(str(error)))
         link.flush(block=True)
         return 2
     log.info("%s %s", "created a new store at" if store.is_new else "using the store at", store.location)
-    heart.cluster = cluster = store.cluster
+    heartbeat.cluster = cluster = store.cluster
     clock = SharedClock(cluster) if cluster else Clock()
     if cluster and home.store.exists():
         log.warning(
@@ -56,7 +60,7 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
     gc.freeze()
     gc.set_threshold(50_000)
     core = Core(store, home, setups[0], clock.now(), LEAD_S)
-    Loop(core, mailbox, link, clock, heart).run(briefing)
+    Loop(core, mailbox, link, clock, heartbeat, selector).run(briefing)
     if cluster and core.context.draining:
         cluster.describe_self(Status.INACTIVE, str(times.zone(core.context.config.timezone)))
     if link.ended:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import select
+import selectors
 import signal
 import time
 
@@ -12,42 +13,41 @@ from rota_protocol.link import Link, Quit
 from rota_supervisor import logs
 from rota_supervisor.core.core import Core
 from rota_supervisor.core.events import Answered, ClockStepped, Effect, Event, Hinted, Send
-from rota_supervisor.messages import LeaseEnd, Pulse, Setup, StopNode, ToScheduler, WorkerGone
+from rota_supervisor.messages import Setup, StopNode, ToScheduler, WorkerGone
 from rota_supervisor.scheduler.clock import Clock, SharedClock
+from rota_supervisor.scheduler.heartbeat import Heartbeat
 from rota_supervisor.scheduler.mailbox import Mailbox
 from rota_supervisor.scheduler.stream import Stream
-from rota_supervisor.store.cluster import Cluster
 from rota_supervisor.store.records import Hint
 
 # Caps every sleep, so that a step of the wall clock is noticed, and the supervisor hears from us.
 _LONGEST_SLEEP_S = 1.0
-_PULSE_EVERY_S = 0.5
 _REDELIVER_EVERY_S = 0.005
-
-
-class Heart:
-    """Beats only when the loop, or the store inside it, makes progress. In a cluster it carries the lease."""
-
-    def __init__(self, link: Link[ToScheduler]) -> None:
-        self._link, self._next_at = link, 0.0
-        self.cluster: Cluster | None = None
-        self._lease: LeaseEnd | None = None
-
-    def pulse(self) -> None:
-        lease = self.cluster.lease if self.cluster else None
-        if (now := time.monotonic()) >= self._next_at or lease != self._lease:
-            self._next_at, self._lease = now + _PULSE_EVERY_S, lease
-            self._link.send(Pulse(lease))
 
 
 class Loop:
     def __init__(
-        self, core: Core, mailbox: Mailbox, link: Link[ToScheduler], clock: Clock | SharedClock, heart: Heart
+        self,
+        core: Core,
+        mailbox: Mailbox,
+        link: Link[ToScheduler],
+        clock: Clock | SharedClock,
+        heartbeat: Heartbeat,
+        selector: selectors.DefaultSelector,
     ) -> None:
-        self._core, self._mailbox, self._link, self._clock, self._heart = core, mailbox, link, clock, heart
+        self._core, self._mailbox, self._link, self._clock, self._heartbeat = (
+            core,
+            mailbox,
+            link,
+            clock,
+            heartbeat,
+        )
         self._stream = Stream()
         self._was_signalled = False
-        for number in (signal.SIGTERM, signal.SIGINT):
+        self._selector = selector
+        for fd in (link.fileno(), *mailbox.fds, *([heartbeat.cluster.fileno()] if heartbeat.cluster else [])):
+            selector.register(fd, selectors.EVENT_READ)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
             signal.signal(number, self._note_signal)
 
     def run(self, briefing: list[ToScheduler]) -> None:
@@ -64,7 +64,9 @@ class Loop:
             for message in news:
                 if isinstance(message, Setup):
                     logs.configure(message.config)
+            self._core.context.log_losses = logs.losses()
             self._deliver(self._core.turn(now, self._stream.admit(events, now.mono)))
+            self._core.note_sent(self._clock.now().mono)
             self._stream.answered(time.monotonic())
             for message in news:
                 if isinstance(message, WorkerGone):
@@ -74,17 +76,17 @@ class Loop:
             news, hints = self._sleep()
 
     def _sleep(self) -> tuple[list[ToScheduler], set[Hint]]:
-        cluster, link = self._heart.cluster, self._link
-        watched = [link.fileno(), *self._mailbox.fds, *([cluster.fileno()] if cluster else [])]
+        cluster, link = self._heartbeat.cluster, self._link
         while time.monotonic() < self._stream.awake_until and self._sleep_s():
             os.sched_yield()
         while True:
-            self._heart.pulse()
-            # select, because poll rounds its timeout up to a whole millisecond.
-            readable, _, _ = select.select(watched, [], [], self._sleep_s())
-            hints = cluster.take_hints() if cluster and watched[-1] in readable else set()
+            self._heartbeat.pulse()
+            # Only select sleeps for less than a millisecond, and it takes no descriptor above 1,023.
+            select.select([self._selector], [], [], self._sleep_s())
+            readable = {key.fd for key, _ in self._selector.select(0)}
+            hints = cluster.take_hints() if cluster and cluster.fileno() in readable else set()
             if not hints or len(readable) > 1 or self._core.cares_for(hints):
-                return link.receive() if watched[0] in readable else [], hints
+                return link.receive() if link.fileno() in readable else [], hints
 
     def _sleep_s(self) -> float:
         if self._mailbox.has_mail():
@@ -105,6 +107,7 @@ class Loop:
                 self._mailbox.reply(effect.peer, effect.frame)
             elif not isinstance(effect, Send):
                 self._link.send(effect)
+        self._mailbox.answer_uploads()
         if self._was_signalled:
             self._was_signalled = False
             self._link.send(StopNode())

@@ -3,45 +3,58 @@
 from __future__ import annotations
 
 import os
-import resource
-from typing import Any
+import time
+from typing import Any, NamedTuple
 
 import zmq
 
 from rota_protocol import requests
-from rota_protocol.requests import Garbled, Header, Problem, Reply
+from rota_protocol.requests import AskToSend, Garbled, Header, Problem, Reply, Request
 from rota_protocol.work import WORKER_PREFIX
 from rota_supervisor.core.events import Asked, Event, Rang
+from rota_supervisor.scheduler.uploads import WAIT, Uploads
 
 Socket = zmq.Socket[bytes]
 
 _MESSAGES_PER_TURN = 256
 _BYTES_PER_TURN = 8 * 2**20
 _MAX_UNDELIVERED = 64
+# Replies above the first size are counted until ZeroMQ has written them, and wait their turn past the second.
+_LARGE_REPLY_BYTES = 64 * 1024
+_UNWRITTEN_BYTES = 32 * 2**20
+# A client that has not read a reply in this time holds up only its own further ones.
+_READ_WITHIN_S = 2.0
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+
+
+class _Unwritten(NamedTuple):
+    peer: object
+    size: int
+    since: float
+    tracker: zmq.MessageTracker
 
 
 class Mailbox:
     """The supervisor owns the listening sockets, so clients of a restarting scheduler see only a pause."""
 
     def __init__(self, home_fd: int, shared_fd: int | None) -> None:
-        # ZeroMQ aborts the process if it cannot accept a connection for want of descriptors.
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 2**20) if hard > 0 else 10_240, hard))
         self._context: zmq.Context[Socket] = zmq.Context()
         self._home = self._router(home_fd)
         self._sockets = [self._home] if shared_fd is None else [self._home, self._router(shared_fd)]
         self.fds = [socket.fileno() for socket in self._sockets]
         # Dispatches for workers that have not connected yet, or again.
         self.undelivered: dict[str, list[bytes]] = {}
+        self._uploads = Uploads()
+        self._unwritten: list[_Unwritten] = []
 
     def _router(self, fd: int) -> Socket:
         socket = self._context.socket(zmq.ROUTER)
         socket.set(zmq.LINGER, 500)
         socket.set(zmq.ROUTER_MANDATORY, 1)
         socket.set(zmq.ROUTER_HANDOVER, 1)
-        socket.set(zmq.SNDHWM, 100_000)
+        socket.set(zmq.SNDHWM, 50_000)
+        socket.set(zmq.RCVHWM, _MESSAGES_PER_TURN)
         # Above our own limit, so that most oversized requests get an answer and not just a dropped connection.
         socket.set(zmq.MAXMSGSIZE, 4 * requests.MAX_MESSAGE_BYTES)
         socket.set(zmq.USE_FD, fd)
@@ -75,18 +88,35 @@ class Mailbox:
                 return Rang(sender[len(WORKER_PREFIX) :].decode(errors="replace"))
             request = requests.decode_request(body.bytes)
         except Garbled as error:
-            reply = Reply(
-                channel=error.header.channel[:32], seq=error.header.seq, error=Problem("refused", str(error))
-            )
-            _send(socket, sender, requests.encode(reply))
+            _send(socket, sender, _declined(error.header, Problem("refused", str(error))))
             return None
+        if isinstance(request, AskToSend):
+            self._uploads.note_question((socket, sender), request)
+            return None
+        if len(body) > requests.LARGE_BYTES:
+            self._uploads.note_arrival(request)
         if socket is not self._home and not _is_owner(body):
             request.guest = True
         return Asked((socket, sender), request)
 
     def reply(self, peer: Any, frame: bytes) -> None:
         """A client that is gone, or not reading, will ask again if it still cares."""
-        _send(peer[0], peer[1], frame)
+        if len(frame) <= _LARGE_REPLY_BYTES:
+            _send(peer[0], peer[1], frame)
+            return
+        now = time.monotonic()
+        self._unwritten = [one for one in self._unwritten if not one.tracker.done]
+        ahead = (one.size for one in self._unwritten if one.peer == peer or now < one.since + _READ_WITHIN_S)
+        if sum(ahead) > _UNWRITTEN_BYTES:
+            _send(peer[0], peer[1], _declined(requests.decode_reply(frame), WAIT))
+            return
+        tracked = zmq.Frame(frame, track=True, copy=False)
+        if _send(peer[0], peer[1], tracked) and tracked.tracker:
+            self._unwritten.append(_Unwritten(peer, len(frame), now, tracked.tracker))
+
+    def answer_uploads(self) -> None:
+        for asked, answer in self._uploads.answers(time.monotonic()):
+            self.reply(asked.peer, _declined(asked.request, answer))
 
     def dispatch(self, worker: str, frame: bytes) -> None:
         if worker in self.undelivered or not _send(self._home, WORKER_PREFIX + worker.encode(), frame):
@@ -104,7 +134,11 @@ class Mailbox:
         self._context.destroy()
 
 
-def _send(socket: Socket, peer: bytes, frame: bytes) -> bool:
+def _declined(asked: Header | Request | Reply, problem: Problem) -> bytes:
+    return requests.encode(Reply(channel=asked.channel[:32], seq=asked.seq, error=problem))
+
+
+def _send(socket: Socket, peer: bytes, frame: bytes | zmq.Frame) -> bool:
     try:
         socket.send(peer, _MORE)
         socket.send(frame, _NOBLOCK)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rota_protocol import times
@@ -10,15 +9,15 @@ from rota_protocol.errors import Refused
 
 if TYPE_CHECKING:
     from rota_protocol.home import Home
+    from rota_supervisor.config import Config
     from rota_supervisor.messages import Setup
-    from rota_supervisor.store.interface import Store
+    from rota_supervisor.store.interface import Progress, Store
 
 # What `rota migrate` renames a SQLite store to.
 MIGRATED_SUFFIX = ".migrated"
 
 
-def open_store(home: Home, setup: Setup, pulse: Callable[[], None]) -> Store:
-    """`pulse` is called during long operations, so that the supervisor does not take them for a hang."""
+def open_store(home: Home, setup: Setup, progress: Progress) -> Store:
     config = setup.config
     if config.database:
         from rota_supervisor.store.postgres import membership
@@ -27,7 +26,9 @@ def open_store(home: Home, setup: Setup, pulse: Callable[[], None]) -> Store:
 
         member = Member(membership.node_id(home), membership.node_name(home), setup.pid, config.lease)
         timezone = str(times.zone(config.timezone))
-        return PostgresStore(config.database, config.schema, member, timezone, pulse, not setup.generation)
+        return PostgresStore(
+            config.database, config.schema, member, timezone, progress.pulse, not setup.generation
+        )
 
     from rota_supervisor.store.sqlite.store import SqliteStore
 
@@ -37,4 +38,16 @@ def open_store(home: Home, setup: Setup, pulse: Callable[[], None]) -> Store:
             "this node's store was moved to PostgreSQL, but `database` is not set. Set it, or to start afresh "
             f"on SQLite delete {migrated}"
         )
-    return SqliteStore(home.store, pulse)
+    return SqliteStore(home.store, progress)
+
+
+def check_version(home: Home, config: Config) -> None:
+    """Refuses a store that this Rota is too old for. It changes nothing, and passes one that it cannot reach."""
+    if config.database:
+        from rota_supervisor.store.postgres.schema import check_database
+
+        check_database(config.database, config.schema)
+    else:
+        from rota_supervisor.store.sqlite.files import check_file
+
+        check_file(home.store)

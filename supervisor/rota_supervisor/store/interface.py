@@ -22,9 +22,12 @@ from rota_supervisor.store.records import (
     Finished,
     JobRow,
     JobState,
+    KeyedRun,
+    Move,
     NewRuns,
     Rank,
     Receipt,
+    Room,
     RunRow,
     Taken,
 )
@@ -44,6 +47,18 @@ class Conflict(StoreBusy):
 
 class NameBusy(Exception):
     """A `unique` name cannot be looked at for now. The turn itself can go on."""
+
+
+def disk_full(location: str) -> str:
+    return f"the disk that holds the store {location} is full"
+
+
+class Progress(Protocol):
+    """Tells whoever watches the scheduler that a long operation is no hang."""
+
+    waits_for_disk: bool
+
+    def pulse(self) -> None: ...
 
 
 class Queue(Protocol):
@@ -72,6 +87,9 @@ class Queue(Protocol):
         The caller knows of none that ranks before `start`, so the store need not look there.
         """
 
+    def take_run(self, run: RunRow, concurrency: int | None) -> Taken:
+        """That ready run alone, out of its turn."""
+
     def assign(self, claims: Sequence[Claim], now: float) -> None:
         """Marks runs of one job as running, under the tokens that they have been given."""
 
@@ -87,8 +105,16 @@ class Queue(Protocol):
     def withdraw(self, run: RunRow, now: float) -> None:
         """Cancels a waiting run."""
 
-    def ask_cancel(self, run: RunRow) -> None:
-        """Notes that a running run is to end as cancelled."""
+    def withdraw_job(self, job: str, now: float) -> list[tuple[int, int | None]]:
+        """Cancels all the job's waiting runs. Returns the id and the occurrence of each."""
+
+    def ask_cancel(self, run_ids: list[int]) -> list[int]:
+        """Notes that those of them that are running are to end as cancelled, and returns those."""
+
+    def unfinished(self, job: str, states: Sequence[State], after: int, limit: int) -> list[KeyedRun]:
+        """The job's next runs in those states, by id and locked; fewer if they are large."""
+
+    def move(self, job: str, moves: Sequence[Move]) -> None: ...
 
     def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
         """Makes a waiting or ended run `scheduled`; an ended one starts afresh."""
@@ -205,6 +231,9 @@ class Store(Protocol):
         """The answer to the last change that a client's channel asked for."""
 
     def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None: ...
+
+    def room(self) -> Room | None:
+        """None if the store's disk cannot be seen from here."""
 
     def tidy(self, now: float) -> None:
         """Small upkeep, every few seconds."""

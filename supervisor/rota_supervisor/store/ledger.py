@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from rota_protocol.model import FINAL, TRANSITIONS, State
-from rota_supervisor.store.records import Claim, Ending, Rank
+from rota_supervisor.store.records import Claim, Ending, Move, Rank
 
 
 class Ledger:
@@ -47,6 +47,18 @@ class Ledger:
         for claim in claims:
             self.moved(claim.job, State.RUNNING, State.READY)
             self.ready(claim.job, claim.priority, claim.line)
+
+    def rekeyed(self, job: str, moves: Iterable[Move]) -> list[str]:
+        """Returns the keys that those runs let go of."""
+        freed = []
+        for run, state, _, holding, due in moves:
+            if state is not run.state:
+                self.moved(job, run.state, state)
+            if state is State.SCHEDULED:
+                self.scheduled(due)
+            if run.holding and not holding and run.key is not None:
+                freed.append(run.key)
+        return freed
 
     def settled(self, ending: Ending, size: int) -> None:
         claim = ending.claim

@@ -24,14 +24,15 @@ _PATIENCE_S = 600.0
 # One-off programs stay with their node, so in a cluster their job bears its name.
 _JOB = f"iif(job = '{ONE_OFF_JOB}', :one_off, job)"
 _RUN = """id, line, created, due, started, ended, size, occurrence, parent, seq, priority, attempts, failures, losses,
-          hold, holding, state, key, unique_name, worker, error, payload, result"""
+          hold, holding, has_own_key, state, key, unique_name, worker, error, payload, result"""
+_ATTEMPT = "run, number, started, ended, error"
 _TABLES = {
     f"runs({_RUN}, job)": f"select {_RUN}, {_JOB} from runs",
-    "attempts(run, number, started, ended, error)": "select * from attempts order by rowid",
-    "outputs(run, total, data)": "select * from outputs",
+    f"attempts({_ATTEMPT})": f"select {_ATTEMPT} from attempts order by rowid",
+    "outputs(run, total, data)": "select run, total, data from outputs",
     "counts(writer, job, state, runs, bytes)": f"select 0, {_JOB}, state, runs, bytes from counts",
-    "job_states(name, next_due, state)": f"select * from job_states where name <> '{ONE_OFF_JOB}'",
-    "receipts(channel, seq, at, answer)": "select * from receipts",
+    "job_states(name, next_due, state)": f"select name, next_due, state from job_states where name <> '{ONE_OFF_JOB}'",
+    "receipts(channel, seq, at, answer)": "select channel, seq, at, answer from receipts",
 }
 
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from msgspec import Struct, field, msgpack
+from msgspec import Struct, field
 
 from rota_protocol.model import State
 from rota_protocol.output import Output
+from rota_supervisor.store import growing
+from rota_supervisor.store.growing import Growing
 
 # Where a ready run stands, lowest first: its priority negated, then its place in line.
 Rank = tuple[int, int]
@@ -21,12 +23,15 @@ ROW_BYTES = 200
 MAX_ATTEMPTS_KEPT = 100
 # Subtracted from a place in line, it gives one before every ordinary place.
 AHEAD_OF_ALL = 2**62
+# One step of a sweep reads no more runs once their arguments come to this.
+SWEEP_BYTES = 8 * 2**20
 # A batch takes no more runs once their arguments come to this.
 BATCH_BYTES = 2**20
 RECEIPT_LIFE_S = 86400.0
 # The columns of a `RunRow`, but for its payload and result.
 RUN_COLUMNS = """id, job, state, key, holding, hold, priority, line, created, due, started, ended, attempts,
                  failures, unique_name, occurrence, parent, worker, seq, size, error"""
+KEYED_RUN_COLUMNS = "id, state, key, has_own_key, holding, hold, due, attempts, payload"
 
 
 class Migration(NamedTuple):
@@ -66,6 +71,8 @@ class NewRuns(Struct):
     hold: Hold = Hold.NONE
     # The failed run that this one reports.
     parent: int | None = None
+    # The submit named the key, so it does not follow the job's template.
+    has_own_key: bool = False
 
 
 class RunRow(Struct):
@@ -162,6 +169,41 @@ class Ending(Struct, gc=False):
     keeps_key: bool = False
 
 
+class KeyedRun(Struct):
+    """What deciding a run's key takes. `has_own_key` is None where the submit did not note it."""
+
+    id: int
+    state: State
+    key: str | None
+    has_own_key: bool | None
+    holding: bool
+    hold: int
+    due: float
+    attempts: int
+    payload: bytes
+
+    def __post_init__(self) -> None:
+        self.state = State(self.state)
+
+
+class Move(NamedTuple):
+    """What a waiting run becomes. It can hold only the key that it has."""
+
+    run: KeyedRun
+    state: State
+    key: str | None
+    holding: bool
+    due: float
+
+
+class Room(NamedTuple):
+    """Bytes that can still be stored. History gives way earlier than runs are refused."""
+
+    for_history: int
+    for_runs: int
+    for_one_commit: int
+
+
 class AttemptRow(Struct):
     number: int
     started: float
@@ -182,7 +224,7 @@ class Receipt(Struct):
     answer: bytes
 
 
-class Occurrence(Struct, omit_defaults=True):
+class Occurrence(Growing):
     number: int
     due: float
     remaining: int
@@ -195,7 +237,24 @@ class Occurrence(Struct, omit_defaults=True):
     retry_of: int | None = None
 
 
-class JobState(Struct, omit_defaults=True):
+class Sweep(IntEnum):
+    IN_LINE = 0
+    TIMERS = 1
+    DONE = 2
+
+
+class KeyChange(Growing):
+    """How far a job's waiting runs have taken its present key template. `former` are the ones before."""
+
+    former: list[str]
+    sweep: Sweep = Sweep.IN_LINE
+    # The last id that the sweep has passed.
+    after: int = 0
+    # The runs that started under a former template, and the keys that they would have now.
+    started: dict[int, str] = field(default_factory=dict)
+
+
+class JobState(Growing):
     # An operator's word, which outranks the `enabled` option.
     enabled: bool | None = None
     terminating: bool = False
@@ -217,10 +276,14 @@ class JobState(Struct, omit_defaults=True):
     last_ended: float | None = None
     last_outcome: State | None = None
     error: str | None = None
+    key_change: KeyChange | None = None
+
+    def encode(self) -> bytes:
+        return growing.encode(self)
 
     @staticmethod
     def decode(data: bytes | None) -> JobState:
-        return msgpack.decode(data, type=JobState) if data else JobState()
+        return growing.decode(data, JobState) if data else JobState()
 
 
 class JobRow(Struct):

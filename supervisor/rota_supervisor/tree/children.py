@@ -9,18 +9,18 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import psutil
+from msgspec import Struct
 
 from rota_protocol import processes
-from rota_protocol.link import Link, Quit
+from rota_protocol.link import Link, LinkState, Quit
 from rota_supervisor.tree import systemd
-
-if TYPE_CHECKING:
-    import psutil
+from rota_supervisor.tree.installation import Installation, with_search_path
 
 log = logging.getLogger("rota.supervisor")
 
@@ -31,28 +31,33 @@ _UNKILLABLE_AFTER_S = 2.0
 
 
 def inherited_environment() -> dict[str, str]:
-    dropped = (systemd.VARIABLE, "ROTA_SOCKET", "ROTA_CALLER")
-    environment = {name: value for name, value in os.environ.items() if name not in dropped}
-    if search_path := environment.get("PYTHONPATH"):  # children do not share our working folder
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
-    return environment
+    """Children are told the database by message, so its password is in none of their environments."""
+    dropped = (systemd.VARIABLE, "ROTA_SOCKET", "ROTA_CALLER", "ROTA_DATABASE")
+    return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+class ChildState(Struct):
+    pid: int
+    link: LinkState
+    born: float
+    kill_at: float
+    was_dismissed: bool
+    exit_code: int | None
 
 
 @dataclass(eq=False)
 class Child:
-    process: subprocess.Popen[bytes]
+    pid: int
     link: Link[Any]
     born: float
     kill_at: float = math.inf
     was_dismissed: bool = False
+    exit_code: int | None = None
 
-    @property
-    def pid(self) -> int:
-        return self.process.pid
-
-    @property
-    def exit_code(self) -> int | None:
-        return self.process.returncode
+    def state(self) -> ChildState:
+        return ChildState(
+            self.pid, self.link.state(), self.born, self.kill_at, self.was_dismissed, self.exit_code
+        )
 
     def signal(self, number: int) -> None:
         # Its pid cannot be reused before we reap it.
@@ -83,15 +88,36 @@ class Backoff:
 
 
 class Nursery:
-    def __init__(self, environment: dict[str, str], mark: str | None = None) -> None:
+    def __init__(
+        self,
+        installation: Installation,
+        environment: dict[str, str],
+        mark: str | None = None,
+        foreigners: list[tuple[int, int]] | None = None,
+    ) -> None:
         processes.adopt_orphans()
-        self.mark = mark
-        self._environment = environment | ({processes.MARK: mark} if mark else {})
+        self.installation, self.environment, self.mark = installation, environment, mark
         self.children: dict[int, Child] = {}
         # A shell that ran `sidecar & exec rota serve` left us children that are not ours to end.
-        self._foreign = set(processes.with_descendants(processes.children()))
+        if foreigners is None:
+            self._foreign = set(processes.with_descendants(processes.children()))
+        else:
+            self._foreign = set(filter(None, (processes.find(*identity) for identity in foreigners)))
         self._has_company = bool(self._foreign) or os.getpid() == 1
         self._strays: dict[psutil.Process, float] = {}
+
+    def foreigners(self) -> list[tuple[int, int]]:
+        return [
+            (one.pid, processes.start_ticks(one.pid) or 0) for one in self._foreign if processes.is_alive(one)
+        ]
+
+    def adopt(self, state: ChildState, receives: Any) -> Child:
+        """For a child of the program that this process was before an exec."""
+        link: Link[Any] = Link.resume(state.link, receives)
+        child = Child(state.pid, link, state.born, state.kill_at, state.was_dismissed, state.exit_code)
+        if child.exit_code is None:
+            self.children[child.pid] = child
+        return child
 
     def spawn(
         self,
@@ -100,32 +126,53 @@ class Nursery:
         arguments: Sequence[str] = (),
         fds: Sequence[int] = (),
         stdout: int | None = None,
+        installation: Installation | None = None,
+        withheld: Collection[str] = (),
     ) -> Child:
-        """The child's first argument is the descriptor of its link."""
+        """The child's first argument is the descriptor of its link. `withheld` are variables that it does not get."""
+        using = installation or self.installation
+        environment = {name: value for name, value in self.environment.items() if name not in withheld}
+        return self.spawn_command(
+            lambda link_fd: [*using.command(module), str(link_fd), *arguments],
+            receives,
+            with_search_path(environment, using.search_path),
+            fds,
+            cwd="/",
+            stdout=stdout,
+        )
+
+    def spawn_command(
+        self,
+        command: Callable[[int], list[str]],
+        receives: Any,
+        environment: dict[str, str],
+        fds: Sequence[int] = (),
+        **options: Any,
+    ) -> Child:
+        """`command` is given the descriptor of the child's link."""
         ours, theirs = socket.socketpair()
         with theirs:
             try:
                 process = subprocess.Popen(
-                    # -P: the project's own modules must not shadow those that Rota imports.
-                    [sys.executable, "-P", "-u", "-m", module, str(theirs.fileno()), *arguments],
-                    env=self._environment,
-                    cwd="/",
+                    command(theirs.fileno()),
+                    env=environment | ({processes.MARK: self.mark} if self.mark else {}),
                     stdin=subprocess.DEVNULL,
-                    stdout=stdout,
                     pass_fds=[theirs.fileno(), *fds],
                     start_new_session=True,  # Ctrl-C must reach the supervisor alone
+                    **options,
                 )
             except OSError:
                 ours.close()
                 raise
-        child = self.children[process.pid] = Child(process, Link(ours, receives), time.monotonic())
+        process.returncode = 0  # or `subprocess` would reap it, and take its status from us
+        child = self.children[process.pid] = Child(process.pid, Link(ours, receives), time.monotonic())
         return child
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
                 if child := self.children.pop(found[0], None):
-                    child.process.returncode = os.waitstatus_to_exitcode(found[1])
+                    child.exit_code = os.waitstatus_to_exitcode(found[1])
         for child in self.children.values():
             if time.monotonic() >= child.kill_at:
                 child.kill()

@@ -2,47 +2,74 @@
 
 from __future__ import annotations
 
-import contextlib
 import socket
-from collections.abc import Iterator
-
-import msgspec
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from rota_protocol.client.exchange import no_node_advice
 from rota_protocol.errors import Unavailable
 from rota_protocol.home import Home, reachable
-from rota_protocol.link import Link
+from rota_protocol.link import Link, LinkState
 from rota_supervisor.messages import Answer, Command
+
+if TYPE_CHECKING:
+    from rota_supervisor.tree.premises import Premises
+
+# Further callers wait in the socket's backlog.
+_MOST_LINKS = 256
+# A socket that was deleted is made again within this time.
+_MENDING_S = 3.0
 
 
 class Control:
-    def __init__(self, listener: socket.socket) -> None:
-        self.listener = listener
+    def __init__(self, premises: Premises, on_hang_up: Callable[[int], None]) -> None:
+        self._premises, self._on_hang_up = premises, on_hang_up
         self.links: list[Link[Command]] = []
+        self._accept_at = 0.0
+
+    def resume(self, links: list[LinkState]) -> None:
+        self.links = [Link.resume(state, Command) for state in links]
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.links) < _MOST_LINKS and time.monotonic() >= self._accept_at
 
     def commands(self) -> Iterator[tuple[Link[Command], Command]]:
-        with contextlib.suppress(OSError):
-            while True:
-                self.links.append(Link(self.listener.accept()[0], Command))
+        try:
+            while self.has_room:
+                self.links.append(Link(self._premises.control.accept()[0], Command))
+        except BlockingIOError:
+            pass
+        except OSError:  # with no descriptor left, the listener would stay readable and the loop would spin
+            self._accept_at = time.monotonic() + 0.5
         for link in self.links:
-            try:
-                commands = link.receive()
-            except msgspec.DecodeError:
-                commands, link.ended = [], True
-            for command in commands:
+            for command in link.receive():
                 yield link, command
             if link.ended:
+                self._on_hang_up(link.fileno())
                 link.close()
         self.links = [link for link in self.links if not link.ended]
 
+    def answer(self, askers: list[int], answer: Answer) -> None:
+        for link in self.links:
+            if link.fileno() in askers:
+                link.send(answer)
+
 
 def connect(home: Home) -> Link[Answer]:
-    stream = socket.socket(socket.AF_UNIX)
-    try:
-        stream.connect(reachable(home.control))
-    except OSError as error:
-        stream.close()
-        if isinstance(error, PermissionError):
-            raise Unavailable(f"only the owner of {home.path} can control its node") from None
-        raise Unavailable(f"no node is running in {home.path}; {no_node_advice(str(home.path))}") from None
-    return Link(stream, Answer)
+    give_up_at = time.monotonic() + _MENDING_S
+    while True:
+        stream = socket.socket(socket.AF_UNIX)
+        try:
+            stream.connect(reachable(home.control))
+        except OSError as error:
+            stream.close()
+            if isinstance(error, PermissionError):
+                raise Unavailable(f"only the owner of {home.path} can control its node") from None
+            if time.monotonic() > give_up_at or not home.is_held():
+                advice = no_node_advice(str(home.path))
+                raise Unavailable(f"no node is running in {home.path}; {advice}") from None
+            time.sleep(0.05)
+        else:
+            return Link(stream, Answer)

@@ -10,10 +10,14 @@ from rota_protocol.model import ChildInfo
 from rota_supervisor.config import Config
 from rota_supervisor.messages import Health, LaunchGateway
 from rota_supervisor.tree.children import Child, Nursery, log
-from rota_supervisor.tree.services import Service
+from rota_supervisor.tree.services import Service, ServiceState
 
 # Each is a table of the config, and a module of `rota_supervisor.gateways`.
-_NAMES = ("web", "job_table")
+NAMES = ("web", "job_table")
+
+
+def module(name: str) -> str:
+    return f"rota_supervisor.gateways.{name}"
 
 
 class Gateways:
@@ -25,7 +29,7 @@ class Gateways:
 
     def follow(self, config: Config, replace_all: bool) -> None:
         old, self._config = self._config, config
-        for name in _NAMES:
+        for name in NAMES:
             service, table = self.services.get(name), getattr(config, name)
             if service and table is None:
                 service.stop()
@@ -35,7 +39,18 @@ class Gateways:
                 if replace_all or table != getattr(old, name) or name == "job_table":
                     service.replace()
             elif table:
-                self.services[name] = Service(f"{name} gateway", functools.partial(self._start, name))
+                self._add(name)
+
+    def state(self) -> dict[str, ServiceState]:
+        return {name: service.state() for name, service in self.services.items()}
+
+    def resume(self, states: dict[str, ServiceState]) -> None:
+        for name, state in states.items():
+            self._add(name).resume(state, self._nursery, Health)
+
+    def _add(self, name: str) -> Service:
+        self.services[name] = Service(f"{name} gateway", functools.partial(self._start, name))
+        return self.services[name]
 
     def stop(self) -> None:
         for service in self.services.values():
@@ -62,8 +77,6 @@ class Gateways:
 
     def _start(self, name: str) -> Child:
         fd = self._web_listener.fileno() if name == "web" and self._web_listener else None
-        child = self._nursery.spawn(
-            f"rota_supervisor.gateways.{name}", Health, fds=[] if fd is None else [fd]
-        )
+        child = self._nursery.spawn(module(name), Health, fds=[] if fd is None else [fd])
         child.link.send(LaunchGateway(self._config, str(self._home.path), fd))
         return child

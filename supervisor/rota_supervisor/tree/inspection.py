@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
+from pathlib import Path
 
 import msgspec
 
@@ -14,19 +15,21 @@ from rota_supervisor import specs
 from rota_supervisor.config import Config
 from rota_supervisor.specs import JobSpec
 from rota_supervisor.tree.children import Nursery, inherited_environment
-from rota_supervisor.tree.generation import Generation, check_extras
+from rota_supervisor.tree.generation import Generation, check_machine
+from rota_supervisor.tree.installation import Installation
 from rota_supervisor.tree.workers import Workers
 
 
-def inspect(config: Config) -> list[JobSpec]:
+def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
     """Raises Refused as `rota serve` would. It touches no real home."""
-    check_extras(config)
+    check_machine(config)
     if config.job_table:
         from rota_supervisor.gateways.job_table.connection import read_connection
 
         read_connection(config.job_table.connection, config.folder)
-    with tempfile.TemporaryDirectory() as folder:
-        home, generation, nursery = Home(folder), Generation(1, config), Nursery(inherited_environment())
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        home, generation = Home(folder), Generation(1, config)
+        nursery = Nursery(Installation.current(), inherited_environment())
         home.work.mkdir()
         workers = Workers(home, nursery, lambda _: None)
         workers.start(generation, "default")

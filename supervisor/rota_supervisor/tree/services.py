@@ -12,10 +12,19 @@ from msgspec import Struct
 
 from rota_protocol.model import ChildInfo
 from rota_protocol.processes import describe_exit
-from rota_supervisor.tree.children import Backoff, Child, log
+from rota_supervisor.tree.children import Backoff, Child, ChildState, Nursery, log
 
 _HEALTHY_AFTER_S = 2.0
 _START_PATIENCE_S = 60.0
+
+
+class ServiceState(Struct):
+    child: ChildState | None
+    is_wanted: bool
+    is_ready: bool
+    restarts: int
+    complaint: str | None
+    notes: list[str]
 
 
 class Service:
@@ -35,6 +44,16 @@ class Service:
         self._hangs_at = math.inf
         self._hangs = 0
         self._failed_starts = 0
+
+    def state(self) -> ServiceState:
+        child = self.child.state() if self.child else None
+        return ServiceState(child, self.is_wanted, self.is_ready, self._restarts, self.complaint, self.notes)
+
+    def resume(self, state: ServiceState, nursery: Nursery, receives: Any) -> None:
+        self.child = nursery.adopt(state.child, receives) if state.child else None
+        self.is_wanted, self.is_ready, self._restarts = state.is_wanted, state.is_ready, state.restarts
+        self.complaint, self.notes = state.complaint, state.notes
+        self._hangs_at = time.monotonic() + max(self._silence_s, _START_PATIENCE_S)
 
     def info(self) -> ChildInfo:
         is_failing = self.child is None or self.backoff.failures > 1
@@ -83,7 +102,7 @@ class Service:
             self.child, self.is_ready = None, False
             if not child.was_dismissed:
                 self._fail(self.complaint or f"it {describe_exit(child.exit_code)}")
-        elif child and now >= self._hangs_at:
+        elif child and (now >= self._hangs_at or child.link.is_garbled):
             log.error("the %s makes no progress; killing it", self.name)
             self._hangs, self._hangs_at = self._hangs + 1, math.inf
             child.signal(signal.SIGKILL)

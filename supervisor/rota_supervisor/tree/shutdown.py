@@ -44,7 +44,7 @@ class Shutdown:
             self.is_closing = True
         for worker in workers:
             if not worker.is_announced:
-                worker.child.kill()
+                worker.kill()
             elif self.is_closing:
                 worker.child.dismiss()
         if self.is_closing:

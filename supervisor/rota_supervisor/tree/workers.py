@@ -3,57 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import math
 import os
 import select
+import signal
+import statistics
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from msgspec import Raw
+from msgspec import Struct
 
 from rota_protocol import version
 from rota_protocol.errors import Refused
 from rota_protocol.home import Home
-from rota_protocol.journal.reader import Journal
-from rota_protocol.link import INTERRUPT_SIGNAL, Launch, Loaded, LoadFailed
+from rota_protocol.link import INTERRUPT_SIGNAL, Loaded, LoadFailed
 from rota_protocol.model import ChildInfo
 from rota_protocol.processes import describe_exit
 from rota_protocol.text import inert
+from rota_supervisor import capacity
 from rota_supervisor.messages import Interrupt, Kill, Retire, WorkerGone, WorkerUp
-from rota_supervisor.tree.children import Backoff, Child, Nursery, log
-from rota_supervisor.tree.generation import Generation
+from rota_supervisor.tree.children import Backoff, Nursery, log
+from rota_supervisor.tree.generation import Generation, GenerationState
+from rota_supervisor.tree.worker_process import WorkerProcess, WorkerState
 
-_LOAD_PATIENCE_S = 300.0
+LOAD_PATIENCE_S = 300.0
 _HEALTHY_AFTER_S = 2.0
 _SWEEP_EVERY_S = 0.005
-_PIPE_BYTES = 2**20
-
-
-@dataclass(eq=False)
-class WorkerProcess:
-    id: str
-    pool: str
-    generation: Generation
-    child: Child
-    journal: Journal
-    output_fd: int
-    write_fd: int
-    functions: Raw | None = None
-    error: str | None = None
-    is_announced: bool = False
-    pipe_reads_seen: int = -1
-    # Set at its death: the strays that were there before, and so are not its own.
-    not_its_own: set[Any] | None = None
-
-    def arrival(self) -> WorkerUp:
-        assert self.functions is not None
-        slots = self.generation.config.pools[self.pool].slots
-        return WorkerUp(self.id, self.child.pid, self.pool, self.generation.number, slots, self.functions)
+_MEMORY_CHECK_EVERY_S = 0.5
+# A worker grows as it works, and so do the node's other processes.
+_MEMORY_MARGIN = 1.25
+_SPARE_BYTES = 32 * 2**20
 
 
 @dataclass
@@ -61,13 +43,28 @@ class PoolHealth:
     backoff: Backoff = field(default_factory=Backoff)
     restarts: int = 0
     error: str | None = None
+    # Why it is smaller than it should be, though its workers could start.
+    shortage: str | None = None
+    check_memory_at: float = 0.0
+
+
+class WorkersState(Struct):
+    generations: dict[int, GenerationState]
+    workers: list[WorkerState]
+    gone: list[WorkerGone]
+    restarts: dict[str, int]
 
 
 class Workers:
     def __init__(
-        self, home: Home, nursery: Nursery, tell_scheduler: Callable[[WorkerUp | WorkerGone], None]
+        self,
+        home: Home,
+        nursery: Nursery,
+        tell_scheduler: Callable[[WorkerUp | WorkerGone], None],
+        open_files: int | None = None,
     ) -> None:
         self._home, self._nursery, self._tell = home, nursery, tell_scheduler
+        self._open_files = open_files
         self.all: dict[str, WorkerProcess] = {}
         self._health: defaultdict[str, PoolHealth] = defaultdict(PoolHealth)
         # A dead worker is remembered until the scheduler has dealt with its journal, and deleted it.
@@ -77,6 +74,24 @@ class Workers:
         ]
         self._pipes_checked_at = 0.0
 
+    def state(self, serving: Generation) -> WorkersState:
+        generations = {serving, *(worker.generation for worker in self.all.values())}
+        return WorkersState(
+            {generation.number: generation.state() for generation in generations},
+            [worker.state() for worker in self.all.values()],
+            self._gone,
+            {pool: health.restarts for pool, health in self._health.items()},
+        )
+
+    def resume(self, state: WorkersState) -> dict[int, Generation]:
+        generations = {number: Generation.resume(number, one) for number, one in state.generations.items()}
+        for one in state.workers:
+            self.all[one.id] = WorkerProcess.resume(one, self._nursery, generations[one.generation])
+        self._gone = state.gone
+        for pool, restarts in state.restarts.items():
+            self._health[pool].restarts = restarts
+        return generations
+
     def obey(self, order: Retire | Interrupt | Kill) -> None:
         if (worker := self.all.get(order.worker)) is None:
             return
@@ -85,42 +100,25 @@ class Workers:
         elif isinstance(order, Interrupt):
             worker.child.signal(INTERRUPT_SIGNAL)
         else:
-            worker.child.kill()
+            worker.kill()
 
     def briefing(self) -> list[WorkerUp | WorkerGone]:
         self._forget_settled()
         return [*(worker.arrival() for worker in self.all.values() if worker.is_announced), *self._gone]
 
     def pools(self, generation: Generation) -> list[ChildInfo]:
+        pools = ((name, self._health[name]) for name in generation.config.pools)
         return [
-            ChildInfo(name, None, self._health[name].restarts, self._health[name].error)
-            for name in generation.config.pools
+            ChildInfo(name, None, health.restarts, health.error, [health.shortage] if health.shortage else [])
+            for name, health in pools
         ]
 
     def of(self, generation: Generation) -> list[WorkerProcess]:
         return [worker for worker in self.all.values() if worker.generation is generation]
 
-    def start(self, generation: Generation, pool_name: str) -> None:
-        config, pool, worker_id = generation.config, generation.config.pools[pool_name], os.urandom(5).hex()
-        with contextlib.ExitStack() as undo:
-            journal = Journal.create(self._home.journal(worker_id), pool.slots)
-            undo.callback(self._home.journal(worker_id).unlink)
-            undo.callback(journal.close)
-            output_fd, write_fd = os.pipe()
-            undo.callback(os.close, output_fd)
-            undo.callback(os.close, write_fd)
-            os.set_blocking(output_fd, False)
-            with contextlib.suppress(OSError, AttributeError):
-                fcntl.fcntl(output_fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            child = self._nursery.spawn("rota_workers", Loaded | LoadFailed, fds=[output_fd], stdout=write_fd)
-            undo.pop_all()
-        journal.set_worker(child.pid)
-        where = (worker_id, str(self._home.path), config.folder, config.app, output_fd)
-        limits = (pool.slots, pool.max_runs, pool.max_memory)
-        child.link.send(Launch(*where, *limits, config.log_level, self._nursery.mark, None, version.OURS))
-        self.all[worker_id] = WorkerProcess(
-            worker_id, pool_name, generation, child, journal, output_fd, write_fd
-        )
+    def start(self, generation: Generation, pool: str) -> None:
+        worker = WorkerProcess.start(self._home, self._nursery, generation, pool, self._open_files)
+        self.all[worker.id] = worker
 
     def announce(self, generation: Generation) -> None:
         for worker in self.of(generation):
@@ -142,7 +140,13 @@ class Workers:
             ]
             if health.error:  # keep trying, one at a time, so that we learn when it works again
                 wanted = sum(worker.is_announced for worker in living) + 1
-            for _ in range(wanted - len(living)):
+            if wanted <= len(living):
+                health.shortage = None
+                continue
+            fitting = self._fitting(generation, pool, living, wanted - len(living))
+            if health.shortage:
+                look_at = min(look_at, health.check_memory_at)
+            for _ in range(fitting):
                 if time.monotonic() < health.backoff.until:
                     look_at = min(look_at, health.backoff.until)
                     break
@@ -153,12 +157,36 @@ class Workers:
                     return health.backoff.until
         return look_at
 
+    def _fitting(self, generation: Generation, pool: str, living: list[WorkerProcess], lacking: int) -> int:
+        """How many of the workers that a pool lacks fit in memory. Those up to its `min` are started regardless."""
+        health, least = self._health[pool], max(1, generation.config.pools[pool].min)
+        assured = max(
+            0,
+            least - sum(not worker.journal.worn for worker in living),
+            generation.needed.get(pool, 0) - len(living),
+        )
+        if lacking <= assured or time.monotonic() < health.check_memory_at:
+            return min(lacking, assured)
+        sizes = [worker.private_bytes() for worker in living if worker.functions is not None]
+        each = _MEMORY_MARGIN * max(1, generation.worker_bytes, statistics.median(sizes or [0]))
+        starting = sum(worker.functions is None for worker in self.all.values())
+        fitting = max(assured, int((capacity.free_memory() - _SPARE_BYTES) // each) - starting)
+        if fitting >= lacking:
+            health.shortage = None
+            return lacking
+        health.check_memory_at = time.monotonic() + _MEMORY_CHECK_EVERY_S
+        if health.shortage is None and not (fitting or starting):
+            health.shortage = f"another worker, of about {each / 1e6:,.0f} MB, would not fit in memory"
+            log.warning("pool %s does not grow: %s", pool, health.shortage)
+        return fitting
+
     def reconcile(self) -> float:
         """Takes in what workers said and who died. Returns when to look again."""
         for worker in self.all.values():
             self._listen(worker)
         if time.monotonic() > self._pipes_checked_at + 1:
             self._unblock_pipes()
+            self._check_journals()
         dead = [worker for worker in self.all.values() if worker.child.exit_code is not None]
         if not dead:
             self._nursery.note_foreigners()
@@ -181,21 +209,35 @@ class Workers:
             try:
                 if isinstance(message, LoadFailed):
                     raise Refused(f"cannot load {worker.generation.config.app}:\n{message.error}")
-                worker.generation.check(message.functions)
-                worker.functions = message.functions
+                self._accept(worker, message)
             except Refused as error:
                 self._reject(worker, str(error))
-        if worker.functions is None and worker.error is None and age_s > _LOAD_PATIENCE_S:
-            self._reject(
-                worker, f"importing {worker.generation.config.app} took over {_LOAD_PATIENCE_S:.0f}s"
-            )
+            except Exception as error:  # its app, or a job, has the means to send anything
+                self._reject(worker, f"its list of jobs cannot be read: {error!r}")
+        if worker.child.link.is_garbled and not worker.child.was_dismissed:
+            log.warning("worker %d wrote something else than a message to its supervisor", worker.child.pid)
+            worker.child.signal(signal.SIGKILL)
+        if worker.functions is None and worker.error is None and age_s > LOAD_PATIENCE_S:
+            self._reject(worker, f"importing {worker.generation.config.app} took over {LOAD_PATIENCE_S:.0f}s")
         health = self._health[worker.pool]
         if worker.is_announced and age_s > _HEALTHY_AFTER_S and worker.child.born >= health.backoff.until:
             health.backoff = Backoff()
 
+    def _accept(self, worker: WorkerProcess, loaded: Loaded) -> None:
+        generation = worker.generation
+        if loaded.version != version.OURS and not generation.is_serving:
+            raise Refused(
+                f"Rota {loaded.version.release} is installed now, while the node runs {version.RELEASE}; "
+                "`rota restart` moves the whole node to it, and its jobs run on"
+            )
+        if conflict := version.conflict_with(loaded.version):
+            raise Refused(conflict)
+        generation.check(loaded.functions)
+        worker.functions, generation.worker_bytes = loaded.functions, worker.private_bytes()
+
     def _reject(self, worker: WorkerProcess, error: str) -> None:
         worker.error = error
-        worker.child.kill()
+        worker.kill()
         if worker.generation.is_serving:
             self._fail(worker.pool, error)
         elif worker.generation.error is None:
@@ -223,14 +265,11 @@ class Workers:
         health.backoff.fail()
 
     def _bury(self, worker: WorkerProcess) -> None:
-        last_output = _read(worker.output_fd)
+        last_output = worker.read_output()
         if len(worker.journal.executing()) != 1:
             _forward(last_output)
         del self.all[worker.id]
-        worker.child.link.close()
-        worker.journal.close()
-        os.close(worker.output_fd)
-        os.close(worker.write_fd)
+        worker.close()
         if not worker.is_announced:
             self._home.journal(worker.id).unlink(missing_ok=True)
             return
@@ -245,6 +284,13 @@ class Workers:
     def _forget_settled(self) -> None:
         self._gone = [gone for gone in self._gone if self._home.journal(gone.id).exists()]
 
+    def _check_journals(self) -> None:
+        for worker in self.all.values():
+            if worker.journal.is_damaged:
+                worker.child.signal(signal.SIGKILL)
+            elif not os.fstat(worker.journal.fileno()).st_nlink:
+                worker.journal.set_worn()  # the next scheduler could not open it
+
     def _unblock_pipes(self) -> None:
         """C code that prints while it holds the GIL would wait for ever for its worker's thread to read."""
         self._pipes_checked_at = time.monotonic()
@@ -253,15 +299,8 @@ class Workers:
             room.register(worker.write_fd, select.POLLOUT)
             is_full = not room.poll(0)
             if is_full and worker.journal.pipe_reads == worker.pipe_reads_seen:
-                _forward(_read(worker.output_fd))
+                _forward(worker.read_output())
             worker.pipe_reads_seen = worker.journal.pipe_reads
-
-
-def _read(output_fd: int) -> bytes:
-    try:
-        return os.read(output_fd, _PIPE_BYTES)
-    except BlockingIOError:
-        return b""
 
 
 def _forward(output: bytes) -> None:

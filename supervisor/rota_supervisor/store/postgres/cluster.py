@@ -14,9 +14,8 @@ from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.session import Session
 from rota_supervisor.store.records import Claim, Hint
 
-# As shares of the lease.
+# As a share of the lease.
 _STOP_BEFORE = 0.25
-_KILL_BEFORE = 0.125
 
 # Locking the row keeps its node from renewing until the takeover is committed. A node that is gone is looked at
 # again only if it has runs: it may have committed a claim as its lease ran out.
@@ -50,7 +49,7 @@ class PostgresCluster:
     @property
     def lease(self) -> LeaseEnd:
         until, length_s = self._presence.leased_until, self._presence.member.lease_s
-        return LeaseEnd(until - _STOP_BEFORE * length_s, until - _KILL_BEFORE * length_s)
+        return LeaseEnd(until - _STOP_BEFORE * length_s)
 
     @property
     def lease_failure(self) -> StoreError | None:

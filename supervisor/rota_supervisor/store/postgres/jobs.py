@@ -130,7 +130,7 @@ class PostgresJobs:
         return JobState.decode(self._states[name])
 
     def save_state(self, name: str, state: JobState) -> None:
-        self._states[name], self._unwritten_dues[name] = msgspec.msgpack.encode(state), state.next_due
+        self._states[name], self._unwritten_dues[name] = state.encode(), state.next_due
 
     def write(self) -> None:
         """Ten thousand jobs may change in one turn, so changes are gathered and sent together."""

@@ -107,7 +107,7 @@ class Presence:
                 self.connected_since = math.inf
                 self._db.close()
                 self._hint({Hint.POLL})
-                if select.select([self._stop_fd], [], [], _RECONNECT_S)[0]:
+                if _readable([self._stop_fd], _RECONNECT_S):
                     return None
 
     def join(self) -> None:
@@ -152,5 +152,13 @@ class Presence:
             self._hint({hint for hint in Hint if any(hint in payload for payload in heard)})
             if (left_s := until - time.monotonic()) <= 0:
                 return True
-            if self._stop_fd in select.select([connection.fileno(), self._stop_fd], [], [], left_s)[0]:
+            if self._stop_fd in _readable([connection.fileno(), self._stop_fd], left_s):
                 return False
+
+
+def _readable(fds: list[int], timeout_s: float) -> list[int]:
+    """With poll, because a connection that is made among many clients has a descriptor too high for select."""
+    poller = select.poll()
+    for fd in fds:
+        poller.register(fd, select.POLLIN)
+    return [fd for fd, _ in poller.poll(1000 * timeout_s)]

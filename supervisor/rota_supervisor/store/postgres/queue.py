@@ -18,10 +18,14 @@ from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
     BATCH_BYTES,
     FIRST,
+    KEYED_RUN_COLUMNS,
     ROW_BYTES,
+    SWEEP_BYTES,
     Claim,
     Ending,
     Hold,
+    KeyedRun,
+    Move,
     NewRuns,
     Rank,
     RunRow,
@@ -36,10 +40,12 @@ _ROWS_PER_STATEMENT = 5000
 SCHEDULED, BLOCKED, READY, RUNNING = State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING
 
 _ADD = """
-    insert into runs(id, line, state, key, payload, job, priority, created, due, hold, unique_name, occurrence, parent)
+    insert into runs(id, line, state, key, payload, job, priority, created, due, hold, unique_name, occurrence, parent,
+                     has_own_key)
     select nextval('run_ids'), (select nextval('lines')) + place,
            coalesce(%(state)s, case when key is null then 'ready' else 'blocked' end), key, payload, %(job)s,
-           %(priority)s::int, %(now)s, %(due)s, %(hold)s::int, %(unique)s, %(occurrence)s::bigint, %(parent)s::bigint
+           %(priority)s::int, %(now)s, %(due)s, %(hold)s::int, %(unique)s, %(occurrence)s::bigint, %(parent)s::bigint,
+           %(has_own_key)s
     from unnest(%(keys)s::text[], %(payloads)b::bytea[]) with ordinality as given(key, payload, place)
     returning id, line
 """
@@ -86,6 +92,30 @@ _LET_GO = f"""
         order by -id desc limit {_ROWS_PER_STATEMENT} for no key update))
     returning id, key, due
 """
+_WITHDRAW_JOB = f"""
+    update runs set state = 'cancelled', holding = false, hold = 0, ended = %(now)s,
+                    size = size + octet_length(payload) + {ROW_BYTES}
+    where id = any (array (
+        select id from runs where state = %(state)s and job = %(job)s and -id < -%(after)s::bigint
+        order by -id desc limit {_ROWS_PER_STATEMENT} for no key update))
+    returning id, occurrence, key, size
+"""
+_UNFINISHED = f"""
+    select {KEYED_RUN_COLUMNS} from (
+        select *, sum(octet_length(payload)) over (order by id) - octet_length(payload) as before
+        from (select first.* from unnest(%(states)s::text[]) as wanted(name), lateral (
+                  select {KEYED_RUN_COLUMNS} from runs
+                  where state = wanted.name and job = %(job)s and -id < -%(after)s::bigint
+                  order by -id desc limit %(limit)s::int for no key update) first
+              order by id limit %(limit)s::int) runs) sized
+    where before <= {SWEEP_BYTES} order by id
+"""
+_MOVE = """
+    update runs set state = given.state, key = given.key, holding = given.holding, due = given.due
+    from unnest(%s::bigint[], %s::text[], %s::text[], %s::boolean[], %s::float8[])
+         as given(id, state, key, holding, due)
+    where runs.id between given.id and given.id
+"""
 
 
 class PostgresQueue:
@@ -105,7 +135,7 @@ class PostgresQueue:
         )
         shared = {"state": state and state.value, "job": runs.job, "priority": runs.priority, "now": now}
         shared |= {"due": runs.due, "hold": int(runs.hold), "unique": runs.unique}
-        shared |= {"occurrence": runs.occurrence, "parent": runs.parent}
+        shared |= {"occurrence": runs.occurrence, "parent": runs.parent, "has_own_key": runs.has_own_key}
         rows: list[Any] = []
         for start in range(0, len(runs.payloads), _ROWS_PER_STATEMENT):
             part = slice(start, start + _ROWS_PER_STATEMENT)
@@ -177,6 +207,10 @@ class PostgresQueue:
             return Taken(claims, None)
         return Taken(claims, (-rest.priority, rest.line), concurrency is not None and len(claims) >= room)
 
+    def take_run(self, run: RunRow, concurrency: int | None) -> Taken:
+        taken = self.take(run.job, 1, run.priority, concurrency, (-run.priority, run.line))
+        return Taken([claim for claim in taken.claims if claim.id == run.id], None, False, taken.is_contended)
+
     def assign(self, claims: Sequence[Claim], now: float) -> None:
         self._db.execute(
             f"""update runs set state = 'running', attempts = attempts + 1, started = %s, node = %s,
@@ -214,8 +248,33 @@ class PostgresQueue:
         self._ledger.moved(run.job, run.state, State.CANCELLED, size=size)
         self.keys.touch([run.key])
 
-    def ask_cancel(self, run: RunRow) -> None:
-        self._db.execute("update runs set cancelling = true where id = %s::bigint", [run.id])
+    def withdraw_job(self, job: str, now: float) -> list[tuple[int, int | None]]:
+        withdrawn: list[tuple[int, int | None]] = []
+        # Another node may move a run into a state that has been passed already, so it ends on a pass that finds none.
+        while True:
+            before = len(withdrawn)
+            for state in (SCHEDULED, BLOCKED, READY):
+                given = {"job": job, "now": now, "state": state.value, "after": 0}
+                while rows := self._db.rows(_WITHDRAW_JOB, given):
+                    self._ledger.moved(job, state, State.CANCELLED, len(rows), sum(row[3] for row in rows))
+                    self.keys.touch(row[2] for row in rows)
+                    withdrawn += (row[:2] for row in rows)
+                    given["after"] = max(row[0] for row in rows)
+            if len(withdrawn) == before:
+                return withdrawn
+
+    def ask_cancel(self, run_ids: list[int]) -> list[int]:
+        query = "update runs set cancelling = true where id = any (%b::bigint[]) and node is not null returning id"
+        return self._db.column(query, [run_ids])
+
+    def unfinished(self, job: str, states: Sequence[State], after: int, limit: int) -> list[KeyedRun]:
+        given = {"job": job, "states": [state.value for state in states], "after": after, "limit": limit}
+        return [KeyedRun(*row) for row in self._db.rows(_UNFINISHED, given)]
+
+    def move(self, job: str, moves: Sequence[Move]) -> None:
+        rows = [(run.id, state.value, key, holding, due) for run, state, key, holding, due in moves]
+        self._db.execute(_MOVE, [list(column) for column in zip(*rows, strict=True)])
+        self.keys.touch(self._ledger.rekeyed(job, moves))
 
     def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
         if run.ended is not None:
@@ -228,8 +287,15 @@ class PostgresQueue:
             )
         if replacement:
             self._db.execute(
-                "update runs set payload = %b, priority = %s, key = %s, holding = false where id = %s::bigint",
-                [replacement.payloads[0], replacement.priority, replacement.keys[0], run.id],
+                """update runs set payload = %b, priority = %s, key = %s, has_own_key = %s, holding = false
+                   where id = %s::bigint""",
+                [
+                    replacement.payloads[0],
+                    replacement.priority,
+                    replacement.keys[0],
+                    replacement.has_own_key,
+                    run.id,
+                ],
             )
         self._db.execute(
             "update runs set state = 'scheduled', hold = 0, holding = %s, due = %s where id = %s::bigint",

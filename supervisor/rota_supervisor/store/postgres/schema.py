@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from importlib import resources
 
+import psycopg
 from psycopg import sql
 
 from rota_protocol.errors import Refused
@@ -16,7 +18,11 @@ def _scripts(*names: str) -> str:
     return "\n".join(resources.files(__package__).joinpath(name).read_text() for name in names)
 
 
-MIGRATIONS = [Migration(1, _scripts("1_tables.sql", "1_submit.sql"))]
+MIGRATIONS = [
+    Migration(1, _scripts("1_tables.sql", "1_submit.sql")),
+    Migration(1, _scripts("2_keys_and_ids.sql")),
+]
+_PATIENCE_S = 30.0
 
 
 def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS) -> bool:
@@ -34,12 +40,25 @@ def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS) -> bool:
         raise Refused(f"{db.location} holds tables that are not Rota's; set `schema` to another name")
     elif not db.value("select exists (select from pg_namespace where nspname = %s)", [db.schema]):
         db.execute(sql.SQL("create schema {}").format(sql.Identifier(db.schema)))
-    if oldest_reader > len(migrations):
-        raise Refused(
-            f"{db.location} was written by a newer Rota (schema version {version}; this one knows "
-            f"{len(migrations)}). Upgrade Rota on this node"
-        )
+    _refuse_newer(db, version, oldest_reader, len(migrations))
     for number, migration in enumerate(migrations[version:], version + 1):
         db.script(migration.script)
         db.execute("update meta set version = %s, oldest_reader = %s", [number, migration.oldest_reader])
     return version == 0
+
+
+def check_database(url: str, schema: str) -> None:
+    with contextlib.suppress(psycopg.Error), contextlib.closing(Session(url, schema, _PATIENCE_S)) as db:
+        db.connect()
+        version, oldest_reader = db.begin(_PATIENCE_S, "select version, oldest_reader from meta").fetchall()[
+            0
+        ]
+        _refuse_newer(db, version, oldest_reader, len(MIGRATIONS))
+
+
+def _refuse_newer(db: Session, version: int, oldest_reader: int, known: int) -> None:
+    if oldest_reader > known:
+        raise Refused(
+            f"{db.location} was written by a newer Rota (schema version {version}; this one knows "
+            f"{known}). Upgrade Rota on this node"
+        )

@@ -6,6 +6,7 @@ Settings and locks last for one transaction only, so a pooler in transaction mod
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import time
 import zlib
@@ -15,9 +16,16 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors, sql
+from psycopg.conninfo import make_conninfo
 
 from rota_protocol.text import first_line
-from rota_supervisor.database_url import read_url
+from rota_supervisor.database_url import (
+    ASK_THE_SERVER,
+    READ_ONLY,
+    connection_defaults,
+    is_read_only,
+    read_url,
+)
 from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
 T = TypeVar("T")
@@ -40,6 +48,11 @@ _PLANNER = {
     "max_parallel_workers_per_gather": "0",
     "plan_cache_mode": "force_generic_plan",
 }
+_GENERAL_SETTINGS = """
+    select name, setting from pg_settings
+    where name in ('synchronous_commit', 'idle_in_transaction_session_timeout')
+      and source not in ('client', 'user', 'database user')
+"""
 
 
 class Lock(IntEnum):
@@ -94,26 +107,18 @@ class Session:
 
     def connect(self) -> None:
         self.close()
-        self.connection = connection = _Connection.connect(
-            self._url,
-            autocommit=True,
-            prepare_threshold=None,
-            connect_timeout=3,
-            client_encoding="utf8",
-            fallback_application_name="rota",
-        )
+        self.connection = connection = self._open()
         connection.patience_s, connection.pulse = self._patience_s, self._pulse
         self._cursor = connection.cursor(binary=True)
         self._scripts = connection.cursor()
         # A pooler makes up the pid that it announces. Prepared statements do not survive one.
-        self.is_pooled = self.value("select pg_backend_pid()") != connection.info.backend_pid
-        settings = {
-            "default_transaction_read_only": "off",
-            "synchronous_commit": "on",
-            "statement_timeout": "0",
-            "idle_in_transaction_session_timeout": self._milliseconds(self._patience_s),
-            **_PLANNER,
-        }
+        pid, read_only = self.row(
+            "select pg_backend_pid(), current_setting('transaction_read_only')::boolean"
+        )
+        self.is_pooled = pid != connection.info.backend_pid
+        if read_only:
+            raise errors.ReadOnlySqlTransaction(READ_ONLY)
+        settings = self._safeguards() | _PLANNER
         scope = "local" if self.is_pooled else "session"
         path = sql.Identifier(self.schema).as_string(connection)
         setup = f"set {scope} search_path = {path}, pg_temp;" + "".join(
@@ -123,6 +128,28 @@ class Session:
         if not self.is_pooled:
             self.script(setup)
             connection.prepare_threshold = 0
+
+    def _open(self) -> _Connection:
+        connect = functools.partial(
+            _Connection.connect, autocommit=True, prepare_threshold=None, client_encoding="utf8"
+        )
+        defaults = connection_defaults(self._url, connect_timeout="3", fallback_application_name="rota")
+        try:
+            return connect(make_conninfo(self._url, **defaults))
+        except psycopg.OperationalError as error:
+            if not (is_read_only(error) and "target_session_attrs" in defaults):
+                raise
+        return connect(make_conninfo(self._url, **defaults | ASK_THE_SERVER))
+
+    def _safeguards(self) -> dict[str, str]:
+        """Each only tightens what the server has, and gives way to a value that was set for Rota's role or URL."""
+        general = dict(self.rows(_GENERAL_SETTINGS))
+        idle_ms, safeguards = self._milliseconds(self._patience_s), {}
+        if general.get("synchronous_commit") == "off":
+            safeguards["synchronous_commit"] = "on"
+        if not 0 < int(general.get("idle_in_transaction_session_timeout", idle_ms)) <= idle_ms:
+            safeguards["idle_in_transaction_session_timeout"] = str(idle_ms)
+        return safeguards
 
     def close(self) -> None:
         if self.connection:
@@ -192,11 +219,11 @@ class Session:
             return Conflict(f"another transaction holds a lock in {self.location}")
         if isinstance(error, errors.DiskFull):
             return StoreError(f"the disk that holds {self.location} is full")
-        passing = (
-            psycopg.OperationalError | errors.IdleInTransactionSessionTimeout | errors.ReadOnlySqlTransaction
-        )
-        if isinstance(error, passing):
+        if is_read_only(error):
             self.close()  # after a failover, only a new connection reaches the new primary
+            return StoreBusy(f"cannot write to {self.location}: {READ_ONLY}")
+        if isinstance(error, psycopg.OperationalError | errors.IdleInTransactionSessionTimeout):
+            self.close()
             return StoreBusy(f"cannot reach {self.location}: {cause}")
         if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
             return None

@@ -26,6 +26,8 @@ _MIGRATION_PATIENCE_S = 600.0
 # Two turns that wait for each other are parted by this, long before the server's own check. It varies, so that
 # only one of them gives way.
 _LOCK_WAIT_S = (0.15, 0.35)
+# A turn that wrote nothing commits at once, so a slow commit is forgotten only gradually.
+_COMMIT_MEMORY = 0.95
 _SWEEP_EVERY_S = 600.0
 _SWEPT_AT_ONCE = 10_000
 
@@ -57,6 +59,7 @@ class PostgresStore:
         self._opening = f"select catalog, {db.own_lock(Lock.NODE, member.id)} from meta"
         self._is_migrated = False
         self._sweep_at = 0.0
+        self._commit_s = 0.0
         try:
             self._migrate()
             self._presence.join()
@@ -83,11 +86,21 @@ class PostgresStore:
                 raise type(failure)(str(failure))
             if not self._is_migrated:
                 self._migrate()
-            self._db.connect()
-            assert self._db.connection
-            self._presence.own_backend = self._db.connection.info.backend_pid
-        (version, _) = self._db.begin(random.uniform(*_LOCK_WAIT_S), self._opening).fetchall()[0]
+            self._connect()
+        # A lock is held through its holder's commit, which takes about as long as ours do.
+        lock_wait_s = min(random.uniform(*_LOCK_WAIT_S) + 2 * self._commit_s, _LEAST_PATIENCE_S / 2)
+        (version, _) = self._db.begin(lock_wait_s, self._opening).fetchall()[0]
         self.cluster.catalog_has_changed = version != self.jobs.version
+
+    def _connect(self) -> None:
+        try:
+            self._db.connect()
+            self._db.begin(_LEAST_PATIENCE_S / 2, "select skip_forgotten_ids(); commit")
+        except psycopg.Error:
+            self._db.close()
+            raise
+        assert self._db.connection
+        self._presence.own_backend = self._db.connection.info.backend_pid
 
     def commit(self) -> None:
         self.jobs.write()
@@ -101,7 +114,9 @@ class PostgresStore:
             # After the commit: within it, a notification would make every node's commits take turns.
             notice = sql.SQL("; notify {}, {}").format(sql.Identifier(self._db.schema), " ".join(hints))
             statements += notice.as_string(self._db.connection)
+        began = time.monotonic()
         self._db.script(statements)
+        self._commit_s = max(time.monotonic() - began, self._commit_s * _COMMIT_MEMORY)
         hints.clear()
         self.jobs.end_turn(was_committed=True)
 
@@ -127,6 +142,9 @@ class PostgresStore:
         )
         if not saved.rowcount:
             raise Conflict("the request has been carried out already")
+
+    def room(self) -> None:
+        return None
 
     def tidy(self, now: float) -> None:
         if not self._db.try_lock(Lock.UPKEEP):

@@ -24,8 +24,8 @@ def insert(rows: int, has_keys: bool) -> str:
     given = ", ".join(f"({row}, {'?, ?' if has_keys else 'null, null'}, ?)" for row in range(rows))
     return f"""
         insert into runs(id, line, state, job, priority, created, due, hold, unique_name, occurrence, parent,
-                         key, holding, payload)
-        select ? + column1, ? + column1, coalesce(column2, ?), ?, ?, ?, ?, ?, ?, ?, ?,
+                         has_own_key, key, holding, payload)
+        select ? + column1, ? + column1, coalesce(column2, ?), ?, ?, ?, ?, ?, ?, ?, ?, ?,
                column3, column2 is 'ready' and column3 is not null, column4
         from (values {given})"""
 

@@ -1,4 +1,4 @@
-"""Creating, opening and copying the database file, and keeping room on its disk.
+"""Creating and opening the database file.
 
 While SQLite has the file open nothing else may: closing another descriptor of it would drop this process's locks.
 """
@@ -7,16 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sqlite3
+import time
 from pathlib import Path
 
 from rota_protocol.errors import Refused
-from rota_protocol.home import Home
-from rota_supervisor.store.sqlite.schema import APPLICATION_ID, migrate
+from rota_supervisor.store.sqlite.schema import APPLICATION_ID, migrate, usable_version
 
-_RESERVE_BYTES = 6 * 2**20
-_HEADROOM_BYTES = 2**20
 _MODE_OFFSET = 18
 _TABLES_WITH_ROWID = "select name from sqlite_master where type = 'table' and sql not like '%without rowid%'"
 
@@ -38,7 +35,7 @@ def open_database(path: Path | None) -> sqlite3.Connection:
         # SQLite would take an emptied file for a new database, and delete its write-ahead log.
         if path.stat().st_size == 0:
             raise Refused(f"the store {path} is damaged: the file is empty. {advice}")
-        _set_aside_foreign_log(path)
+        was_restored = is_restored(path)
         db = sqlite3.connect(path, isolation_level=None, timeout=0.05, cached_statements=256)
         if db.execute("pragma application_id").fetchone()[0] != APPLICATION_ID:
             raise Refused(f"the store {path} is damaged: it is not one of Rota's. {advice}")
@@ -46,6 +43,11 @@ def open_database(path: Path | None) -> sqlite3.Connection:
         for (table,) in db.execute(_TABLES_WITH_ROWID).fetchall():
             db.execute(f'select (select min(rowid) from "{table}"), (select max(rowid) from "{table}")')
         migrate(db, f"the store {path}")
+        if was_restored:
+            # It has forgotten the ids that were handed out since. No store hands out more than one a microsecond.
+            db.execute(
+                "update meta set value = max(value, ?) where name = 'last_id'", (time.time_ns() // 1000,)
+            )
         db.executescript(
             """
             pragma journal_mode = wal;
@@ -64,14 +66,14 @@ def open_database(path: Path | None) -> sqlite3.Connection:
     return db
 
 
-def _set_aside_foreign_log(path: Path) -> None:
-    """A backup that was copied over a store has that store's write-ahead log beside it, and SQLite would apply it."""
-    log = Path(f"{path}-wal")
-    if log.exists():
-        with path.open("rb") as file:
-            has_no_log = os.pread(file.fileno(), 1, _MODE_OFFSET) == b"\x01"
-        if has_no_log:
-            log.replace(f"{path}-wal.replaced")
+def is_restored(path: Path) -> bool:
+    """A backup is the only store that is not in write-ahead mode. Ask before SQLite opens the file."""
+    with path.open("rb") as file:
+        is_backup = os.pread(file.fileno(), 1, _MODE_OFFSET) == b"\x01"
+    # Copied over a store, it has that store's write-ahead log beside it, and SQLite would apply it.
+    if is_backup and (log := Path(f"{path}-wal")).exists():
+        log.replace(f"{path}-wal.replaced")
+    return is_backup
 
 
 def _create(path: Path) -> None:
@@ -80,78 +82,31 @@ def _create(path: Path) -> None:
     for leftover in path.parent.glob(f"{draft.name}*"):
         leftover.unlink()
     with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        db.execute("pragma synchronous = off")
         migrate(db, str(draft))
+        db.execute("pragma journal_mode = wal")
     draft.chmod(0o600)
-    _publish(draft, path)
+    publish(draft, path)
 
 
-def back_up(store: Path, target: Path) -> None:
-    """Copies a store, live or not, as it stood at one moment."""
-    if not store.exists():
-        raise Refused(f"there is no store at {store}")
-    if target.is_dir() or (target.resolve().parent == store.parent and target.name.startswith(store.name)):
-        raise Refused(f"{target} is a folder, or the store itself; name a new file")
-    if store.stat().st_size == 0:
-        raise Refused(f"the store {store} is damaged: the file is empty")
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        draft.touch(mode=0o600)
-        with (
-            contextlib.closing(sqlite3.connect(f"{store.as_uri()}?mode=ro", uri=True)) as source,
-            contextlib.closing(sqlite3.connect(draft)) as copy,
-        ):
-            source.backup(copy)  # in one step: a stepped backup starts over at each write
-            copy.execute("pragma journal_mode = delete")
-            if (verdict := copy.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(verdict)
-        _publish(draft, target)
-    except (sqlite3.OperationalError, OSError) as error:
-        raise Refused(f"cannot back up to {target}: {getattr(error, 'strerror', error)}") from None
-    except sqlite3.DatabaseError as error:
-        raise Refused(f"the store {store} is damaged: {error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+def check_file(path: Path) -> None:
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(open_read_only(path)) as db:
+        usable_version(db, f"the store {path}")
 
 
-def _publish(draft: Path, path: Path) -> None:
+def open_read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
+
+
+def publish(draft: Path, path: Path) -> None:
+    _sync(draft)
     draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(fd)
     finally:
-        os.close(folder)
-
-
-class Reserve:
-    """Room set aside for a full disk, on which SQLite could otherwise neither record outcomes nor prune."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path, self._store = folder / "reserve", Home(folder).store
-
-    def release(self) -> None:
-        self._path.unlink(missing_ok=True)
-
-    def secure(self) -> bool:
-        """Whether there is room for new runs."""
-        if self._path.exists():
-            return True
-        try:
-            if (lacking := _RESERVE_BYTES + _HEADROOM_BYTES - shutil.disk_usage(self._path.parent).free) > 0:
-                return self._unused_bytes() >= lacking
-            with self._path.open("wb") as file:
-                for _ in range(_RESERVE_BYTES // 2**16):
-                    file.write(os.urandom(2**16))  # zeros take no room where files are compressed
-        except OSError:
-            self.release()
-            return False
-        return True
-
-    def _unused_bytes(self) -> int:
-        """Pruning frees pages inside the file and gives the disk nothing back, so those count as room."""
-        try:
-            with contextlib.closing(sqlite3.connect(f"{self._store.as_uri()}?mode=ro", 0, uri=True)) as db:
-                query = "select freelist_count * page_size from pragma_freelist_count, pragma_page_size"
-                return int(db.execute(query).fetchone()[0])
-        except sqlite3.Error:
-            return 0
+        os.close(fd)

@@ -131,7 +131,7 @@ class SqliteHistory:
     def write_counts(self) -> None:
         if self._ledger.counts:
             self._db.executemany(
-                """insert into counts values (?, ?, ?, ?)
-                   on conflict do update set runs = runs + excluded.runs, bytes = bytes + excluded.bytes""",
+                """insert into counts(job, state, runs, bytes) values (?, ?, ?, ?) on conflict (job, state)
+                   do update set runs = runs + excluded.runs, bytes = bytes + excluded.bytes""",
                 self._ledger.take_counts(),
             )

@@ -5,8 +5,6 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Sequence
 
-import msgspec
-
 from rota_supervisor.store.records import JobRow, JobState
 
 
@@ -22,7 +20,9 @@ class SqliteJobs:
 
     def save(self, row: JobRow) -> None:
         self._db.execute(
-            "replace into jobs values (?, ?, ?, ?)", (row.name, row.present, row.added, row.spec)
+            """insert into jobs(name, present, added, spec) values (?, ?, ?, ?) on conflict (name)
+               do update set present = excluded.present, added = excluded.added, spec = excluded.spec""",
+            (row.name, row.present, row.added, row.spec),
         )
 
     def delete(self, name: str) -> None:
@@ -38,7 +38,9 @@ class SqliteJobs:
 
     def save_state(self, name: str, state: JobState) -> None:
         self._db.execute(
-            "replace into job_states values (?, ?, ?)", (name, state.next_due, msgspec.msgpack.encode(state))
+            """insert into job_states(name, next_due, state) values (?, ?, ?) on conflict (name)
+               do update set next_due = excluded.next_due, state = excluded.state""",
+            (name, state.next_due, state.encode()),
         )
 
     def due(self, now: float, limit: int) -> list[str]:

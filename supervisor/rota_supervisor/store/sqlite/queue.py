@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,10 +15,14 @@ from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
     BATCH_BYTES,
     FIRST,
+    KEYED_RUN_COLUMNS,
     MAX_ATTEMPTS_KEPT,
     ROW_BYTES,
+    SWEEP_BYTES,
     Claim,
     Ending,
+    KeyedRun,
+    Move,
     NewRuns,
     Rank,
     RunRow,
@@ -31,6 +36,8 @@ from rota_supervisor.store.sqlite.lines import Lines
 _CLAIM = """id, job, key, due, attempts + (state = 'ready'), failures, losses, occurrence, priority, line,
             size + length(payload)"""
 _TOKEN = "id = ? and seq = ? and worker = ? and state = 'running'"
+_FINAL_SIZE = f"size + length(payload) + {ROW_BYTES}"
+_WITHDRAW = f"update runs set state = 'cancelled', holding = 0, hold = 0, ended = ?, size = {_FINAL_SIZE}"
 _STALE = "an outcome came under a stale claim"
 
 SCHEDULED, BLOCKED, READY, RUNNING = State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING
@@ -66,6 +73,7 @@ class SqliteQueue:
             runs.unique,
             runs.occurrence,
             runs.parent,
+            runs.has_own_key,
         )
         for part in batches.parts(total, batches.INSERT_SIZES):
             own: Iterable[object] = runs.payloads[part]
@@ -120,10 +128,7 @@ class SqliteQueue:
     def take(
         self, job: str, limit: int, min_priority: int, concurrency: int | None, start: Rank = FIRST
     ) -> Taken:
-        room = limit
-        if concurrency is not None:
-            query = "select count(*) from runs indexed by runs_by_state where state = 'running' and job = ?"
-            room = concurrency - self._db.execute(query, (job,)).fetchone()[0]
+        room = limit if concurrency is None else self._places_left(job, concurrency)
         # A large payload is fetched only once it is known to be taken.
         rows = self._db.execute(
             f"""select {_CLAIM}, iif(length(payload) < 4096, payload, null) from runs indexed by runs_ready
@@ -145,6 +150,16 @@ class SqliteQueue:
             size += claim.size
             claims.append(claim)
         return Taken(claims, None)
+
+    def take_run(self, run: RunRow, concurrency: int | None) -> Taken:
+        if concurrency is not None and self._places_left(run.job, concurrency) <= 0:
+            return Taken([], None)
+        query = f"select {_CLAIM}, payload from runs where id = ? and +state = 'ready'"
+        return Taken([Claim(*row) for row in self._db.execute(query, (run.id,))], None)
+
+    def _places_left(self, job: str, concurrency: int) -> int:
+        query = "select count(*) from runs indexed by runs_by_state where state = 'running' and job = ?"
+        return concurrency - int(self._db.execute(query, (job,)).fetchone()[0])
 
     def assign(self, claims: Sequence[Claim], now: float) -> None:
         self._db.executemany(
@@ -204,16 +219,20 @@ class SqliteQueue:
         if ending.output:
             earlier = read_output(self._db, claim.id)
             output = earlier.then(ending.output)
-            self._db.execute("replace into outputs values (?, ?, ?)", (claim.id, *output))
+            self._db.execute(
+                """insert into outputs(run, total, data) values (?, ?, ?)
+                   on conflict (run) do update set total = excluded.total, data = excluded.data""",
+                (claim.id, *output),
+            )
             grown += len(output.data) - len(earlier.data)
         if is_final:
             grown += ROW_BYTES + claim.size + len(ending.result or b"")
         elif ending.started is not None:
             self._note_attempt(claim.id, claim.attempt, ending.started, ending.ended, ending.error)
-        row = self._db.execute(
+        updated = self._db.execute(
             f"""update runs set state = ?, holding = holding and ?, started = ?, ended = ?, due = ?,
                 attempts = attempts - ?, failures = failures + ?, losses = losses + ?, cancelling = 0,
-                size = iif(?, 0, size) + ?, error = iif(?, ?, error), result = ? where {_TOKEN} returning size""",
+                size = iif(?, 0, size) + ?, error = iif(?, ?, error), result = ? where {_TOKEN}""",
             (
                 *(state.value, ending.keeps_key, ending.started, ending.ended if is_final else None),
                 *(
@@ -225,16 +244,17 @@ class SqliteQueue:
                 *(is_final, grown, ending.started is not None, ending.error, ending.result),
                 *(claim.id, claim.seq, claim.worker),
             ),
-        ).fetchall()
-        if not row:
+        )
+        if not updated.rowcount:
             raise Conflict(_STALE)
-        self._ledger.settled(ending, row[0][0])
+        self._ledger.settled(ending, grown if is_final else 0)
 
     def _note_attempt(
         self, run_id: int, number: int, started: float, ended: float, error: bytes | None
     ) -> None:
         self._db.execute(
-            "insert into attempts values (?, ?, ?, ?, ?)", (run_id, number, started, ended, error)
+            "insert into attempts(run, number, started, ended, error) values (?, ?, ?, ?, ?)",
+            (run_id, number, started, ended, error),
         )
         self._db.execute(
             """delete from attempts where rowid in (
@@ -248,17 +268,56 @@ class SqliteQueue:
         return [RunRow(*row) for row in self._db.execute(query, (unique,))]
 
     def withdraw(self, run: RunRow, now: float) -> None:
-        ((size,),) = self._db.execute(
-            """update runs set state = 'cancelled', holding = 0, hold = 0, ended = ?,
-               size = size + length(payload) + ? where id = ? returning size""",
-            (now, ROW_BYTES, run.id),
-        ).fetchall()
+        self._db.execute(f"{_WITHDRAW} where id = ?", (now, run.id))
+        (size,) = self._db.execute("select size from runs where id = ?", (run.id,)).fetchone()
         self._ledger.moved(run.job, run.state, State.CANCELLED, size=size)
         if run.holding and run.key is not None:
             self.lines.pass_on([run.key])
 
-    def ask_cancel(self, run: RunRow) -> None:
-        self._db.execute("update runs set cancelling = 1 where id = ?", (run.id,))
+    def withdraw_job(self, job: str, now: float) -> list[tuple[int, int | None]]:
+        withdrawn: list[tuple[int, int | None]] = []
+        freed: list[str] = []
+        for state in (BLOCKED, SCHEDULED, READY):
+            rows = self._db.execute(
+                f"select id, occurrence, iif(holding, key, null), {_FINAL_SIZE} from runs where state = ? and job = ?",
+                (state.value, job),
+            ).fetchall()
+            self._db.execute(f"{_WITHDRAW} where state = ? and job = ?", (now, state.value, job))
+            self._ledger.moved(job, state, State.CANCELLED, len(rows), sum(row[3] for row in rows))
+            withdrawn += (row[:2] for row in rows)
+            freed += (row[2] for row in rows if row[2] is not None)
+        self.lines.pass_on(freed)
+        return withdrawn
+
+    def ask_cancel(self, run_ids: list[int]) -> list[int]:
+        chosen = "id in (select value from json_each(?)) and +state = 'running'"
+        self._db.execute(f"update runs set cancelling = 1 where {chosen}", (str(run_ids),))
+        return [
+            run_id for (run_id,) in self._db.execute(f"select id from runs where {chosen}", (str(run_ids),))
+        ]
+
+    def unfinished(self, job: str, states: Sequence[State], after: int, limit: int) -> list[KeyedRun]:
+        query = """select id from runs indexed by runs_by_state
+                   where state = ? and job = ? and id > ? order by id limit ?"""
+        ids = sorted(
+            row[0] for state in states for row in self._db.execute(query, (state.value, job, after, limit))
+        )
+        query = (
+            f"select {KEYED_RUN_COLUMNS} from runs where id in (select value from json_each(?)) order by id"
+        )
+        runs, size = list[KeyedRun](), 0
+        with contextlib.closing(self._db.execute(query, (str(ids[:limit]),))) as rows:
+            while size <= SWEEP_BYTES and (row := rows.fetchone()):
+                runs.append(KeyedRun(*row))
+                size += len(runs[-1].payload)
+        return runs
+
+    def move(self, job: str, moves: Sequence[Move]) -> None:
+        self._db.executemany(
+            "update runs set state = ?, key = ?, holding = ?, due = ? where id = ?",
+            [(state.value, key, holding, due, run.id) for run, state, key, holding, due in moves],
+        )
+        self.lines.pass_on(self._ledger.rekeyed(job, moves))
 
     def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
         if run.ended is not None:
@@ -271,8 +330,14 @@ class SqliteQueue:
             )
         if replacement:
             self._db.execute(
-                "update runs set payload = ?, priority = ?, key = ?, holding = 0 where id = ?",
-                (replacement.payloads[0], replacement.priority, replacement.keys[0], run.id),
+                "update runs set payload = ?, priority = ?, key = ?, has_own_key = ?, holding = 0 where id = ?",
+                (
+                    replacement.payloads[0],
+                    replacement.priority,
+                    replacement.keys[0],
+                    replacement.has_own_key,
+                    run.id,
+                ),
             )
         keeps_key = run.keeps_key_when_moved and not replacement
         self._db.execute(
@@ -292,14 +357,15 @@ class SqliteQueue:
 
     def step_aside(self, job: str, limit: int) -> bool:
         # Each is at the head of its key's line, so it will go before all that wait there, in the order they left.
-        keys = self._db.execute(
-            """update runs set state = 'blocked', hold = 1, holding = 0, line = line - ? where id in (
-                   select id from runs indexed by runs_ready
-                   where state = 'ready' and job = ? and holding = 1 limit ?) returning key""",
-            (AHEAD_OF_ALL, job, limit),
-        ).fetchall()
+        query = """select id, key from runs indexed by runs_ready
+                   where state = 'ready' and job = ? and holding = 1 limit ?"""
+        keys = dict(self._db.execute(query, (job, limit)).fetchall())
+        self._db.executemany(
+            "update runs set state = 'blocked', hold = 1, holding = 0, line = line - ? where id = ?",
+            [(AHEAD_OF_ALL, run_id) for run_id in keys],
+        )
         self._ledger.moved(job, READY, BLOCKED, len(keys))
-        self.lines.pass_on([key for (key,) in keys])
+        self.lines.pass_on(keys.values())
         return bool(keys)
 
     def step_in(self, job: str) -> None:
@@ -314,11 +380,13 @@ class SqliteQueue:
         self.lines.pass_on([key for key in keys if key not in held])
 
     def release_occurrence(self, job: str, number: int) -> None:
-        dues = self._db.execute(
-            """update runs indexed by runs_by_state set state = 'scheduled', hold = 0
-               where state = 'blocked' and job = ? and hold = 2 and occurrence = ? returning due""",
-            (job, number),
-        ).fetchall()
-        if dues:
-            self._ledger.moved(job, BLOCKED, SCHEDULED, len(dues))
-            self._ledger.scheduled(min(dues)[0])
+        runs, chosen = (
+            "runs indexed by runs_by_state",
+            "state = 'blocked' and job = ? and hold = 2 and occurrence = ?",
+        )
+        query = f"select count(*), min(due) from {runs} where {chosen}"
+        how_many, earliest = self._db.execute(query, (job, number)).fetchone()
+        if how_many:
+            self._db.execute(f"update {runs} set state = 'scheduled', hold = 0 where {chosen}", (job, number))
+            self._ledger.moved(job, BLOCKED, SCHEDULED, how_many)
+            self._ledger.scheduled(earliest)

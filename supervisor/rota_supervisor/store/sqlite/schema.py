@@ -69,12 +69,14 @@ MIGRATIONS = [
         create table receipts(channel blob primary key, seq integer not null, at real not null,
                               answer blob not null) without rowid;
         """,
-    )
+    ),
+    # Whether the submit named the key, which a new template then leaves alone. Null where that was not noted.
+    Migration(1, "alter table runs add column has_own_key integer"),
 ]
 
 
-def migrate(db: sqlite3.Connection, where: str, migrations: Sequence[Migration] = MIGRATIONS) -> None:
-    version = db.execute("pragma user_version").fetchone()[0]
+def usable_version(db: sqlite3.Connection, where: str, migrations: Sequence[Migration] = MIGRATIONS) -> int:
+    version: int = db.execute("pragma user_version").fetchone()[0]
     if version > len(migrations):
         meta = dict(db.execute("select name, value from meta"))
         # Only the migration that made this version can vouch for older readers.
@@ -83,6 +85,11 @@ def migrate(db: sqlite3.Connection, where: str, migrations: Sequence[Migration] 
                 f"{where} was written by a newer Rota (schema version {version}; this one knows "
                 f"{len(migrations)}). Upgrade Rota, or restore a backup"
             )
+    return version
+
+
+def migrate(db: sqlite3.Connection, where: str, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+    version = usable_version(db, where, migrations)
     for number, migration in enumerate(migrations[version:], version + 1):
         db.executescript(
             f"""

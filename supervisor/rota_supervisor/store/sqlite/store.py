@@ -6,15 +6,19 @@ import contextlib
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from rota_protocol.home import is_still_at
-from rota_supervisor.store.interface import StoreBusy, StoreError
+from rota_supervisor.store.interface import Progress, StoreBusy, StoreError, disk_full
 from rota_supervisor.store.ledger import Ledger
-from rota_supervisor.store.records import RECEIPT_LIFE_S, Receipt
-from rota_supervisor.store.sqlite.files import Reserve, open_database
+from rota_supervisor.store.records import RECEIPT_LIFE_S, Receipt, Room
+from rota_supervisor.store.sqlite.disk import Disk
+from rota_supervisor.store.sqlite.files import open_database
 from rota_supervisor.store.sqlite.history import SqliteHistory
 from rota_supervisor.store.sqlite.jobs import SqliteJobs
 from rota_supervisor.store.sqlite.queue import SqliteQueue
+
+T = TypeVar("T")
 
 _RECEIPT_SWEEP_S = 600.0
 _STEPS_PER_PULSE = 1_000_000
@@ -23,28 +27,29 @@ _STEPS_PER_PULSE = 1_000_000
 class SqliteStore:
     """With no path it lives in memory, for the test kit."""
 
-    def __init__(self, path: Path | None, pulse: Callable[[], None] | None = None) -> None:
+    def __init__(self, path: Path | None, progress: Progress | None = None) -> None:
         self.location = str(path or "memory")
         self.is_new = path is None or not path.exists()
         self.cluster = None
         self.refusal: str | None = None
         self.ledger = Ledger()
-        self._db = open_database(path)
-        self._db.set_progress_handler(pulse, _STEPS_PER_PULSE)
+        self._progress = progress
+        self._db = self._on_disk(lambda: open_database(path))
+        self._db.set_progress_handler(progress.pulse if progress else None, _STEPS_PER_PULSE)
         self._opened = (path, path.stat()) if path else None
-        self._reserve = Reserve(path.parent) if path else None
+        self._disk = Disk(self._db, path) if path else None
         self._swept_at = 0.0
         self.queue = SqliteQueue(self._db, self.ledger)
         self.history = SqliteHistory(self._db, self.ledger)
         self.jobs = SqliteJobs(self._db)
-        self._update_refusal()
+        self.room()
 
     def begin(self) -> None:
         self._db.execute("begin")
 
     def commit(self) -> None:
         self.history.write_counts()
-        self._db.execute("commit")
+        self._on_disk(self._db.commit)
 
     def rollback(self) -> None:
         self.ledger.reset()
@@ -61,9 +66,9 @@ class SqliteStore:
             return StoreBusy(f"another program has locked the store {self.location}")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return StoreError(f"the store {self.location} is damaged ({error}); restore a backup")
-        if code == sqlite3.SQLITE_FULL and self._reserve:
-            self._reserve.release()
-            self.refusal = self._disk_full()
+        if code == sqlite3.SQLITE_FULL and self._disk:
+            self._disk.note_full()
+            self.refusal = disk_full(self.location)
             return StoreError(self.refusal)
         return StoreError(f"the store {self.location} is failing: {error}")
 
@@ -73,11 +78,16 @@ class SqliteStore:
 
     def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None:
         self._db.execute(
-            "replace into receipts values (?, ?, ?, ?)", (channel, receipt.seq, now, receipt.answer)
+            "replace into receipts(channel, seq, at, answer) values (?, ?, ?, ?)",
+            (channel, receipt.seq, now, receipt.answer),
         )
 
-    def tidy(self, now: float) -> None:
+    def room(self) -> Room | None:
+        room = self._disk.measure() if self._disk else None
         self._update_refusal()
+        return room
+
+    def tidy(self, now: float) -> None:
         # A client may be resending across a step of the clock, so an old-looking receipt gets one more round.
         if abs(now - self._swept_at) > _RECEIPT_SWEEP_S:
             self._db.execute(
@@ -93,7 +103,13 @@ class SqliteStore:
         if self._opened and not is_still_at(*self._opened):
             self.refusal = f"the store {self.location} was deleted or replaced while the node was running"
         else:
-            self.refusal = self._disk_full() if self._reserve and not self._reserve.secure() else None
+            self.refusal = disk_full(self.location) if self._disk and self._disk.is_full else None
 
-    def _disk_full(self) -> str:
-        return f"the disk that holds the store {self.location} is full"
+    def _on_disk(self, action: Callable[[], T]) -> T:
+        if self._progress is None:
+            return action()
+        self._progress.waits_for_disk = True
+        try:
+            return action()
+        finally:
+            self._progress.waits_for_disk = False

@@ -1,0 +1,38 @@
+"""Showing the supervisor that the scheduler makes progress. In a cluster each pulse carries the lease."""
+
+from __future__ import annotations
+
+import time
+
+from rota_protocol import threads
+from rota_protocol.link import Link
+from rota_supervisor.core.context import log
+from rota_supervisor.messages import LeaseEnd, Pulse, ToScheduler
+from rota_supervisor.store.cluster import Cluster
+
+_PULSE_EVERY_S = 0.5
+# A new scheduler would wait for the same disk, so one that is slow is no reason to replace this one.
+_LONGEST_DISK_WAIT_S = 120.0
+
+
+class Heartbeat:
+    """It beats only when the loop, or the store inside it, makes progress or waits for the disk."""
+
+    def __init__(self, link: Link[ToScheduler]) -> None:
+        self._link, self._pulsed_at = link, 0.0
+        self.cluster: Cluster | None = None
+        self._lease: LeaseEnd | None = None
+        self.waits_for_disk = False
+        threads.start(self._beat_while_waiting, log.critical)
+
+    def pulse(self) -> None:
+        lease = self.cluster.lease if self.cluster else None
+        if (now := time.monotonic()) >= self._pulsed_at + _PULSE_EVERY_S or lease != self._lease:
+            self._pulsed_at, self._lease = now, lease
+            self._link.send(Pulse(lease))
+
+    def _beat_while_waiting(self) -> None:
+        while True:
+            time.sleep(4 * _PULSE_EVERY_S)
+            if self.waits_for_disk and time.monotonic() < self._pulsed_at + _LONGEST_DISK_WAIT_S:
+                self._link.send(Pulse())
