@@ -1,8 +1,9 @@
-"""Reading a PostgreSQL URL so that no message can repeat its password."""
+"""Reading a PostgreSQL URL so that no message can repeat its password, and what Rota adds to it."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from typing import Any
 
@@ -10,6 +11,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from rota_protocol.errors import Refused
+
+READ_ONLY = "the database is read-only: default_transaction_read_only is on, or the server is a standby"
 
 
 def read_url(url: str, what: str) -> dict[str, Any]:
@@ -22,6 +25,48 @@ def read_url(url: str, what: str) -> dict[str, Any]:
                 return parameters
     raise Refused(
         f"{what} is not a valid URL; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-        "with any of % @ / ? in the password percent-encoded (as %25 %40 %2F %3F), "
+        "with any of % @ / ? and space in the password percent-encoded (as %25 %40 %2F %3F %20), "
         "and only libpq's parameters after a ?"
     )
+
+
+def connection_defaults(conninfo: str, **ours: str) -> dict[str, str]:
+    """Those of our keywords that the user set neither in `conninfo`, the environment nor a service file.
+
+    Ours always include `target_session_attrs`, without which libpq stays with a standby that answers first.
+    A service's `connect_timeout` is passed on, because psycopg enforces that one and reads no service file.
+    """
+    given = conninfo_to_dict(conninfo)
+    service = _read_service(str(given.get("service") or os.environ.get("PGSERVICE", "")))
+    in_environment = {
+        option.keyword.decode()
+        for option in psycopg.pq.Conninfo.get_defaults()
+        if option.envvar and os.environ.get(option.envvar.decode())
+    }
+    taken = given.keys() | service.keys() | in_environment
+    ours = {"target_session_attrs": "read-write"} | ours
+    defaults = {keyword: value for keyword, value in ours.items() if keyword not in taken}
+    if "connect_timeout" in service.keys() - given.keys():
+        defaults["connect_timeout"] = service["connect_timeout"]
+    return defaults
+
+
+def is_read_only(error: psycopg.Error) -> bool:
+    """Whether a write was refused, or a host was passed over, for the cause that `READ_ONLY` names."""
+    return isinstance(error, psycopg.errors.ReadOnlySqlTransaction) or "session is read-only" in str(error)
+
+
+def _read_service(name: str) -> dict[str, str]:
+    """libpq has no call that tells a service's keywords from its own defaults."""
+    if not name:
+        return {}
+    paths = [os.environ.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf")]
+    if folder := os.environ.get("PGSYSCONFDIR"):
+        paths.append(os.path.join(folder, "pg_service.conf"))
+    for path in paths:
+        # libpq names a file that it cannot read, when it connects.
+        with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            for section in re.split(r"(?m)^\s*\[", file.read())[1:]:
+                if section.startswith(f"{name}]"):
+                    return dict(reversed(re.findall(r"(?m)^\s*(\w+)=(.*?)\s*$", section)))
+    return {}
