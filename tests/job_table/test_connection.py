@@ -149,16 +149,16 @@ def test_a_link_that_goes_silent_is_cut_and_made_again(table, monkeypatch):
             pass
         silenced.update(links)
         with monkeypatch.context() as patch, pytest.raises(psycopg.OperationalError, match="no answer"):
-            patch.setattr(database, "_PATIENCE_S", 0.1)
+            patch.setattr(database, "_TIMEOUT_S", 0.1)
             async with link.transaction():
                 pass
         with pytest.raises(psycopg.OperationalError, match="no answer"):
-            async with link.transaction(in_a_hurry=True):
+            async with link.transaction(fail_fast=True):
                 pass
         assert len(links) == 1
         async with link.transaction():
             pass
-        async with link.transaction(in_a_hurry=True) as db:
+        async with link.transaction(fail_fast=True) as db:
             assert await (await db.execute("select count(*) from job")).fetchone() == (0,)
         await link.close()
         proxy.close()

@@ -10,7 +10,7 @@ import pytest
 from job_table.tables import EXAMPLE, HOUR_MS, argv, await_problem, await_run, await_start, now_ms, starts
 from nodes import until
 from postgres import PASSWORD
-from rota_supervisor.gateways.job_table import feeder
+from rota_supervisor.gateways.job_table import row_poller
 
 
 def test_name_and_user_seconds_a_url_a_shell_command_and_a_timeout(project, table):
@@ -80,7 +80,7 @@ def test_a_claim_that_the_table_refuses_is_shown_and_tried_again(project, table)
 def test_a_backlog_runs_in_order_and_future_rows_stay_in_the_table(project, table):
     fill = "insert into job(schedule_time, name, user_id) select %s + n, %s, %s from generate_series(1, %s) n"
     first = table.add("held", 1)
-    table.sql(fill, now_ms() - HOUR_MS, "ok", 1, feeder.MAX_NEAR_PER_KEY + 20)
+    table.sql(fill, now_ms() - HOUR_MS, "ok", 1, row_poller.MAX_NEAR_PER_KEY + 20)
     table.sql(fill, now_ms() + HOUR_MS, "later", 2, 5000)
     client = table.equip(project).start()
     await_start(project, first)
@@ -88,8 +88,8 @@ def test_a_backlog_runs_in_order_and_future_rows_stay_in_the_table(project, tabl
     last = table.add("ok", 1, now_ms())
     table.ended(table.add("ok", 3))
     counts = client.status().runs
-    assert counts["scheduled"] == feeder.MAX_FAR
-    assert counts["blocked"] <= feeder.MAX_NEAR_PER_KEY
+    assert counts["scheduled"] == row_poller.MAX_FAR
+    assert counts["blocked"] <= row_poller.MAX_NEAR_PER_KEY
     project.open_gate(first)
     table.ended(last)
     line = table.sql("select * from job where user_id = 1 order by id")
@@ -128,8 +128,8 @@ def test_an_event_alone_starts_a_row(project, table):
     (project.folder / "sitecustomize.py").write_text(
         "import sys\n"
         "if 'rota_supervisor.gateways.job_table' in sys.orig_argv:\n"
-        "    from rota_supervisor.gateways.job_table import feeder\n"
-        "    feeder.SCAN_EVERY_S = 3600\n"
+        "    from rota_supervisor.gateways.job_table import row_poller\n"
+        "    row_poller.SCAN_EVERY_S = 3600\n"
     )
     project.env["PYTHONPATH"] = str(project.folder)
     found_at_start = table.add(event=False)

@@ -12,7 +12,7 @@ from rota_supervisor.gateways.web.app import create_app
 
 
 def test_a_body_that_stalls_is_answered_408(site, monkeypatch):
-    monkeypatch.setattr(wire, "_BODY_PATIENCE_S", 0.05)
+    monkeypatch.setattr(wire, "_BODY_TIMEOUT_S", 0.05)
 
     async def stalling():
         yield b"{"

@@ -16,12 +16,12 @@ from rota_protocol.job_table import claims_socket
 from rota_protocol.link import Link, Quit
 from rota_supervisor import logs
 from rota_supervisor.config import Config
-from rota_supervisor.gateways.job_table.clerk import Clerk
 from rota_supervisor.gateways.job_table.database import Connection, Database
-from rota_supervisor.gateways.job_table.feeder import Feeder
+from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
 from rota_supervisor.gateways.job_table.receipts import Receipts
 from rota_supervisor.gateways.job_table.report import Report
-from rota_supervisor.gateways.job_table.strangers import Strangers
+from rota_supervisor.gateways.job_table.row_claims import RowClaims
+from rota_supervisor.gateways.job_table.row_poller import RowPoller
 from rota_supervisor.gateways.job_table.table import Table
 from rota_supervisor.messages import LaunchGateway
 
@@ -61,21 +61,21 @@ async def _serve(config: Config, home: Home, link: Link[Any], is_dismissed: bool
     connect = functools.partial(Database, config.job_table.connection, config.folder)
     for_claims, for_scans = connect(table.check), connect(check_and_listen)
     async with asyncio.TaskGroup() as tasks:
-        clerk = Clerk(table, for_claims, client, receipts, report, tasks)
-        strangers = Strangers(table, for_scans, client, report, shares_store=config.database is not None)
-        server = await asyncio.start_unix_server(clerk.serve, reachable(claims_socket(home)))
-        tasks.create_task(clerk.stay_connected())
-        feeder = Feeder(table, for_scans, client, clerk, strangers, report)
-        feeding = tasks.create_task(feeder.run())
+        claims = RowClaims(table, for_claims, client, receipts, report, tasks)
+        foreign_rows = ForeignRows(table, for_scans, client, report, shares_store=config.database is not None)
+        server = await asyncio.start_unix_server(claims.serve, reachable(claims_socket(home)))
+        tasks.create_task(claims.stay_connected())
+        poller = RowPoller(table, for_scans, client, claims, foreign_rows, report)
+        polling = tasks.create_task(poller.run())
         if not is_dismissed:
             await _dismissal(link)
         server.close()
-        feeding.cancel()
+        polling.cancel()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_WRITES_S):
-                await clerk.settle_ended()
-                await asyncio.wait([feeding])
-                await feeder.look_last()
+                await claims.settle_ended()
+                await asyncio.wait([polling])
+                await poller.look_last()
         raise _Dismissed
 
 

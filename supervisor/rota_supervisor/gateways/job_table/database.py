@@ -15,7 +15,7 @@ from rota_supervisor.gateways.job_table.connection import read_connection
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 
-_PATIENCE_S = 10.0
+_TIMEOUT_S = 10.0
 _DEFAULTS: dict[str, Any] = {"connect_timeout": 5, "application_name": "rota job_table"}
 _SETTINGS = """
     set lock_timeout = '250ms';
@@ -40,11 +40,11 @@ class Database:
         self._outage: str | None = None
 
     @contextlib.asynccontextmanager
-    async def transaction(self, *, in_a_hurry: bool = False) -> AsyncIterator[Connection]:
-        """One in a hurry fails at once during an outage, and leaves it to others to connect again."""
-        self._refuse_if(in_a_hurry)
+    async def transaction(self, *, fail_fast: bool = False) -> AsyncIterator[Connection]:
+        """With `fail_fast` it fails at once during an outage, and leaves it to others to connect again."""
+        self._refuse_if(fail_fast)
         async with self._turn:
-            self._refuse_if(in_a_hurry)
+            self._refuse_if(fail_fast)
             try:
                 if self._connection is None or self._connection.closed:
                     self._connection, self._outage = await self._connect(), None
@@ -55,8 +55,8 @@ class Database:
                     self._outage = str(error)
                 raise
 
-    def _refuse_if(self, in_a_hurry: bool) -> None:
-        if in_a_hurry and self._outage:
+    def _refuse_if(self, fail_fast: bool) -> None:
+        if fail_fast and self._outage:
             raise psycopg.OperationalError(self._outage)
 
     async def events(self, wait_s: float) -> list[str]:
@@ -96,13 +96,13 @@ async def _bounded_transaction(connection: Connection) -> AsyncIterator[None]:
                 link.shutdown(socket.SHUT_RDWR)
 
         loop = asyncio.get_running_loop()
-        deadline = loop.call_later(_PATIENCE_S, cut)
+        deadline = loop.call_later(_TIMEOUT_S, cut)
         try:
             async with connection.transaction():
                 yield
         except psycopg.OperationalError:
             if connection.closed and loop.time() >= deadline.when():
-                raise psycopg.OperationalError(f"no answer for {_PATIENCE_S:.0f} s") from None
+                raise psycopg.OperationalError(f"no answer for {_TIMEOUT_S:.0f} s") from None
             raise
         finally:
             deadline.cancel()

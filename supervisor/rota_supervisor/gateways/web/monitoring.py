@@ -25,7 +25,7 @@ from rota_supervisor.gateways.web.context import Node
 
 router = APIRouter(include_in_schema=False)
 
-_PROBE_PATIENCE_S = 2.0
+_PROBE_TIMEOUT_S = 2.0
 _PROBE_EVERY_S = 0.5
 
 
@@ -33,7 +33,7 @@ class Probe:
     """Anyone may ask for the node's health, so however many do, the scheduler hears of it only now and then."""
 
     def __init__(self, client: AsyncClient) -> None:
-        self._client = AsyncClient.over(client.transport, _PROBE_PATIENCE_S, guest=True)
+        self._client = AsyncClient.over(client.transport, _PROBE_TIMEOUT_S, guest=True)
         self._lock = asyncio.Lock()
         self._fault: str | None = None
         self._found_at = -math.inf

@@ -17,7 +17,7 @@ from rota_protocol.errors import Refused
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 2**20
-_BODY_PATIENCE_S = 30
+_BODY_TIMEOUT_S = 30
 
 # The schemas that the routes' descriptions refer to, by name.
 SCHEMAS: dict[str, Any] = {}
@@ -53,13 +53,13 @@ async def _bounded_body(request: Request) -> bytes:
         raise too_large
     data = bytearray()
     try:
-        async with asyncio.timeout(_BODY_PATIENCE_S):
+        async with asyncio.timeout(_BODY_TIMEOUT_S):
             async for chunk in request.stream():
                 data += chunk
                 if len(data) > MAX_BODY_BYTES:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, f"the body did not arrive within {_BODY_PATIENCE_S}s") from None
+        raise HTTPException(408, f"the body did not arrive within {_BODY_TIMEOUT_S}s") from None
     return bytes(data)
 
 

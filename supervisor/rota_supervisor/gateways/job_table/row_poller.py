@@ -22,10 +22,10 @@ from rota_protocol.client.aio import AsyncClient
 from rota_protocol.job_table import JOB, Row
 from rota_protocol.model import FINAL, State
 from rota_supervisor.gateways.job_table import runs
-from rota_supervisor.gateways.job_table.clerk import Clerk
 from rota_supervisor.gateways.job_table.database import Database
+from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
 from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
-from rota_supervisor.gateways.job_table.strangers import Strangers
+from rota_supervisor.gateways.job_table.row_claims import RowClaims
 from rota_supervisor.gateways.job_table.table import Table
 
 log = logging.getLogger("rota.job_table")
@@ -52,18 +52,18 @@ class _Entry(NamedTuple):
     has_started: bool = False
 
 
-class Feeder:
+class RowPoller:
     def __init__(
         self,
         table: Table,
         database: Database,
         client: AsyncClient,
-        clerk: Clerk,
-        strangers: Strangers,
+        claims: RowClaims,
+        foreign_rows: ForeignRows,
         report: Report,
     ) -> None:
         self._table, self._database, self._client = table, database, client
-        self._clerk, self._strangers, self._report = clerk, strangers, report
+        self._claims, self._foreign_rows, self._report = claims, foreign_rows, report
         self._entries: dict[int, _Entry] = {}
         # Keys with due rows that did not fit in the window, which an event must not let a later row overtake.
         self._crowded: set[str] = set()
@@ -99,7 +99,7 @@ class Feeder:
             self._report.started()
 
     def _rows_taken(self) -> int:
-        return self._clerk.claims_made + self._rejections
+        return self._claims.claims_made + self._rejections
 
     async def _take_events(self, refill_at: int) -> None:
         """Until a scan is due: by the clock, or because a backlog's window is running low."""
@@ -143,9 +143,9 @@ class Feeder:
         return fitting
 
     async def _scan(self, offer: bool = True) -> None:
-        table, ours = self._table, self._clerk.rows() | self._entries.keys()
+        table, ours = self._table, self._claims.rows() | self._entries.keys()
         async with self._database.transaction() as db:
-            running = await self._strangers.read(db)
+            running = await self._foreign_rows.read(db)
         live = await self._live_runs()
         ended = [entry for jobid, entry in self._entries.items() if jobid not in live]
         horizon_s = time.time() + HORIZON_S
@@ -172,7 +172,7 @@ class Feeder:
         self._has_backlog, self._is_short_of_keys = bool(self._crowded), len(depths) == MAX_NEAR
         await self._withdraw(live.keys() - queued.keys())
         await self._offer(list(queued.values()))
-        await self._strangers.review(running, ours | live.keys() | self._clerk.rows())
+        await self._foreign_rows.review(running, ours | live.keys() | self._claims.rows())
 
     async def _live_runs(self) -> dict[int, _Entry]:
         live = {}
@@ -193,7 +193,7 @@ class Feeder:
                 self._entries[row.jobid] = _Entry(by_row[row].id, row, has_started=True)
 
     async def _withdraw(self, ids: Iterable[int]) -> None:
-        """Only runs that have not begun: one that has will hear from the clerk that its row is gone."""
+        """Only runs that have not begun: one that has will hear that its row is gone when it claims it."""
         gone = [jobid for jobid in ids if jobid in self._entries and not self._entries[jobid].has_started]
         for jobid in gone:
             await self._client.cancel(unique=_unique(jobid))

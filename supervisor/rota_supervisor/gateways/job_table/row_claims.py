@@ -32,7 +32,7 @@ _COMPLAINT_LASTS_S = 3.0
 _CLOCK_SKEW_S = 5.0
 
 
-class Clerk:
+class RowClaims:
     def __init__(
         self,
         table: Table,
@@ -57,7 +57,7 @@ class Clerk:
     async def stay_connected(self) -> None:
         """So that no claim waits for a connection, or finds that it has died, and a new one has the old one's flags."""
         while True:
-            with contextlib.suppress(*TROUBLE):  # the feeder meets the same, and reports it
+            with contextlib.suppress(*TROUBLE):  # the poller meets the same, and reports it
                 async with self._database.transaction() as db:
                     await self._table.set_flags(db, self.rows())
             await asyncio.sleep(_PING_EVERY_S)
@@ -72,7 +72,7 @@ class Clerk:
             try:
                 verdict = await self._answer(claim, reader)
             except TROUBLE as error:
-                # An outage is the feeder's to report, and a wait for a lock is no fault.
+                # An outage is the poller's to report, and a wait for a lock is no fault.
                 if not isinstance(error, psycopg.OperationalError | Error):
                     self._complained_at = time.monotonic()
                     self._report.problem(self, f"cannot claim row {claim.row.jobid}: {describe(error)}")
@@ -98,7 +98,7 @@ class Clerk:
         for receipt in list(self._receipts.by_token.values()):
             if table.key(receipt.claim.row) == table.key(row) or receipt.claim.row.jobid == row.jobid:
                 await self._settle_if_ended(receipt)
-        async with self._database.transaction(in_a_hurry=True) as db:  # the worker has other jobs to run
+        async with self._database.transaction(fail_fast=True) as db:  # the worker has other jobs to run
             if not await table.lock(db, row):
                 return Verdict("stale", f"row {row.jobid} was changed, deleted or taken by another node")
             if (holder := await table.holder(db, row)) is not None:
@@ -144,10 +144,10 @@ class Clerk:
     async def _settle_if_ended(self, receipt: Receipt) -> None:
         run = await runs.find(self._client, receipt.claim.run, receipt.claim.row)
         if run is None or run.state in FINAL:
-            await self._settle(receipt, run, in_a_hurry=True)
+            await self._settle(receipt, run, fail_fast=True)
 
-    async def _settle(self, receipt: Receipt, run: RunInfo | None, in_a_hurry: bool = False) -> None:
-        async with self._database.transaction(in_a_hurry=in_a_hurry) as db:
+    async def _settle(self, receipt: Receipt, run: RunInfo | None, fail_fast: bool = False) -> None:
+        async with self._database.transaction(fail_fast=fail_fast) as db:
             if not self._receipts.holds(receipt):
                 return
             table = await self._table_of(db, receipt)

@@ -20,7 +20,7 @@ _RECENT_RUNS = 100
 _SLACK_S = 1.0
 
 
-class Strangers:
+class ForeignRows:
     """Where nodes share a store, it also ends the rows of a node that died and never came back."""
 
     def __init__(
