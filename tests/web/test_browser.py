@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from nodes import PATIENCE_S, until
+from web.proxy import PROXY_NAME
 from web.sites import HOSTILE
 
 expect.set_options(timeout=PATIENCE_S * 1000)
@@ -19,8 +20,10 @@ expect.set_options(timeout=PATIENCE_S * 1000)
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed (on Debian: apt install chromium)")
+    options = ["--disable-background-networking", "--no-proxy-server"]
+    options.append(f"--host-resolver-rules=MAP {PROXY_NAME} 127.0.0.1")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+        yield playwright.chromium.launch(executable_path=chromium, args=options)
 
 
 @pytest.fixture
@@ -53,6 +56,24 @@ def sign_in(page, token):
 def visit(page, path):
     page.goto(path)
     expect(page.locator("nav")).to_be_visible()
+
+
+def test_it_works_under_a_prefix_of_which_the_proxy_says_nothing(browser, site, nginx):
+    # By a name, because to a loopback address the browser would vouch for its origin with Sec-Fetch-Site.
+    root = f"{nginx.replace('127.0.0.1', PROXY_NAME)}/bare/"
+    run = site.client.submit("echo", delay="1d")
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(f"{root}ui/jobs")
+        sign_in(page, site.token)
+        page.get_by_role("link", name="Runs", exact=True).dblclick()
+        page.locator(f'a[href="/bare/ui/runs/{run.id}"]').first.click()
+        page.get_by_role("button", name="Cancel").click()
+        until(lambda: run.info().state == "cancelled")
+        page.get_by_role("link", name="Overview").click()
+        page.reload()
+        expect(page.locator("h1")).to_have_text("Overview")
+        assert page.url == root
 
 
 def test_signing_in_and_out(blank_page, site):

@@ -80,6 +80,10 @@ def test_metrics(site):
     holder = site.start("metrics", key="k")
     blocked = site.client.submit("echo", key="k")
     found = metrics(site)
+    # Prometheus gives every series labels called `job` and `instance`, and renames any that are there already.
+    text = site.http.get("/metrics").text
+    assert 'rota_runs{job_name="broken",state="failed"} 1' in text
+    assert not re.search(r"[{,](job|instance)=", text)
     assert found["rota_runs", odd, "succeeded"] == found["rota_duration_seconds_count", odd] == 2
     assert (found["rota_runs", "broken", "failed"], found["rota_runs", "broken", "ready"]) == (1, 0)
     assert found["rota_runs", "echo", "blocked"] == found["rota_workers", "default", "busy"] == 1

@@ -114,3 +114,9 @@ def test_with_no_node_the_answer_is_503(tmp_path):
     assert (response.status_code, response.json()["maybe_stored"]) == (503, False)
     page = call("GET", "/")
     assert (page.status_code, "no node is running" in page.text) == (503, True)
+
+
+def test_only_host_names_our_origin_because_the_host_app_may_grant_preflights(node):
+    headers = {"Origin": "http://x.test", "X-Forwarded-Host": "x.test", "Rota-Host": "x.test"}
+    response = mounted(authorize=lambda request: True)("GET", "/api/status", headers=headers)
+    assert (response.status_code, "must forward the Host header" in response.text) == (403, True)

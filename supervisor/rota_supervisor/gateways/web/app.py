@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -11,8 +11,8 @@ from rota_protocol.client.transport import find_transport
 from rota_protocol.errors import Error
 from rota_protocol.home import Home, PathLike
 from rota_supervisor.config import Web
-from rota_supervisor.gateways.web import guard, monitoring, problems
-from rota_supervisor.gateways.web.api import holding, jobs, node, runs
+from rota_supervisor.gateways.web import guard, health, metrics, problems
+from rota_supervisor.gateways.web.api import holding, jobs, node, runs, turns
 from rota_supervisor.gateways.web.dashboard import pages
 
 
@@ -29,12 +29,15 @@ def create_app(
     )
     app.state.client = AsyncClient.over(find_transport(home), guest=True)
     app.state.endpoint = endpoint = Web(endpoint=endpoint).prefix()
-    app.state.health = monitoring.Probe(app.state.client)
+    app.state.health = health.Probe(app.state.client)
     app.state.holds = holding.Holds()
+    app.state.turns = turns.Turns()
+    # True only in the gateway's own process, where no other application's middleware surrounds it.
+    app.state.is_standalone = False
     for router in (runs.router, jobs.router, node.router):
-        app.include_router(router, prefix=endpoint)
-    app.include_router(monitoring.router)
-    app.include_router(pages.router)
+        app.include_router(router, prefix=endpoint, dependencies=[Depends(turns.turn_for_body)])
+    for router in (health.router, metrics.router, pages.router):
+        app.include_router(router)
     for kind in (HTTPException, RequestValidationError, Error, TimeoutError, Exception):
         app.add_exception_handler(kind, problems.answer)
     app.add_middleware(guard.Guard, authorize=authorize or guard.by_token(Home.find(home)))

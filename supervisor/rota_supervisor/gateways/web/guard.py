@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rota_protocol.errors import Refused
 from rota_protocol.home import Home
-from rota_supervisor.gateways.web import problems, tokens
+from rota_supervisor.gateways.web import problems, proxies, tokens
 from rota_supervisor.gateways.web.context import route_path
 from rota_supervisor.gateways.web.dashboard.rendering import CONTENT_POLICY
 
@@ -27,6 +27,10 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_FORWARD_HOST = (
+    "; a proxy in front must forward the Host header with its port "
+    "(nginx: `proxy_set_header Host $http_host;`)"
+)
 
 
 def by_token(home: Home) -> Authorize:
@@ -66,6 +70,7 @@ class Guard:
             await send(message)
 
         request, responder = Request(scope), self._app
+        proxies.mount_under_prefix(request)
         try:
             if route_path(request) != "/healthz":
                 await self._admit(request)
@@ -82,7 +87,8 @@ class Guard:
         if (await verdict if inspect.isawaitable(verdict) else verdict) is not True:
             raise HTTPException(403, "you are not allowed to use this")
         if _is_from_another_origin(request):
-            raise HTTPException(403, "a page from another origin may not use this")
+            advice = "" if "sec-fetch-site" in request.headers else _FORWARD_HOST
+            raise HTTPException(403, f"a page from another origin may not use this{advice}")
 
 
 def _is_from_another_origin(request: Request) -> bool:
@@ -92,5 +98,14 @@ def _is_from_another_origin(request: Request) -> bool:
         follows_a_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         return site not in ("same-origin", "none") and not follows_a_link
     # Browsers send the header above only to HTTPS and to loopback.
-    origin = headers.get("origin")
-    return origin is not None and origin.partition("://")[2] != headers.get("host")
+    if (origin := headers.get("origin")) is None:
+        return False
+    names = ["host"]
+    if request.app.state.is_standalone:
+        # A page can send these to another origin only after a CORS preflight, which the gateway never grants.
+        # An application that mounts us might grant it.
+        names += ["x-forwarded-host", "rota-host"]
+    scheme, _, authority = origin.lower().partition("://")
+    default_port = ":443" if scheme == "https" else ":80"
+    hosts = {headers.get(name, "").partition(",")[0].lower().removesuffix(default_port) for name in names}
+    return not authority or authority not in hosts

@@ -14,12 +14,20 @@ from rota_protocol.errors import Error, Forbidden, NotFound, Refused, Unavailabl
 from rota_supervisor.gateways.web.api.wire import Problem, reply
 from rota_supervisor.gateways.web.context import route_path
 from rota_supervisor.gateways.web.dashboard import rendering
+from rota_supervisor.gateways.web.proxies import may_have_unknown_prefix
 
 log = logging.getLogger("rota.web")
+
+_STRIP_PREFIX = (
+    "; a proxy must strip its prefix from the path (nginx: end `proxy_pass` with a slash), "
+    "or name it in X-Forwarded-Prefix"
+)
 
 
 async def answer(request: Request, error: Exception) -> Response:
     status, message = await _judge(request, error)
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.NOT_FOUND) and may_have_unknown_prefix(request):
+        message += _STRIP_PREFIX
     headers = error.headers if isinstance(error, HTTPException) else None
     path = route_path(request)
     response: Response

@@ -10,7 +10,8 @@ from fastapi.openapi.utils import get_openapi
 
 from rota_protocol.model import NodeInfo
 from rota_supervisor.gateways.web.api.wire import SCHEMAS, described, reply
-from rota_supervisor.gateways.web.context import Node, root_path
+from rota_supervisor.gateways.web.context import Node
+from rota_supervisor.gateways.web.proxies import link_root
 
 router = APIRouter(tags=["node"])
 
@@ -23,7 +24,7 @@ async def get_status(node: Node) -> Response:
 
 @router.get("/openapi.json", **described(dict[str, Any]))
 async def get_openapi_document(request: Request) -> Response:
-    servers: Any = [{"url": root_path(request) or "/"}]
+    servers: Any = [{"url": link_root(request) or "/"}]
     document = get_openapi(title="Rota", version=version("rota"), routes=request.app.routes, servers=servers)
     components = document.setdefault("components", {})
     components["schemas"] = components.get("schemas", {}) | SCHEMAS

@@ -16,8 +16,10 @@ from rota_protocol.errors import Error, Refused
 from rota_protocol.model import FINAL, Attempt, RunInfo, State
 from rota_protocol.options import Priority
 from rota_supervisor.gateways.web.api.holding import WaitSeconds, hold
+from rota_supervisor.gateways.web.api.turns import turn
 from rota_supervisor.gateways.web.api.wire import described, read_body, reply
-from rota_supervisor.gateways.web.context import MAX_ID, Node, RunId
+from rota_supervisor.gateways.web.context import MAX_ID, Node, RunId, route_path
+from rota_supervisor.gateways.web.proxies import link_root
 
 router = APIRouter(tags=["runs"])
 
@@ -75,7 +77,7 @@ async def submit_run(request: Request, node: Node, wait_s: WaitSeconds) -> Respo
         status = status if has_ended else 202
         with contextlib.suppress(Error):  # the id must reach the caller even so
             answer |= (await run.info()).as_dict()
-    return reply(answer, status, {"Location": f"{quote(request.scope['path'])}/{run.id}"})
+    return reply(answer, status, {"Location": f"{_own_address(request)}/{run.id}"})
 
 
 @router.get("/runs", **described(list[RunInfo]))
@@ -90,7 +92,8 @@ async def list_runs(
     brief: Annotated[bool, Query(description="Leave out arguments and results.")] = False,
 ) -> Response:
     """Newest first. While there are more, the Link header has the address of the next page."""
-    runs, has_more = await page_of_runs(node, state, job, key, before, limit, brief)
+    async with turn(request.app.state.turns.pages_of_runs):
+        runs, has_more = await page_of_runs(node, state, job, key, before, limit, brief)
     return reply(runs, headers=next_page(request, before=runs[-1].id) if has_more else None)
 
 
@@ -105,7 +108,11 @@ async def page_of_runs(
 
 def next_page(request: Request, **cursor: object) -> dict[str, str]:
     query = request.url.include_query_params(**cursor).query
-    return {"Link": f'<{quote(request.scope["path"])}?{query}>; rel="next"'}
+    return {"Link": f'<{_own_address(request)}?{query}>; rel="next"'}
+
+
+def _own_address(request: Request) -> str:
+    return link_root(request) + quote(route_path(request))
 
 
 @router.get("/runs/{id}", **described(RunInfo))

@@ -19,7 +19,7 @@ from markupsafe import Markup
 from rota_protocol import codec, times
 from rota_protocol.text import counted, first_line, inert
 from rota_supervisor.config import DASHBOARD_PAGES
-from rota_supervisor.gateways.web.context import root_path
+from rota_supervisor.gateways.web.proxies import link_root
 
 PAGES = DASHBOARD_PAGES
 
@@ -39,7 +39,7 @@ CONTENT_POLICY = (
 
 
 def page(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
-    root = quote(root_path(request))
+    root = link_root(request, for_browser=True)
 
     def link(path: str, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value})

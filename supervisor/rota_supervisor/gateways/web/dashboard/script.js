@@ -7,7 +7,7 @@ const PATIENCE_MS = 15000;
 // A page that is slow to make is asked for less often, so an open tab takes little of the node's time.
 const REST_PER_MS_TAKEN = 25;
 const LONGEST_REST_MS = 10000;
-const TOKEN_ITEM = `rota token ${document.documentElement.dataset.root}`;
+const TOKEN_ITEM = `rota token ${new URL(document.documentElement.dataset.root, location).pathname}`;
 const CLOCKS = {
   second: { timeStyle: "medium", hourCycle: "h23" },
   full: { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" },
@@ -19,7 +19,8 @@ let latestLoad = 0;
 
 function call(url, method = "GET") {
   const token = localStorage.getItem(TOKEN_ITEM);
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  // A proxy may rewrite the Host header, which would leave the gateway nothing to compare Origin with.
+  const headers = { "Rota-Host": location.host, ...(token && { Authorization: `Bearer ${token}` }) };
   return fetch(url, { method, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
 }
 
@@ -28,6 +29,16 @@ function localize(page) {
     const moment = new Date(time.dateTime);
     time.title = formats.get("full").format(moment);
     if (time.dataset.clock) time.textContent = formats.get(time.dataset.clock).format(moment);
+  }
+}
+
+// Links are relative, and the address changes before the page does.
+function resolveLinks(page) {
+  for (const [selector, name] of [["a[href]", "href"], ["[data-post]", "data-post"]]) {
+    for (const element of page.querySelectorAll(selector)) {
+      const url = new URL(element.getAttribute(name), location);
+      element.setAttribute(name, url.pathname + url.search + url.hash);
+    }
   }
 }
 
@@ -60,6 +71,7 @@ async function load({ anew = false } = {}) {
   document.body.classList.toggle("offline", !fresh);
   if (fresh) {
     localize(page);
+    resolveLinks(page);
     document.title = page.title;
     const old = document.getElementById("page");
     anew ? old.replaceWith(fresh) : patch(old, fresh);
@@ -129,6 +141,7 @@ addEventListener("popstate", () => load({ anew: true }));
 document.addEventListener("visibilitychange", () => document.hidden || document.getElementById("sign-in") || load());
 
 localize(document);
+resolveLinks(document);
 markSignedIn();
 // The browser asked for this page without the token.
 if (document.getElementById("sign-in") && localStorage.getItem(TOKEN_ITEM)) {

@@ -1,63 +1,23 @@
-"""`/healthz` and the Prometheus metrics. Each scrape asks the node, so the gateway keeps no figures."""
+"""The Prometheus metrics. Each scrape asks the node, so the gateway keeps no figures."""
 
 from __future__ import annotations
 
-import asyncio
-import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from rota_protocol.client.aio import AsyncClient
-from rota_protocol.errors import Error
 from rota_protocol.model import NodeInfo, State
 from rota_protocol.requests import GetStats
 from rota_protocol.stats import BOUNDS_S, Histogram, Stats
-from rota_supervisor.gateways.web.api.wire import reply
 from rota_supervisor.gateways.web.context import Node
 
 router = APIRouter(include_in_schema=False)
-
-_PROBE_TIMEOUT_S = 2.0
-_PROBE_EVERY_S = 0.5
-
-
-class Probe:
-    """Anyone may ask for the node's health, so however many do, the scheduler hears of it only now and then."""
-
-    def __init__(self, client: AsyncClient) -> None:
-        self._client = AsyncClient.over(client.transport, _PROBE_TIMEOUT_S, guest=True)
-        self._lock = asyncio.Lock()
-        self._fault: str | None = None
-        self._found_at = -math.inf
-
-    async def fault(self) -> str | None:
-        async with self._lock:
-            if time.monotonic() > self._found_at + _PROBE_EVERY_S:
-                self._fault, self._found_at = await self._ask(), time.monotonic()
-        return self._fault
-
-    async def _ask(self) -> str | None:
-        try:
-            info = await self._client.status()
-        except Error:
-            return "the scheduler does not answer"
-        # Its other problems do not stop the scheduler, and killing the node would not mend them.
-        return "the store cannot be written" if info.store_error else None
-
-
-@router.api_route("/healthz", methods=["GET", "HEAD"])
-async def healthz(request: Request) -> Response:
-    if fault := await request.app.state.health.fault():
-        return reply({"status": "failing", "error": fault}, 503)
-    return reply({"status": "ok"})
 
 
 @router.get("/metrics")
@@ -79,7 +39,7 @@ class _Figures(Collector):
         yield from self._of_processes()
 
     def _of_runs(self, stats: Stats) -> Iterator[Metric]:
-        runs = GaugeMetricFamily("rota_runs", "Runs in the store.", labels=["job", "state"])
+        runs = GaugeMetricFamily("rota_runs", "Runs in the store.", labels=["job_name", "state"])
         for job, counts in stats.runs.items():
             for state in State:
                 runs.add_metric([job, state], counts.get(state, 0))
@@ -90,7 +50,9 @@ class _Figures(Collector):
         lateness = HistogramMetricFamily("rota_start_lateness_seconds", "From due to started.", labels=[])
         lateness.add_metric([], _buckets(stats.lateness), stats.lateness.sum_s)
         yield lateness
-        durations = HistogramMetricFamily("rota_duration_seconds", "How long attempts took.", labels=["job"])
+        durations = HistogramMetricFamily(
+            "rota_duration_seconds", "How long attempts took.", labels=["job_name"]
+        )
         for job, histogram in stats.durations.items():
             durations.add_metric([job], _buckets(histogram), histogram.sum_s)
         yield durations

@@ -1,0 +1,92 @@
+"""What the gateways' processes share: their start, their dismissal, and a limit on what they log."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+
+from rota_protocol.errors import Refused
+from rota_protocol.link import Link, Quit
+from rota_supervisor import logs
+from rota_supervisor.messages import Health, LaunchGateway
+
+# Less than the supervisor waits before it kills a child that it has dismissed.
+SHUTDOWN_TIMEOUT_S = 4
+
+_LINES_PER_PERIOD = 10
+_LOG_PERIOD_S = 60.0
+
+
+class Supervisor:
+    """The gateway's end of its link."""
+
+    def __init__(self, link: Link[LaunchGateway | Quit], has_dismissed: bool) -> None:
+        self._link, self._has_dismissed = link, has_dismissed
+
+    def report(self, health: Health) -> None:
+        self._link.send(health)
+
+    async def dismissal(self) -> None:
+        """Returns when the supervisor has asked the gateway to quit, or has died."""
+        loop, is_readable, link = asyncio.get_running_loop(), asyncio.Event(), self._link
+        loop.add_reader(link.fileno(), is_readable.set)
+        while not (self._has_dismissed or link.receive() or link.ended):
+            await is_readable.wait()
+            is_readable.clear()
+        loop.remove_reader(link.fileno())
+
+
+def run_gateway(serve: Callable[[LaunchGateway, Supervisor], Coroutine[None, None, None]]) -> int:
+    """Returns the exit status. The process's one argument is the descriptor of its link to the supervisor."""
+    # systemd signals every process of a node, and a gateway must keep serving through the drain that follows.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    link: Link[LaunchGateway | Quit] = Link(socket.socket(fileno=int(sys.argv[1])), LaunchGateway | Quit)
+    match link.wait():
+        case [LaunchGateway() as launch, *rest]:
+            logs.configure(launch.config)
+            for name in ("asyncio", "uvicorn.error", "rota.web", "rota.job_table"):
+                logging.getLogger(name).addFilter(LogLimit())
+            try:
+                asyncio.run(serve(launch, Supervisor(link, has_dismissed=bool(rest))))
+            except Refused as error:
+                link.send(Health(str(error)))
+                link.flush(block=True)
+                return 2
+    return 0
+
+
+@dataclass
+class _Period:
+    ends_at: float
+    lines: int = 0
+
+
+class LogLimit(logging.Filter):
+    """Outsiders decide how often a request or a row is bad, so each line of code may log only now and then."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._periods: dict[tuple[str, int], _Period] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        now, place = time.monotonic(), (record.pathname, record.lineno)
+        period = self._periods.get(place)
+        if period is None or now >= period.ends_at:
+            if period and period.lines > _LINES_PER_PERIOD:
+                _append(record, f"{period.lines - _LINES_PER_PERIOD} earlier lines like this were left out")
+            period = self._periods[place] = _Period(now + _LOG_PERIOD_S)
+        period.lines += 1
+        if period.lines == _LINES_PER_PERIOD:
+            _append(record, "more lines like this are left out for up to a minute")
+        return period.lines <= _LINES_PER_PERIOD
+
+
+def _append(record: logging.LogRecord, remark: str) -> None:
+    record.msg, record.args = f"{record.getMessage()} ({remark})", ()
