@@ -1,5 +1,6 @@
 """An application's table on a real PostgreSQL, and a program whose behaviour a row's name chooses."""
 
+import asyncio
 import json
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from psycopg.rows import namedtuple_row
 
 from nodes import until
 from postgres import PASSWORD
+from rota_supervisor.gateways.job_table.database import Database
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "job_table"
 HOUR_MS = 3_600_000
@@ -102,6 +104,25 @@ class Table:
     def await_scan(self):
         """A row without an event is found only by a scan, which has then seen all that came before."""
         self.ended(self.add("probe", user=0, event=False))
+
+
+def gateway_database(connection, folder="."):
+    """The gateway's kind of connection, with no check of the table."""
+    return Database(connection, str(folder), lambda db: asyncio.sleep(0))
+
+
+def ask(connection, query, folder="."):
+    """The first row that a query gives in one of the gateway's transactions."""
+
+    async def connected():
+        database = gateway_database(connection, folder)
+        try:
+            async with database.transaction() as db:
+                return await (await db.execute(query)).fetchone()
+        finally:
+            await database.close()
+
+    return asyncio.run(connected())
 
 
 def runs_of(project, jobid):

@@ -6,8 +6,9 @@ import json
 
 import psycopg
 import pytest
+from psycopg import sql
 
-from job_table.tables import EXAMPLE, await_problem
+from job_table.tables import EXAMPLE, ask, await_problem
 from nodes import until
 from postgres import PASSWORD
 from rota import Refused
@@ -48,6 +49,22 @@ def test_a_numeric_password_and_a_wish_for_tls_are_kept(tmp_path):
     assert (found["password"], found["sslmode"]) == ("1.50", "require")
 
 
+def test_a_wish_for_tls_does_not_lower_the_environments(tmp_path, monkeypatch):
+    monkeypatch.setenv("PGSSLMODE", "verify-full")
+    assert "sslmode" not in read(tmp_path, CLEAN.replace("{", '{"ssl": true, '))
+
+
+@pytest.mark.parametrize(
+    "password", ["\xa0no\xa0break\xa0", "🧑\u200d🚀🫨", "two\nlines\t' \\", "\u2028\x7f"], ids=ascii
+)
+def test_any_password_and_name_log_in(tmp_path, table, password):
+    role = f"{table.database}\xa0\u200d🚀"
+    table.sql(sql.SQL("create role {} login password {}").format(sql.Identifier(role), password))
+    given = {"host": "127.0.0.1", "port": table.server.port, "database": table.database}
+    (tmp_path / "postgres.json").write_text(json.dumps(given | {"user": role, "password": password}))
+    assert ask("postgres.json", "select current_user", tmp_path) == (role,)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -61,8 +78,10 @@ def test_a_numeric_password_and_a_wish_for_tls_are_kept(tmp_path):
         (CLEAN.replace("5432", '"hunter2"'), "port must be a whole number"),
         (CLEAN.replace('" hunter2é"', '["hunter2"]'), "password must be text"),
         (CLEAN.replace("{", '{"dbname": "other", '), "'database' is given twice"),
+        (CLEAN.replace("é", r"\u0000"), "password has a NUL"),
+        (CLEAN.replace("é", r"\ud83d"), "password has a NUL or half a surrogate pair"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_bad_file_is_named_without_its_password(tmp_path, content, cause):
     with pytest.raises(Refused, match=f"postgres.json: .*{cause}") as refusal:
@@ -116,7 +135,8 @@ def test_each_fault_is_named_in_turn_and_mending_it_is_enough(project, tables):
 @pytest.mark.parametrize("channel", ["newJob", '"newJob"'])
 def test_both_spellings_of_the_channel_are_heard_after_a_reconnect_too(table, channel):
     async def hear():
-        listener = database.Database(table.url, ".", Table(JobTable(table.url, {})).listen)
+        rows = Table(JobTable(table.url, {}))
+        listener = database.Database(table.url, ".", rows.check, rows.listen)
         for jobid in (1, 2):
             async with listener.transaction():
                 pass
@@ -149,7 +169,7 @@ def test_a_link_that_goes_silent_is_cut_and_made_again(table, monkeypatch):
             pass
         silenced.update(links)
         with monkeypatch.context() as patch, pytest.raises(psycopg.OperationalError, match="no answer"):
-            patch.setattr(database, "_TIMEOUT_S", 0.1)
+            patch.setattr(database, "_LEAST_TIMEOUT_S", 0.1)
             async with link.transaction():
                 pass
         with pytest.raises(psycopg.OperationalError, match="no answer"):

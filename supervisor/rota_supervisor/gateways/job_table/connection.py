@@ -61,8 +61,10 @@ def _parameters(found: dict[str, Any]) -> dict[str, Any]:
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     parameters = {}
     for name in found.keys() & known:
-        if not isinstance(found[name], str) or not found[name].isprintable():
-            raise Refused(f"{name} must be text on one line, or a number")
+        if not isinstance(found[name], str):
+            raise Refused(f"{name} must be text or a number")
+        if re.search(r"[\0\ud800-\udfff]", found[name]):
+            raise Refused(f"{name} has a NUL or half a surrogate pair, which PostgreSQL cannot be sent")
         parameters[name] = found[name] if "password" in name else found[name].strip()
     for name, spelling in _REQUIRED.items():
         if not parameters.get(name):
@@ -72,6 +74,7 @@ def _parameters(found: dict[str, Any]) -> dict[str, Any]:
         parameters["port"] = parameters["port"].removesuffix(".0")
         if not re.fullmatch(r"[0-9]{1,5}(,[0-9]{1,5})*", parameters["port"]):
             raise Refused("port must be a whole number, such as 5432")
-    if found.get("ssl") not in (None, False, "false"):
+    is_verified = os.environ.get("PGSSLMODE", "").startswith("verify-")
+    if found.get("ssl") not in (None, False, "false") and not is_verified:
         parameters.setdefault("sslmode", "require")
     return parameters

@@ -4,40 +4,60 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
-import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
 
 import psycopg
 
+from rota_supervisor.database_url import connection_defaults
+from rota_supervisor.gateways.job_table import pooler
 from rota_supervisor.gateways.job_table.connection import read_connection
+from rota_supervisor.gateways.job_table.session import Connection, NoAnswer, Session
 
-Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+_LEAST_TIMEOUT_S = 10.0
+_MAX_DOUBLINGS = 6
+_SLOWNESS_LASTS_S = 300.0
+_TIMED_OUT = (NoAnswer, psycopg.errors.QueryCanceled, psycopg.errors.IdleInTransactionSessionTimeout)
 
-_TIMEOUT_S = 10.0
-_DEFAULTS: dict[str, Any] = {"connect_timeout": 5, "application_name": "rota job_table"}
-_SETTINGS = """
-    set lock_timeout = '250ms';
-    set statement_timeout = '8s';
-    set idle_in_transaction_session_timeout = '10s';
-    -- The server would take two hours to notice that this machine is gone, and keep its locks until then.
-    set tcp_keepalives_idle = 10;
-    set tcp_keepalives_interval = 5;
-    set tcp_keepalives_count = 3;
-    -- A claim that a crash of the server undid would let its row run twice.
-    select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off';
-"""
+
+class _Timeout:
+    """Doubles when a transaction runs into it, so that a database which is only slow gets to finish."""
+
+    def __init__(self) -> None:
+        self._doublings = 0
+        self._slow_until = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return _LEAST_TIMEOUT_S * 2.0**self._doublings
+
+    def note(self, took_s: float, was_given_up: bool) -> None:
+        now = time.monotonic()
+        if took_s > _LEAST_TIMEOUT_S / 2:
+            self._slow_until = now + _SLOWNESS_LASTS_S
+            if was_given_up:
+                self._doublings = min(self._doublings + 1, _MAX_DOUBLINGS)
+        elif now > self._slow_until:
+            self._doublings = 0
 
 
 class Database:
-    """`prepare` runs on each new connection."""
+    """`check` runs on each new connection, and so does `listen` unless a pooler shares its session."""
 
-    def __init__(self, given: str, folder: str, prepare: Callable[[Connection], Awaitable[None]]) -> None:
-        self._given, self._folder, self._prepare = given, folder, prepare
-        self._connection: Connection | None = None
+    def __init__(
+        self,
+        given: str,
+        folder: str,
+        check: Callable[[Connection], Awaitable[None]],
+        listen: Callable[[Connection], Awaitable[None]] | None = None,
+    ) -> None:
+        self._given, self._folder, self._check, self._listen = given, folder, check, listen
+        self._session: Session | None = None
         self._turn = asyncio.Lock()
+        self._timeout = _Timeout()
         self._outage: str | None = None
+        # Whether a pooler lends the session to others, so that nothing may outlive a transaction.
+        self.is_shared = False
 
     @contextlib.asynccontextmanager
     async def transaction(self, *, fail_fast: bool = False) -> AsyncIterator[Connection]:
@@ -45,15 +65,24 @@ class Database:
         self._refuse_if(fail_fast)
         async with self._turn:
             self._refuse_if(fail_fast)
+            began_at, was_given_up = time.monotonic(), False
             try:
-                if self._connection is None or self._connection.closed:
-                    self._connection, self._outage = await self._connect(), None
-                async with _bounded_transaction(self._connection):
-                    yield self._connection
-            except psycopg.OperationalError as error:
-                if self._connection is None or self._connection.closed:
+                if self._session is None or self._session.connection.closed:
+                    self._session, self._outage = await self._connect(), None
+                    began_at = time.monotonic()
+                session, pid = self._session, self._session.pid
+                async with session.transaction(self._timeout.seconds) as db:
+                    if session.pid != pid and not self.is_shared:
+                        await db.close()
+                        raise psycopg.OperationalError("a pooler has begun to share our session")
+                    yield db
+            except psycopg.Error as error:
+                was_given_up = isinstance(error, _TIMED_OUT)
+                if self._session is None or self._session.connection.closed:
                     self._outage = str(error)
                 raise
+            finally:
+                self._timeout.note(time.monotonic() - began_at, was_given_up)
 
     def _refuse_if(self, fail_fast: bool) -> None:
         if fail_fast and self._outage:
@@ -61,48 +90,38 @@ class Database:
 
     async def events(self, wait_s: float) -> list[str]:
         """The payloads that have come, or the first to come within that time."""
-        assert self._connection
-        return [event.payload async for event in self._connection.notifies(timeout=wait_s, stop_after=1)]
+        assert self._session
+        events = self._session.connection.notifies(timeout=wait_s, stop_after=1)
+        return [event.payload async for event in events]
 
     async def close(self) -> None:
-        if self._connection:
-            await self._connection.close()
+        if self._session:
+            await self._session.aclose()
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> Session:
         # The file is read each time, so a changed password needs no reload.
-        parameters = _DEFAULTS | read_connection(self._given, self._folder) | {"client_encoding": "utf8"}
-        connection = await psycopg.AsyncConnection.connect(
-            psycopg.conninfo.make_conninfo(**parameters), autocommit=True, prepare_threshold=None
-        )
+        conninfo = await asyncio.to_thread(self._read_conninfo)
+        session, timeout_s = await _open(conninfo), self._timeout.seconds
         try:
-            # A claim must see what was committed while it waited for its lock.
-            await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
-            async with _bounded_transaction(connection):
-                await connection.execute(_SETTINGS)
-                await self._prepare(connection)
+            await session.set_up(timeout_s)
+            self.is_shared = False
+            if session.is_pooled:
+                async with contextlib.aclosing(await _open(conninfo)) as other:
+                    self.is_shared = await pooler.shares_sessions(session, other, timeout_s)
+            async with session.transaction(timeout_s) as db:
+                await self._check(db)
+                if self._listen and not self.is_shared:
+                    await self._listen(db)
         except BaseException:
-            await connection.close()
+            await session.aclose()
             raise
-        return connection
+        return session
+
+    def _read_conninfo(self) -> str:
+        given = psycopg.conninfo.make_conninfo(**read_connection(self._given, self._folder))
+        defaults = connection_defaults(given, connect_timeout="5", application_name="rota job_table")
+        return psycopg.conninfo.make_conninfo(given, **defaults, client_encoding="utf8")
 
 
-@contextlib.asynccontextmanager
-async def _bounded_transaction(connection: Connection) -> AsyncIterator[None]:
-    """Cancelling a query needs the server's help, which a dead link does not give; so the link is cut."""
-    with socket.socket(fileno=os.dup(connection.fileno())) as link:
-
-        def cut() -> None:
-            with contextlib.suppress(OSError):
-                link.shutdown(socket.SHUT_RDWR)
-
-        loop = asyncio.get_running_loop()
-        deadline = loop.call_later(_TIMEOUT_S, cut)
-        try:
-            async with connection.transaction():
-                yield
-        except psycopg.OperationalError:
-            if connection.closed and loop.time() >= deadline.when():
-                raise psycopg.OperationalError(f"no answer for {_TIMEOUT_S:.0f} s") from None
-            raise
-        finally:
-            deadline.cancel()
+async def _open(conninfo: str) -> Session:
+    return Session(await Connection.connect(conninfo, autocommit=True, prepare_threshold=None))

@@ -9,8 +9,9 @@ from rota_protocol.job_table import JOB
 from rota_protocol.model import FINAL, RunInfo
 from rota_protocol.text import first_line
 from rota_supervisor.gateways.job_table import runs
-from rota_supervisor.gateways.job_table.database import Connection, Database
+from rota_supervisor.gateways.job_table.database import Database
 from rota_supervisor.gateways.job_table.report import Report
+from rota_supervisor.gateways.job_table.session import Connection
 from rota_supervisor.gateways.job_table.table import Running, Table
 
 _MAX_READ = 1000
@@ -50,7 +51,7 @@ class ForeignRows:
         ]
         if len(foreign) > _MAX_NOTES:
             notes.append(f"{len(foreign) - _MAX_NOTES} more rows were marked running by something else")
-        self._report.notes(notes)
+        self._report.notes(self, notes)
 
     async def _end_if_abandoned(self, found: Running) -> bool:
         row, start_time = found

@@ -7,12 +7,15 @@ crash PostgreSQL can say whether that very transaction took effect.
 
 from __future__ import annotations
 
+import asyncio
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from rota_protocol.errors import Refused
 from rota_protocol.job_table import ClaimRow
 
 
@@ -25,31 +28,41 @@ class Receipt(Struct, frozen=True):
 
 
 class Receipts:
+    """A thread does the writes, so that a slow disk holds up only the claim that waits for it."""
+
     def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path, isolation_level=None)
-        self._db.executescript(
-            """pragma locking_mode = exclusive;
-               pragma journal_mode = wal;
-               create table if not exists receipts(token text primary key, receipt blob not null) without rowid;"""
-        )
-        self.by_token = {
-            token: msgspec.json.decode(data, type=Receipt)
-            for token, data in self._db.execute("select token, receipt from receipts")
-        }
+        self._writer = ThreadPoolExecutor(1)
+        try:
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._db.executescript(
+                """pragma journal_mode = wal;
+                   create table if not exists receipts(token text primary key, receipt blob not null) without rowid;"""
+            )
+            self.by_token = {
+                token: msgspec.json.decode(data, type=Receipt)
+                for token, data in self._db.execute("select token, receipt from receipts")
+            }
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise Refused(f"cannot open {path}: {error}") from None
 
     def holds(self, receipt: Receipt) -> bool:
         return self.by_token.get(receipt.claim.token) is receipt
 
-    def add(self, receipt: Receipt) -> None:
-        self._db.execute("pragma synchronous = full")
-        self._db.execute(
-            "insert into receipts values (?, ?)", (receipt.claim.token, msgspec.json.encode(receipt))
-        )
+    async def add(self, receipt: Receipt) -> None:
+        values = (receipt.claim.token, msgspec.json.encode(receipt))
+        await self._write("full", "insert or replace into receipts values (?, ?)", [values])
         self.by_token[receipt.claim.token] = receipt
 
-    def remove(self, receipt: Receipt) -> None:
-        if self.holds(receipt):
-            # No fsync: a receipt that a power cut brings back only has the same outcome written again.
-            self._db.execute("pragma synchronous = normal")
-            self._db.execute("delete from receipts where token = ?", (receipt.claim.token,))
-            del self.by_token[receipt.claim.token]
+    async def remove(self, *receipts: Receipt) -> None:
+        """No fsync: a receipt that stays on the disk only has the same outcome written again."""
+        tokens = {receipt.claim.token for receipt in receipts if self.holds(receipt)}
+        for token in tokens:
+            del self.by_token[token]
+        await self._write("normal", "delete from receipts where token = ?", [(token,) for token in tokens])
+
+    async def _write(self, synchronous: str, statement: str, rows: list[tuple[object, ...]]) -> None:
+        def write() -> None:
+            self._db.execute(f"pragma synchronous = {synchronous}")
+            self._db.executemany(statement, rows)
+
+        await asyncio.get_running_loop().run_in_executor(self._writer, write)

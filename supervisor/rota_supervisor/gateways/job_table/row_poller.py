@@ -21,7 +21,7 @@ from rota_protocol import times
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.job_table import JOB, Row
 from rota_protocol.model import FINAL, State
-from rota_supervisor.gateways.job_table import runs
+from rota_supervisor.gateways.job_table import pooler, runs
 from rota_supervisor.gateways.job_table.database import Database
 from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
 from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
@@ -39,6 +39,8 @@ MAX_FAR = 100
 
 _AGAIN_S = 0.5
 _BACKLOG_LOOK_S = 0.05
+# How long the commits for rows that will not run may keep the others waiting, in each scan.
+_REJECTING_S = 1.0
 _MAX_LISTED = 10 * MAX_NEAR
 
 
@@ -71,6 +73,7 @@ class RowPoller:
         self._is_short_of_keys = False
         self._has_backlog = False
         self._rejections = 0
+        self._rejecting_s = 0.0
         self._refusal: str | None = None
 
     async def run(self) -> None:
@@ -96,7 +99,10 @@ class RowPoller:
 
     async def _connect(self) -> None:
         async with self._database.transaction():
-            self._report.started()
+            is_shared = self._database.is_shared
+            if is_shared:
+                log.warning("%s", pooler.SHARED_SESSION)
+            self._report.notes(self, [pooler.SHARED_SESSION] if is_shared else [])
 
     def _rows_taken(self) -> int:
         return self._claims.claims_made + self._rejections
@@ -144,6 +150,7 @@ class RowPoller:
 
     async def _scan(self, offer: bool = True) -> None:
         table, ours = self._table, self._claims.rows() | self._entries.keys()
+        self._rejecting_s = 0.0
         async with self._database.transaction() as db:
             running = await self._foreign_rows.read(db)
         live = await self._live_runs()
@@ -238,6 +245,9 @@ class RowPoller:
             self._entries[row.jobid] = _Entry(run.id, row)
 
     async def _reject(self, row: Row, message: str) -> bool:
+        if self._rejecting_s > _REJECTING_S:
+            return False
+        began_at = time.monotonic()
         try:
             async with self._database.transaction() as db:
                 is_written = await self._table.reject(db, row, message, time.time())
@@ -246,6 +256,8 @@ class RowPoller:
         except psycopg.Error as error:  # a constraint or a trigger, which must not hold up the other rows
             self._refusal = f"cannot end row {row.jobid} yet: {describe(error)}"
             return False
+        finally:
+            self._rejecting_s += time.monotonic() - began_at
         if is_written:
             self._rejections += 1
             log.warning("row %d will not run: %s", row.jobid, message)

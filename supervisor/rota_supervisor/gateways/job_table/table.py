@@ -15,7 +15,7 @@ from rota_protocol.errors import Refused
 from rota_protocol.job_table import Row
 from rota_supervisor.config import JobTable
 from rota_supervisor.gateways.job_table import names
-from rota_supervisor.gateways.job_table.database import Connection
+from rota_supervisor.gateways.job_table.session import Connection
 
 _INTEGERS = ("id", "schedule_time", "start_time", "end_time", "user_id")
 _TEXTS = ("name", "status", "error_message")
@@ -76,7 +76,8 @@ _HOLDER = """
 """
 _START = """
     update {table} set status = 'running', start_time = %(now)s, end_time = null, error_message = null
-    where id = %(jobid)s returning txid_current(), pg_advisory_lock_shared({flag} # id)
+    where id = %(jobid)s
+    returning txid_current(), case when %(flag)s then pg_advisory_lock_shared({flag} # id)::text end
 """
 _SET_FLAGS = """
     select case when held is null then pg_advisory_lock_shared({flag} # wanted)::text
@@ -226,9 +227,9 @@ class Table:
         found = await self._run(db, _HOLDER, row, by_name=self._is_by_name(row))
         return found[0][0] if found else None
 
-    async def start(self, db: Connection, row: Row, start_time: int) -> int | None:
+    async def start(self, db: Connection, row: Row, start_time: int, flag: bool) -> int | None:
         """Marks a locked row. Returns the transaction's id, unless a trigger or a policy kept the row as it was."""
-        found = await self._run(db, _START, row, now=start_time)
+        found = await self._run(db, _START, row, now=start_time, flag=flag)
         return found[0][0] if found else None
 
     async def set_flags(self, db: Connection, ids: Iterable[int]) -> None:
