@@ -14,6 +14,7 @@ from rota_supervisor.gateways.job_table.database import Database
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "job_table"
 HOUR_MS = 3_600_000
+GATEWAY = "rota_supervisor.gateways.job_table"
 
 PROGRAM = r"""#!/bin/sh
 printf '%s\0' "$@" > "argv-$4"
@@ -150,6 +151,14 @@ def await_start(project, jobid):
 
 def argv(project, jobid):
     return (project.folder / f"argv-{jobid}").read_bytes().decode().split("\0")[:-1]
+
+
+def patch_gateway(project, code):
+    """Runs that one line at the start of each of the project's gateways, and of no other process."""
+    (project.folder / "sitecustomize.py").write_text(
+        f"import os, sys\nif {GATEWAY!r} in sys.orig_argv:\n    from {GATEWAY} import row_poller, table\n    {code}"
+    )
+    project.env["PYTHONPATH"] = str(project.folder)
 
 
 def gateway_pid(project):

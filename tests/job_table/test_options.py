@@ -7,7 +7,17 @@ import time
 
 import pytest
 
-from job_table.tables import EXAMPLE, HOUR_MS, argv, await_problem, await_run, await_start, now_ms, starts
+from job_table.tables import (
+    EXAMPLE,
+    HOUR_MS,
+    argv,
+    await_problem,
+    await_run,
+    await_start,
+    now_ms,
+    patch_gateway,
+    starts,
+)
 from nodes import until
 from postgres import PASSWORD
 from rota_supervisor.gateways.job_table import row_poller
@@ -124,14 +134,7 @@ def test_the_example(project):
 
 
 def test_an_event_alone_starts_a_row(project, table):
-    # In the gateway only, so that no scan follows the first.
-    (project.folder / "sitecustomize.py").write_text(
-        "import sys\n"
-        "if 'rota_supervisor.gateways.job_table' in sys.orig_argv:\n"
-        "    from rota_supervisor.gateways.job_table import row_poller\n"
-        "    row_poller.SCAN_EVERY_S = 3600\n"
-    )
-    project.env["PYTHONPATH"] = str(project.folder)
+    patch_gateway(project, "row_poller.SCAN_EVERY_S = 3600")  # so that no scan follows the first
     found_at_start = table.add(event=False)
     table.equip(project).start()
     table.ended(found_at_start)

@@ -90,6 +90,19 @@ def test_a_host_that_takes_no_writes_is_passed_over(table, pooled):
     assert "default_transaction_read_only" in describe(refusal.value)
 
 
+def test_a_pooler_that_remembers_a_freeze_does_not_prolong_it(table, pooled):
+    url = table.server.url(table.database, pooled("session", 2))
+    table.sql(f"alter database {table.database} set default_transaction_read_only = on")
+    with pytest.raises(psycopg.OperationalError, match="default_transaction_read_only"):
+        ask(url, "select 1")
+    table.sql(f"alter database {table.database} reset all")
+    table.sql(
+        """select pg_terminate_backend(pid, 30000) from pg_stat_activity
+           where datname = current_database() and pid <> pg_backend_pid()"""
+    )
+    assert ask(url, "show transaction_read_only") == ("off",)
+
+
 def test_a_frozen_database_is_named_and_not_written_to(project, table):
     def freeze(value):
         table.sql(f"alter system set default_transaction_read_only = {value}")

@@ -7,7 +7,7 @@ import sqlite3
 
 import psycopg
 
-from job_table.tables import await_problem, await_start, gateway_database, starts
+from job_table.tables import await_problem, await_start, gateway_database, patch_gateway, starts
 from nodes import is_alive, until
 from rota_protocol.job_table import ClaimRow, Row
 from rota_supervisor.gateways.job_table import database
@@ -89,17 +89,13 @@ def test_rows_that_cannot_run_or_be_claimed_log_a_few_lines(project, table):
 
 
 def test_a_claim_that_fails_unexpectedly_ends_the_gateway_and_the_next_serves_it(project, table):
-    (project.folder / "sitecustomize.py").write_text(
-        "import os, sys\n"
-        "if 'rota_supervisor.gateways.job_table' in sys.orig_argv and not os.path.exists('failed'):\n"
-        "    from rota_supervisor.gateways.job_table.table import Table\n"
-        "    Table.lock = lambda *_: open('failed', 'w').write(str(os.getpid())) / 0\n"
-    )
-    project.env["PYTHONPATH"] = str(project.folder)
+    failed = project.folder / "failed"
+    fail = f"lambda *_: open('{failed}', 'w').write(str(os.getpid())) / 0"
+    patch_gateway(project, f"if not os.path.exists('{failed}'): table.Table.lock = {fail}")
     jobid = table.add()
     client = table.equip(project).start()
     assert table.ended(jobid).status == "complete"
-    assert not is_alive(int((project.folder / "failed").read_text()))
+    assert not is_alive(int(failed.read_text()))
     assert starts(project) == [jobid]
     long_name = {"jobid": jobid, "name": "x" * 100_000, "userid": 1, "schedule_time": 0, "version": 0}
     assert client.submit("job_table", kwargs=long_name).wait(30).state == "cancelled"

@@ -21,7 +21,7 @@ DESCRIPTORS = 256
 CROWD = 400
 
 LIMITED = ["sh", "-c", f'ulimit -n {DESCRIPTORS} && exec "$@"', "sh"]
-IMPATIENT = """
+SHORT_TIMEOUTS = """
 import sys
 if "rota_supervisor.gateways.web" in sys.orig_argv:
     from rota_supervisor.gateways.web import server
@@ -133,7 +133,7 @@ def test_lines_that_were_left_out_are_counted(caplog, monkeypatch):
 
 
 def test_stalled_headers_and_readers_time_out_and_a_wait_does_not(project, connect):
-    (project.folder / "sitecustomize.py").write_text(IMPATIENT)
+    (project.folder / "sitecustomize.py").write_text(SHORT_TIMEOUTS)
     project.env["PYTHONPATH"] = str(project.folder)
     site = Site(project, under=["sh", "-c", 'ulimit -S -n 256 && exec "$@"', "sh"])
     assert gateway(site).rlimit(resource.RLIMIT_NOFILE)[0] > 256

@@ -23,7 +23,7 @@ _LINES_PER_PERIOD = 10
 _LOG_PERIOD_S = 60.0
 
 
-class Supervisor:
+class SupervisorLink:
     """The gateway's end of its link."""
 
     def __init__(self, link: Link[LaunchGateway | Quit], has_dismissed: bool) -> None:
@@ -42,7 +42,7 @@ class Supervisor:
         loop.remove_reader(link.fileno())
 
 
-def run_gateway(serve: Callable[[LaunchGateway, Supervisor], Coroutine[None, None, None]]) -> int:
+def run_gateway(serve: Callable[[LaunchGateway, SupervisorLink], Coroutine[None, None, None]]) -> int:
     """Returns the exit status. The process's one argument is the descriptor of its link to the supervisor."""
     # systemd signals every process of a node, and a gateway must keep serving through the drain that follows.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -54,7 +54,7 @@ def run_gateway(serve: Callable[[LaunchGateway, Supervisor], Coroutine[None, Non
             for name in ("asyncio", "uvicorn.error", "rota.web", "rota.job_table"):
                 logging.getLogger(name).addFilter(LogLimit())
             try:
-                asyncio.run(serve(launch, Supervisor(link, has_dismissed=bool(rest))))
+                asyncio.run(serve(launch, SupervisorLink(link, has_dismissed=bool(rest))))
             except Refused as error:
                 link.send(Health(str(error)))
                 link.flush(block=True)

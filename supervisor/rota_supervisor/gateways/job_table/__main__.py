@@ -19,7 +19,7 @@ from rota_supervisor.gateways.job_table.row_claims import RowClaims
 from rota_supervisor.gateways.job_table.row_outcomes import RowOutcomes
 from rota_supervisor.gateways.job_table.row_poller import RowPoller
 from rota_supervisor.gateways.job_table.table import Table
-from rota_supervisor.gateways.process import SHUTDOWN_TIMEOUT_S, Supervisor, run_gateway
+from rota_supervisor.gateways.process import SHUTDOWN_TIMEOUT_S, SupervisorLink, run_gateway
 from rota_supervisor.messages import LaunchGateway
 
 # The node's start waits for our first report, and must not wait out a long `connect_timeout` for it.
@@ -30,7 +30,7 @@ class _Dismissed(Exception):
     """Leaves the task group, which cancels its tasks."""
 
 
-async def _serve(launch: LaunchGateway, supervisor: Supervisor) -> None:
+async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
     config, home = launch.config, Home(launch.home)
     assert config.job_table
     table, client, report = Table(config.job_table), AsyncClient(home.path), Report(supervisor.report)

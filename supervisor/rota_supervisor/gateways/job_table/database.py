@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 
-from rota_supervisor.database_url import connection_defaults
+from rota_supervisor.database_url import connection_defaults, is_read_only
 from rota_supervisor.gateways.job_table import pooler
 from rota_supervisor.gateways.job_table.connection import read_connection
 from rota_supervisor.gateways.job_table.session import Connection, NoAnswer, Session
@@ -100,13 +102,13 @@ class Database:
 
     async def _connect(self) -> Session:
         # The file is read each time, so a changed password needs no reload.
-        conninfo = await asyncio.to_thread(self._read_conninfo)
-        session, timeout_s = await _open(conninfo), self._timeout.seconds
+        conninfo, defaults = await asyncio.to_thread(self._read_connection)
+        session, timeout_s = await _open(conninfo, defaults), self._timeout.seconds
         try:
             await session.set_up(timeout_s)
             self.is_shared = False
             if session.is_pooled:
-                async with contextlib.aclosing(await _open(conninfo)) as other:
+                async with contextlib.aclosing(await _open(conninfo, defaults)) as other:
                     self.is_shared = await pooler.shares_sessions(session, other, timeout_s)
             async with session.transaction(timeout_s) as db:
                 await self._check(db)
@@ -117,11 +119,20 @@ class Database:
             raise
         return session
 
-    def _read_conninfo(self) -> str:
-        given = psycopg.conninfo.make_conninfo(**read_connection(self._given, self._folder))
-        defaults = connection_defaults(given, connect_timeout="5", application_name="rota job_table")
-        return psycopg.conninfo.make_conninfo(given, **defaults, client_encoding="utf8")
+    def _read_connection(self) -> tuple[str, dict[str, str]]:
+        """The user's keywords, and our defaults for the rest."""
+        keywords = read_connection(self._given, self._folder) | {"client_encoding": "utf8"}
+        conninfo = make_conninfo(**keywords)
+        return conninfo, connection_defaults(conninfo, connect_timeout="5", application_name="rota job_table")
 
 
-async def _open(conninfo: str) -> Session:
-    return Session(await Connection.connect(conninfo, autocommit=True, prepare_threshold=None))
+async def _open(conninfo: str, defaults: dict[str, str]) -> Session:
+    connect = functools.partial(Connection.connect, autocommit=True, prepare_threshold=None)
+    try:
+        return Session(await connect(make_conninfo(conninfo, **defaults)))
+    except psycopg.OperationalError as error:
+        if not (is_read_only(error) and "target_session_attrs" in defaults):
+            raise
+    # PgBouncer greets every client with what the server told it first, so it says "read-only" long after a
+    # freeze has ended. Each transaction asks the server itself.
+    return Session(await connect(make_conninfo(conninfo, **defaults | {"target_session_attrs": "any"})))

@@ -9,14 +9,14 @@ import socket
 import sys
 
 from rota_protocol.home import Home
-from rota_supervisor.gateways.process import Supervisor, run_gateway
+from rota_supervisor.gateways.process import SupervisorLink, run_gateway
 from rota_supervisor.gateways.web import tokens
 from rota_supervisor.messages import Health, LaunchGateway
 
 log = logging.getLogger("rota.web")
 
 
-async def _serve(launch: LaunchGateway, supervisor: Supervisor) -> None:
+async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
     # These take long to import, and until `run_gateway` had begun a SIGTERM would have killed us.
     from rota_supervisor.gateways.web.app import create_app
     from rota_supervisor.gateways.web.server import Server
