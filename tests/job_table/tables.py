@@ -1,5 +1,6 @@
 """An application's table on a real PostgreSQL, and a program whose behaviour a row's name chooses."""
 
+import asyncio
 import json
 import time
 from pathlib import Path
@@ -9,9 +10,11 @@ from psycopg.rows import namedtuple_row
 
 from nodes import until
 from postgres import PASSWORD
+from rota_supervisor.gateways.job_table.database import Database
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "job_table"
 HOUR_MS = 3_600_000
+GATEWAY = "rota_supervisor.gateways.job_table"
 
 PROGRAM = r"""#!/bin/sh
 printf '%s\0' "$@" > "argv-$4"
@@ -104,6 +107,25 @@ class Table:
         self.ended(self.add("probe", user=0, event=False))
 
 
+def gateway_database(connection, folder="."):
+    """The gateway's kind of connection, with no check of the table."""
+    return Database(connection, str(folder), lambda db: asyncio.sleep(0))
+
+
+def ask(connection, query, folder="."):
+    """The first row that a query gives in one of the gateway's transactions."""
+
+    async def connected():
+        database = gateway_database(connection, folder)
+        try:
+            async with database.transaction() as db:
+                return await (await db.execute(query)).fetchone()
+        finally:
+            await database.close()
+
+    return asyncio.run(connected())
+
+
 def runs_of(project, jobid):
     return [run for run in project.client.runs(job="job_table", limit=5000) if run.kwargs["jobid"] == jobid]
 
@@ -129,6 +151,14 @@ def await_start(project, jobid):
 
 def argv(project, jobid):
     return (project.folder / f"argv-{jobid}").read_bytes().decode().split("\0")[:-1]
+
+
+def patch_gateway(project, code):
+    """Runs that one line at the start of each of the project's gateways, and of no other process."""
+    (project.folder / "sitecustomize.py").write_text(
+        f"import os, sys\nif {GATEWAY!r} in sys.orig_argv:\n    from {GATEWAY} import row_poller, table\n    {code}"
+    )
+    project.env["PYTHONPATH"] = str(project.folder)
 
 
 def gateway_pid(project):

@@ -21,11 +21,11 @@ from rota_protocol import times
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.job_table import JOB, Row
 from rota_protocol.model import FINAL, State
-from rota_supervisor.gateways.job_table import runs
-from rota_supervisor.gateways.job_table.clerk import Clerk
+from rota_supervisor.gateways.job_table import pooler, runs
 from rota_supervisor.gateways.job_table.database import Database
+from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
 from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
-from rota_supervisor.gateways.job_table.strangers import Strangers
+from rota_supervisor.gateways.job_table.row_claims import RowClaims
 from rota_supervisor.gateways.job_table.table import Table
 
 log = logging.getLogger("rota.job_table")
@@ -39,6 +39,8 @@ MAX_FAR = 100
 
 _AGAIN_S = 0.5
 _BACKLOG_LOOK_S = 0.05
+# How long the commits for rows that will not run may keep the others waiting, in each scan.
+_REJECTING_S = 1.0
 _MAX_LISTED = 10 * MAX_NEAR
 
 
@@ -52,18 +54,18 @@ class _Entry(NamedTuple):
     has_started: bool = False
 
 
-class Feeder:
+class RowPoller:
     def __init__(
         self,
         table: Table,
         database: Database,
         client: AsyncClient,
-        clerk: Clerk,
-        strangers: Strangers,
+        claims: RowClaims,
+        foreign_rows: ForeignRows,
         report: Report,
     ) -> None:
         self._table, self._database, self._client = table, database, client
-        self._clerk, self._strangers, self._report = clerk, strangers, report
+        self._claims, self._foreign_rows, self._report = claims, foreign_rows, report
         self._entries: dict[int, _Entry] = {}
         # Keys with due rows that did not fit in the window, which an event must not let a later row overtake.
         self._crowded: set[str] = set()
@@ -71,6 +73,7 @@ class Feeder:
         self._is_short_of_keys = False
         self._has_backlog = False
         self._rejections = 0
+        self._rejecting_s = 0.0
         self._refusal: str | None = None
 
     async def run(self) -> None:
@@ -96,10 +99,13 @@ class Feeder:
 
     async def _connect(self) -> None:
         async with self._database.transaction():
-            self._report.started()
+            is_shared = self._database.is_shared
+            if is_shared:
+                log.warning("%s", pooler.SHARED_SESSION)
+            self._report.notes(self, [pooler.SHARED_SESSION] if is_shared else [])
 
     def _rows_taken(self) -> int:
-        return self._clerk.claims_made + self._rejections
+        return self._claims.claims_made + self._rejections
 
     async def _take_events(self, refill_at: int) -> None:
         """Until a scan is due: by the clock, or because a backlog's window is running low."""
@@ -143,9 +149,10 @@ class Feeder:
         return fitting
 
     async def _scan(self, offer: bool = True) -> None:
-        table, ours = self._table, self._clerk.rows() | self._entries.keys()
+        table, ours = self._table, self._claims.rows() | self._entries.keys()
+        self._rejecting_s = 0.0
         async with self._database.transaction() as db:
-            running = await self._strangers.read(db)
+            running = await self._foreign_rows.read(db)
         live = await self._live_runs()
         ended = [entry for jobid, entry in self._entries.items() if jobid not in live]
         horizon_s = time.time() + HORIZON_S
@@ -172,7 +179,7 @@ class Feeder:
         self._has_backlog, self._is_short_of_keys = bool(self._crowded), len(depths) == MAX_NEAR
         await self._withdraw(live.keys() - queued.keys())
         await self._offer(list(queued.values()))
-        await self._strangers.review(running, ours | live.keys() | self._clerk.rows())
+        await self._foreign_rows.review(running, ours | live.keys() | self._claims.rows())
 
     async def _live_runs(self) -> dict[int, _Entry]:
         live = {}
@@ -193,7 +200,7 @@ class Feeder:
                 self._entries[row.jobid] = _Entry(by_row[row].id, row, has_started=True)
 
     async def _withdraw(self, ids: Iterable[int]) -> None:
-        """Only runs that have not begun: one that has will hear from the clerk that its row is gone."""
+        """Only runs that have not begun: one that has will hear that its row is gone when it claims it."""
         gone = [jobid for jobid in ids if jobid in self._entries and not self._entries[jobid].has_started]
         for jobid in gone:
             await self._client.cancel(unique=_unique(jobid))
@@ -238,6 +245,9 @@ class Feeder:
             self._entries[row.jobid] = _Entry(run.id, row)
 
     async def _reject(self, row: Row, message: str) -> bool:
+        if self._rejecting_s > _REJECTING_S:
+            return False
+        began_at = time.monotonic()
         try:
             async with self._database.transaction() as db:
                 is_written = await self._table.reject(db, row, message, time.time())
@@ -246,6 +256,8 @@ class Feeder:
         except psycopg.Error as error:  # a constraint or a trigger, which must not hold up the other rows
             self._refusal = f"cannot end row {row.jobid} yet: {describe(error)}"
             return False
+        finally:
+            self._rejecting_s += time.monotonic() - began_at
         if is_written:
             self._rejections += 1
             log.warning("row %d will not run: %s", row.jobid, message)

@@ -9,8 +9,9 @@ from rota_protocol.job_table import JOB
 from rota_protocol.model import FINAL, RunInfo
 from rota_protocol.text import first_line
 from rota_supervisor.gateways.job_table import runs
-from rota_supervisor.gateways.job_table.database import Connection, Database
+from rota_supervisor.gateways.job_table.database import Database
 from rota_supervisor.gateways.job_table.report import Report
+from rota_supervisor.gateways.job_table.session import Connection
 from rota_supervisor.gateways.job_table.table import Running, Table
 
 _MAX_READ = 1000
@@ -20,7 +21,7 @@ _RECENT_RUNS = 100
 _SLACK_S = 1.0
 
 
-class Strangers:
+class ForeignRows:
     """Where nodes share a store, it also ends the rows of a node that died and never came back."""
 
     def __init__(
@@ -50,7 +51,7 @@ class Strangers:
         ]
         if len(foreign) > _MAX_NOTES:
             notes.append(f"{len(foreign) - _MAX_NOTES} more rows were marked running by something else")
-        self._report.notes(notes)
+        self._report.notes(self, notes)
 
     async def _end_if_abandoned(self, found: Running) -> bool:
         row, start_time = found

@@ -1,0 +1,134 @@
+"""Claiming a row for the worker that is ready to run it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import time
+
+import msgspec
+import psycopg
+
+from rota_protocol.errors import Error
+from rota_protocol.job_table import ClaimRow, Verdict
+from rota_supervisor.gateways.job_table.database import Database
+from rota_supervisor.gateways.job_table.receipts import Receipt, Receipts
+from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
+from rota_supervisor.gateways.job_table.row_outcomes import RowOutcomes
+from rota_supervisor.gateways.job_table.session import Connection
+from rota_supervisor.gateways.job_table.table import Table
+
+_PING_EVERY_S = 1.0
+_HELD_ASKS_PER_S = 25
+# Longer than the pause between a waiting row's attempts.
+_COMPLAINT_LASTS_S = 3.0
+# The supervisor logs each new problem, and a thousand rows may each have their own.
+_REPORT_EVERY_S = 60.0
+# In a cluster, runs fall due by a clock that is not this machine's.
+_CLOCK_SKEW_S = 5.0
+
+
+class RowClaims:
+    def __init__(
+        self,
+        table: Table,
+        database: Database,
+        outcomes: RowOutcomes,
+        receipts: Receipts,
+        report: Report,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._table, self._database, self._outcomes = table, database, outcomes
+        self._receipts, self._report, self._tasks = receipts, report, tasks
+        self.claims_made = 0
+        self._failed_at = self._reported_at = -math.inf
+        self._held_until: dict[int, float] = {}
+
+    def rows(self) -> set[int]:
+        return {receipt.claim.row.jobid for receipt in self._receipts.by_token.values()}
+
+    async def stay_connected(self) -> None:
+        """So that no claim waits for a connection, or finds that it has died, and a new one has the old one's flags."""
+        while True:
+            with contextlib.suppress(*TROUBLE):  # the poller meets the same, and reports it
+                async with self._database.transaction() as db:
+                    if not self._database.is_shared:
+                        await self._table.set_flags(db, self.rows())
+            await asyncio.sleep(_PING_EVERY_S)
+            if -math.inf < self._failed_at < time.monotonic() - _COMPLAINT_LASTS_S:
+                self._failed_at = self._reported_at = -math.inf
+                self._report.problem(self, None)
+
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._tasks.create_task(self._serve(reader, writer))
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Hangs up without an answer while it cannot know whether the row is the worker's."""
+        with contextlib.closing(writer), contextlib.suppress(OSError, msgspec.DecodeError):
+            claim = msgspec.json.decode(await reader.readline(), type=ClaimRow)
+            is_first = claim.token not in self._receipts.by_token
+            try:
+                verdict = await self._answer(claim, reader)
+            except TROUBLE as error:
+                # An outage is the poller's to report, and a wait for a lock is no fault.
+                if not isinstance(error, psycopg.OperationalError | Error):
+                    self._complain(f"cannot claim row {claim.row.jobid}: {describe(error)}")
+                verdict = None if claim.token in self._receipts.by_token else Verdict("wait", describe(error))
+            if verdict:
+                writer.write(msgspec.json.encode(verdict) + b"\n")
+            # Only now, so that it takes no time from the spawn.
+            if is_first and (receipt := self._receipts.by_token.get(claim.token)):
+                self._outcomes.follow(receipt)
+
+    def _complain(self, problem: str) -> None:
+        self._failed_at = time.monotonic()
+        if self._failed_at > self._reported_at + _REPORT_EVERY_S:
+            self._reported_at = self._failed_at
+            self._report.problem(self, problem)
+
+    async def _answer(self, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
+        row, table = claim.row, self._table
+        if earlier := self._receipts.by_token.get(claim.token):
+            async with self._database.transaction() as db:
+                was_started = await self._outcomes.was_started(db, earlier)
+            if was_started is not False:
+                return Verdict("granted") if was_started else None
+            await self._receipts.remove(earlier)
+            return Verdict("wait", f"the claim of row {row.jobid} was rolled back")
+        if (early_s := table.due(row) - time.time()) > 0:
+            return Verdict("early" if early_s > _CLOCK_SKEW_S else "wait", f"row {row.jobid} is not due yet")
+        # The run before this one freed its key as it ended, a moment before its row could say so.
+        for receipt in list(self._receipts.by_token.values()):
+            if table.key(receipt.claim.row) == table.key(row) or receipt.claim.row.jobid == row.jobid:
+                await self._outcomes.settle_if_ended(receipt)
+        async with self._database.transaction(fail_fast=True) as db:  # the worker has other jobs to run
+            verdict = await self._claim(db, claim, worker)
+            if claim.token not in self._receipts.by_token:
+                # A commit would wait for the server's disk, on account of the row's lock.
+                raise psycopg.Rollback
+        self.claims_made += claim.token in self._receipts.by_token
+        return verdict
+
+    async def _claim(self, db: Connection, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
+        row, table = claim.row, self._table
+        if not await table.lock(db, row):
+            return Verdict("stale", f"row {row.jobid} was changed, deleted or taken by another node")
+        if (holder := await table.holder(db, row)) is not None:
+            reason = f"{table.key(row)} is held by row {holder}, which is running"
+            return Verdict("wait", reason, self._least_pause_s(row.jobid))
+        start_time = table.stamp(time.time())
+        if (xid := await table.start(db, row, start_time, flag=not self._database.is_shared)) is None:
+            return Verdict("wait", f"a trigger or a policy keeps row {row.jobid} from being updated")
+        if worker.at_eof():  # cancelled or killed while it waited for us
+            return None
+        await self._receipts.add(Receipt(claim, (db.info.dbname, table.name), start_time, xid))
+        return Verdict("granted")
+
+    def _least_pause_s(self, jobid: int) -> float:
+        """The more rows are held, the less often each asks, so that asking never takes the pool from real work."""
+        now = time.monotonic()
+        self._held_until = {held: until for held, until in self._held_until.items() if until > now}
+        pause_s = len(self._held_until) / _HELD_ASKS_PER_S
+        self._held_until[jobid] = now + pause_s + _COMPLAINT_LASTS_S
+        return pause_s
