@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import signal
 import socket
 import sys
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 
+from rota_protocol import signals
 from rota_protocol.errors import Refused
 from rota_protocol.link import Link, Quit
 from rota_supervisor import logs
@@ -45,8 +45,7 @@ class SupervisorLink:
 def run_gateway(serve: Callable[[LaunchGateway, SupervisorLink], Coroutine[None, None, None]]) -> int:
     """Returns the exit status. The process's one argument is the descriptor of its link to the supervisor."""
     # systemd signals every process of a node, and a gateway must keep serving through the drain that follows.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    signals.disregard(*signals.FOR_THE_NODE, *signals.MEANINGLESS)
     link: Link[LaunchGateway | Quit] = Link(socket.socket(fileno=int(sys.argv[1])), LaunchGateway | Quit)
     match link.wait():
         case [LaunchGateway() as launch, *rest]:

@@ -6,6 +6,7 @@ import functools
 import socket
 
 from rota_protocol.home import Home
+from rota_protocol.job_table import claims_socket
 from rota_protocol.model import ChildInfo
 from rota_supervisor.config import Config
 from rota_supervisor.messages import Health, LaunchGateway
@@ -65,6 +66,13 @@ class Gateways:
         return [service.info() for service in self.services.values() if service.is_wanted]
 
     def reconcile(self) -> float:
+        if (
+            (table := self.services.get("job_table"))
+            and table.is_ready
+            and not claims_socket(self._home).exists()
+        ):
+            log.warning("the socket %s was deleted, and is being made again", claims_socket(self._home))
+            table.replace()
         for service in self.services.values():
             for health in service.receive():
                 if health.error != service.complaint:

@@ -9,7 +9,7 @@ import sys
 
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.home import Home, reachable
-from rota_protocol.job_table import claims_socket
+from rota_protocol.job_table import claims_socket, receipts_file
 from rota_protocol.requests import MAX_MESSAGE_BYTES
 from rota_supervisor.gateways.job_table.database import Database
 from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
@@ -34,7 +34,7 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
     config, home = launch.config, Home(launch.home)
     assert config.job_table
     table, client, report = Table(config.job_table), AsyncClient(home.path), Report(supervisor.report)
-    receipts = Receipts(home.path / "job_table.db")
+    receipts = Receipts(receipts_file(home))
     asyncio.get_running_loop().call_later(_FIRST_REPORT_S, report.started)
     # Two connections, so that no claim waits behind a scan.
     connect = functools.partial(Database, config.job_table.connection, config.folder, table.check)

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from rota_supervisor.database_url import connection_defaults, is_read_only
+from rota_supervisor.database_url import ASK_THE_SERVER, connection_defaults, is_read_only
 from rota_supervisor.gateways.job_table import pooler
 from rota_supervisor.gateways.job_table.connection import read_connection
 from rota_supervisor.gateways.job_table.session import Connection, NoAnswer, Session
@@ -133,6 +133,4 @@ async def _open(conninfo: str, defaults: dict[str, str]) -> Session:
     except psycopg.OperationalError as error:
         if not (is_read_only(error) and "target_session_attrs" in defaults):
             raise
-    # PgBouncer greets every client with what the server told it first, so it says "read-only" long after a
-    # freeze has ended. Each transaction asks the server itself.
-    return Session(await connect(make_conninfo(conninfo, **defaults | {"target_session_attrs": "any"})))
+    return Session(await connect(make_conninfo(conninfo, **defaults | ASK_THE_SERVER)))

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from rota_protocol.errors import Refused
-from rota_protocol.job_table import ClaimRow
+from rota_protocol.job_table import RECEIPTS_TABLE, ClaimRow
 
 
 class Receipt(Struct, frozen=True):
@@ -34,10 +34,7 @@ class Receipts:
         self._writer = ThreadPoolExecutor(1)
         try:
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            self._db.executescript(
-                """pragma journal_mode = wal;
-                   create table if not exists receipts(token text primary key, receipt blob not null) without rowid;"""
-            )
+            self._db.executescript(f"pragma journal_mode = wal; {RECEIPTS_TABLE};")
             self.by_token = {
                 token: msgspec.json.decode(data, type=Receipt)
                 for token, data in self._db.execute("select token, receipt from receipts")
@@ -50,7 +47,7 @@ class Receipts:
 
     async def add(self, receipt: Receipt) -> None:
         values = (receipt.claim.token, msgspec.json.encode(receipt))
-        await self._write("full", "insert or replace into receipts values (?, ?)", [values])
+        await self._write("full", "insert or replace into receipts(token, receipt) values (?, ?)", [values])
         self.by_token[receipt.claim.token] = receipt
 
     async def remove(self, *receipts: Receipt) -> None:
