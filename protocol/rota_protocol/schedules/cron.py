@@ -7,12 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
-from rota_protocol.errors import suggest
 from rota_protocol.schedules.bits import from_members
 from rota_protocol.schedules.calendar import Calendar, Rule
 from rota_protocol.schedules.clock import Times
+from rota_protocol.schedules.cron_dialects import (
+    check_layout,
+    check_weekday_numbers,
+    refuse_wrapper,
+    trailing_advice,
+)
 from rota_protocol.schedules.days import Days, Field, Mark, nth_weekday
-from rota_protocol.schedules.source import DAY_NAMES, MONTH_NAMES, Place, around, check_text
+from rota_protocol.schedules.source import DAY_NAMES, MONTH_NAMES, Place, around, check_text, spelling_hint
 
 ALIASES = {
     "@yearly": "0 0 1 1 *",
@@ -41,31 +46,19 @@ _WEEKDAY = _Scale("day of the week", range(7), 7, DAY_NAMES)
 
 _ANY = ("*", "?")
 _WORD = re.compile(r"\S+")
-_CRON_FIELD = re.compile(rf"(?:[\d*?].*|l|(?:{'|'.join(DAY_NAMES)})(?:l?\b.*))")
 _RANGE = re.compile(r"(?:[*?]|(\w+)(?:-(\w+))?)(?:/([0-9]+))?")
 
 
 def parse_cron(expr: str, zone: tzinfo) -> Calendar:
     """The calendar that `expr` describes in `zone`. Refuses one that is malformed or can never fire."""
     check_text("cron", expr)
+    refuse_wrapper("cron", expr)
     fields = [Place("cron", expr, *word.span()) for word in _WORD.finditer(expr)]
     if _text(fields[0]).startswith("@"):
         return parse_cron(_expand_alias(fields), zone)
-    if _text(fields[0]).isalpha():
-        raise fields[0].refusal("expected the minute; English goes in `schedule`, not in `cron`")
-    if _text(fields[0]).startswith(("cron_tz=", "tz=")):
-        raise fields[0].refusal("the zone goes in `timezone`")
-    if len(fields) > 5 and not _CRON_FIELD.fullmatch(_text(fields[5])):
-        raise fields[5].refusal("this is no day of the week; a crontab's command goes in `command`")
-    if len(fields) not in (5, 6):
-        culprit = fields[6] if len(fields) > 6 else Place("cron", expr, len(expr), len(expr))
-        raise culprit.refusal(
-            "expected five fields (minute, hour, day, month, weekday), or six with seconds first, "
-            f"not {len(fields)}"
-        )
+    check_layout(fields)
     minute, hour, day, month, weekday = fields[-5:]
-    if len(fields) == 6 and re.match("[0-9]{4}", _text(weekday)):
-        raise weekday.refusal("there is no year field; of six fields, the first is the seconds")
+    check_weekday_numbers(day, weekday)
 
     times = Times(
         seconds=_bits(fields[0], _SECOND) if len(fields) == 6 else 1,
@@ -83,10 +76,12 @@ def _expand_alias(fields: Sequence[Place]) -> str:
     alias = _text(fields[0])
     if alias == "@reboot":
         raise fields[0].refusal("@reboot is an event, not a time; trigger the job when the node starts")
+    if alias == "@every":
+        raise fields[0].refusal("write 'every 5m' in `schedule`, or '5m' in `interval`")
     if alias not in ALIASES:
         raise fields[0].refusal(f"unknown alias; the aliases are {', '.join(ALIASES)}")
     if len(fields) > 1:
-        raise fields[1].refusal(f"nothing may follow {alias}")
+        raise fields[1].refusal(f"nothing may follow {alias}; {trailing_advice(fields[1])}")
     return ALIASES[alias]
 
 
@@ -168,7 +163,8 @@ def _number(word: str, item: Place, scale: _Scale) -> int:
         return scale.names[word]
     if word.isascii() and word.isdigit() and scale.cycle.start <= int(word) <= scale.highest:
         return int(word)
-    names = f" or a name{suggest(word, scale.names)}" if scale.names else ""
+    example = next(iter(scale.names), "")[:3]
+    names = f" or a name such as {example!r}{spelling_hint(word, scale.names)}" if example else ""
     raise item.refusal(f"the {scale.name} must be {scale.cycle.start} to {scale.highest}{names}")
 
 

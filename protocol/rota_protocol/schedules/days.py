@@ -11,7 +11,7 @@ from enum import IntEnum, auto
 from functools import cache
 from typing import NamedTuple
 
-from rota_protocol.schedules.bits import repeated
+from rota_protocol.schedules.bits import from_members, lowest, repeated
 
 SUNDAY, MONDAY, THURSDAY, FRIDAY, SATURDAY = 0, 1, 4, 5, 6
 
@@ -61,16 +61,57 @@ class Stride(NamedTuple):
         return repeated((1 << self.width) - 1, self.step, (late + 366) // self.step + 1) >> late
 
 
+class Shift(NamedTuple):
+    """From a date to the `nth` of some weekdays after it, or before it if `nth` is negative."""
+
+    weekdays: frozenset[int]
+    nth: int
+    inclusive: bool = False  # the date itself counts, as in "on or after"
+
+    def applied(self, dates: int, first: int, length: int) -> int:
+        """Shift each of `length` dates, of which the lowest bit has the ordinal `first`."""
+        week = from_members((weekday - first) % 7 for weekday in self.weekdays)
+        targets = repeated(week, 7, length // 7 + 1)
+        for counted in range(abs(self.nth)):
+            moving = dates if self.inclusive and not counted else self._next_day(dates)
+            dates = 0
+            for _ in range(7):
+                dates |= moving & targets
+                moving = self._next_day(moving & ~targets)
+        return dates
+
+    def of_date(self, ordinal: int) -> int:
+        first = ordinal - 366
+        return first + lowest(self.applied(1 << 366, first, 2 * 366))
+
+    def _next_day(self, dates: int) -> int:
+        return dates << 1 if self.nth > 0 else dates >> 1
+
+
 @dataclass(frozen=True, slots=True)
 class Days:
-    """The dates that bear a mark from each of `marks`, lie in a range from each of `spans`, and are on
-    every stride."""
+    """The dates that bear a mark from each of `marks` and are on every stride, moved by `shift`, as far as they
+    then lie in a range from each of `spans`."""
 
     marks: tuple[tuple[Mark, ...], ...] = ()
     spans: tuple[tuple[range, ...], ...] = ()  # of ordinals
     strides: tuple[Stride, ...] = ()
+    shift: Shift | None = None
 
     def bits(self, year: int) -> int:
+        days = self._shifted(self.shift, year) if self.shift else self._marked(year)
+        for spans in self.spans:
+            days &= _covered(spans, new_year(year))
+        return days
+
+    def _shifted(self, shift: Shift, year: int) -> int:
+        # A shift can carry a date in from the year before or the year after.
+        first = new_year(year - 1)
+        dates = sum(self._marked(near) << new_year(near) - first for near in (year - 1, year, year + 1))
+        shifted = shift.applied(dates, first, 3 * 366) >> new_year(year) - first
+        return shifted & (1 << 365 + isleap(year)) - 1
+
+    def _marked(self, year: int) -> int:
         model = _model_year(year)
         days = (1 << 365 + isleap(model)) - 1
         for choices in self.marks:
@@ -78,8 +119,6 @@ class Days:
             for field, value in choices:
                 marked |= _numbering(field, model).get(value, 0)
             days &= marked
-        for spans in self.spans:
-            days &= _covered(spans, new_year(year))
         for stride in self.strides:
             days &= stride.bits(year)
         return days
@@ -96,7 +135,8 @@ class Days:
     @property
     def cost(self) -> int:
         """Roughly the microseconds that `bits` takes."""
-        return 2 + sum(map(len, self.marks + self.spans)) // 4 + 3 * (len(self.spans) + len(self.strides))
+        cost = 2 + sum(map(len, self.marks + self.spans)) // 4 + 3 * (len(self.spans) + len(self.strides))
+        return 3 * (cost + abs(self.shift.nth)) if self.shift else cost
 
 
 def _covered(spans: Iterable[range], first: int) -> int:

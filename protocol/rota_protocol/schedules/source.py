@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota_protocol.errors import Refused
@@ -24,6 +26,13 @@ DAY_NAMES = _spellings("sunday monday tuesday wednesday thursday friday saturday
     "thur": 4,
     "thurs": 4,
 }
+
+ZONE_ADVICE = "the zone goes in the `timezone` option, as 'America/New_York'"
+ZONE_WORDS = frozenset(
+    """utc gmt z zulu et ct mt pt est edt cst cdt mst mdt pst pdt akst hst bst cet cest eet eest msk ist sgt hkt jst
+    kst aest aedt nzst nzdt local tz cron_tz timezone zone us etc america europe asia africa australia atlantic
+    indian pacific eastern central mountain""".split()  # noqa: SIM905
+)
 
 
 class Place(NamedTuple):
@@ -58,3 +67,18 @@ def around(first: int, last: int, cycle: range) -> list[int]:
     if first <= last:
         return list(range(first, last + 1))
     return [*range(first, cycle.stop), *range(cycle.start, last + 1)]
+
+
+def spelling_hint(word: str, known: Iterable[str]) -> str:
+    """A clause that names the word that was mistyped, or nothing.
+
+    It asks for more likeness than `errors.suggest`, because an unknown word in a schedule is more often good English
+    than a slip.
+    """
+    import difflib
+
+    alike = [other for other in known if other[0] == word[:1] and len(other) > 2]
+    nearest = difflib.get_close_matches(word, alike, n=1, cutoff=0.8) if len(word) > 3 else []
+    nearest += [other for other in alike if sorted(other) == sorted(word)]
+    nearest += [other for other in alike if re.sub("[aeiouy]", "", other) == word]
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""

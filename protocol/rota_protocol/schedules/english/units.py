@@ -36,10 +36,11 @@ WEEK_OF_MONTH = Unit("week of the month", WEEK_S, range(1, 7), Field.WEEK_OF_MON
 MONTH = Unit("month", 30 * DAY_S, range(1, 13), Field.MONTH)
 YEAR = Unit("year", 365 * DAY_S, range(1970, 10000))
 
-# These have no word of their own: "9:30", "2030-01-31", "second tuesday".
+# These have no word of their own: "9:30", "2030-01-31", "second tuesday", "weekday nearest the 15th".
 CLOCK = Unit("time", 1, range(DAY_S))
 DATE = Unit("date", DAY_S, range(new_year(1970), new_year(10000)))
 NTH_WEEKDAY = Unit("day", DAY_S, range(0), Field.NTH_WEEKDAY)
+NEAREST_WORKDAY = Unit("day of the month", DAY_S, range(1, 32), Field.NEAREST_WORKDAY)
 
 UNIT_WORDS = {
     spelling: unit
@@ -49,7 +50,7 @@ UNIT_WORDS = {
         ("h hr hrs hour hours", HOUR),
         ("d day days", DAY),
         ("w wk wks week weeks", WEEK),
-        ("month months", MONTH),
+        ("mo mos mth mths month months", MONTH),
         ("y yr yrs year years", YEAR),
     )
     for spelling in spellings.split()
@@ -69,3 +70,6 @@ UNIT_WITHIN = {
     (WEEK, YEAR): WEEK,
     (MONTH, YEAR): MONTH,
 }
+
+# Picks of these units name single days in a month.
+DAYS_OF_A_MONTH = (DAY, NTH_WEEKDAY, WORKDAY, NEAREST_WORKDAY)

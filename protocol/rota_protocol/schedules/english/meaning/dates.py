@@ -9,12 +9,10 @@ from rota_protocol.schedules.calendar import EPOCH_ORDINAL
 from rota_protocol.schedules.clock import DAY_S
 from rota_protocol.schedules.days import MONDAY, SUNDAY, THURSDAY, Days, Field, Mark, Stride, new_year
 from rota_protocol.schedules.english import units
-from rota_protocol.schedules.english.clauses import Bounds, Step
-from rota_protocol.schedules.english.terms import Terms, overshoots, stepped
+from rota_protocol.schedules.english.clauses import Step, is_day_pick
+from rota_protocol.schedules.english.meaning.terms import Terms, stepped
 from rota_protocol.schedules.english.units import Unit
 
-# "the 15th and the last friday" lists days; it does not ask for a day that is both.
-_DAYS_OF_A_MONTH = (units.DAY, units.NTH_WEEKDAY, units.WORKDAY)
 _WEEKS = (units.INSTANCE, units.WEEK_OF_MONTH, units.WEEK)
 
 
@@ -28,8 +26,10 @@ class Dates:
         self._strides: list[Stride] = []
         self._allowed: dict[Unit, set[int]] = {}
         self._only_phase: set[Unit] = set()
-        starts = [bounds.first for bounds in terms.anchors(units.DATE) if bounds.first]
-        self._start = date.fromordinal(starts[0]) if starts else None
+        shifted = [pick for picks in terms.picks.values() for pick in picks if pick.shift]
+        self._shift = shifted[0].shift if shifted else None
+        if shifted and units.YEAR in terms.picks:
+            raise shifted[0].place.refusal("this day may fall in another year; write the date as 2030-12-31")
 
         for step in self._steps:
             self._add_step(step)
@@ -37,38 +37,39 @@ class Dates:
         self._add_picks()
         if not terms.is_exception:
             self._add_defaults()
-        self.days = Days(tuple(self._marks), tuple(self._spans()), tuple(self._strides))
+        shift = None if units.DATE in terms.picks else self._shift
+        self.days = Days(tuple(self._marks), tuple(self._spans()), tuple(self._strides), shift)
 
     def _add_step(self, step: Step) -> None:
         unit = step.unit
-        if sum(other.unit is unit for other in self._steps) > 1:
-            raise step.place.refusal("this step cannot share a rule with another; join them with 'also'")
         anchors = self._terms.anchors(unit)
         if unit is units.YEAR:
             # With no start, years divisible by the step, so that "every 4 years" means 2028 and 2032.
-            year = anchors[0].first if anchors else self._start.year if self._start else 0
+            year = anchors[0].first if anchors else self._terms.start.year if self._terms.start else 0
             self._add_stride(Stride(True, (year or 0) * 12, step.count * 12, 12))
-        elif len(anchors) == 1 and (overshoots(step, anchors[0], unit) or _is_start_month(anchors[0])):
-            if unit is not units.MONTH or step.count == 1 or 12 % step.count:
-                raise anchors[0].place.refusal("this step needs a date to start on, as 2030-01-31")
+        elif unit is units.MONTH and len(anchors) == 1 and anchors[0].last is None and not step.restarts:
             self._only_phase.add(unit)
             self._add_stride(Stride(True, 1970 * 12 + (anchors[0].first or 1) - 1, step.count, 1))
         elif anchors or step.restarts:
             self._allow(unit, stepped(step, anchors))
         else:
-            origin = self._start or date.fromordinal(EPOCH_ORDINAL)
+            origin = self._start_of(step) or date.fromordinal(EPOCH_ORDINAL)
             if unit is units.MONTH:
-                month = origin.month + (2 if step.quarters and self._counts_from_end() else 0)
+                month = origin.month + (2 if step.quarters and self._counts_from_end(step) else 0)
                 self._add_stride(Stride(True, origin.year * 12 + month - 1, step.count, 1))
             elif unit is units.WEEK:
                 self._add_stride(Stride(False, origin.toordinal() - origin.weekday(), step.count * 7, 7))
             else:
                 self._add_stride(Stride(False, origin.toordinal(), step.count, 1))
 
-    def _counts_from_end(self) -> bool:
+    def _start_of(self, step: Step) -> date | None:
+        """The date that sets the step's phase. The quarter in "the last day of the quarter" is the calendar's."""
+        return None if step.encloses and (step.quarters or step.unit is units.YEAR) else self._terms.start
+
+    def _counts_from_end(self, step: Step | None) -> bool:
         """The last day of a quarter or a year lies in its last month, not its first."""
-        picked = [value for unit in (*_DAYS_OF_A_MONTH, *_WEEKS) for value in self._terms.picked(unit)]
-        if self._start or not picked or min(picked) >= 0:
+        picked = [value for unit in (*units.DAYS_OF_A_MONTH, *_WEEKS) for value in self._terms.picked(unit)]
+        if (step and self._start_of(step)) or not picked or min(picked) >= 0:
             return False
         if max(picked) >= 0:
             raise self._steps[-1].place.refusal("its first and last days need 'also' between them")
@@ -79,23 +80,22 @@ class Dates:
             self._strides.append(stride)
 
     def _add_bounds(self) -> None:
-        for unit, all_bounds in self._terms.bounds.items():
-            if unit.field is None or unit in self._only_phase:
-                continue
-            for bounds in all_bounds:
-                if bounds.anchors and bounds.last is None and unit not in self._allowed:
-                    raise bounds.place.refusal(
-                        "this does not say which one; start on a date (2030-01-31), or add an end"
-                    )
-            self._allow(unit, self._terms.bounded(unit))
+        for unit in self._terms.bounds:
+            if unit.field and unit not in self._only_phase:
+                self._allow(unit, self._terms.bounded(unit))
 
     def _add_picks(self) -> None:
         terms = self._terms
-        days = [mark for unit in _DAYS_OF_A_MONTH for mark in _marks(unit, terms.picked(unit))]
-        if days:
-            self._marks.append(tuple(days))
+        days = [
+            pick for picks in terms.picks.values() for pick in picks if is_day_pick(pick) and pick.unit.field
+        ]
+        # "every monday and the 15th" is either day, whereas "friday the 13th" is a day that is both.
+        if any(pick.adds for pick in days) and len({pick.unit for pick in days}) > 1:
+            self._marks.append(tuple(mark for pick in days for mark in _marks(pick.unit, pick.values)))
+        else:
+            days = []
         for unit in terms.picks:
-            if unit.field and unit not in _DAYS_OF_A_MONTH:
+            if unit.field and all(pick.unit is not unit for pick in days):
                 self._allow(unit, terms.picked(unit))
 
     def _allow(self, unit: Unit, values: set[int]) -> None:
@@ -119,16 +119,16 @@ class Dates:
         elif pace.length_s <= DAY_S:
             return
 
-        if pace is units.WEEK and named & {units.DAY, units.DAY_OF_WEEK} == {units.DAY}:
-            raise self._steps[0].place.refusal("name the day of the week, as in 'every week on monday'")
         week = next((unit for unit in _WEEKS if unit in named), None)
         if not has_day:
             self._marks.append(self._first_day(week))
         yearly = pace is units.YEAR or (named == {units.YEAR})
         has_month = named & {units.MONTH, units.WEEK, units.DAY_OF_YEAR} or units.DATE in self._terms.picks
         if yearly and not has_month:
-            month = 12 if self._counts_from_end() else 1
-            self._marks.append(((Field.MONTH, self._start.month if self._start else month),))
+            step = self._steps[0] if self._steps else None
+            start = self._start_of(step) if step else None
+            month = 12 if self._counts_from_end(step) else 1
+            self._marks.append(((Field.MONTH, start.month if start else month),))
 
     def _first_day(self, week: Unit | None) -> tuple[Mark, ...]:
         if week is units.INSTANCE:
@@ -137,18 +137,31 @@ class Dates:
         if week is units.WEEK_OF_MONTH:
             return (Field.WEEKDAY, SUNDAY), (Field.DAY, 1)
         if week is None:
-            return ((Field.DAY, self._start.day if self._start and self._steps else 1),)
+            return ((Field.DAY, self._day_of_start()),)
         if week in self._allowed:
             return ((Field.WEEKDAY, MONDAY),)
-        if self._start:
-            return ((Field.WEEKDAY, self._start.isoweekday() % 7),)
+        if self._terms.start:
+            return ((Field.WEEKDAY, self._terms.start.isoweekday() % 7),)
         # A longer step is an interval from the Unix epoch, which was a Thursday.
         is_interval = any(step.unit is week and step.count > 1 for step in self._steps)
         return ((Field.WEEKDAY, THURSDAY if is_interval else MONDAY),)
 
+    def _day_of_start(self) -> int:
+        start = self._terms.start
+        if start is None or not self._steps:
+            return 1
+        if start.day > 28 and self._steps[0].unit is units.MONTH:
+            raise self._steps[0].place.refusal(
+                f"not every month has a day {start.day}; add 'on the last day', or 'on the {start.day}' to skip them"
+            )
+        return start.day
+
     def _spans(self) -> Iterable[tuple[range, ...]]:
         for unit in (units.YEAR, units.DATE):
             picked = [run for pick in self._terms.picks.get(unit, ()) for run in pick.ranges]
+            if self._shift and unit is units.DATE:
+                shifted = [self._shift.of_date(run.start) for run in picked]
+                picked = [range(ordinal, ordinal + 1) for ordinal in shifted]
             bounded = [
                 range(
                     bounds.first or unit.values.start,
@@ -160,11 +173,6 @@ class Dates:
                 if unit is units.YEAR:
                     runs = [range(new_year(run.start), new_year(run.stop)) for run in runs]
                 yield tuple(runs)
-
-
-def _is_start_month(bounds: Bounds) -> bool:
-    """Whether this is "starting in may", which comes round to February, and not "on the 5th month"."""
-    return bounds.unit is units.MONTH and bounds.last is None and not bounds.ordinal
 
 
 def _marks(unit: Unit, values: Iterable[int]) -> tuple[Mark, ...]:

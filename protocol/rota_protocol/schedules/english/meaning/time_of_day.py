@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from rota_protocol.schedules.bits import from_members
-from rota_protocol.schedules.calendar import Grid
+from rota_protocol.schedules.calendar import EPOCH_ORDINAL, Grid
 from rota_protocol.schedules.clock import DAY_S, Ticks, Times
 from rota_protocol.schedules.english.clauses import Bounds, Pick, Step
-from rota_protocol.schedules.english.terms import Terms, overshoots, stepped
+from rota_protocol.schedules.english.meaning.terms import Terms, overshoots, stepped
 from rota_protocol.schedules.english.units import CLOCK, HOUR, MINUTE, SECOND, Unit
 
 _FIELDS = (HOUR, MINUTE, SECOND)
@@ -47,10 +47,6 @@ class TimeOfDay:
         return bool(self._picks) or not self._named or HOUR in self._named
 
     def _check_pace(self) -> None:
-        if self._picks and self._steps:
-            raise self._picks[0].place.refusal(
-                "a step and a time of day both set the pace; join them with 'also', or write 'starting at'"
-            )
         if self._picks or self._named or self._terms.is_exception:
             return
         for window in self._windows:
@@ -85,7 +81,7 @@ class TimeOfDay:
             self._add_phased(step, 0, width_s)
 
     def _add_phased(self, step: Step, phase_s: int, width_s: int) -> None:
-        if sum(other.unit is step.unit for other in self._steps) > 1 or self.grid:
+        if self.grid:
             raise step.place.refusal("this step cannot share a rule with another; join them with 'also'")
         self._to_the_second |= width_s == 1
         if len(step.unit.values) % step.count == 0 or (
@@ -95,7 +91,9 @@ class TimeOfDay:
         elif self._terms.is_exception:
             raise step.place.refusal("a step in an exception must divide the day evenly")
         else:
-            self.grid = Grid(phase_s, step.length_s, width_s)
+            start = self._terms.start
+            start_s = (start.toordinal() - EPOCH_ORDINAL) * DAY_S if start else 0
+            self.grid = Grid(start_s + phase_s, step.length_s, width_s)
 
     def _covers_whole_periods(self) -> bool:
         # "except every hour" would leave nothing, so it can only mean on the hour.
@@ -105,11 +103,7 @@ class TimeOfDay:
     def _field(self, unit: Unit) -> int:
         terms = self._terms
         picked, steps = terms.picked(unit), self._stepped.get(unit)
-        if picked and steps:
-            ranged = any(len(run) > 1 for pick in terms.picks[unit] for run in pick.ranges)
-            allowed = picked & steps if ranged or len(steps) == len(unit.values) else picked | steps
-        else:
-            allowed = picked or steps or set()
+        allowed = picked & steps if picked and steps else picked or steps or set()
         bits = from_members(allowed) if picked or steps else (1 << len(unit.values)) - 1
         if unit in terms.bounds and unit not in self._only_phase:
             bits &= from_members(terms.bounded(unit))

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-from rota_protocol.schedules.clock import DAY_S, HOUR_S
+from rota_protocol.schedules.clock import DAY_S
 from rota_protocol.schedules.days import nth_weekday
 from rota_protocol.schedules.english import units
 from rota_protocol.schedules.english.clauses import Pick, checked
+from rota_protocol.schedules.english.syntax.tokens import Token
+from rota_protocol.schedules.english.syntax.vocabulary import DELAY_ADVICE
+from rota_protocol.schedules.english.syntax.words import Words
 from rota_protocol.schedules.english.units import UNIT_WITHIN, UNIT_WORDS, Unit
-from rota_protocol.schedules.english.words import Token, Words
 
 # A lone value is an item whose two ends are the same token.
 Item = tuple[Token, Token]
@@ -50,7 +53,9 @@ def read_items(words: Words, fits: Callable[[Token], bool], what: str) -> list[I
         end = words.position
         joined = words.accept(",") | words.accept("and")
         ahead = words.peek(words.peek().word == "the")
-        if not (joined and fits(ahead)):
+        # Names need nothing between them, as in "mon wed fri".
+        adjoins = words.peek().kind == last.kind and last.kind in ("day", "month", "time", "ordinal", "date")
+        if not ((joined or adjoins) and fits(ahead)):
             words.position = end
             return items
 
@@ -76,6 +81,13 @@ def read_number(words: Words) -> Token:
     return token
 
 
+def take_unit(words: Words) -> Unit:
+    token = words.take()
+    if token.place.text == "M":
+        raise token.place.refusal("M could be minutes or months; write 'minutes' or 'months'")
+    return UNIT_WORDS[token.word]
+
+
 def read_unit(words: Words) -> Named | None:
     if words.peek().word == "business" and UNIT_WORDS.get(words.peek(1).word) is units.DAY:
         words.position += 2
@@ -83,7 +95,7 @@ def read_unit(words: Words) -> Named | None:
     elif words.accept("weekday"):
         unit = units.WORKDAY
     elif words.peek().word in UNIT_WORDS:
-        unit = UNIT_WORDS[words.take().word]
+        unit = take_unit(words)
         if unit is units.DAY and words.accept("instance", "instances"):
             unit = units.INSTANCE
     else:
@@ -149,59 +161,63 @@ def read_list(words: Words, unit: Unit, fits: Callable[[Token], bool]) -> Pick:
 
 def read_numbered(words: Words) -> Pick:
     """Such as "1st and 15th", "last hour", "100th day of the year", "first monday of the month"."""
-    start = words.peek()
-    items = read_items(words, lambda token: is_number(token) and not is_year(token), "a number")
+    start, before = words.peek(), words.peek(-1)
+    items = _read_numbers(words)
+    is_amount = items[-1][1].kind == "cardinal" and before.word != "the"
+    if is_amount and (words.peek().word in UNIT_WORDS or (before.word == "in" and words.peek().kind != "month")):
+        read_unit(words)
+        raise words.since(start).refusal(DELAY_ADVICE)
     if words.peek().kind == "day":
         weekdays = read_list(words, units.DAY_OF_WEEK, lambda token: token.kind == "day").values
         instances = set[int]().union(*ranges_in(units.INSTANCE, items))
-        read_period(words, units.INSTANCE)
+        monthly = read_period(words, units.INSTANCE) is not None
         values = (nth_weekday(nth, day - 1) for nth in instances for day in weekdays)
-        return Pick.of(words.since(start), units.NTH_WEEKDAY, *values)
+        return replace(Pick.of(words.since(start), units.NTH_WEEKDAY, *values), in_every_period=monthly)
     if words.peek().word == "weekend":
         raise words.peek().place.refusal("a weekend can straddle two months; name the day: 'first saturday'")
     named = read_unit(words)
-    unit = named.unit if named else read_period(words, units.DAY) or units.DAY
+    period = None if named else read_period(words, units.DAY)
+    unit = named.unit if named else period or units.DAY
     if named == (units.WEEK, False) and words.peek().word == "of" and words.peek(1).kind == "month":
         unit = units.WEEK_OF_MONTH
-    return Pick(words.since(start), unit, ranges_in(unit, items))
+    if unit is units.WORKDAY and len(items) > 1 and items[-1][0].value < 0 and items[-2][1].value > 5:
+        raise items[-2][1].place.refusal(
+            "this could be a date or count weekdays; write 'the 15th day and the last weekday' or "
+            "'the 15th weekday and the last weekday'"
+        )
+    period_named = named.period_named if named else period is not None
+    return Pick(words.since(start), unit, ranges_in(unit, items), in_every_period=period_named)
+
+
+def _read_numbers(words: Words) -> list[Item]:
+    start = words.position
+    items = read_items(words, lambda token: is_number(token) and not is_year(token), "a number")
+    # No month has a 15th Friday, so in "the 15th and the last friday" the list ends after the date.
+    dates = [last for _, last in items[:-1] if last.value > units.INSTANCE.values[-1]]
+    if dates and words.peek().kind == "day":
+        words.position = start
+        return read_items(
+            words, lambda token: is_number(token) and token.place <= dates[-1].place, "a number"
+        )
+    return items
 
 
 def read_times(words: Words) -> Pick:
-    """Such as "9:00 and 17:30", "9", ":15 and :45", "10 minutes past the hour"."""
+    """Such as "9:00 and 17:30", "9", ":15 and :45"."""
     start = words.peek()
     items = read_items(words, lambda token: is_time(token) or token.kind == "past", "a time such as 9:00")
-    kinds = {token.kind for item in items for token in item}
-    if kinds == {"past"} or (kinds == {"cardinal"} and _read_past_the_hour(words)):
+    if all(token.kind == "past" for item in items for token in item):
         return Pick(words.since(start), units.MINUTE, ranges_in(units.MINUTE, items))
-    if len(items) > 1 and items[-1][1].kind == "cardinal" and words.peek().kind == "month":
-        raise items[-1][1].place.refusal("this could be an hour or a day; put 'on' before the date")
+    if items[-1][1].kind == "cardinal":
+        if words.peek().kind == "month" and (len(items) > 1 or not is_number(words.peek(1))):
+            raise items[-1][1].place.refusal("this could be an hour or a day; put 'on' before the date")
+        if words.peek().word in UNIT_WORDS and words.peek().kind == "word":
+            raise items[-1][1].place.refusal("write a time as 9:00, and minutes past each hour as :15")
     for first, last in items:
         if first is not last:
             raise last.place.refusal("a range of times needs a step: 'every hour from 9:00 to 17:00'")
         if first.kind == "time" and first.value == DAY_S:
             raise first.place.refusal("24:00 can only end a range; a day begins at 0:00")
         if first.kind == "past":
-            raise first.place.refusal("this time has no hour")
-        if first.kind == "cardinal" and first.value <= 12 and is_pm(items[-1][0]):
-            raise first.place.refusal("this could be am or pm; say which")
-    return Pick.of(words.since(start), units.CLOCK, *(second_of_day(time) for time, _ in items))
-
-
-def _read_past_the_hour(words: Words) -> bool:
-    gap = int(UNIT_WORDS.get(words.peek().word) is units.MINUTE)
-    if words.peek(gap).word != "past":
-        return False
-    words.position += gap + 1
-    if words.peek().word in ("the", "every") and words.peek(1).word == "hour":
-        words.position += 2
-    elif is_time(words.peek()):
-        raise words.peek().place.refusal("write the time in figures, as 9:10")
-    return True
-
-
-def is_pm(token: Token) -> bool:
-    return token.kind == "time" and "p" in token.word
-
-
-def second_of_day(token: Token) -> int:
-    return token.value if token.kind == "time" else checked(token.place, units.HOUR, token.value) * HOUR_S
+            raise first.place.refusal("this time has no hour; write 9:15, or put 'also' before it")
+    return Pick.of_times(words.since(start), [time.as_time() for time, _ in items])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import replace
+from datetime import date
 
 from rota_protocol.schedules.clock import DAY_S, HOUR_S
 from rota_protocol.schedules.english import units
-from rota_protocol.schedules.english.clauses import Bounds, Clause, Pick, Step, checked
+from rota_protocol.schedules.english.clauses import Bounds, Clause, Pick, Step, checked, is_day_pick
+from rota_protocol.schedules.english.meaning import am_pm
 from rota_protocol.schedules.english.units import Unit
 from rota_protocol.schedules.source import around
 
@@ -19,12 +22,28 @@ class Terms:
         self.steps = sorted((step for step in clauses if isinstance(step, Step)), key=lambda s: s.length_s)
         self.picks: dict[Unit, list[Pick]] = defaultdict(list)
         self.bounds: dict[Unit, list[Bounds]] = defaultdict(list)
+        self.clauses: list[Clause] = []
         for clause in clauses:
+            if isinstance(clause, Bounds):
+                self._add_bounds(replace(clause))
+                continue
+            self.clauses.append(clause)
             if isinstance(clause, Pick):
                 self.picks[clause.unit].append(clause)
-            elif isinstance(clause, Bounds):
-                self._add_bounds(replace(clause))
         self.units = {step.unit for step in self.steps} | self.picks.keys() | self.bounds.keys()
+        starts = [bounds.first for bounds in self.anchors(units.DATE) if bounds.first]
+        self.start = date.fromordinal(starts[0]) if starts else None
+
+        am_pm.check_list([time for pick in self.picks.get(units.CLOCK, ()) for time in pick.times])
+        for window in self.bounds.get(units.CLOCK, ()):
+            am_pm.settle_window(window)
+            _place_midnight(window)
+
+    def are_listed_together(self, earlier: Clause, later: Clause) -> bool:
+        """Whether an "and" makes one list of them, so that either is enough."""
+        if isinstance(later, Step) or not later.adds or type(earlier) is not type(later):
+            return False
+        return earlier.unit is later.unit or (is_day_pick(earlier) and is_day_pick(later))
 
     def picked(self, unit: Unit) -> set[int]:
         return set().union(*(pick.values for pick in self.picks.get(unit, ())))
@@ -38,48 +57,77 @@ class Terms:
     def _add_bounds(self, bounds: Bounds) -> None:
         unit = bounds.unit or self._unit_of_bare(bounds)
         if bounds.unit is None:
+            bounds.unit = unit
             bounds.first, bounds.last = (
                 _bare_value(bounds, unit, end) for end in (bounds.first, bounds.last)
             )
-        if unit is units.CLOCK:
-            _place_midnight(bounds)
+        if bounds.word == "after" and not unit.within_day:
+            raise bounds.place.refusal(
+                "this could include that one or not; name the first that counts, as in 'starting on 2030-01-31' "
+                "or 'from the 16th to the last day', or write 'the first monday after the 15th'"
+            )
+        if unit is units.YEAR and self.steps and self.steps[0].unit.within_day:
+            _refuse_time_as_year(bounds)
         for other in self.bounds[unit]:
             if other.last is None and bounds.first is None:
-                other.last, other.excludes_last = bounds.last, bounds.excludes_last
-                return
-            if other.first is None and bounds.last is None:
-                other.first, other.anchors = bounds.first, bounds.anchors
-                return
+                other.last, other.last_notation = bounds.last, bounds.last_notation
+                other.excludes_last = bounds.excludes_last
+            elif other.first is None and bounds.last is None:
+                other.first, other.first_notation, other.word = (
+                    bounds.first,
+                    bounds.first_notation,
+                    bounds.word,
+                )
+            else:
+                continue
+            other.place = other.place._replace(stop=bounds.place.stop)
+            return
         self.bounds[unit].append(bounds)
+        self.clauses.append(bounds)
 
     def _unit_of_bare(self, bounds: Bounds) -> Unit:
         step = self.steps[0] if self.steps else None
         if bounds.ordinal:
-            return step.unit if step and bounds.anchors else units.DAY
-        if step and bounds.anchors and _counts_in_own_unit(step, bounds):
-            return step.unit
-        first, last = bounds.first, bounds.last
-        if first is not None and last is not None and last < first <= 12:
-            raise bounds.place.refusal("these hours could be am or pm; write '9am and 5pm' or '9 and 17'")
-        return units.CLOCK
+            return _unit_of_ordinals(step, bounds) if step and bounds.anchors else units.DAY
+        if step and not step.unit.within_day:
+            raise bounds.place.refusal(
+                "these could be hours or days; write 'every hour from 9:00 to 17:00' or 'from the 9th to the 17th'"
+            )
+        return step.unit if step and bounds.anchors and _counts_in_own_unit(step, bounds) else units.CLOCK
+
+
+def _unit_of_ordinals(step: Step, bounds: Bounds) -> Unit:
+    if not step.unit.within_day:
+        return step.unit if step.unit.length_s == DAY_S else units.DAY
+    # The `later` library, which wants a number in every step, reads "every 1 hour between the 8th and 11th" as hours.
+    if step.unit is units.HOUR and bounds.word == "between" and re.search("[0-9]", step.place.text):
+        return units.HOUR
+    raise bounds.place.refusal(
+        f"this could mean days or {step.unit.name}s; put 'day' or '{step.unit.name}' after the number"
+    )
 
 
 def _counts_in_own_unit(step: Step, bounds: Bounds) -> bool:
     """Whether the bare numbers in "every 10 minutes between 9 and 17" are minutes, and not o'clock."""
     first, last = bounds.first or 0, bounds.last
     if step.unit is units.HOUR:
-        return last is None or not (last < first <= 12 or last == 24)
-    if not step.unit.within_day or max(first, last or 0) > 24:
+        return last is not None and (first < last < 24 or first > 12 > last)
+    if max(first, last or 0) > 24:
         return True
-    if last is not None:
-        if last - first < step.count:
-            return False
-        if step.count >= 5 and first % step.count == last % step.count == 0:
-            return True
+    if last is not None and last - first < step.count:
+        return False
     raise bounds.place.refusal(
         f"this could mean hours or {step.unit.name}s; write '{first}:00' for a time of day, "
-        f"or put '{step.unit.name}' after the number"
+        f"or 'the 10th {step.unit.name}'"
     )
+
+
+def _refuse_time_as_year(bounds: Bounds) -> None:
+    for year in filter(None, (bounds.first, bounds.last)):
+        if (year == 2000 or 2100 <= year <= 2400) and year % 100 in (0, 15, 30, 45):
+            raise bounds.place.refusal(
+                "this could be a time or a year; write 21:00, or a date such as 2100-01-01"
+            )
 
 
 def _bare_value(bounds: Bounds, unit: Unit, value: int | None) -> int | None:

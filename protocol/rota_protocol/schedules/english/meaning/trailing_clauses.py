@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from itertools import chain
-
 from rota_protocol.schedules.clock import DAY_S
 from rota_protocol.schedules.english import units
-from rota_protocol.schedules.english.clauses import Clause, Pick, Step, is_within_day
-from rota_protocol.schedules.english.grammar import Sentence
+from rota_protocol.schedules.english.clauses import (
+    Clause,
+    Group,
+    Pick,
+    Sentence,
+    Step,
+    has_one_end,
+    is_within_day,
+    place_of,
+)
 
 
-def move_afterthoughts(sentence: Sentence) -> None:
+def move_trailing_clauses(sentence: Sentence) -> None:
     """Only what the schedule has left open can be one: in "hourly except sunday at 9am" the time is the exception's."""
     for group in sentence.exceptions:
-        schedule = [clause for runs in sentence.alternatives for clause in chain(*runs)]
-        run = group[-1]
+        schedule = [clause for alternative in sentence.alternatives for clause in alternative.clauses]
+        run = group.runs[-1].clauses
         kept = len(run)
         while kept and _is_left_open(run[kept - 1], schedule):
             kept -= 1
@@ -24,29 +30,30 @@ def move_afterthoughts(sentence: Sentence) -> None:
             kept += 1
         if kept:
             for alternative in sentence.alternatives:
-                alternative[-1] += run[kept:]
+                alternative.runs[-1].clauses += run[kept:]
             del run[kept:]
+        _check_remainder(group)
 
 
-def check_times(alternatives: list[list[Clause]], exception: list[Clause]) -> None:
-    """In "weekdays at 9am except friday at 5pm" the exception takes nothing away, so something else was meant."""
-    fixed = [_times_picked(part) for part in alternatives]
-    excepted = _times_picked(exception)
-    if (
-        excepted
-        and all(fixed)
-        and not all(map(is_within_day, exception))
-        and excepted.isdisjoint(chain(*fixed))
-    ):
-        raise next(clause for clause in exception if clause.unit is units.CLOCK).place.refusal(
-            "the schedule never fires at this time; to give some days another time, "
-            "write 'mon-thu at 9am also friday at 5pm'"
+def _check_remainder(exception: Group) -> None:
+    """Refuse what could belong to the exception as well as to the schedule."""
+    clauses = exception.clauses
+    for clause in clauses[1:]:
+        if (
+            has_one_end(clause)
+            and clause.unit in (units.DATE, units.YEAR)
+            and clauses[0].unit is not clause.unit
+        ):
+            raise clause.place.refusal(
+                "this could limit the schedule or the exception; put it before 'except'"
+            )
+    times = list(filter(is_within_day, clauses))
+    has_pace = any(isinstance(clause, Step) for clause in times)
+    if 0 < len(times) < len(clauses) and (has_pace or exception.after_but):
+        raise place_of(clauses).refusal(
+            "this could leave these times out or give these days other times; write 'except on sunday at 9am', "
+            "or 'mon-sat at 8am also sunday at 9am'"
         )
-
-
-def _times_picked(clauses: list[Clause]) -> set[int]:
-    picks = (clause for clause in clauses if isinstance(clause, Pick) and clause.unit is units.CLOCK)
-    return set[int]().union(*(pick.values for pick in picks))
 
 
 def _is_day(clause: Clause) -> bool:

@@ -1,0 +1,1 @@
+"""From clauses to the rules of a calendar."""
