@@ -61,7 +61,8 @@ crons = st.tuples(
 PHRASES = (
     "every|every 7|every 2|every other|on the|on|at|of|in|after|before|between|from|to|and|,|also|except|"
     "starting|until|first|last|2nd|31st|0|9|17|45|2030|9:30|5pm|24:00|:15|2028-02-29|seconds|second|minutes|"
-    "hours|days|weeks|months|years|quarter|weekday|weekend|day instance|of the month|of the year|monday|feb"
+    "hours|days|weeks|months|years|quarter|weekday|weekend|day instance|of the month|of the year|monday|feb|"
+    "but|night|in the evening|half past|quarter to|end of|1.5|9.30|seven|twice|a|M-F|nearest|on or after|the"
 )
 CLAUSES = (
     "every 20 minutes|every 7 minutes|every 5 hours|every 90 seconds|every 3 days|every 2 weeks|every month|"
@@ -164,6 +165,21 @@ def test_english_and_cron_share_the_daylight_saving_rule(text, expr, jump):
     start = instant - 7200
     crons = {at for part in expr.split("|") for at in islice(firings(parse_cron(part, zone), start), 6)}
     assert list(islice(firings(parse_english(text, zone), start), 6)) == sorted(crons)[:6]
+
+
+@seeded
+@given(st.integers(1, 31), st.integers(1, 5), st.sampled_from(["after", "before"]), st.integers(2020, 2040))
+def test_a_day_found_from_another_is_the_one_reached_by_walking(day, count, direction, year):
+    step = timedelta(days=1 if direction == "after" else -1)
+    start = datetime(year, 1, 1, tzinfo=UTC)
+    expected = set()
+    for moment in (start + timedelta(days=days) for days in range(-40, 440)):
+        if moment.day == day:
+            walked = (moment + step * n for n in range(1, 15))
+            expected.add([date for date in walked if date.weekday() < 5][count - 1].timestamp())
+    calendar = parse_english(f"{count} business days {direction} the {day}th", UTC)
+    ahead = sorted(moment for moment in expected if moment > start.timestamp())
+    assert list(islice(firings(calendar, start.timestamp()), len(ahead) - 1)) == ahead[:-1]
 
 
 def test_a_long_interval_starts_at_the_epoch_in_the_zone():

@@ -1,4 +1,7 @@
-"""Cases whose answers come from other implementations; each one's `oracle` says from which."""
+"""Cases whose answers come from other implementations; each one's `oracle` says from which.
+
+The refusals are model-labelled.
+"""
 
 import json
 from datetime import UTC, datetime

@@ -49,6 +49,13 @@ def test_ambiguous_forms_are_refused(form):
         parse_english(form, UTC)
 
 
+@pytest.mark.parametrize(("theirs", "ours"), rows("From elsewhere"))
+def test_lines_from_other_crons_are_refused_until_rewritten(theirs, ours):
+    with pytest.raises(Refused):
+        parse_cron(theirs.strip("`"), UTC)
+    assert parse_cron(ours.strip("`"), UTC).ever_fires()
+
+
 def test_the_refusal_shown_is_the_real_one():
     with pytest.raises(Refused) as refusal:
         parse_cron("0 1,25 * * *", UTC)

@@ -153,6 +153,10 @@ def _numbers(item: Place, scale: _Scale) -> Sequence[int]:
         return scale.cycle[:: int(step)] if step else scale.cycle
     low = _number(first, item, scale)
     high = _number(last, item, scale) if last else scale.highest if step else low
+    if scale is _HOUR and 0 < high < low <= 12 and not (last or "").startswith("0"):
+        raise item.refusal(
+            f"hours count to 23; write {low}-{high + 12}, or {low}-23,0-{high} to pass midnight"
+        )
     if low > high and low not in scale.cycle:
         low = scale.cycle.start
     return around(low, high, scale.cycle)[:: int(step or 1)]

@@ -35,12 +35,10 @@ def check_layout(fields: Sequence[Place]) -> None:
     first, texts = fields[0], [field.text for field in fields]
     if re.match(r"h\b", first.text, re.IGNORECASE):
         raise first.refusal("Jenkins's H is not known; write a number, and spread the load with `jitter`")
-    if first.text.isalpha() or (
-        len(fields) < 5 and re.search("[a-z]", texts[-1], re.IGNORECASE) and "*" not in texts
-    ):
-        raise first.refusal("expected the minute; English goes in `schedule`, not in `cron`")
     if _is_zone(first):
         raise first.refusal(ZONE_ADVICE)
+    if first.text.isalpha() or (len(fields) < 4 and texts[-1].isalpha()):
+        raise first.refusal("expected the minute; English goes in `schedule`, not in `cron`")
     for extra in fields[5:7]:
         if not _WEEKDAY_FIELD.fullmatch(extra.text):
             raise extra.refusal(f"this is no day of the week; {trailing_advice(extra)}")

@@ -78,7 +78,10 @@ def spelling_hint(word: str, known: Iterable[str]) -> str:
     import difflib
 
     alike = [other for other in known if other[0] == word[:1] and len(other) > 2]
-    nearest = difflib.get_close_matches(word, alike, n=1, cutoff=0.8) if len(word) > 3 else []
-    nearest += [other for other in alike if sorted(other) == sorted(word)]
+    nearest = [other for other in alike if sorted(other) == sorted(word)]
     nearest += [other for other in alike if re.sub("[aeiouy]", "", other) == word]
+    if len(word) > 3:
+        nearest += difflib.get_close_matches(
+            word, [other for other in alike if len(other) > 3], n=1, cutoff=0.8
+        )
     return f"; did you mean {nearest[0]!r}?" if nearest else ""

@@ -89,9 +89,10 @@ _PAIRS: dict[Kind, dict[Kind, Condition]] = {
     Kind.WEEK_STEP: {
         **dict.fromkeys((Kind.MONTH_STEP, Kind.YEAR_STEP), conditions.step_within_step),
         **dict.fromkeys((Kind.MONTH_WEEK, Kind.YEAR_WEEK), conditions.bounds_of_step),
-        **dict.fromkeys((Kind.DAY_RANGE, Kind.MONTH), conditions.always),
         Kind.CLOCK_FIELD: conditions.step_and_field,
         Kind.WEEKDAY: conditions.weekday_in_week,
+        Kind.DAY_RANGE: conditions.names_weekday,
+        Kind.MONTH: conditions.always,
     },
     Kind.MONTH_STEP: {
         **dict.fromkeys((Kind.DAY, Kind.COUNTED_DAY, Kind.MONTH_WEEK), conditions.day_in_period),
@@ -123,7 +124,7 @@ _PAIRS: dict[Kind, dict[Kind, Condition]] = {
 _ALSO = "write each part in full, with 'also' between them"
 # What to say of a pair that is not listed, by its first kind.
 _ADVICE = {
-    Kind.SHORT_STEP: "a step and a time of day both set the pace; join them with 'also', or write 'starting at'",
+    Kind.SHORT_STEP: "a step and a time of day both set the pace; write 'starting at', 'at :15' or 'also'",
     Kind.DAY_STEP: "a step of days falls on any day; name only the days, leave some out with 'except', or use 'also'",
     Kind.WEEK_STEP: "a week has only days of the week; write 'every week on monday', or 'monthly on the 15th'",
     Kind.MONTH_STEP: "count the day within the month, as in 'monthly on the first monday'",

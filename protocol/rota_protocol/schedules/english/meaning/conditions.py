@@ -67,9 +67,18 @@ def fits_in_a_day(step: Clause, other: Clause, terms: Terms) -> str | None:
 
 def several_days(daily: Clause, days: Clause, terms: Terms) -> str | None:
     """daily on weekdays"""
-    picks = [clause for clause in terms.clauses if isinstance(clause, Pick) and is_day_pick(clause)]
-    if isinstance(days, Pick) and sum(len(pick.values) for pick in picks) == 1 and _is_plain_daily(daily):
-        return "one says every day and the other one day; leave one out, or put 'also' between two whole schedules"
+    if not isinstance(days, Pick) or (isinstance(daily, Step) and daily.firings):
+        return None
+    count = sum(
+        len(clause.values) for clause in terms.clauses if isinstance(clause, Pick) and is_day_pick(clause)
+    )
+    # In "every day at 9am and 6pm on weekends" the days may be those of the last time alone.
+    between = terms.clauses[terms.clauses.index(daily) : terms.clauses.index(days)]
+    follows_times = any(isinstance(clause, Pick) and len(clause.times) > 1 for clause in between)
+    if count == 1 or (follows_times and count < 5):
+        return (
+            "this says both every day and only some; leave one out, or put 'also' between two whole schedules"
+        )
     return None
 
 
@@ -87,6 +96,13 @@ def weekday_in_week(step: Clause, weekday: Clause, terms: Terms) -> str | None:
     return None
 
 
+def names_weekday(step: Clause, days: Clause, terms: Terms) -> str | None:
+    """weekly on monday between the 1st and 14th"""
+    if step is terms.steps[0] and units.DAY_OF_WEEK not in terms.picks:
+        return "name the day of the week, as in 'every week on monday'"
+    return None
+
+
 def whole_week(days: Clause, week: Clause, terms: Terms) -> str | None:
     """The calendar rows at the edges of a month are cut short."""
     rows = terms.picked(units.WEEK_OF_MONTH) | terms.bounded(units.WEEK_OF_MONTH)
@@ -100,7 +116,7 @@ def whole_week(days: Clause, week: Clause, terms: Terms) -> str | None:
 def day_in_period(step: Clause, day: Clause, terms: Terms) -> str | None:
     """monthly on the 15th; yearly on march 15; the last friday of the quarter"""
     assert isinstance(step, Step)
-    if step.unit is units.YEAR and units.MONTH in terms.units:
+    if step.unit is units.YEAR and terms.names(units.MONTH):
         return None
     if step.unit is units.YEAR and not step.encloses:
         return None if terms.start else "this does not say in which month; write 'yearly on march 15'"
@@ -124,7 +140,7 @@ def says_which_day(step: Clause, days: Clause, terms: Terms) -> str | None:
     in_month = has_weekday and (which or len(terms.bounded(units.DAY)) == 7)
     if step.unit is units.MONTH and in_month:
         return None
-    if step.unit is units.YEAR and ((in_month and units.MONTH in terms.units) or units.WEEK in terms.picks):
+    if step.unit is units.YEAR and ((in_month and terms.names(units.MONTH)) or units.WEEK in terms.picks):
         return None
     period = "march" if step.unit is units.YEAR else "the month"
     return f"this does not say which of these days; write 'the first monday of {period}' or 'the 15th of {period}'"
@@ -150,7 +166,9 @@ def several_years(step: Clause, years: Clause, terms: Terms) -> str | None:
 def one_day_named_twice(weekday: Clause, day: Clause, terms: Terms) -> str | None:
     """friday the 13th"""
     low, high = sorted(terms.clauses.index(clause) for clause in (weekday, day))
-    is_in_a_list = any(isinstance(clause, Pick) and is_day_pick(clause) and clause.adds for clause in terms.clauses)
+    is_in_a_list = any(
+        isinstance(clause, Pick) and is_day_pick(clause) and clause.adds for clause in terms.clauses
+    )
     if not is_in_a_list and all(clause.unit is units.MONTH for clause in terms.clauses[low + 1 : high]):
         return None
     return (
@@ -167,14 +185,10 @@ def period_is_looked_into(step: Step, terms: Terms) -> str | None:
     return None
 
 
-def _is_plain_daily(step: Clause) -> bool:
-    return isinstance(step, Step) and step.firings is None
-
-
 def _is_one_period(step: Step) -> bool:
     """Whether "of every ..." stands for the whole of a period. A quarter's step marks only one of its months."""
     return step.encloses and not step.quarters
 
 
 def _names_month_of(step: Step, terms: Terms) -> bool:
-    return step.unit is units.YEAR and units.MONTH in terms.units
+    return step.unit is units.YEAR and terms.names(units.MONTH)

@@ -41,11 +41,16 @@ def check_firings(group: Group) -> None:
 
 
 def follow_named_months(group: Group) -> None:
-    """Where the months named are a step's own, as in "quarterly on feb 1, may 1, aug 1 and nov 1", they set the pace."""
+    """In "quarterly on feb 1, may 1, aug 1 and nov 1" the months set the pace, and the step describes it."""
     picks = [clause for clause in group.clauses if isinstance(clause, Pick) and clause.unit is units.MONTH]
     for run in group.runs:
         for index, step in enumerate(run.clauses):
-            if isinstance(step, Step) and step.unit is units.MONTH and step.count > 1 and _are_firings(picks, step):
+            if (
+                isinstance(step, Step)
+                and step.unit is units.MONTH
+                and step.count > 1
+                and _are_firings(picks, step)
+            ):
                 run.clauses[index] = replace(step, unit=units.YEAR, count=1, quarters=False)
 
 

@@ -45,6 +45,9 @@ class Terms:
             return False
         return earlier.unit is later.unit or (is_day_pick(earlier) and is_day_pick(later))
 
+    def names(self, unit: Unit) -> bool:
+        return unit in self.picks or unit in self.bounds
+
     def picked(self, unit: Unit) -> set[int]:
         return set().union(*(pick.values for pick in self.picks.get(unit, ())))
 
@@ -91,7 +94,7 @@ class Terms:
             return _unit_of_ordinals(step, bounds) if step and bounds.anchors else units.DAY
         if step and not step.unit.within_day:
             raise bounds.place.refusal(
-                "these could be hours or days; write 'every hour from 9:00 to 17:00' or 'from the 9th to the 17th'"
+                "this could mean hours or days; write 'every hour from 9:00 to 17:00' or 'from the 9th to the 17th'"
             )
         return step.unit if step and bounds.anchors and _counts_in_own_unit(step, bounds) else units.CLOCK
 
@@ -100,7 +103,7 @@ def _unit_of_ordinals(step: Step, bounds: Bounds) -> Unit:
     if not step.unit.within_day:
         return step.unit if step.unit.length_s == DAY_S else units.DAY
     # The `later` library, which wants a number in every step, reads "every 1 hour between the 8th and 11th" as hours.
-    if step.unit is units.HOUR and bounds.word == "between" and re.search("[0-9]", step.place.text):
+    if step.unit is units.HOUR and bounds.word == "between" and re.search(r"\b1\D", step.place.text):
         return units.HOUR
     raise bounds.place.refusal(
         f"this could mean days or {step.unit.name}s; put 'day' or '{step.unit.name}' after the number"

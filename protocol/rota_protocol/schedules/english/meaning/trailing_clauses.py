@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from rota_protocol.schedules.clock import DAY_S
 from rota_protocol.schedules.english import units
 from rota_protocol.schedules.english.clauses import (
@@ -33,6 +35,7 @@ def move_trailing_clauses(sentence: Sentence) -> None:
                 alternative.runs[-1].clauses += run[kept:]
             del run[kept:]
         _check_remainder(group)
+        _check_ordinals(group, schedule)
 
 
 def _check_remainder(exception: Group) -> None:
@@ -54,6 +57,26 @@ def _check_remainder(exception: Group) -> None:
             "this could leave these times out or give these days other times; write 'except on sunday at 9am', "
             "or 'mon-sat at 8am also sunday at 9am'"
         )
+
+
+def _check_ordinals(exception: Group, schedule: list[Clause]) -> None:
+    """In "every monday except the first" the ordinal may count Mondays, and not days of the month."""
+    if any(clause.unit is units.MONTH for clause in exception.clauses):
+        return
+    weekdays = [
+        clause for clause in schedule if isinstance(clause, Pick) and clause.unit is units.DAY_OF_WEEK
+    ]
+    has_other_step = any(isinstance(clause, Step) and clause.unit is not units.DAY for clause in schedule)
+    for pick in exception.clauses:
+        if isinstance(pick, Pick) and pick.unit is units.DAY and max(pick.values) <= 5:
+            text = pick.place.text.lower()
+            counts_weekdays = any(len(days.values) < 5 for days in weekdays) and not re.search(
+                "day|end", text
+            )
+            if counts_weekdays or (has_other_step and text in ("first", "last")):
+                raise pick.place.refusal(
+                    "this does not say what it counts; write 'the first monday' or 'the first day'"
+                )
 
 
 def _is_day(clause: Clause) -> bool:

@@ -66,7 +66,8 @@ def read_numbered(words: Words) -> list[Clause]:
         return [pick]
     words.position += gap + 1
     unit, count = (units.MONTH, 3) if period == "quarter" else (units.YEAR, 1)
-    return [pick, Step(words.since(start), unit, count, quarters=period == "quarter", encloses=True)]
+    step = Step(words.since(start), unit, count, quarters=period == "quarter", encloses=True)
+    return [replace(pick, in_every_period=True), step]
 
 
 def _is_counted_day(pick: Pick, last_word: Token) -> bool:
@@ -117,11 +118,17 @@ def _read_shifted_day(words: Words) -> list[Clause]:
     """first monday after the 15th; the friday before dec 25; 3 days before the last day"""
     before = words.peek(-1).word
     number = values.read_number(words) if values.is_number(words.peek()) else None
+    # "every monday before the 15th" and "mondays before the 15th" are all such Mondays.
+    is_one_day = words.peek().kind == "day" and not words.peek().word.endswith("s") and before != "every"
     weekdays = _read_weekdays(words)
     repeats = values.read_period(words, units.INSTANCE) is not None or before == "every"
     inclusive = words.accept_phrase("on and")
     direction = words.take().word
-    if not (weekdays and direction in ("after", "before") and (number or before == "the" or inclusive)):
+    if not (
+        weekdays
+        and direction in ("after", "before")
+        and (number or is_one_day or before == "the" or inclusive)
+    ):
         return []
     is_ordinal = number is not None and number.kind == "ordinal"
     nth = number.value if number else 1
@@ -137,7 +144,9 @@ def _read_shifted_day(words: Words) -> list[Clause]:
     days = [clause for clause in clauses if isinstance(clause, Pick) and is_day_pick(clause)]
     if len(days) != 1 or days[0].shift or days[0].unit is units.DAY_OF_WEEK:
         return []
-    if days[0].unit is units.DATE and (repeats or any(len(run) > 1 for run in days[0].ranges)):
+    if days[0].unit is units.DATE and (
+        repeats or not (number or before == "the") or any(len(run) > 1 for run in days[0].ranges)
+    ):
         return []
     days[0].shift = Shift(weekdays, abs(nth) if direction == "after" else -abs(nth), inclusive)
     return clauses

@@ -24,7 +24,9 @@ def _figures(words: Words) -> list[Token] | None:
     before, token = words.peek(-1), words.take()
     if token.kind == "decimal" and (before.word in _BEFORE_A_TIME or is_day(before)):
         match = re.fullmatch(r"(\d\d?)\.(\d\d)", token.word)
-    elif token.kind == "cardinal" and (before.word == "at" or "0" in (token.word[:1], words.peek(-3).word[:1])):
+    elif token.kind == "cardinal" and (
+        before.word == "at" or "0" in (token.word[:1], words.peek(-3).word[:1])
+    ):
         match = re.fullmatch(r"(\d\d)(\d\d)", token.word)
     else:
         return None
@@ -89,7 +91,9 @@ def _minutes_from_an_hour(words: Words) -> list[Token] | None:
         if len(amounts) > 1:
             return None
         hour = words.take().as_time()
-        if hour.second % units.HOUR.length_s:
+        lists_hours = words.peek().word in ("and", ",") and words.peek(1).kind == "cardinal"
+        is_next_alike = words.peek(2).word in ("past", "to") or words.peek(2).word in UNIT_WORDS
+        if hour.second % units.HOUR.length_s or (lists_hours and not is_next_alike):
             raise words.since(start).refusal("write the time in figures, as 9:10")
         second = (hour.second + sign * _minutes(last) * MINUTE_S) % DAY_S
         return [Token("time", "time", second, words.since(start), hour.notation)]

@@ -69,7 +69,8 @@ def _read_every(words: Words, start: Token) -> list[Clause]:
         return [Step(words.since(start), units.MINUTE, 15)]
     if words.accept("other"):
         if words.peek().kind == "day":
-            return [Step(words.since(start), units.WEEK, 2), values.read_days(words)]
+            step = Step(words.since(start), units.WEEK, 2)
+            return [step, replace(values.read_days(words), in_every_period=True)]
         return [_read_step(words, start, 2)]
     if token.word == "second" and not _second_is_a_number(words):
         return [_read_step(words, start, 1)]

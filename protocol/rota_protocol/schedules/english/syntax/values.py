@@ -48,16 +48,24 @@ def read_items(words: Words, fits: Callable[[Token], bool], what: str) -> list[I
     while True:
         first = last = _read_value(words, fits, what)
         if words.accept("to"):
+            if is_number(first) and words.peek().kind == "month":
+                raise words.peek().place.refusal(
+                    "a range of days stays in its month; write 'dec 24-31 and jan 1-2'"
+                )
             last = _read_value(words, fits, what)
         items.append((first, last))
         end = words.position
         joined = words.accept(",") | words.accept("and")
         ahead = words.peek(words.peek().word == "the")
-        # Names need nothing between them, as in "mon wed fri".
-        adjoins = words.peek().kind == last.kind and last.kind in ("day", "month", "time", "ordinal", "date")
-        if not ((joined or adjoins) and fits(ahead)):
+        if not (joined or _adjoins(last, ahead)) or not fits(ahead):
             words.position = end
             return items
+
+
+def _adjoins(value: Token, following: Token) -> bool:
+    """Whether a list goes on with nothing between its values, as "mon wed fri" does and "30th second" does not."""
+    is_name = value.kind in ("day", "month", "time", "ordinal", "date")
+    return is_name and following.kind == value.kind and following.word != "second"
 
 
 def _read_value(words: Words, fits: Callable[[Token], bool], what: str) -> Token:
@@ -164,7 +172,9 @@ def read_numbered(words: Words) -> Pick:
     start, before = words.peek(), words.peek(-1)
     items = _read_numbers(words)
     is_amount = items[-1][1].kind == "cardinal" and before.word != "the"
-    if is_amount and (words.peek().word in UNIT_WORDS or (before.word == "in" and words.peek().kind != "month")):
+    if is_amount and (
+        words.peek().word in UNIT_WORDS or (before.word == "in" and words.peek().kind != "month")
+    ):
         read_unit(words)
         raise words.since(start).refusal(DELAY_ADVICE)
     if words.peek().kind == "day":
@@ -175,6 +185,9 @@ def read_numbered(words: Words) -> Pick:
         return replace(Pick.of(words.since(start), units.NTH_WEEKDAY, *values), in_every_period=monthly)
     if words.peek().word == "weekend":
         raise words.peek().place.refusal("a weekend can straddle two months; name the day: 'first saturday'")
+    is_past = start.word == "last" and before.word != "the" and words.peek(1).word not in ("of", "in")
+    if is_past and words.peek().word in ("week", "month", "year"):
+        raise start.place.refusal(DELAY_ADVICE)
     named = read_unit(words)
     period = None if named else read_period(words, units.DAY)
     unit = named.unit if named else period or units.DAY

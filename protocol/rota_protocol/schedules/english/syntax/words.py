@@ -7,7 +7,7 @@ from collections.abc import Callable
 from rota_protocol.errors import Refused
 from rota_protocol.schedules.english.syntax.tokens import Token
 from rota_protocol.schedules.english.syntax.vocabulary import cause_of_surprise
-from rota_protocol.schedules.source import Place
+from rota_protocol.schedules.source import ZONE_ADVICE, ZONE_WORDS, Place
 
 
 class Words:
@@ -44,7 +44,9 @@ class Words:
         return first.place._replace(stop=self.peek(-1).place.stop)
 
     def expected(self, what: str) -> Refused:
-        token = self.peek()
+        token = self.peek(self.peek().word == "(" and self.peek(1).word in ZONE_WORDS)
+        if token.word == "+" and self.peek(-1).kind in ("time", "cardinal") and ":" in self.peek(1).word:
+            return token.place.refusal(ZONE_ADVICE)
         return token.place.refusal(cause_of_surprise(token.word, what))
 
 
