@@ -14,6 +14,7 @@ UNCLEAR = {
         "at 9 and 5",
         "at 9am and at 5",
         "at noon and 6",
+        "weekdays at 6pm and saturday at 5",
         "at 9, 12 and 3",
         "monday at 9am and friday at 5",
         "hourly from 10 to 2am",

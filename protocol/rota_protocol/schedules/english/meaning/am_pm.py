@@ -109,6 +109,10 @@ def check_list(times: Sequence[Time]) -> None:
         if time.notation.is_open and time.second <= earlier.second < time.second + HALF_DAY_S:
             raise _in_doubt(time.place)
     for index, time in enumerate(times):
+        if time.notation is Notation.BARE and any(
+            earlier.notation is Notation.PM for earlier in times[:index]
+        ):
+            raise _in_doubt(time.place)
         afternoon = next((later for later in times[index:] if later.notation is Notation.PM), None)
         if afternoon and time.notation.is_open:
             # Only order can settle it: in "9:00 and 5:30 pm" the first would otherwise come second.

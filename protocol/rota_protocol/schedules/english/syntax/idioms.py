@@ -35,6 +35,8 @@ _PLAINER = {
     "half to past": "half past",
     "quarter to past": "quarter past",
     "mwf": "mon, wed, fri",
+    "m to w to f": "mon, wed, fri",
+    "all days": "every day",
     "tth": "tue, thu",
     "tuth": "tue, thu",
 }
@@ -64,7 +66,9 @@ def _day_letters(words: Words) -> list[Token] | None:
     listed = [words.take()]
     while words.peek().word in ("to", "and", ",") and _may_be_a_day(words.peek(1)):
         listed += [words.take(), words.take()]
-    if len(listed) == 1 and (before.word not in ("on", "every", "except") or listed[0].word in UNIT_WORDS):
+    if len(listed) == 1 and (
+        before.word not in ("on", "every", "except", "but") or listed[0].word in UNIT_WORDS
+    ):
         return None
     for token in listed:
         if token.word in _UNCLEAR_DAY_LETTERS:

@@ -81,7 +81,8 @@ def _minutes_from_an_hour(words: Words) -> list[Token] | None:
     words.position += names_unit
     direction = words.take().word
     # Without such a sign "10 to 5" is a range, and "5 minutes after 9" may end a step.
-    is_opening = before.word in ("at", "") and (names_unit or (last.word.isalpha() and last.value % 5 == 0))
+    is_spelt = last.place.text[0].isalpha() and last.value % 5 == 0
+    is_opening = before.word in ("at", "") and (names_unit or is_spelt or words.peek(1).word == "hour")
     if direction != "past" and not (
         direction in ("to", "after", "before") and (is_opening or last.word == "quarter")
     ):
