@@ -108,6 +108,7 @@ class Project:
         self.folder = folder
         self.home = folder / ".rota"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ROTA_")}
+        self.program = ROTA
         self.node = None
         self._started = []
 
@@ -128,7 +129,7 @@ class Project:
     def launch(self, *arguments, under=()):
         with (self.folder / "node.log").open("a") as log:
             self.node = self.spawn(
-                *under, *ROTA, "serve", *arguments, stdout=log, stderr=log, start_new_session=True
+                *under, *self.program, "serve", *arguments, stdout=log, stderr=log, start_new_session=True
             )
         return self.node
 
@@ -172,7 +173,9 @@ class Project:
 
     def rota(self, *arguments, code=0, **options):
         options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True} | options
-        done = subprocess.run([*ROTA, *map(str, arguments)], timeout=2 * PATIENCE_S, check=False, **options)
+        done = subprocess.run(
+            [*self.program, *map(str, arguments)], timeout=2 * PATIENCE_S, check=False, **options
+        )
         assert done.returncode == code, f"{done.stdout}\n{done.stderr}"
         return done
 

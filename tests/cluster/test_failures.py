@@ -8,6 +8,7 @@ import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
 
 import rota
@@ -30,6 +31,7 @@ STUBBORN = """
 @app.job(key="stubborn")
 def stubborn():
     stamp("start stubborn")
+    subprocess.Popen("trap 'echo woken >> marks' HUP CONT; sleep 300 & wait", shell=True, process_group=0)
     while not os.path.exists("gate-stubborn"):
         try:
             stamp("beat")
@@ -93,7 +95,7 @@ def test_a_thawed_node_ends_what_was_taken_over_and_its_outcome_is_rejected(node
     assert len(nodes.stamps("start finishing")) == 2
 
 
-def test_a_node_that_is_cut_off_ends_its_exclusive_attempts_in_time(nodes):
+def test_a_node_that_is_cut_off_freezes_its_exclusive_attempts_in_time_and_kills_them_frozen(nodes):
     proxy = nodes.proxy()
     (a,) = nodes.serve("a", STUBBORN, port=proxy.port)
     run = a.client.submit("stubborn")
@@ -102,15 +104,19 @@ def test_a_node_that_is_cut_off_ends_its_exclusive_attempts_in_time(nodes):
     proxy.is_open.clear()
     _, taken_over_at = nodes.await_stamp("start stubborn", 2)
     until(lambda: "cannot reach postgresql://" in refusal(a), "the node to name the cause")
+    frozen = [process.pid for process in a.tree() if process.status() == psutil.STATUS_STOPPED]
+    assert len(frozen) == 3
+    proxy.is_open.set()
+    until(lambda: not any(map(is_alive, frozen)), "the attempt that was taken over to be killed")
+    assert max(at for node, at in nodes.stamps("beat") if node == "a") < taken_over_at
+    assert "woken" not in a.marks
     nodes.open_gate("stubborn")
     b.client.run(run.id).result(30)
-    assert max(at for node, at in nodes.stamps("beat") if node == "a") < taken_over_at
-    proxy.is_open.set()
     assert a.client.submit("echo", [1]).result(30) == 1
     assert a.client.status().scheduler.restarts == 0
 
 
-def test_an_outage_longer_than_the_lease_repeats_no_finished_run(nodes):
+def test_an_outage_longer_than_the_lease_repeats_no_run(nodes):
     a, b, c = nodes.serve("abc")
     finishing, plain = a.client.submit("guarded", [1, "finishing"]), b.client.submit("held", ["plain"])
     exclusive = c.client.submit("guarded", [2, "exclusive"])
@@ -123,20 +129,65 @@ def test_an_outage_longer_than_the_lease_repeats_no_finished_run(nodes):
     assert PASSWORD not in refusal(a)
     assert "cannot reach" in a.client.status().problems[0]
     b.kill(b.client.status().scheduler.pid)
-    nodes.await_stamp("end exclusive")
+    until(lambda: "froze 1 worker" in c.log)
     until(lambda: time.monotonic() > stopped_at + LEASE_S, "every lease to run out")
     assert "cannot reach" in b.client.status().problems[0]
     nodes.postgres.start()
-    nodes.await_stamp("start exclusive", 2)
+    until(lambda: "thawed 1 worker" in c.log)
     nodes.open_gate("exclusive")
     nodes.open_gate("plain")
     for run in (finishing, plain, exclusive):
         run.result(30)
         assert run.info().attempts == 1
     assert [
-        len([m for m in a.marks if m.startswith(f"start {name}")]) for name in ("finishing", "plain")
-    ] == [1, 1]
+        len([m for m in a.marks if m.startswith(f"start {name}")])
+        for name in ("finishing", "plain", "exclusive")
+    ] == [1, 1, 1]
     assert all(PASSWORD not in project.log for project in (a, b, c))
+
+
+def test_frozen_time_does_not_count_towards_a_timeout_and_no_kind_of_job_is_lost_to_an_outage(nodes):
+    code = """
+    @app.job(key="a", timeout=6, kill_after=0.1, rerun_lost=0)
+    def timed():
+        held("all")
+
+    @app.job(key="b", rerun_lost=0)
+    def parent():
+        return rota.Client(timeout=1).submit("held", ["all"]).result()
+    """
+    program = """'echo start program >> marks; while [ ! -e gate-all ]; do sleep 0.05; done'"""
+    (a,) = nodes.serve("a", code, f"[jobs.program]\ncommand = {program}\nconcurrency = 1", lease_s=2)
+    runs = [a.client.submit(job) for job in ("parent", "program")]
+    a.await_mark("start", 2)
+    runs.append(a.client.submit("timed"))
+    a.await_mark("start", 3)
+    began = time.monotonic()
+    nodes.postgres.stop("immediate")
+    until(lambda: "froze 3 workers" in a.log)
+    assert "frozen" in a.rota("restart", code=1).stderr
+    nodes.open_gate("all")
+    until(lambda: time.monotonic() > began + 7, "the timeout to pass")
+    assert a.marks.count("end all") == 1
+    nodes.postgres.start()
+    assert [(run.wait(30).state, run.info().attempts) for run in runs] == [("succeeded", 1)] * 3
+
+
+def test_an_attempt_that_stays_frozen_too_long_is_killed_and_runs_again_uncharged(nodes):
+    a = nodes.make("a", lease_s=2)
+    (a.folder / "sitecustomize.py").write_text(
+        "import sys\nif sys.orig_argv[-1] == 'serve':\n"
+        "    from rota_supervisor.tree import lease\n    lease.LONGEST_FREEZE_S = 0.5"
+    )
+    a.env["PYTHONPATH"] = str(a.folder)
+    run = a.start().submit("guarded", [1, "long"])
+    nodes.await_stamp("start long")
+    nodes.postgres.stop("immediate")
+    until(lambda: "has been frozen for" in a.log)
+    nodes.postgres.start()
+    nodes.await_stamp("start long", 2)
+    nodes.open_gate("long")
+    assert (run.wait(30).state, run.info().attempts, len(nodes.stamps("end long"))) == ("succeeded", 1, 1)
 
 
 def test_an_idle_node_stops_while_the_database_is_down(nodes):

@@ -14,6 +14,7 @@ import pytest
 
 import rota
 from nodes import PATIENCE_S, unshare, until
+from rota_protocol.job_table import RECEIPTS_TABLE
 
 JOBS = """
 @app.job
@@ -21,6 +22,10 @@ def bulky(name, size):
     print("x" * 100_000)
     held(name)
     return "x" * size
+
+@app.job
+def prints(size):
+    print("x" * size)
 """
 
 
@@ -36,19 +41,24 @@ def refusal(client, size=0):
 class SmallDisk:
     """A node whose home is a small file system, which only its own processes have mounted."""
 
-    def __init__(self, project, monkeypatch):
+    def __init__(self, project, monkeypatch, size_mb=16):
         self._project = project
         project.home.mkdir()
         project.write(JOBS, 'socket = "sock"')
-        mount = ["sh", "-c", 'mount -t tmpfs -o size=16m,mode=700 tmpfs .rota && exec "$@"', "-"]
-        project.launch(under=[*unshare("--mount"), *mount])
+        # The file system outlives the first node, which a second one follows once the gate `again` is open.
+        script = (
+            f'mount -t tmpfs -o size={size_mb}m,mode=700 tmpfs .rota && "$@" && echo stopped >> marks && '
+        )
+        script += 'while [ ! -e gate-again ]; do sleep 0.02; done && exec "$@"'
+        project.launch(under=[*unshare("--mount"), "sh", "-c", script, "-"])
+        self._size = size_mb * 2**20
         monkeypatch.setenv("ROTA_SOCKET", str(project.folder / "sock"))
         self.client = rota.Client(timeout=PATIENCE_S)
         self.client.status()
         self._filler = Path(f"/proc/{project.node.pid}/root{project.home}/filler")
 
     def fill(self):
-        assert shutil.disk_usage(self._filler.parent).total == 16 * 2**20
+        assert shutil.disk_usage(self._filler.parent).total == self._size
         with self._filler.open("ab", buffering=0) as filler, contextlib.suppress(OSError):
             while True:
                 filler.write(bytes(2**16))
@@ -86,7 +96,7 @@ def test_a_disk_that_the_store_itself_filled_is_usable_again_once_history_is_pru
         if cause := refusal(client, 200_000):
             break
     assert "is full" in cause
-    project.write(JOBS, 'socket = "sock"\nkeep = "0s"').node.send_signal(signal.SIGHUP)
+    project.write(JOBS, 'socket = "sock"\nkeep = "0s"').kill(client.status().pid, signal.SIGHUP)
     until(lambda: "the reload is done" in project.log)
 
     def cancel(run_id):
@@ -96,6 +106,28 @@ def test_a_disk_that_the_store_itself_filled_is_usable_again_once_history_is_pru
     for info in client.runs(brief=True):
         until(functools.partial(cancel, info.id))
     until(lambda: not refusal(client, 200_000))
+
+
+def test_history_gives_way_before_the_disk_is_full(project, monkeypatch):
+    client = SmallDisk(project, monkeypatch, 64).client
+    client.submit_many("prints", [[10**6]] * 200)
+    until(lambda: not any(map(client.status().runs.get, ("ready", "running"))), timeout_s=2 * PATIENCE_S)
+    last = client.submit("prints", [10**6])
+    assert (last.wait(PATIENCE_S).state, len(last.output())) == ("succeeded", 10**6 + 1)
+    status = client.status()
+    assert (status.problems, "history is pruned" in status.notes[0]) == ([], True)
+    assert 10 < status.runs["succeeded"] < 64
+    project.write(JOBS, 'socket = "sock"\nkeep_size = "5MB"').kill(status.pid, signal.SIGHUP)
+    until(lambda: client.status().runs["succeeded"] < 6)
+
+
+def test_a_node_starts_and_prunes_on_a_disk_that_something_else_has_filled(project, disk):
+    disk.client.submit_many("prints", [[10**5]] * 20)[-1].wait(PATIENCE_S)
+    project.kill(disk.client.status().pid, signal.SIGTERM)
+    project.await_mark("stopped")
+    disk.fill()
+    project.write(JOBS, 'socket = "sock"\nkeep = "0s"').open_gate("again")
+    until(lambda: not any(disk.client.status().runs.values()))
 
 
 def test_with_the_reserve_gone_too_outcomes_are_kept_until_there_is_room(project, disk):
@@ -240,7 +272,22 @@ def test_a_backup_of_a_live_store_can_be_restored(project):
     assert done.result(PATIENCE_S) == "kept"
     assert (running.result(PATIENCE_S), running.info().attempts) == ("a", 2)
     assert timer.reschedule(delay=0).result(PATIENCE_S) == "timer"
-    assert client.runs(limit=1)[0].id < lost.id
+    assert client.runs(limit=1)[0].id < lost.id < (fresh := client.submit("echo")).id
+    project.stop()
+    shutil.copy(project.folder / "copy.db", project.home / "rota.db")
+    assert project.start().submit("echo").id > fresh.id
+
+
+def test_a_backup_carries_the_job_tables_claims(project, projects):
+    project.serve()
+    with contextlib.closing(sqlite3.connect(project.home / "job_table.db")) as db, db:
+        db.execute(RECEIPTS_TABLE).execute("insert into receipts values ('token', x'07')")
+    restored = projects("restored").write()
+    restored.home.mkdir()
+    project.rota("backup", restored.home / "rota.db")
+    restored.start()
+    with contextlib.closing(sqlite3.connect(restored.home / "job_table.db")) as db:
+        assert db.execute("select * from receipts").fetchall() == [("token", b"\x07")]
 
 
 def test_a_backup_copied_over_a_killed_nodes_store_is_not_mixed_with_its_log(project):

@@ -153,7 +153,7 @@ def test_claims_outlast_the_scheduler_and_ids_are_never_reused(db, opener):
     _, newest = db.add(count=2, key=None)
     held, done = db.claim()
     db.end(done)
-    db.queue.ask_cancel(db.history.run(held.id))
+    db.queue.ask_cancel([held.id])
     db.history.delete(db.history.oldest(False, 10))
     db.commit()
     db.reopen(opener)

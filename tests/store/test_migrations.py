@@ -14,6 +14,7 @@ from rota_supervisor.store.sqlite import schema as sqlite_schema
 from stores import Driver, open_postgres, open_sqlite
 
 ADD_COLUMN = "alter table runs add column colour text"
+NEXT_VERSION = len(sqlite_schema.MIGRATIONS) + 1
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -70,7 +71,7 @@ def test_a_migration_that_vouches_for_older_code_leaves_it_working(versions):
 def test_a_newer_store_is_refused(versions):
     opener, upgrade = versions
     store_a_run(opener)
-    upgrade(Migration(2, ADD_COLUMN))
+    upgrade(Migration(NEXT_VERSION, ADD_COLUMN))
     with pytest.raises(Refused, match="newer Rota"):
         opener()
 
@@ -79,7 +80,7 @@ def test_a_migration_that_fails_changes_nothing(versions):
     opener, upgrade = versions
     run_id = store_a_run(opener)
     with pytest.raises((sqlite3.Error, psycopg.Error)):
-        upgrade(Migration(2, "delete from runs; select no_such_column from runs"))
+        upgrade(Migration(NEXT_VERSION, "delete from runs; select no_such_column from runs"))
     assert_holds(opener, run_id)
 
 

@@ -99,7 +99,7 @@ def test_an_outcome_that_missed_a_cancel_is_rejected(nodes):
     (run_id,) = a.add()
     (claim,) = a.claim()
     a.commit()
-    b.queue.ask_cancel(b.history.run(run_id, lock=True))
+    b.queue.ask_cancel([run_id])
     b.commit()
     assert isinstance(conflict_of(a, lambda: a.end(claim)), Conflict)
     assert a.store.cluster.cancelled() == [run_id]

@@ -122,7 +122,7 @@ class RunRequests:
         stopping = self._ask_cancel(running) if running else []
         if len(stopping) < len(running):  # another node has just ended those attempts, and may try them again
             withdrawn += self._endings.withdraw_job(job)
-        return sorted(withdrawn + stopping)
+        return sorted(withdrawn + stopping, reverse=True)
 
     def _ask_cancel(self, run_ids: list[int]) -> list[int]:
         """Returns those that are still running."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 
 from rota_protocol import threads
@@ -11,6 +12,7 @@ from rota_supervisor.messages import LeaseEnd, Pulse, ToScheduler
 from rota_supervisor.store.cluster import Cluster
 
 _PULSE_EVERY_S = 0.5
+_WAITING_PULSE_EVERY_S = 2.0
 # A new scheduler would wait for the same disk, so one that is slow is no reason to replace this one.
 _LONGEST_DISK_WAIT_S = 120.0
 
@@ -32,7 +34,6 @@ class Heartbeat:
             self._link.send(Pulse(lease))
 
     def _beat_while_waiting(self) -> None:
-        while True:
-            time.sleep(4 * _PULSE_EVERY_S)
+        while not threading.Event().wait(_WAITING_PULSE_EVERY_S):
             if self.waits_for_disk and time.monotonic() < self._pulsed_at + _LONGEST_DISK_WAIT_S:
                 self._link.send(Pulse())
