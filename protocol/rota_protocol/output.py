@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
+import termios
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,11 +56,12 @@ class Spool:
         """The kernel moves the bytes, so whenever this process dies they are in the pipe or in the file."""
         if hasattr(os, "splice"):
             with contextlib.suppress(OSError):
-                fd, position, room = self._next_stretch()
-                moved = os.splice(pipe_fd, fd, min(room, most), None, position, os.SPLICE_F_NONBLOCK)
-                self._count(fd, moved)
-                if moved == room < most:
-                    self.take_from(pipe_fd, most - moved)
+                # What a short move left in the pipe would pass for the next run's output.
+                while most and _has_bytes(pipe_fd):
+                    fd, position, room = self._next_stretch()
+                    moved = os.splice(pipe_fd, fd, min(room, most), None, position, os.SPLICE_F_NONBLOCK)
+                    self._count(fd, moved)
+                    most -= moved
                 return
         # The pipe must be emptied even if the file cannot take it.
         self.write(os.read(pipe_fd, most))
@@ -78,6 +81,10 @@ class Spool:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
+
+
+def _has_bytes(pipe_fd: int) -> bool:
+    return any(fcntl.ioctl(pipe_fd, termios.FIONREAD, bytes(4)))
 
 
 def read_spool(path: Path) -> Output:

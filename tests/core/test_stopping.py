@@ -65,21 +65,29 @@ def test_a_cancel_that_races_the_end_does_not_hit_the_workers_next_run(rig):
     assert second.info().attempts == 1
 
 
-@pytest.mark.parametrize(("rerun_lost", "starts"), [(1, 2), (0, 1)])
-@pytest.mark.parametrize("guilty_first", [False, True])
-def test_a_bystander_of_a_kill_reruns_uncharged_and_one_that_may_not_is_never_a_bystander(
-    rig, rerun_lost, starts, guilty_first
-):
-    guilty = {"is_async": True, "timeout": 1, "kill_after": 1}
-    node = rig(SHARED_WORKER, job={"is_async": True, "rerun_lost": rerun_lost}, guilty=guilty)
-    node.submit("guilty", does=["hang"], deaf=True, delay=0 if guilty_first else 0.2)
-    bystanders = [node.submit(takes=5, delay=0.1) for _ in range(2)]
+GUILTY = {"is_async": True, "timeout": 1, "kill_after": 1}
+
+
+def test_a_bystander_of_a_kill_reruns_uncharged(rig):
+    node = rig(SHARED_WORKER, job={"is_async": True, "rerun_lost": 1}, guilty=GUILTY)
+    bystander = node.submit(takes=5)
+    node.submit("guilty", does=["hang"], deaf=True)
     node.advance(20)
-    assert [(run.info().state, run.info().attempts) for run in bystanders] == [("succeeded", 1)] * 2
-    assert (len(node.starts(bystanders[0])), node.starts(bystanders[0])) == (
-        starts,
-        node.starts(bystanders[1]),
+    assert (bystander.info().state, bystander.info().attempts, len(node.starts(bystander))) == (
+        "succeeded",
+        1,
+        2,
     )
+
+
+@pytest.mark.parametrize("guilty_at", [0, 0.2])
+def test_runs_that_may_not_run_again_share_a_worker_only_with_their_own_job(rig, guilty_at):
+    config = {"pools": {"default": {"min": 1, "max": 1, "slots": 8}}}
+    node = rig(config, job={"is_async": True, "rerun_lost": 0}, guilty=GUILTY)
+    node.submit("guilty", does=["hang"], deaf=True, delay=guilty_at)
+    runs = [node.submit(takes=5, delay=0.1) for _ in range(4)]
+    node.advance(20)
+    assert [(run.info().state, node.starts(run)) for run in runs] == [("succeeded", node.starts(runs[0]))] * 4
 
 
 def test_a_drain_finishes_what_runs_starts_nothing_and_stores_submits(rig):

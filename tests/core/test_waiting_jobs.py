@@ -64,7 +64,7 @@ def test_a_lent_worker_takes_no_other_run(rig):
 
 def test_a_run_that_holds_the_awaited_runs_key_is_lent_a_worker_too(rig):
     node = rig(ONE_WORKER)
-    Parents(node, lambda _: ("job", [{"tag": "child"}], {"key": "k"}))
+    Parents(node, lambda _: ("job", [{"tag": "child"}], {"key": "k", "delay": 1}))
     node.submit(tag="parent", does=["wait"], priority=1, delay=1)
     for tag, key in (("other", None), ("first", "k"), ("second", "k")):
         node.submit(tag=tag, key=key, delay=1.001)

@@ -98,7 +98,7 @@ def test_a_restart_moves_the_whole_node_to_a_newer_rota_and_back_while_jobs_run(
         answers = 0
         while not (project.folder / "gate-enough").exists():
             assert client.submit("echo", [answers]).result(PATIENCE_S) == answers
-            assert httpx.get(f"http://127.0.0.1:{port}/", timeout=PATIENCE_S).status_code == 200
+            assert httpx.get(f"http://127.0.0.1:{port}/api/status", timeout=PATIENCE_S).status_code == 401
             answers += 1
         return answers
 

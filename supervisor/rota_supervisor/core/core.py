@@ -42,8 +42,6 @@ from rota_supervisor.store.interface import Store
 from rota_supervisor.store.records import Hint
 
 _UPKEEP_EVERY_S = 1.0
-# Once a turn has read this much of outcomes and output, the other workers' wait for the next.
-_OUTCOME_BYTES_PER_TURN = 4 * 2**20
 _SCHEDULES_NAMED = 20
 
 
@@ -142,9 +140,9 @@ class Core:
         self._transactions.run(asked, lambda: self._apply(asked, woken))
         for worker in self._crew.to_check:
             watchdog.watch(context, worker)
-        self._crew.to_check.clear()
-        for worker in self._unread:
-            context.timers.set(worker, now.mono)
+        self._crew.to_check = dict.fromkeys(self._unread)  # they come first in the next turn
+        if self._unread:
+            context.timers.set("again", now.mono)
         if self._crew.has_changed and not self._must_resync:
             self._pools.resize()
         if context.draining:
@@ -204,7 +202,7 @@ class Core:
 
     def _apply(self, asked: list[Asked], woken: set[object]) -> None:
         context, now = self.context, self.context.now
-        self._being_read = []
+        self._being_read, self._unread, self._harvest.bytes_read = [], [], 0
         if (cluster := context.store.cluster) and cluster.catalog_has_changed:
             self._catalog.is_stale = True
         if self._awaits_thaw and cluster and now.mono < (lease := cluster.lease).stop_at:
@@ -240,9 +238,8 @@ class Core:
 
     def _store_outcomes(self) -> None:
         harvest, endings = self._harvest, []
-        harvest.bytes_read, self._unread = 0, []
         for worker in self._crew.to_check:
-            if harvest.bytes_read > _OUTCOME_BYTES_PER_TURN:
+            if harvest.has_read_enough:
                 self._unread.append(worker)
                 continue
             self._being_read.append(worker)

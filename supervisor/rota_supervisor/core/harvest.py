@@ -21,6 +21,7 @@ BATCH_PATIENCE_S = 0.075
 # A dispatch that was not even picked up gets longer: it may be large, or the machine overloaded.
 PICKUP_PATIENCE_S = 1.0
 _CLOCK_NOISE_S = 0.1
+_BYTES_PER_TURN = 4 * 2**20
 _OUTPUT_WITHOUT_ROOM_BYTES = 4096
 
 
@@ -32,8 +33,13 @@ def _start_time(claim: Claim, converted: float) -> float:
 class Harvest:
     def __init__(self, context: Context, crew: Crew, pace: Pace, pruning: Pruning) -> None:
         self._context, self._crew, self._pace, self._pruning = context, crew, pace, pruning
-        # The outcomes and output that this turn has read.
+        # The outcomes and output that this turn has read. They are stored together, and need room together.
         self.bytes_read = 0
+
+    @property
+    def has_read_enough(self) -> bool:
+        """The other workers' outcomes then wait for the next turn."""
+        return self.bytes_read > (_BYTES_PER_TURN // 8 if self._pruning.is_disk_tight else _BYTES_PER_TURN)
 
     def collect(self, worker: Worker, recall: bool = False) -> list[Ending]:
         """Takes out of the worker's claims those that are over."""
@@ -87,7 +93,7 @@ class Harvest:
         return False
 
     def _finished(self, worker: Worker, outcomes: list[Outcome]) -> list[Ending]:
-        now = self._context.now
+        now, read_before = self._context.now, self.bytes_read
         to_wall, endings, total_s, size = now.wall - now.mono, [], 0.0, 0
         earliest, latest = times.EARLIEST - to_wall, times.LATEST - to_wall
         for outcome in outcomes:
@@ -105,9 +111,9 @@ class Harvest:
             endings.append(ending)
             total_s += took_s
         self.bytes_read += size
-        self._pruning.make_room(size)
+        self._pruning.make_room(self.bytes_read)
         if endings and not worker.together:
-            self._pace.observe(endings[0].claim.job, total_s, len(endings))
+            self._pace.observe(endings[0].claim.job, total_s, len(endings), self.bytes_read - read_before)
         return endings
 
     def _died(self, worker: Worker, claim: Claim, executing: Executing, reading: Reading) -> Ending:
@@ -136,7 +142,9 @@ class Harvest:
         self._context.after_commit.append(functools.partial(remove_work_file, path))
         output = read_spool(path)
         self.bytes_read += len(output.data)
-        if self._pruning.make_room(len(output.data)) or len(output.data) <= _OUTPUT_WITHOUT_ROOM_BYTES:
+        if self._pruning.is_disk_tight:
+            remove_work_file(path)  # the commit needs its room, and output is the lesser loss if that fails
+        if self._pruning.make_room(self.bytes_read) or len(output.data) <= _OUTPUT_WITHOUT_ROOM_BYTES:
             return output
         last = output.data[-_OUTPUT_WITHOUT_ROOM_BYTES:]
         kept = (

@@ -7,6 +7,8 @@ from collections import Counter
 SHORT_S = 0.015
 _BATCH_S = 0.05
 _MAX_BATCH = 512
+# What a batch produces waits on the disk until it is stored, so bytes count as time and keep a batch small.
+_BYTES_PER_S = 20e6
 
 
 class Pace:
@@ -18,8 +20,9 @@ class Pace:
         # so that the run that killed it cannot use up its neighbours' reruns.
         self.suspects: Counter[str] = Counter()
 
-    def observe(self, job: str, total_s: float, runs: int) -> None:
-        mean_s = total_s / runs
+    def observe(self, job: str, total_s: float, runs: int, size: int) -> None:
+        """`size` is the bytes of their results and output."""
+        mean_s = (total_s + size / _BYTES_PER_S) / runs
         usual_s, streak = self._seen.get(job, (mean_s, 0))
         if mean_s > SHORT_S:
             self.distrust(job)

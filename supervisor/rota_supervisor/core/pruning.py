@@ -17,6 +17,7 @@ _SLACK_BYTES = 2**20
 # Others write to the disk too, so it is measured again after this much.
 _MEASURE_EVERY_BYTES = 4 * 2**20
 _REMEMBER_SHORTAGE_S = 3600.0
+_TIGHT_BYTES = 32 * 2**20
 SHORTAGE = "the disk is nearly full, so history is pruned before `keep` and `keep_size` are reached"
 
 
@@ -24,11 +25,18 @@ class Pruning:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._spare_bytes = 0
+        self._room: Room | None = None
         self._short_until = float("-inf")
 
     @property
     def is_short_of_room(self) -> bool:
         return self._context.now.mono < self._short_until
+
+    @property
+    def is_disk_tight(self) -> bool:
+        """Whether the next commit may find no room."""
+        room = self._room
+        return room is not None and (room.for_one_commit < _TIGHT_BYTES or bool(self._context.store.refusal))
 
     def prune(self) -> bool:
         """Whether there is more to do."""
@@ -50,6 +58,7 @@ class Pruning:
             if not self.is_short_of_room:
                 context.report(logging.WARNING, "%s", SHORTAGE)
             self._short_until = context.now.mono + _REMEMBER_SHORTAGE_S
+        self._room = room
         self._spare_bytes = min(*room, _MEASURE_EVERY_BYTES) if room else 2**62
         return room
 
