@@ -1,4 +1,7 @@
-"""Finding and signalling processes without ever hitting a pid that has been reused."""
+"""Finding and signalling processes without ever hitting a pid that has been reused.
+
+A process that this account may not read, as under `hidepid`, is treated as absent.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,11 @@ import os
 import signal
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from time import sleep  # bound before an app can patch it: gevent's own would switch to a job's greenlets
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import psutil
@@ -22,6 +27,8 @@ MARK = "ROTA_NODE"
 _PR_SET_CHILD_SUBREAPER = 36
 _FREEZE_ROUNDS = 5
 _LINUX = sys.platform == "linux"
+# macOS has it only from Python 3.13.
+_HAS_WAITID = hasattr(os, "waitid")
 
 
 @functools.cache
@@ -33,26 +40,46 @@ def boot_id() -> int:
     return int(psutil.boot_time())
 
 
-def start_ticks(pid: int) -> int | None:
-    """With the boot id and the pid, this names one process for ever, whatever the wall clock does."""
+class _Entry(NamedTuple):
+    parent: int
+    ticks: int
+
+
+def _entry(pid: int) -> _Entry | None:
     if _LINUX:
         try:
             with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-                return int(stat.read(4096).rpartition(b")")[2].split()[19])
-        except (FileNotFoundError, ProcessLookupError):
+                fields = stat.read(4096).rpartition(b")")[2].split()
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
+        return _Entry(int(fields[1]), int(fields[19])) if fields else None
     import psutil
 
     try:
-        return int(psutil.Process(pid).create_time() * 100)
+        process = psutil.Process(pid)
+        return _Entry(process.ppid(), int(process.create_time() * 100))
     except psutil.Error:
         return None
 
 
+def _table() -> dict[int, _Entry]:
+    """psutil's own `children` and `parents` raise at the first process that cannot be read."""
+    import psutil
+
+    return {pid: entry for pid in psutil.pids() if (entry := _entry(pid))}
+
+
+def start_ticks(pid: int) -> int | None:
+    """With the boot id and the pid, this names one process for ever, whatever the wall clock does."""
+    entry = _entry(pid)
+    return entry.ticks if entry else None
+
+
 def ticks_now() -> int:
     """What `start_ticks` would give for a process that started now."""
-    if sys.platform == "linux":
-        return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
+    if _LINUX:
+        clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+        return int(time.clock_gettime(clock) * os.sysconf("SC_CLK_TCK"))
     return int(time.time() * 100)
 
 
@@ -74,38 +101,85 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def children() -> list[psutil.Process]:
+def _peek_at_children() -> int | None:
+    """The pid of a child that has ended, or 0 if none has, or None if there is no child. It reaps nothing."""
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return []  # the usual case, for one system call and without a scan of /proc
-    import psutil
+        return None
+    return found.si_pid if found else 0
 
-    return psutil.Process().children()
+
+def children() -> list[psutil.Process]:
+    if _HAS_WAITID and _peek_at_children() is None:
+        return []  # the usual case, for one system call and without a scan of all processes
+    own = os.getpid()
+    found = (find(pid, entry.ticks) for pid, entry in _table().items() if entry.parent == own)
+    return [child for child in found if child]
+
+
+def unreaped_child() -> int | None:
+    """The pid of a child that has ended, and whose status is still to be collected."""
+    if _HAS_WAITID:
+        return _peek_at_children() or None
+    return next((child.pid for child in children() if not is_alive(child)), None)
+
+
+def has_unreaped_child() -> bool:
+    return unreaped_child() is not None
 
 
 def marked(prefix: str) -> list[psutil.Process]:
     """Those whose mark begins so, except this process and its ancestors."""
     import psutil
 
-    spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    spared, ancestor = {os.getpid()}, os.getppid()
+    while ancestor not in spared:
+        spared.add(ancestor)
+        if entry := _entry(ancestor):
+            ancestor = entry.parent
     found = []
-    for process in psutil.process_iter():
+    for pid in set(psutil.pids()) - spared:
         with contextlib.suppress(psutil.Error, OSError):
-            if process.pid not in spared and process.environ().get(MARK, "").startswith(prefix):
+            process = psutil.Process(pid)
+            if process.environ().get(MARK, "").startswith(prefix):
                 found.append(process)
     return found
 
 
 def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """Each process comes once, and before its children, also where one root descends from another."""
+    if not (candidates := list(roots)):
+        return []
+    table = _table()
+    # A root that is still there after the scan is the process that the scan saw under its pid.
+    given = {root.pid: root for root in candidates if root.pid in table and _exists(root)}
+    offspring: defaultdict[int, list[int]] = defaultdict(list)
+    for pid, entry in table.items():
+        # One that is older than its parent was the child of an earlier process with that pid.
+        if entry.parent in table and entry.ticks >= table[entry.parent].ticks:
+            offspring[entry.parent].append(pid)
+
+    def walk(tops: list[int]) -> dict[int, None]:
+        seen, line = dict.fromkeys(tops), list(tops)
+        for parent in line:
+            line += (fresh := [pid for pid in offspring[parent] if pid not in seen])
+            seen |= dict.fromkeys(fresh)
+        return seen
+
+    inner = walk([child for pid in given for child in offspring[pid]])
+    ordered = walk([pid for pid in given if pid not in inner])
+    found = (given.get(pid) or find(pid, table[pid].ticks) for pid in ordered)
+    return [process for process in found if process]
+
+
+def _exists(process: psutil.Process) -> bool:
     import psutil
 
-    found: dict[psutil.Process, None] = {}
-    for root in roots:
-        if root not in found:  # each root costs a scan of all processes
-            with contextlib.suppress(psutil.Error):
-                found |= dict.fromkeys([root, *root.children(recursive=True)])
-    return list(found)
+    try:
+        return process.is_running()
+    except psutil.Error:
+        return False
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -120,25 +194,40 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def send(process: psutil.Process, number: int) -> None:
+def send(process: psutil.Process, number: int) -> bool:
+    """False if this account may not signal it."""
     import psutil
 
-    with contextlib.suppress(psutil.Error, ProcessLookupError, PermissionError):
-        try:
-            handle = os.pidfd_open(process.pid)
-        except (AttributeError, OSError):  # before Linux 5.3, elsewhere, or the process is gone
+    try:
+        if not _send_by_handle(process, number):
             process.send_signal(number)
-            return
-        try:
-            if process.is_running():
-                signal.pidfd_send_signal(handle, number)
-        finally:
-            os.close(handle)
+    except (psutil.AccessDenied, PermissionError):
+        return False
+    except (psutil.Error, ProcessLookupError):
+        pass
+    return True
 
 
-def kill_all(roots: Callable[[], Iterable[psutil.Process]]) -> int:
-    """Kills those trees, and whatever they fork meanwhile. Returns how many processes that was, once all are dead."""
+def _send_by_handle(process: psutil.Process, number: int) -> bool:
+    try:
+        send_to, handle = signal.pidfd_send_signal, os.pidfd_open(process.pid)
+    except (AttributeError, OSError):  # before Linux 5.3, elsewhere, or the process is gone
+        return False
+    try:
+        if process.is_running():
+            send_to(handle, number)
+    finally:
+        os.close(handle)
+    return True
+
+
+def kill_all(roots: Callable[[], Iterable[psutil.Process]], await_forbidden: bool = False) -> int:
+    """Kills those trees, and whatever they fork meanwhile. Returns how many processes that was, once all are dead.
+
+    One that this account may not signal is left out, unless `await_forbidden` says to wait until it ends by itself.
+    """
     killed: set[psutil.Process] = set()
+    left_out: set[psutil.Process] = set()
     # All are frozen first. A parent that saw its child die would go on to its next step, or report a failure.
     for _ in range(_FREEZE_ROUNDS):
         if not (fresh := [p for p in with_descendants(roots()) if p not in killed and is_alive(p)]):
@@ -147,12 +236,13 @@ def kill_all(roots: Callable[[], Iterable[psutil.Process]]) -> int:
             send(process, signal.SIGSTOP)
         killed.update(fresh)
     pause_s = 0.001
-    while living := [process for process in {*with_descendants(roots()), *killed} if is_alive(process)]:
+    while living := list(filter(is_alive, {*with_descendants(roots()), *killed} - left_out)):
         for process in living:
-            send(process, signal.SIGKILL)
+            if not send(process, signal.SIGKILL) and not await_forbidden:
+                left_out.add(process)
         killed.update(living)
-        time.sleep(pause_s := min(2 * pause_s, 0.5))
-    return len(killed)
+        sleep(pause_s := min(2 * pause_s, 0.5))
+    return len(killed - left_out)
 
 
 def end_node(mark: str, work_folder: Path) -> None:
