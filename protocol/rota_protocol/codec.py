@@ -79,21 +79,30 @@ def encode(value: object, what: str = "the value", max_depth: int = MAX_DEPTH) -
         return NIL
     try:
         data: bytes = msgpack.packb(value, default=_to_extension)
-    except (ValueError, TypeError, OverflowError) as error:
+    except Exception as error:  # a subclass of a supported type can raise anything
         cause = f"it is nested more than {MAX_DEPTH} deep" if "recursion" in str(error) else error
         raise Refused(f"cannot encode {what}: {cause}") from None
-    _check_limits(value, data, what, max_depth)
+    _check_size(data, what)
     try:
-        _read_back(data)
-    except TypeError:
-        raise Refused(f"cannot encode {what}: a tuple is not supported as a dict key") from None
+        received = _read_back(data)
+    except RecursionError:
+        raise Refused(f"cannot encode {what}: it is nested more than {MAX_DEPTH} deep") from None
     except Exception as error:
         raise Refused(f"cannot encode {what}: {error}") from None
+    if len(data) > max_depth:  # each level takes a byte at least
+        _check_depth(received, what, max_depth)
     return data
 
 
-def _read_back(data: bytes) -> None:
-    msgpack.unpackb(data, strict_map_key=False, ext_hook=from_extension)
+def _read_back(data: bytes) -> Any:
+    """What the receiver will get. Its decoder would take a tuple as a key, which JSON cannot show."""
+    received = _decode_value(data)
+    if type(received) in _CONTAINERS:
+        try:
+            msgpack.unpackb(data, strict_map_key=False)
+        except TypeError:
+            raise ValueError("a tuple is not supported as a dict key") from None
+    return received
 
 
 def decode(data: bytes) -> Any:
@@ -130,9 +139,9 @@ def _encode_plain_calls(calls: list[Any]) -> list[bytes]:
     encoded: list[bytes] = [pack(((), call) if type(call) is dict else (call, no_kwargs)) for call in calls]
     if (longest := max(map(len, encoded))) > MAX_VALUE_BYTES:
         raise ValueError("too large")
+    received = _read_back(msgpack.Packer().pack_array_header(len(encoded)) + b"".join(encoded))
     if longest > MAX_DEPTH:
-        _check_depth(calls, "the arguments", MAX_DEPTH + 2)
-    _read_back(msgpack.Packer().pack_array_header(len(encoded)) + b"".join(encoded))
+        _check_depth(received, "the arguments", MAX_DEPTH + 3)
     return encoded
 
 
@@ -153,16 +162,15 @@ def check_call(data: bytes) -> Call:
         call = decode_call(data)
     except Exception as error:
         raise Refused(f"the arguments must be [args, kwargs] of supported values: {error}") from None
-    _check_limits(call, data, "the arguments", MAX_DEPTH + 2)
+    if len(data) > MAX_DEPTH:
+        _check_size(data, "the arguments")
+        _check_depth(call, "the arguments", MAX_DEPTH + 2)
     return call
 
 
-def _check_limits(value: object, data: bytes, what: str, max_depth: int) -> None:
-    if len(data) <= max_depth:  # each level takes a byte at least
-        return
+def _check_size(data: bytes, what: str) -> None:
     if len(data) > MAX_VALUE_BYTES:
         raise Refused(f"cannot encode {what}: {len(data) / 2**20:.1f} MB is over the limit of 16 MB")
-    _check_depth(value, what, max_depth)
 
 
 def _check_depth(value: object, what: str, max_depth: int) -> None:

@@ -123,3 +123,19 @@ def test_values_at_the_limits_pass():
     for value in (wrapped(100), bytes(16 * 2**20)):
         assert codec.decode(codec.encode(value)) == value
         assert codec.check_call(codec.encode_calls([[value]])[0]) == ([value], {})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        msgpack.Timestamp(2**62),
+        msgpack.Timestamp(-(2**40)),
+        msgpack.ExtType(99, b""),
+        msgpack.ExtType(4, b"x"),
+    ],
+)
+def test_what_the_receiver_could_not_decode_is_refused(value):
+    with pytest.raises(Refused, match="cannot encode"):
+        codec.encode(value)
+    with pytest.raises(Refused, match="call 1: cannot encode"):
+        codec.encode_calls([[1], [value]])
