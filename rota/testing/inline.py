@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, TypeVar
+from weakref import WeakKeyDictionary
 
 from rota_protocol import failures
 from rota_protocol.client import ambient
@@ -19,11 +21,16 @@ from rota_protocol.output import Spool
 from rota_protocol.work import Assignment, Dispatch, Outcome
 from rota_workers import event_loop
 from rota_workers.app import App
+from rota_workers.baseline import Baseline
 from rota_workers.current import Current
+from rota_workers.endings import Ending
 from rota_workers.programs import Programs
-from rota_workers.runner import Ending, Runner
+from rota_workers.runner import Runner
 
 T = TypeVar("T")
+
+# Only the first worker of a test node runs the start hooks, so the others share what those left.
+_baselines: WeakKeyDictionary[Home, Baseline] = WeakKeyDictionary()
 
 
 class InlineWorker:
@@ -34,7 +41,8 @@ class InlineWorker:
         layout.create(home.journal(worker_id), 1)
         self._journal = JournalWriter(home.journal(worker_id))
         self._printed: IO[str] = tempfile.TemporaryFile("a+", 1, "utf-8", errors="backslashreplace")  # noqa: SIM115
-        self.runner = Runner(app, Programs(folder, self._printed.fileno()))
+        baseline = _baselines.setdefault(home, Baseline())
+        self.runner = Runner(app, Programs(folder, baseline, self._printed.fileno()), baseline)
 
     def take(self, dispatch: Dispatch) -> None:
         self._journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
@@ -51,11 +59,13 @@ class InlineWorker:
                 raise KeyboardInterrupt
 
     def _call(self, dispatch: Dispatch, run: Assignment) -> Ending:
-        attempt, outer = Current(dispatch.job, run, self.id, self._journal, 0), ambient.attempt()
+        attempt, outer = Current(dispatch.job, run, self.id, self._journal, 0, os.getpid()), ambient.attempt()
         ambient.set_attempt(attempt, True)
         try:
             with contextlib.redirect_stdout(self._printed), contextlib.redirect_stderr(self._printed):
-                return self.runner.call(self.runner.target(dispatch.work), run.payload, attempt)
+                return self.runner.call(
+                    dispatch.work, self.runner.target(dispatch.work), run.payload, attempt
+                )
         finally:
             ambient.set_attempt(outer, True)
 

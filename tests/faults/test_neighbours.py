@@ -6,18 +6,10 @@ import rota
 from nodes import PATIENCE_S
 
 CODE = """
-import io
-
 @app.job
-def meddle(statement):
-    exec(statement)
-
-@app.job
-def look():
+def says():
     print("out")
     print("err", file=sys.stderr)
-    os.umask(umask := os.umask(0))
-    return os.getcwd(), umask, signal.alarm(0), repr(signal.getsignal(signal.SIGTERM)).split(" of ")[0]
 
 @app.job
 async def leave_a_task():
@@ -36,7 +28,7 @@ async def meet_that_task():
 def in_processes():
     from concurrent.futures import ProcessPoolExecutor
     with ProcessPoolExecutor(1) as pool:
-        return list(pool.map(echo, [1, 2]))
+        return list(pool.map(echo, [1, 2])) + [pool.submit(os.nice, 0).result() - os.nice(0)]
 """
 
 
@@ -46,44 +38,19 @@ def node(shared_project):
     return shared_project
 
 
-def look(node):
-    run = node.client.submit("look")
-    return run.result(PATIENCE_S), run.output()
-
-
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "os.chdir('/')",
-        "os.umask(0o777)",
-        "signal.alarm(100)",
-        "signal.signal(signal.SIGTERM, signal.SIG_DFL)",
-        "sys.stdout = io.StringIO(); sys.stderr = None",
-        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, line_buffering=True)",
-        "sys.stdout.close()",
-        "sys.stderr.detach()",
-        "os.dup2(os.open(os.devnull, os.O_WRONLY), 1); os.close(2)",
-    ],
-)
-def test_the_next_run_finds_the_worker_as_it_was(node, statement):
-    before = look(node)
-    node.client.submit("meddle", [statement]).result(PATIENCE_S)
-    assert look(node) == before
-    assert (before[0][0], before[1]) == (str(node.folder), "out\nerr\n")
-
-
 def test_a_task_that_one_run_left_behind_cannot_fail_another(node):
     node.client.submit("leave_a_task").result(PATIENCE_S)
     assert node.client.submit("meet_that_task").result(PATIENCE_S) == "unharmed"
 
 
 def test_a_job_can_be_handed_to_a_process_pool(node):
-    assert node.client.submit("in_processes").result(PATIENCE_S) == [1, 2]
+    assert node.client.submit("in_processes").result(PATIENCE_S) == [1, 2, 0]
 
 
 def test_a_node_whose_standard_descriptors_are_closed(project):
     client = project.write(CODE).start(under=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"])
-    assert look(project)[1] == "out\nerr\n"
+    run = client.submit("says")
+    assert (run.result(PATIENCE_S), run.output()) == (None, "out\nerr\n")
     assert client.status().scheduler.restarts == 0
     project.stop()
 

@@ -137,3 +137,9 @@ def test_add_job_defines_and_redefines_a_program(client):
     assert output_of(client.submit("greet")) == "bye\n"
     job.remove()
     assert "greet" not in [job.name for job in client.jobs()]
+
+
+@pytest.mark.parametrize("path", ["/no/such:/bin", ""])
+def test_the_nodes_own_rota_comes_first_on_any_path(client, shared_project, path):
+    client.add_job("path", command='echo "$PATH"', env={"PATH": path})
+    assert output_of(client.submit("path")) == f"{shared_project.home}/bin:{path}\n"

@@ -15,6 +15,7 @@ from rota_protocol.times import Duration, seconds
 from rota_protocol.work import Function
 from rota_workers.current import Current
 from rota_workers.job import Job
+from rota_workers.parameters import takes_an_argument
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -97,7 +98,7 @@ class App:
             manager = contextlib.contextmanager(hook)
         elif inspect.isasyncgenfunction(hook):
             manager = contextlib.asynccontextmanager(hook)
-        self.run_hooks.append(manager if inspect.signature(hook).parameters else lambda _: manager())
+        self.run_hooks.append(manager if takes_an_argument(hook) else lambda _: manager())
         return hook
 
     def catalogue(self) -> list[Function]:

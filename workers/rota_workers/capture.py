@@ -10,68 +10,103 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import select
 import sys
-import threading
+from _thread import RLock
 from collections.abc import Callable
 from pathlib import Path
+from select import POLLIN, poll
 from typing import Any
 
-from rota_protocol.output import Spool
+from rota_protocol import threads
+from rota_protocol.log_writer import LogWriter
+from rota_protocol.output import Spool, read_spool
+from rota_workers.descriptors import Descriptor
 
 _PIPE_BYTES = 2**20
 
 
+def report(text: str) -> None:
+    """For a worker's last words. It goes past `sys.stderr`, which a job may have replaced."""
+    with contextlib.suppress(OSError):
+        os.write(2, text.encode(errors="backslashreplace"))
+
+
 class Capture:
-    def __init__(self, pipe_fd: int, spool_path: Callable[[int], Path]) -> None:
+    """The system's lock and `poll` are bound at import, so that an app which patches them changes nothing."""
+
+    def __init__(self, pipe_fd: int, spool_path: Callable[[int], Path], on_read: Callable[[], None]) -> None:
         os.set_inheritable(pipe_fd, False)
-        self._pipe_fd, self._spool_path = pipe_fd, spool_path
-        self._log_fd = os.dup(2)
+        self.pipe, self._spool_path = Descriptor(pipe_fd), spool_path
+        self.log = Descriptor(os.dup(2))
+        self._log_writer = LogWriter(self.log.fd)
         os.dup2(1, 2)
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._spools: dict[int, Spool] = {}
         self._owner = 0
-        self._waiting = select.poll()
-        self._waiting.register(pipe_fd, select.POLLIN)
+        self._waiting = poll()
+        self._waiting.register(pipe_fd, POLLIN)
+        threads.start(lambda: self._pump(on_read), report)
 
-    def watch(self, lifeline_fd: int, on_read: Callable[[], None], on_orphaned: Callable[[], None]) -> None:
-        """Starts the thread, which also notices the supervisor's death while a job has the main one."""
-
-        def pump() -> None:
-            poller = select.poll()
-            poller.register(self._pipe_fd, select.POLLIN)
-            poller.register(lifeline_fd, select.POLLHUP)
-            while lifeline_fd not in dict(poller.poll()):
-                self.drain()
-                on_read()
-            on_orphaned()
-
-        threading.Thread(target=pump, name="rota-capture", daemon=True).start()
+    def _pump(self, on_read: Callable[[], None]) -> None:
+        poller = poll()
+        poller.register(self.pipe.fd, POLLIN)
+        # If a job takes the pipe away, the worker ends with that job. Until then the supervisor empties it.
+        while poller.poll() and self.pipe.is_intact():
+            self.drain()
+            on_read()
 
     def begin(self, seq: int) -> None:
         """Gives the descriptors to a run that has the worker to itself."""
         self._owner = seq
 
-    def end(self, seq: int) -> bool:
-        """Whether the run printed anything."""
+    def end(self, seq: int) -> int:
+        """How many bytes the run's spool takes; 0 if it printed nothing."""
         with self._lock:
             if self._waiting.poll(0):  # spares a silent run the call
                 self.drain()
             self._owner = 0
             spool = self._spools.pop(seq, None)
-        if spool:
+        if spool is None:
+            return 0
+        try:
             spool.close()
-        return spool is not None
+            return self._spool_path(seq).stat().st_size
+        except OSError:
+            return 1
+
+    def end_without_descriptors(self, seq: int) -> bool:
+        """As `end`, for a worker that is about to exit because a job closed or replaced its descriptors."""
+        self._lock.acquire()
+        path, rest = self._spool_path(seq), b""
+        with contextlib.suppress(OSError):
+            if self._owner and self.pipe.is_intact():
+                rest = os.read(self.pipe.fd, _PIPE_BYTES)
+            elif self._owner and self.pipe.is_same_as(1):  # Linux lets the other end be opened anew
+                rest = os.read(os.open("/dev/fd/1", os.O_RDONLY | os.O_NONBLOCK), _PIPE_BYTES)
+        with contextlib.suppress(OSError):
+            if rest:
+                Spool(path).write(read_spool(path).data + rest)
+        return os.path.exists(path)
 
     def drain(self) -> None:
         with self._lock:
-            if not self._waiting.poll(0):
+            if not (self._waiting.poll(0) and self.pipe.is_intact()):
                 return
             with contextlib.suppress(OSError):
                 if self._owner:
-                    self._spool(self._owner).take_from(self._pipe_fd, _PIPE_BYTES)
+                    self._spool(self._owner).take_from(self.pipe.fd, _PIPE_BYTES)
                 else:
-                    os.write(self._log_fd, os.read(self._pipe_fd, _PIPE_BYTES))
+                    self.write_log(os.read(self.pipe.fd, _PIPE_BYTES))
+
+    def write_log(self, data: bytes) -> None:
+        with self._lock:
+            if self.log.is_intact():
+                self._log_writer.write(data)
+
+    def flush(self) -> None:
+        """Waits for a second at most."""
+        self.drain()
+        self._log_writer.flush()
 
     def _write(self, seq: int, data: bytes) -> None:
         with self._lock:

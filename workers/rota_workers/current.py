@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from datetime import datetime
 
 from rota_protocol import times
@@ -15,8 +16,11 @@ from rota_protocol.work import Assignment, Stop
 class Retry(Exception):
     """Raise it to run again after a while, without using one of the job's retries."""
 
+    after: Duration | None = None
+
     def __init__(self, after: Duration | None = None) -> None:
-        self.after = None if after is None else times.seconds(after, "after")
+        if after is not None:  # a subclass may have its own, as an attribute or a property
+            self.after = times.seconds(after, "after")
         super().__init__("the job asked to run again later")
 
 
@@ -29,10 +33,12 @@ class Interrupted(BaseException):
 
 
 class Current:
-    __slots__ = ("_journal", "_run", "_worker", "interrupted", "interruptible", "job", "lane")
+    __slots__ = ("_journal", "_pid", "_run", "_worker", "interrupted", "interruptible", "job", "lane")
 
-    def __init__(self, job: str, run: Assignment, worker: str, journal: JournalWriter, lane: int) -> None:
-        self.job = job
+    def __init__(
+        self, job: str, run: Assignment, worker: str, journal: JournalWriter, lane: int, pid: int
+    ) -> None:
+        self.job, self._pid = job, pid
         self._run, self._worker, self._journal, self.lane = run, worker, journal, lane
         self.interruptible = False
         self.interrupted = Stop.NONE
@@ -58,9 +64,9 @@ class Current:
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Costs no I/O, so call it as often as you like."""
-        self._journal.set_progress(
-            self._run.seq, self.lane, float(done), None if total is None else float(total)
-        )
+        figures = float(done), None if total is None else float(total)
+        if os.getpid() == self._pid:  # a forked child shares the journal, and may outlive the attempt
+            self._journal.set_progress(self._run.seq, self.lane, *figures)
 
     @property
     def stop_asked(self) -> Stop:

@@ -16,9 +16,14 @@ class Executor(ThreadPoolExecutor):
         super().__init__(thread_name_prefix=thread_prefix)
         # The attempt that made each call.
         self.unfinished: dict[Future[Any], object] = {}
+        self.is_shut_down = False
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future = super().submit(function, *args, **kwargs)
         self.unfinished[future] = ambient.attempt()
         future.add_done_callback(self.unfinished.pop)
         return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self.is_shut_down = True
+        super().shutdown(wait, cancel_futures=cancel_futures)

@@ -9,15 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
-from rota_protocol import codec
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.client.sync import Client, Run
 from rota_protocol.errors import Refused
-from rota_protocol.model import Parameter
 from rota_protocol.options import check_job_name, read_layer
 from rota_protocol.signature import Signature
 from rota_protocol.times import Duration, Time
 from rota_protocol.work import Function
+from rota_workers.parameters import of_job
 
 if TYPE_CHECKING:
     from rota_workers.app import App
@@ -25,14 +24,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 Returned = TypeVar("Returned")
 Result = TypeVar("Result")
-
-_KINDS = {
-    inspect.Parameter.POSITIONAL_ONLY: "positional",
-    inspect.Parameter.POSITIONAL_OR_KEYWORD: "either",
-    inspect.Parameter.VAR_POSITIONAL: "*",
-    inspect.Parameter.KEYWORD_ONLY: "keyword",
-    inspect.Parameter.VAR_KEYWORD: "**",
-}
 
 
 class Job(Generic[P, Returned, Result]):
@@ -54,7 +45,7 @@ class Job(Generic[P, Returned, Result]):
         if callable(options.get("next_delay")):
             self.delay_function = options["next_delay"]
             options = options | {"next_delay": f"job:{name}#{_version(self.delay_function)}"}
-        parameters = [_describe(parameter) for parameter in inspect.signature(function).parameters.values()]
+        parameters = of_job(function)
         layer = read_layer(options, f"job {name!r}")
         self.signature = Signature(name, parameters, layer.get("key"))
         self.signature.check_key_template()
@@ -127,23 +118,3 @@ def _version(function: Any) -> int:
         return zlib.crc32(inspect.getsource(function).encode())
     except (OSError, TypeError):
         return 0
-
-
-def _describe(parameter: inspect.Parameter) -> Parameter:
-    kind = _KINDS[parameter.kind]
-    has_default = parameter.default is not parameter.empty
-    try:
-        default = codec.encode(parameter.default) if has_default else None
-    except Refused:
-        default = None
-    return Parameter(
-        parameter.name, kind, not has_default and "*" not in kind, default, _annotation(parameter)
-    )
-
-
-def _annotation(parameter: inspect.Parameter) -> str | None:
-    """As text, never evaluated: it may name what only a type checker imports."""
-    annotation = parameter.annotation
-    if annotation is parameter.empty:
-        return None
-    return annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import subprocess
 import sys
 
+from rota_protocol import processes
+
 
 def reap() -> None:
-    if not _zombie():
+    if not processes.has_unreaped_child():
         return
     # A status that we took would read as 0 to its owner, so owners collect first.
     owned = {
@@ -19,13 +22,7 @@ def reap() -> None:
     }
     if multiprocessing := sys.modules.get("multiprocessing"):
         owned |= {child.pid for child in multiprocessing.active_children()}
-    while (pid := _zombie()) and pid not in owned:
-        os.waitpid(pid, os.WNOHANG)
-
-
-def _zombie() -> int | None:
-    try:
-        found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return None
-    return found.si_pid if found else None
+    while (pid := processes.unreaped_child()) and pid not in owned:
+        owned.add(pid)  # gevent's `waitpid` leaves a child that it watches to its own loop
+        with contextlib.suppress(ChildProcessError):  # a job's thread was quicker
+            os.waitpid(pid, os.WNOHANG)

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import shutil
 import signal
 import subprocess
-import threading
 import time
+from _thread import allocate_lock
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rota_protocol import codec, processes
+from rota_protocol import codec, processes, threads
+from rota_protocol.errors import Error
 from rota_protocol.options import FIELD
 from rota_protocol.work import RunProgram
+from rota_workers import signal_state
+from rota_workers.baseline import Baseline
+from rota_workers.capture import report
 from rota_workers.current import current
 
 if TYPE_CHECKING:
@@ -34,10 +40,17 @@ class ProgramFailed(Exception):
 
 
 class Programs:
-    """`output_fd` is where programs write; by default they share this process's stdout and stderr."""
+    """`output_fd` is where programs write; by default they share this process's stdout and stderr.
 
-    def __init__(self, folder: str, output_fd: int | None = None) -> None:
-        self._folder, self._output_fd = folder, output_fd
+    `bin_folder` holds only the node's own `rota`, and goes first on every program's PATH.
+    """
+
+    def __init__(
+        self, folder: str, baseline: Baseline, output_fd: int | None = None, bin_folder: Path | None = None
+    ) -> None:
+        self._folder, self._baseline, self._output_fd = folder, baseline, output_fd
+        # PATH has no way to quote its separator.
+        self._bin_folder = None if os.pathsep in str(bin_folder) else bin_folder
 
     def run(self, program: RunProgram, /, *args: Any, **kwargs: Any) -> int:
         return self._spawn(program, *self._command_line(program, args, kwargs), self._output_fd)
@@ -55,25 +68,28 @@ class Programs:
     ) -> int:
         kept = set(processes.children())
         child = None
-        try:
-            child = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=self._output_fd,
-                stderr=stderr_fd,
-                process_group=0,
-            )
-            current().record_program(child.pid)
-            code = child.wait()
-        except OSError as error:
-            cause = _hidden_cause(error, argv[0], cwd, env) or error.strerror
-            raise OSError(error.errno, f"cannot start {argv[0]}: {cause}", error.filename) from None
-        finally:
-            _end(lambda: [p for p in processes.children() if p not in kept], program.kill_after)
-            if child:
-                child.poll()
+        with signal_state.keeping_exit_statuses():
+            try:
+                try:
+                    with signal_state.for_spawning():
+                        child = subprocess.Popen(
+                            argv,
+                            cwd=cwd,
+                            env=env,
+                            stdin=subprocess.DEVNULL,
+                            stdout=self._output_fd,
+                            stderr=stderr_fd,
+                            process_group=0,
+                        )
+                except OSError as error:
+                    cause = _hidden_cause(error, argv[0], cwd, env) or error.strerror
+                    raise OSError(error.errno, f"cannot start {argv[0]}: {cause}", error.filename) from None
+                current().record_program(child.pid)
+                code = _await_exit(child)
+            finally:
+                _end(lambda: [p for p in processes.children() if p not in kept], program.kill_after)
+                if child:
+                    child.poll()
         if code:
             raise ProgramFailed("the command" if isinstance(program.command, str) else argv[0], code)
         return code
@@ -93,7 +109,11 @@ class Programs:
             argv = [FIELD.sub(lambda m: values.get(m[1], m[0]), item) for item in program.command]
             cwd = program.cwd
         cwd = os.path.normpath(os.path.join(self._folder, os.path.expanduser(cwd or "")))
-        env = os.environ | {"PWD": cwd} | program.env
+        env = self._baseline.environment | {"PWD": cwd} | program.env
+        if self._bin_folder:
+            shell = argv[0] if isinstance(program.command, str) else None
+            path = env["PATH"] if "PATH" in env else _default_path(shell)
+            env["PATH"] = f"{self._bin_folder}{os.pathsep}{path}"
         env |= {f"ROTA_ARG_{name.upper()}": value for name, value in values.items()}
         env |= {
             "ROTA_RUN_ID": str(attempt.id),
@@ -101,6 +121,25 @@ class Programs:
             "ROTA_CALLER": attempt.token,
         }
         return argv, cwd, env
+
+
+def _await_exit(child: subprocess.Popen[bytes]) -> int:
+    """`Popen.wait` would report success for a child whose status was taken."""
+    try:
+        child.returncode = code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+    except ChildProcessError:
+        raise Error("the program's exit status is unknown: a thread of the app collected it first") from None
+    return code
+
+
+@functools.cache
+def _default_path(shell: str | None) -> str:
+    """Where a program is looked for when there is no PATH. Each shell has its own idea."""
+    if shell:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            said = subprocess.check_output([shell, "-c", 'printf %s "$PATH"'], env={}, timeout=5)
+            return os.fsdecode(said) or os.defpath
+    return os.defpath
 
 
 def _hidden_cause(error: OSError, name: str, cwd: str, env: dict[str, str]) -> str | None:
@@ -128,21 +167,23 @@ def _hidden_cause(error: OSError, name: str, cwd: str, env: dict[str, str]) -> s
 def _tapped(target_fd: int, tail: bytearray) -> Iterator[int]:
     """A descriptor that leads to the target, and leaves in `tail` the last of what went through."""
     read_fd, write_fd = os.pipe()
+    copying = allocate_lock()
 
     def copy() -> None:
-        with open(read_fd, "rb", buffering=0) as source, open(target_fd, "wb", closefd=False) as target:
+        with open(read_fd, "rb", buffering=0) as source:
             while data := source.read(2**16):
                 tail[:] = (tail + data)[-_TAIL_BYTES:]
-                target.write(data)
-                target.flush()
+                with contextlib.suppress(OSError), open(target_fd, "wb", closefd=False) as target:
+                    target.write(data)
+        copying.release()
 
-    copier = threading.Thread(target=copy, name="rota-stderr", daemon=True)
-    copier.start()
+    copying.acquire()
+    threads.start(copy, report)
     try:
         yield write_fd
     finally:
         os.close(write_fd)
-        copier.join(_LAST_OUTPUT_S)
+        copying.acquire(timeout=_LAST_OUTPUT_S)
 
 
 def _end(offspring: Callable[[], list[psutil.Process]], kill_after_s: float) -> None:
@@ -155,6 +196,7 @@ def _end(offspring: Callable[[], list[psutil.Process]], kill_after_s: float) -> 
     while time.monotonic() < deadline and any(map(processes.is_alive, offspring())):
         time.sleep(pause_s)
         pause_s = min(2 * pause_s, 0.05)
-    processes.kill_all(offspring)
+    processes.kill_all(offspring, await_forbidden=True)
     for process in offspring():
-        os.waitpid(process.pid, os.WNOHANG)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(process.pid, os.WNOHANG)

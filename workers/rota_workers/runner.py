@@ -1,36 +1,44 @@
-"""Calling a run's code, and saying how it ended. Real workers and the test kit both use this."""
+"""Calling a run's code in a context of its own. Real workers and the test kit both use this."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable
+from contextvars import Context
+from os import getpid
 from types import CoroutineType
-from typing import Any
+from typing import Any, NoReturn
 
-from rota_protocol import codec, failures, times
-from rota_protocol.errors import Refused
+from rota_protocol import codec, times
 from rota_protocol.model import ErrorInfo, Previous
-from rota_protocol.work import AskDelay, CallFunction, Ended, Work
+from rota_protocol.work import AskDelay, CallFunction, Work
 from rota_workers.app import App
+from rota_workers.baseline import Baseline
 from rota_workers.current import Current, Fail, Retry, current
+from rota_workers.endings import Ending, exit_status, raised, returned
 from rota_workers.event_loop import finished
 from rota_workers.loading import import_name
 from rota_workers.programs import Programs
 from rota_workers.table_rows import run_row
 
-# How it ended, the encoded result or error, and the delay that a Retry asked for.
-Ending = tuple[Ended, bytes, float | None]
 Target = Callable[..., Any]
 
 
 class Runner:
-    def __init__(self, app: App, programs: Programs) -> None:
-        self._app, self._programs = app, programs
+    def __init__(self, app: App, programs: Programs, baseline: Baseline) -> None:
+        self._app, self._programs, self._baseline = app, programs, baseline
+        self._pid = getpid()
 
     def start(self) -> None:
+        context = self._baseline.context
         for hook in self._app.start_hooks:
-            finished(hook())
+            finished(context.run(hook), context)
+        self._baseline.environment = dict(os.environ)
+
+    def new_context(self) -> Context:
+        return self._baseline.context.copy()
 
     def is_async(self, work: Work) -> bool:
         return isinstance(work, CallFunction) and self._app.jobs[work.name].declaration.is_async
@@ -39,45 +47,55 @@ class Runner:
         if isinstance(work, AskDelay):
             return functools.partial(self._ask_delay, work)
         if isinstance(work, CallFunction):
-            target = self._app.jobs[work.name].function
-        elif work.claims_row:
-            target = functools.partial(run_row, self._programs, work)
-        else:
-            target = functools.partial(self._programs.run, work)
-        if not self._app.run_hooks:
-            return target
-        return functools.partial(self._hooked_async if self.is_async(work) else self._hooked, target)
+            function = self._app.jobs[work.name].function
+            is_hooked = self._app.run_hooks and self.is_async(work)
+            return functools.partial(self._hooked_async, function) if is_hooked else function
+        if work.claims_row:
+            return functools.partial(run_row, self._programs, work)
+        return functools.partial(self._programs.run, work)
 
-    def call(self, target: Target, payload: bytes, attempt: Current) -> Ending:
+    def call(self, work: Work, target: Target, payload: bytes, attempt: Current) -> Ending:
+        context = self._baseline.context.copy()
         try:
             args, kwargs = codec.decode_call(payload)
             try:
                 attempt.interruptible = True
-                value = target(*args, **kwargs)
+                if self._app.run_hooks and not (isinstance(work, AskDelay) or self.is_async(work)):
+                    value = self._hooked(context, functools.partial(target, *args, **kwargs))
+                else:
+                    value = context.run(target, *args, **kwargs)
                 if type(value) is CoroutineType:
-                    value = finished(value)
+                    value = finished(value, context)
             finally:
                 attempt.interruptible = False
-            return _returned(value)
         except BaseException as error:
-            return raised(error)
+            return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
+        return returned(value) if getpid() == self._pid else _end_fork(0)
 
     async def call_async(self, target: Target, payload: bytes) -> Ending:
+        """For a task that was given a `new_context`."""
         try:
             args, kwargs = codec.decode_call(payload)
-            return _returned(await target(*args, **kwargs))
+            value = await target(*args, **kwargs)
         except BaseException as error:
-            return raised(error)
+            return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
+        return returned(value) if getpid() == self._pid else _end_fork(0)
 
-    def _hooked(self, target: Target, /, *args: Any, **kwargs: Any) -> Any:
+    def _hooked(self, context: Context, call: Callable[[], Any]) -> Any:
+        """The context is entered for each step: an async hook's task could not enter one that is in use."""
+
+        def step(function: Target, *args: Any) -> Any:
+            return finished(context.run(function, *args), context)
+
         with contextlib.ExitStack() as stack:
-            for manager in self._managers():
+            for manager in context.run(self._managers):
                 if hasattr(manager, "__enter__"):
-                    stack.enter_context(manager)
+                    context.run(manager.__enter__)
+                    stack.push(functools.partial(context.run, manager.__exit__))
                 else:
-                    finished(manager.__aenter__())
-                    stack.push(lambda *error, manager=manager: finished(manager.__aexit__(*error)))
-            return finished(target(*args, **kwargs))
+                    step(manager.__aenter__)
+                    stack.push(functools.partial(step, manager.__aexit__))
+            return step(call)
 
     async def _hooked_async(self, target: Target, /, *args: Any, **kwargs: Any) -> Any:
         async with contextlib.AsyncExitStack() as stack:
@@ -102,20 +120,6 @@ class Runner:
             raise Fail(f"it raised {type(error).__name__}; return a duration instead") from error
 
 
-def _returned(value: Any) -> Ending:
-    if value is None:
-        return Ended.RETURNED, codec.NIL, None
-    try:
-        return Ended.RETURNED, codec.encode(value, "the result"), None
-    except Refused as error:
-        # The work is done, and doing it again would give the same.
-        return Ended.FAILED_FOR_GOOD, failures.pack(ErrorInfo("Refused", str(error))), None
-
-
-def raised(error: BaseException) -> Ending:
-    if isinstance(error, SystemExit) and not error.code:
-        return _returned(None)
-    packed = failures.pack(failures.describe(error))
-    if isinstance(error, Retry):
-        return Ended.ASKED_TO_RETRY, packed, error.after
-    return Ended.FAILED_FOR_GOOD if isinstance(error, Fail) else Ended.RAISED, packed, None
+def _end_fork(status: int) -> NoReturn:
+    """A child that a job forked has come back out of the job. It must not carry on as the worker."""
+    os._exit(status % 256)

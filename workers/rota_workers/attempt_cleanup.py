@@ -6,22 +6,30 @@ A thread cannot be killed. While one may be working the attempt gets no outcome,
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Collection
+from typing import NamedTuple
 
 from rota_protocol import failures, processes
 from rota_protocol.journal.writer import JournalWriter
 from rota_workers import event_loop
+from rota_workers.capture import report
 from rota_workers.current import Current
-from rota_workers.runner import Ending
+from rota_workers.endings import Ending
 
 _THREAD_PATIENCE_S = 0.2
 _LOOK_EVERY_S = 0.01
 
 
-class Remains:
+class Start(NamedTuple):
+    """When an attempt began, and which threads there were."""
+
+    ticks: int
+    threads: list[threading.Thread]
+
+
+class AttemptCleanup:
     """Make it once the app is loaded: the threads that exist by then are no job's."""
 
     def __init__(self, journal: JournalWriter) -> None:
@@ -38,21 +46,24 @@ class Remains:
         while attempt.stop_asked and (self._threads() or event_loop.has_thread_working_for(attempt)):
             if time.monotonic() > give_up_at:
                 where = failures.unpack(ending[1]).traceback if ending[0] else ""
-                print(f"{where}rota: ending this worker, to stop its threads", file=sys.stderr, flush=True)
+                report(f"{where}rota: ending this worker, to stop its threads\n")
                 os._exit(1)
             time.sleep(_LOOK_EVERY_S)
 
-    async def outlast(self, attempt: Current, began_ticks: int, executing: Collection[Current]) -> None:
+    def note_start(self) -> Start:
+        return Start(processes.ticks_now(), threading.enumerate())
+
+    async def outlast(self, attempt: Current, start: Start, executing: Collection[Current]) -> None:
         """For one of several. What was born in its time may be a neighbour's, so the neighbours finish first."""
         import asyncio
 
-        def is_young(pid: int | None) -> bool:
-            return pid is not None and (processes.start_ticks(pid) or -1) >= began_ticks
+        def is_young(pid: int) -> bool:
+            return (processes.start_ticks(pid) or -1) >= start.ticks
 
         self._lingering.add(attempt)
         while (
             event_loop.has_thread_working_for(attempt)
-            or any(is_young(thread.native_id) for thread in self._threads())
+            or any(thread not in start.threads for thread in self._threads())
             or any(is_young(child.pid) and processes.is_alive(child) for child in processes.children())
         ):
             if self._lingering.issuperset(executing):
@@ -73,4 +84,4 @@ class Remains:
         if processes.children():
             # Those that the app keeps cannot be told from the attempt's, and it may miss them.
             self._journal.set_worn()
-            processes.kill_all(processes.children)
+            processes.kill_all(processes.children, await_forbidden=True)
