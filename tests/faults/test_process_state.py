@@ -1,8 +1,8 @@
 """What a run does to its process is undone before the next run, or the worker is replaced."""
 
 import signal
-from pathlib import Path
 
+import psutil
 import pytest
 
 from nodes import PATIENCE_S, until
@@ -285,7 +285,7 @@ def test_a_program_is_unaffected_by_the_apps_own_signals(project):
 def test_stray_signals_disturb_no_job(node):
     run = node.client.submit("reads_in_c", ["fifo"])
     (worker,) = node.await_pids("fifo")
-    until(lambda: "pipe_read" in Path(f"/proc/{worker}/wchan").read_text(), "the job to block")
+    until(lambda: psutil.Process(worker).status() == psutil.STATUS_SLEEPING, "the job to block")
     for number in signals.MEANINGLESS:
         node.kill(worker, number)
     (node.folder / "fifo").write_text("x")
