@@ -144,7 +144,8 @@ def test_an_old_sqlite_is_refused_at_the_start(monkeypatch):
 
 
 def test_check_shows_each_schedules_next_three_firings(project):
-    config = '[groups.night]\ncron = "0 3 * * *"\ntimezone = "Asia/Tokyo"\n[jobs.often]\nmethod = "echo"\ninterval = "1h"'
+    config = '[groups.night]\ncron = "0 3 * * *"\ntimezone = "Asia/Tokyo"\n'
+    config += '[jobs.often]\nmethod = "echo"\ninterval = "1h"'
     checked = project.write("", f'{config}\ngroup = "night"').json("check")
     firings = {
         one["name"]: list(map(datetime.fromisoformat, one["next"]))

@@ -16,7 +16,7 @@ from rota_supervisor import messages
 from rota_supervisor.core import status, watchdog
 from rota_supervisor.core.admission import Admission
 from rota_supervisor.core.catalog import Catalog
-from rota_supervisor.core.context import Context, log
+from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
 from rota_supervisor.core.deadlocks import Deadlocks
 from rota_supervisor.core.desk import Desk
@@ -29,6 +29,7 @@ from rota_supervisor.core.intake import Intake
 from rota_supervisor.core.job_requests import JobRequests
 from rota_supervisor.core.lending import Lending
 from rota_supervisor.core.neighbours import Neighbours
+from rota_supervisor.core.outcomes import Outcomes
 from rota_supervisor.core.pace import Pace
 from rota_supervisor.core.pools import Pools
 from rota_supervisor.core.pruning import SHORTAGE, Pruning
@@ -56,13 +57,14 @@ class Core:
         self._pace = pace = Pace()
         self._waiters = waiters = Waiters(context)
         self._pruning = pruning = Pruning(context)
-        self._harvest = harvest = Harvest(context, crew, pace, pruning)
+        harvest = Harvest(context, crew, pace, pruning)
         self._rekeying = Rekeying(context, catalog)
         lending = Lending(context, catalog, crew, waiters)
         self._dispatcher = dispatcher = Dispatcher(context, catalog, crew, pace, lending, self._rekeying)
         self._pools = Pools(context, catalog, crew, dispatcher, pace, lending)
         self._recurrence = recurrence = Recurrence(context, catalog, waiters)
         self._endings = endings = Endings(context, catalog, dispatcher, recurrence, waiters)
+        self._outcomes = Outcomes(harvest, endings)
         self._neighbours = store.cluster and Neighbours(
             context, store.cluster, catalog, crew, dispatcher, endings, waiters
         )
@@ -99,17 +101,13 @@ class Core:
         )
         self._drain = Drain(context, crew, waiters)
         self._transactions = Transactions(
-            context, crew, self._desk, self._note_commit, self._note_rollback, self._isolate
+            context, crew, self._desk, self._note_commit, self._note_rollback, self._outcomes.isolate
         )
         self._must_resync = True
         # How far the wall clock has stepped since schedules were last realigned; None if they need not be.
         self._stepped_s: float | None = 0.0
         self._upkeep_at = 0.0
         self._awaits_thaw = False
-        # The workers whose outcomes are being stored, and whether each one's must be stored apart.
-        self._being_read: list[Worker] = []
-        self._reads_apart = False
-        self._unread: list[Worker] = []
 
     def sleep_s(self, now: Now) -> float:
         """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
@@ -129,7 +127,7 @@ class Core:
         context = self.context
         context.now, context.effects, context.reply_bytes = now, [], 0
         context.after_sending.clear()
-        self._reads_apart, self._unread = False, []
+        self._outcomes.begin_turn()
         asked = []
         for event in events:
             if isinstance(event, Asked):
@@ -140,8 +138,8 @@ class Core:
         self._transactions.run(asked, lambda: self._apply(asked, woken))
         for worker in self._crew.to_check:
             watchdog.watch(context, worker)
-        self._crew.to_check = dict.fromkeys(self._unread)  # they come first in the next turn
-        if self._unread:
+        self._crew.to_check = dict.fromkeys(self._outcomes.unread)  # they come first in the next turn
+        if self._outcomes.unread:
             context.timers.set("again", now.mono)
         if self._crew.has_changed and not self._must_resync:
             self._pools.resize()
@@ -202,7 +200,7 @@ class Core:
 
     def _apply(self, asked: list[Asked], woken: set[object]) -> None:
         context, now = self.context, self.context.now
-        self._being_read, self._unread, self._harvest.bytes_read = [], [], 0
+        self._outcomes.begin_transaction()
         if (cluster := context.store.cluster) and cluster.catalog_has_changed:
             self._catalog.is_stale = True
         if self._awaits_thaw and cluster and now.mono < (lease := cluster.lease).stop_at:
@@ -219,7 +217,7 @@ class Core:
             self._recurrence.realign(self._stepped_s)
             context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
         if self._crew.to_check:
-            self._store_outcomes()
+            self._outcomes.store(self._crew.to_check)
             wind_up_reminders(context, self._catalog, self._crew.to_check)
         for one in asked:
             self._transactions.serving = one
@@ -235,30 +233,6 @@ class Core:
         self._pools.measure_demand("pools" in woken)
         if now.mono >= self._upkeep_at or "prune" in woken:
             self._keep_up()
-
-    def _store_outcomes(self) -> None:
-        harvest, endings = self._harvest, []
-        for worker in self._crew.to_check:
-            if harvest.has_read_enough:
-                self._unread.append(worker)
-                continue
-            self._being_read.append(worker)
-            endings += harvest.collect(worker)
-            if self._reads_apart:
-                self._endings.record(endings)
-                endings, self._being_read = [], []
-        self._endings.record(endings)
-        self._being_read = []
-
-    def _isolate(self) -> bool:
-        """Whatever in a journal makes a turn raise costs that worker's claims, and not the node."""
-        suspects = [worker.journal for worker in self._being_read if worker.journal and worker.has_journal]
-        if len(self._being_read) > 1:
-            self._reads_apart = True
-        elif suspects:
-            log.exception("the outcomes of worker %d could not be stored", self._being_read[0].pid)
-            suspects[0].is_damaged = True
-        return bool(suspects)
 
     def _resync(self) -> None:
         context = self.context

@@ -189,7 +189,7 @@ class Nursery:
         adopted = processes.with_descendants(p for p in processes.children() if p.pid not in self.children)
         if fresh := set(adopted) - self._foreign - self._strays.keys():
             fresh -= set(processes.marked(self.mark)) if self.mark else set()
-            if not os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):  # none died while we looked
+            if not processes.has_unreaped_child():  # none died while we looked
                 self._foreign = fresh | set(filter(processes.is_alive, self._foreign))
 
     def kill_strays(self) -> set[psutil.Process]:

@@ -25,16 +25,16 @@ _READ_PATIENCE_S = 120.0
 
 
 class Step(Enum):
-    """A reload begins at READING, and skips NEW_SCHEDULER. The supervisor itself takes the steps that are marked."""
+    """A reload begins at READING, and skips NEW_SCHEDULER. `Rollout` takes the steps that are marked."""
 
     TRIAL = auto()
-    HANDOVER = auto()  # the supervisor's
+    HANDOVER = auto()  # the rollout's
     READING = auto()
     LOADING = auto()
-    LOADED = auto()  # the supervisor's
-    NEW_SCHEDULER = auto()  # the supervisor's
-    SWITCHED = auto()  # the supervisor's
-    FAILED = auto()  # the supervisor's
+    LOADED = auto()  # the rollout's
+    NEW_SCHEDULER = auto()  # the rollout's
+    SWITCHED = auto()  # the rollout's
+    FAILED = auto()  # the rollout's
 
 
 class Request(Struct):
@@ -72,12 +72,16 @@ class Deploys:
         workers: Workers,
         read_config: Callable[[], tuple[Config, Installation]],
         start_trial: Callable[[], Trial],
-        state: DeploysState | None = None,
     ) -> None:
         self._workers, self._read_config, self._start_trial = workers, read_config, start_trial
-        self._count, self.waiting = (state.count, state.waiting) if state else (0, None)
+        self._count = 0
+        self.active: Deploy | None = None
+        self.waiting: Request | None = None
+
+    def resume(self, state: DeploysState) -> None:
+        self._count, self.waiting = state.count, state.waiting
         # A restart that was handed over to this program has had its trial.
-        self.active = Deploy(state.active) if state and state.active else None
+        self.active = Deploy(state.active) if state.active else None
 
     def state(self) -> DeploysState:
         return DeploysState(self._count, self.active.request if self.active else None, self.waiting)

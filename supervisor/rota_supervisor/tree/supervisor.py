@@ -19,20 +19,20 @@ from rota_protocol.text import counted
 from rota_supervisor import logs, messages
 from rota_supervisor.config import Config
 from rota_supervisor.specs import no_functions
-from rota_supervisor.tree import handover, systemd
+from rota_supervisor.tree import systemd
 from rota_supervisor.tree.children import Child, Nursery, inherited_environment, log
 from rota_supervisor.tree.control import Control
-from rota_supervisor.tree.deploys import Deploy, Deploys, Request, Step
+from rota_supervisor.tree.deploys import Request
 from rota_supervisor.tree.gateways import Gateways
-from rota_supervisor.tree.generation import Generation, check_machine, check_succession
+from rota_supervisor.tree.generation import Generation
 from rota_supervisor.tree.handover import Handover, Origin, Program
 from rota_supervisor.tree.installation import Installation
 from rota_supervisor.tree.lease import Lease
 from rota_supervisor.tree.premises import Premises
+from rota_supervisor.tree.rollout import Node, Rollout
 from rota_supervisor.tree.services import Service
 from rota_supervisor.tree.shutdown import Shutdown
 from rota_supervisor.tree.timeouts import Timeouts
-from rota_supervisor.tree.trial import Trial
 from rota_supervisor.tree.workers import Workers
 
 # Less than a client's default timeout, so that a hang is only a pause to it.
@@ -49,8 +49,6 @@ class Supervisor:
         self._program = (state and state.returns_to) or Program(
             Installation.current(), origin.start.destination()
         )
-        # Where the node goes back to if the restart that brought it here fails.
-        self._previous: Program | None = None
         environment = inherited_environment() | {"ROTA_HOME": origin.home}
         self._nursery = Nursery(
             self._program.installation, environment, origin.mark, state.foreigners if state else None
@@ -60,14 +58,13 @@ class Supervisor:
         self._workers = Workers(home, self._nursery, self._scheduler.send, origin.open_files)
         self._lease = Lease(self._workers, self._scheduler.send)
         self._timeouts = Timeouts(self._workers)
-        self._deploys = Deploys(
-            self._workers, self._read_config, self._start_trial, state.deploys if state else None
+        parts = (self._nursery, self._scheduler, self._workers, self._gateways, self._lease)
+        self._rollout = Rollout(
+            Node(origin, self._program, *parts, signals_fd, self._state), config, self._report
         )
-        self._control = Control(premises, self._deploys.forget_asker)
+        self._control = Control(premises, self._rollout.deploys.forget_asker)
         self._shutdown = Shutdown(self._scheduler, self._workers, self._gateways)
         self._embedder: Link[Any] | None = None
-        self._generation = Generation(0, config, self._program.installation)
-        self._served_generation = 0
         self._reported: messages.Children | None = None
         self._stop_signals = 0
         self._has_been_ready = state is not None
@@ -80,8 +77,7 @@ class Supervisor:
     ) -> Supervisor:
         supervisor = cls(origin, config, premises, signals_fd, None)
         supervisor._embedder = embedder
-        supervisor._program.installation.offer_command(supervisor._home)
-        supervisor._deploys.request()
+        supervisor._rollout.deploys.request()
         return supervisor
 
     @classmethod
@@ -90,20 +86,18 @@ class Supervisor:
         logs.configure(config)
         premises = Premises.resume(Home(state.origin.home), state.premises)
         self = cls(state.origin, config, premises, signals_fd, state)
-        self._generation = self._workers.resume(state.workers)[state.generation]
-        self._generation.is_serving, self._served_generation = True, state.generation
+        generations = self._workers.resume(state.workers)
         self._scheduler.resume(state.scheduler, self._nursery, messages.FromScheduler)
         self._gateways.resume(state.gateways)
         self._control.resume(state.control)
         self._embedder = Link.resume(state.embedder, messages.Command) if state.embedder else None
         self._lease.end = state.lease
-        if state.returns_to is None:
-            self._previous = state.sender if state.sender.installation != self._program.installation else None
-        elif self._deploys.active:
-            self._deploys.active.fail(state.failure or "")
-            if not self._scheduler.is_ready:
-                self._scheduler.replace()
+        self._rollout.resume(state, generations[state.generation])
         return self
+
+    @property
+    def _generation(self) -> Generation:
+        return self._rollout.generation
 
     def _state(self) -> Handover:
         return Handover(
@@ -114,7 +108,7 @@ class Supervisor:
             workers=self._workers.state(self._generation),
             scheduler=self._scheduler.state(),
             gateways=self._gateways.state(),
-            deploys=self._deploys.state(),
+            deploys=self._rollout.deploys.state(),
             control=[link.state() for link in self._control.links],
             embedder=self._embedder.state() if self._embedder else None,
             lease=self._lease.end,
@@ -192,9 +186,7 @@ class Supervisor:
             self._reported = children
             self._scheduler.send(children)
         if not self._shutdown.drain:
-            look_at = min(look_at, self._deploys.advance())
-            if self._deploys.active and self._take_step(self._deploys.active):
-                return 0.0
+            look_at = min(look_at, self._rollout.advance())
         return look_at
 
     def _start_scheduler(self) -> Child:
@@ -202,17 +194,11 @@ class Supervisor:
         arguments = [str(self._home.path), *map(str, fds)]
         child = self._nursery.spawn("rota_supervisor.scheduler", messages.FromScheduler, arguments, fds)
         conditions = [self._shutdown.drain, messages.Frozen() if self._lease.frozen else None]
-        briefing: list[Struct] = [*self._workers.briefing(), *filter(None, conditions), self._setup()]
+        briefing: list[Struct] = [*self._workers.briefing(), *filter(None, conditions), self._rollout.setup()]
         for message in briefing:
             child.link.send(message)
         self._reported = None
         return child
-
-    def _setup(self) -> messages.Setup:
-        generation, started = self._generation, self._origin.started
-        return messages.Setup(
-            generation.config, generation.number, generation.functions, os.getpid(), started, version.OURS
-        )
 
     def _hear_scheduler(self, message: messages.FromScheduler) -> None:
         scheduler = self._scheduler
@@ -222,7 +208,7 @@ class Supervisor:
             self._lease.thaw(message.lease)
         elif isinstance(message, messages.Serving):
             scheduler.note_ready()
-            scheduler.complaint, self._served_generation = None, message.generation
+            scheduler.complaint, self._rollout.served = None, message.generation
         elif isinstance(message, messages.Want) and message.generation == self._generation.number:
             self._generation.wanted, self._generation.needed = message.workers, message.needed
         elif isinstance(message, messages.Retire | messages.Interrupt | messages.Kill):
@@ -234,7 +220,7 @@ class Supervisor:
         elif isinstance(message, messages.Fatal):
             scheduler.complaint = message.error
             if not self._has_been_ready:
-                self._abandon_deploys(message.error)
+                self._rollout.abandon(message.error)
                 scheduler.stop()  # another would only say the same
                 self._shutdown.is_closing = True
 
@@ -248,9 +234,9 @@ class Supervisor:
         link.send(messages.Answer(os.getpid(), None, self._reported, ticks, version.OURS))
 
     def _reload(self, restart: bool, asker: int | None) -> None:
-        self._deploys.request(restart, asker)
+        self._rollout.deploys.request(restart, asker)
         if self._shutdown.drain:
-            self._abandon_deploys("the node is draining")
+            self._rollout.abandon("the node is draining")
 
     def _stop(self, grace_s: float | None) -> None:
         is_first = self._shutdown.drain is None
@@ -258,101 +244,7 @@ class Supervisor:
         if is_first:
             log.info("draining: running jobs will finish, and nothing new starts; a second signal ends them")
             systemd.notify("STOPPING=1")
-            self._abandon_deploys("the node is draining")
-
-    # Deploys
-
-    def _read_config(self) -> tuple[Config, Installation]:
-        start, program = self._origin.start, self._program
-        if self._has_been_ready and (destination := start.destination()) != program.destination:
-            raise Refused(
-                f"{start.program[0]} now leads to {destination}, while the node runs {program.destination}; "
-                "`rota restart` moves the whole node there, and its jobs run on"
-            )
-        config = self._origin.source.read()
-        check_machine(config)
-        check_succession(self._generation.config, config)
-        return config, program.installation.with_search_path(start.search_path, start.folder)
-
-    def _start_trial(self) -> Trial:
-        return Trial(self._home, self._nursery, self._origin.start, msgspec.msgpack.encode(self._state()))
-
-    def _take_step(self, deploy: Deploy) -> bool:
-        """Whether the deploy has moved on. A new scheduler comes before new workers, so that both can be undone."""
-        scheduler, step = self._scheduler, deploy.step
-        if step is Step.HANDOVER:
-            self._hand_on(deploy)
-        elif step is Step.LOADED and deploy.request.restart:
-            scheduler.replace()
-            deploy.step = Step.NEW_SCHEDULER
-        elif step is Step.LOADED or (step is Step.NEW_SCHEDULER and scheduler.is_ready):
-            self._switch(deploy)
-        elif step is Step.FAILED:
-            self._go_back(deploy)
-            self._finish_deploy(deploy.error)
-        elif scheduler.keeps_failing and (
-            step in (Step.NEW_SCHEDULER, Step.SWITCHED) or not self._has_been_ready
-        ):
-            deploy.fail(f"the scheduler cannot start: {scheduler.info().error}")
-        elif step is Step.SWITCHED and self._is_served and self._gateways.have_started:
-            self._finish_deploy(None)
-        else:
-            return False
-        return True
-
-    @property
-    def _is_served(self) -> bool:
-        return self._scheduler.is_ready and self._served_generation == self._generation.number
-
-    def _hand_on(self, deploy: Deploy) -> None:
-        assert deploy.trial
-        is_as_tried = deploy.trial.destination == self._origin.start.destination()
-        self._deploys.discard_unused()
-        if not is_as_tried:
-            deploy.step = Step.TRIAL
-        elif self._lease.frozen:
-            deploy.fail("jobs are frozen until the node reaches its database; restart it after that")
-        else:
-            try:
-                handover.hand_on(self._state(), self._signals_fd)
-            except OSError as error:
-                deploy.fail(f"cannot start {self._origin.start.program[0]}: {error}")
-
-    def _go_back(self, deploy: Deploy) -> None:
-        if self._previous and not self._lease.frozen:
-            self._deploys.discard_unused()
-            try:
-                handover.hand_back(self._state(), self._previous, deploy.error or "", self._signals_fd)
-            except OSError as error:
-                log.error("cannot go back to %s: %s", self._previous.destination, error)
-
-    def _switch(self, deploy: Deploy) -> None:
-        generation = deploy.generation
-        assert generation
-        if generation.error:
-            return deploy.fail(generation.error)
-        for worker in self._workers.of(self._generation):
-            if not worker.is_announced:
-                worker.kill()
-        self._generation, generation.is_serving = generation, True
-        deploy.step, self._previous = Step.SWITCHED, None
-        logs.configure(generation.config)
-        self._program.installation.offer_command(self._home)
-        self._workers.announce(generation)
-        self._scheduler.send(self._setup())
-        self._gateways.follow(generation.config, deploy.request.restart)
-
-    def _abandon_deploys(self, error: str) -> None:
-        self._finish_deploy(error)
-        if waiting := self._deploys.waiting:
-            self._deploys.waiting = None
-            self._report(waiting, error)
-
-    def _finish_deploy(self, error: str | None) -> None:
-        if deploy := self._deploys.active:
-            self._deploys.finish()
-            self._previous = None
-            self._report(deploy.request, error)
+            self._rollout.abandon("the node is draining")
 
     def _report(self, request: Request, error: str | None) -> None:
         self._control.answer(request.askers, messages.Answer(os.getpid(), error))
@@ -381,4 +273,4 @@ class Supervisor:
         elif not self._shutdown.drain:
             self._exit_error = Refused(error)
             self._shutdown.begin(None)
-            self._abandon_deploys(error)
+            self._rollout.abandon(error)
