@@ -35,7 +35,8 @@ class Release:
 
     def edit(self, file, old, new):
         path = self.packages / file
-        assert old in (text := path.read_text()), f"{file} no longer has {old!r}"
+        text = path.read_text()
+        assert old in text, f"{file} no longer has {old!r}"
         path.write_text(text.replace(old, new, 1))
         shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
         return self
