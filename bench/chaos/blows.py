@@ -1,20 +1,22 @@
 """Choosing and dealing blows. Each waits until the node answers again."""
 
+import signal
 import time
 
-from chaos.judge import Blow
+from chaos.evidence import NOT_KILLS, Blow
 from chaos.victims import reap_orphans, until
 
-ONE_NODE = {"worker": 78, "scheduler": 16, "supervisor": 6, "reload": 2, "restart": 1}
+ONE_NODE = {"worker": 78, "scheduler": 16, "supervisor": 6, "reload": 2, "restart": 1, "kill in a restart": 1}
 CLUSTER = ONE_NODE | {"node": 8, "node for long": 2, "database": 3}
-NOT_KILLS = ("reload", "restart")
 # The supervisor takes children that keep dying younger than this for a crash loop, and pauses ever longer.
 _YOUNG_S = 2.5
 
 
 class Blows:
-    def __init__(self, nodes, database, lease_s, random):
-        self._nodes, self._database, self._lease_s, self._random = nodes, database, lease_s, random
+    def __init__(self, nodes, database, lease_s, outage_s, random):
+        self._nodes, self._database, self._random = nodes, database, random
+        self.lease_s, self._outage_s = lease_s, outage_s
+        self._weights = CLUSTER if database else ONE_NODE
         self.dealt = []
         self._have_worked = set()
 
@@ -22,31 +24,50 @@ class Blows:
     def kills(self):
         return sum(blow.kind not in NOT_KILLS for blow in self.dealt)
 
+    def each_kind(self):
+        return self._random.sample(list(self._weights), len(self._weights))
+
     def kinds(self):
         """One of each kind first, so that a short run meets them all."""
-        weights = CLUSTER if self._database else ONE_NODE
-        yield from self._random.sample(list(weights), len(weights))
+        yield from self.each_kind()
         while True:
-            yield self._random.choices(list(weights), list(weights.values()))[0]
+            yield self._random.choices(list(self._weights), list(self._weights.values()))[0]
 
-    def deal(self, kind):
-        node = self._random.choice(self._nodes)
+    def deal(self, kind, node=None):
+        node = node or self._random.choice(self._nodes)
+        if kind == "kill in a restart":
+            kind = self._begin_restart(node)
         if kind == "scheduler" and self._would_be_a_crash_loop(node):
             kind = "worker"
-        blow = Blow(kind, time.monotonic(), 0.0, None if kind == "database" else node.life)
+        blow = Blow(kind, time.monotonic(), 0.0)
+        blow.life = None if blow.is_outage else node.life
         self.dealt.append(blow)
         if kind in NOT_KILLS:
             node.command(kind)
         else:
             getattr(self, f"_kill_{kind.replace(' ', '_')}")(node, blow)
-        for hit in self._nodes if kind == "database" else [node]:
+        for hit in self._nodes if blow.is_outage else [node]:
             hit.status()
         blow.over = time.monotonic()
         # A lease is renewed only now and then, so part of it is gone before the blow.
-        is_long = blow.over - blow.at > self._lease_s / 2
+        is_long = blow.over - blow.at > self.lease_s / 2
         blow.outlasted_lease = bool(self._database) and kind not in ("worker", *NOT_KILLS) and is_long
         reap_orphans(self._nodes)
         time.sleep(self._random.uniform(0, 0.1))
+
+    def _begin_restart(self, node):
+        """Returns during its trial, or about when the supervisor execs, with the kind of kill to deal then."""
+        now = time.monotonic()
+        self.dealt.append(Blow("restart", now, now, node.life))
+        command = node.command("restart")
+        until(lambda: node.trial() or command.poll() is not None, "a restart to begin")
+        victims = ["supervisor", "supervisor", "scheduler", "worker"]
+        if self._random.random() < 0.3:
+            victims.append("trial")
+        else:
+            until(lambda: not node.trial(), "a restart's trial to end")
+        time.sleep(self._random.uniform(0, 0.3))
+        return self._random.choice(victims)
 
     def _would_be_a_crash_loop(self, node):
         """Two kills of its scheduler may come in quick succession, but not three."""
@@ -77,6 +98,19 @@ class Blows:
 
         until(kill_it, "a scheduler")
 
+    def _kill_silent_scheduler(self, node, blow):
+        """It renews no lease until the supervisor replaces it, so the node freezes attempts that others then take."""
+        pid = until(lambda: node.status().scheduler.pid, "a scheduler")
+        blow.at = time.monotonic()
+        if node.kill_child(pid, signal.SIGSTOP):
+            until(
+                lambda: all(child.pid != pid for child in node.children()), "a silent scheduler to be killed"
+            )
+
+    def _kill_trial(self, node, blow):
+        if pid := node.trial():
+            node.kill_child(pid)
+
     def _kill_supervisor(self, node, blow):
         node.kill_supervisor()
         node.start()
@@ -98,12 +132,18 @@ class Blows:
     def _kill_node_for_long(self, node, blow):
         """Long enough for the others to take its runs over."""
         node.kill_tree()
-        time.sleep(2 * self._lease_s)
+        time.sleep(2 * self.lease_s)
         node.start()
 
     def _kill_database(self, node, blow):
+        self._stop_database(self._random.choice([0, 0, 1.5 * self.lease_s]))
+
+    def _kill_long_outage(self, node, blow):
+        self._stop_database(self._outage_s)
+
+    def _stop_database(self, down_s):
         self._database.stop(self._random.choice(["immediate", "fast"]))
-        time.sleep(self._random.choice([0, 0, 1.5 * self._lease_s]))
+        time.sleep(down_s)
         self._database.start()
         for each in self._nodes:
             each.client.cancel(unique="nothing")  # a change, so it is answered only once the node can commit

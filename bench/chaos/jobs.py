@@ -2,24 +2,19 @@
 
 import contextlib
 import fcntl
-import json
 import os
 import subprocess
+import sys
 import time
+
+import marks
+from marks import mark
 
 import rota
 
 app = rota.App()
 
 FOLDER = os.environ["CHAOS_FOLDER"]
-LIFE = os.environ["CHAOS_LIFE"]
-MARKS = os.open(f"{FOLDER}/marks", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-
-
-def mark(event, tag, key):
-    line = json.dumps([event, tag, key, LIFE, os.getpid(), time.monotonic(), time.time()])
-    # A kill can cut a write short where it crosses a page, so each mark starts a line of its own.
-    os.write(MARKS, f"\n{line}".encode())
 
 
 @contextlib.contextmanager
@@ -52,6 +47,39 @@ def with_child(tag, user, seconds):
     """Its child leaves the worker's session, and holds the lock for as long as it lives."""
     with marked(tag, f"user-{user}") as lock:
         subprocess.run(["sleep", f"{seconds:.3f}"], stdin=lock, start_new_session=True, check=True)
+
+
+@app.job(key="long:{name}")
+def long_keyed(tag, name, gate):
+    """Its child marks all the time, which shows whether the whole tree is frozen, and whether it stays so."""
+    with marked(tag, f"long-{name}") as lock:
+        command = [sys.executable, "-S", marks.__file__, str(os.getpid()), gate]
+        subprocess.run(command, stdin=lock, start_new_session=True, check=True)
+
+
+@app.job
+def failing(tag):
+    """Each failure is a line in the node's log."""
+    mark("start", tag, None)
+    mark("end", tag, None)
+    raise RuntimeError("x" * 1000)
+
+
+@app.job
+def printing(tag, size, seconds):
+    mark("start", tag, None)
+    print(os.urandom(size // 2).hex())
+    time.sleep(seconds)
+    mark("end", tag, None)
+
+
+@app.job
+def parent(tag, depth):
+    mark("start", tag, None)
+    if depth:
+        # A rerun submits a child of its own, which must not pass for a repeat of the first.
+        parent.submit(f"child of {tag} at {time.monotonic()}", depth - 1).result()
+    mark("end", tag, None)
 
 
 @app.job(cron="* * * * * *")

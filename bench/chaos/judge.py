@@ -1,57 +1,29 @@
-"""The verdict, from the jobs' marks, the submits and the blows. Rota's own records have no say.
+"""The verdict, from the evidence alone. Rota's own records have no say."""
 
-Times are on the monotonic clock, which all processes of a machine share, except those named `wall`.
-"""
-
-import contextlib
 import itertools
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-VIOLATIONS = ("lost", "overlap", "repeat", "early", "out of order", "refused")
+from chaos.evidence import NOT_KILLS
+
+VIOLATIONS = (
+    "lost",
+    "overlap",
+    "repeat",
+    "early",
+    "out of order",
+    "refused",
+    "killed by an outage",
+    "too many processes",
+    "stall",
+)
 # A job's last mark comes a moment before its worker notes the outcome, and that before the commit.
 LAST_MOMENT_S = 1.0
-
-
-@dataclass
-class Submit:
-    """`acknowledged` is None if the client got an error."""
-
-    tag: int
-    sent: float
-    acknowledged: float | None
-    due_wall: float | None = None
-
-
-@dataclass
-class Blow:
-    """`life` names one start of one node, and `pid` one of its workers. `over` is when service was back."""
-
-    kind: str
-    at: float
-    over: float
-    life: str | None = None
-    pid: int | None = None
-    outlasted_lease: bool = False
-
-    @property
-    def ends_the_node(self):
-        return self.kind in ("supervisor", "node", "node for long")
-
-
-@dataclass
-class Attempt:
-    tag: int | str
-    key: str | None
-    life: str
-    pid: int
-    started: float
-    started_wall: float
-    ended: float | None = None
-    clashed: bool = False
-    is_last_of_its_process: bool = True
+# A node that is back needs a moment to learn what was taken over, and to kill it.
+KILLING_FROZEN_S = 2.0
+# Longer than a killed supervisor needs to be back at work on a busy machine.
+STALL_S = 10.0
 
 
 @dataclass
@@ -63,24 +35,7 @@ class Verdict:
     reruns_after_the_last_mark: int = 0
 
 
-def read_attempts(lines):
-    attempts, latest = [], {}
-    for line in lines:
-        with contextlib.suppress(json.JSONDecodeError):  # its writer was killed half way
-            event, tag, key, life, pid, at, wall = json.loads(line)
-            if event == "start":
-                if before := latest.get((life, pid)):
-                    before.is_last_of_its_process = False
-                latest[life, pid] = Attempt(tag, key, life, pid, at, wall)
-                attempts.append(latest[life, pid])
-            elif event == "end":
-                latest[life, pid].ended = at
-            else:
-                latest[life, pid].clashed = True
-    return sorted(attempts, key=lambda attempt: attempt.started)
-
-
-def judge(attempts, submits, blows):
+def judge(attempts, submits, blows, spells, censuses):
     by_tag, by_key = defaultdict(list), defaultdict(list)
     for attempt in attempts:
         by_tag[attempt.tag].append(attempt)
@@ -88,29 +43,78 @@ def judge(attempts, submits, blows):
             by_key[attempt.key].append(attempt)
     verdict = Verdict({kind: [] for kind in VIOLATIONS})
     found = verdict.violations
+    full_disks = [spell for spell in spells if spell.kind in ("full disk", "burst of output")]
     for submit in submits:
         tries = by_tag.get(submit.tag, [])
         if submit.acknowledged is None:
-            found["refused"].append(str(submit))
+            if not any(spell.at <= submit.refused_at and submit.sent <= spell.over for spell in full_disks):
+                found["refused"].append(str(submit))
         elif not any(attempt.ended for attempt in tries):
             found["lost"].append(f"{submit} never finished: {tries}")
         if tries and submit.due_wall and tries[0].started_wall < submit.due_wall:
             found["early"].append(f"{tries[0]} came before {submit}")
     at_once = {submit.tag: submit for submit in submits if submit.acknowledged and not submit.due_wall}
     for line in by_key.values():
-        found["overlap"] += _overlaps(line)
+        found["overlap"] += _overlaps(line, blows)
         found["out of order"] += _overtakings([a for a in line if a is by_tag[a.tag][0]], at_once)
+    found["stall"] += _stalls(attempts, spells)
+    found["too many processes"] += [str(census) for census in censuses if census.most > census.ceiling]
+    found["killed by an outage"] += _never_resumed(by_tag, blows)
     rerun_at = _judge_repeats(by_tag, blows, verdict)
     _time_recoveries(by_tag, at_once, blows, rerun_at, verdict)
     return verdict
 
 
-def _overlaps(line):
-    busy_until = -math.inf
+def _overlaps(line, blows):
+    busy_until, unfinished = -math.inf, []
     for attempt in line:
-        if attempt.clashed or attempt.started < busy_until:
+        # A frozen attempt keeps its lock. That is harmless unless it executes again, which its marks would show.
+        has_clashed = attempt.clashed and not any(
+            _was_frozen(one, attempt.started, blows) for one in unfinished
+        )
+        if has_clashed or attempt.started < busy_until:
             yield f"{attempt} began while its key was in use"
-        busy_until = max(busy_until, attempt.ended or -math.inf)
+        busy_until = max(busy_until, attempt.last_mark)
+        if not attempt.ended:
+            unfinished.append(attempt)
+
+
+def _was_frozen(attempt, moment, blows):
+    return attempt.is_last_of_its_process and any(
+        blow.may_freeze
+        and blow.life == attempt.life
+        and blow.at < moment < blow.over + KILLING_FROZEN_S
+        and attempt.last_mark > blow.at - LAST_MOMENT_S
+        for blow in blows
+    )
+
+
+def _stalls(attempts, spells):
+    for spell in spells:
+        if spell.kind in ("stalled log", "filling disk", "burst of output"):
+            starts = [
+                a.started for a in attempts if spell.at < a.started < spell.over and a.node == spell.node
+            ]
+            pause_s = max(
+                after - before for before, after in itertools.pairwise([spell.at, *starts, spell.over])
+            )
+            if pause_s > STALL_S:
+                yield f"no run started for {pause_s:.1f} s of {spell}"
+
+
+def _never_resumed(by_tag, blows):
+    """Attempts that an outage ended and that had no rerun, as with `rerun_lost = 0`."""
+    for *_, last in by_tag.values():
+        outage = not last.ended and _outage_under(last, blows)
+        if outage and not any(blow.at < outage.over and _explains(blow, last) for blow in blows):
+            yield f"{last} did not outlive {outage}"
+
+
+def _outage_under(attempt, blows):
+    for blow in blows:
+        if blow.is_outage and attempt.started < blow.over and blow.at < attempt.last_mark + LAST_MOMENT_S:
+            return blow
+    return None
 
 
 def _overtakings(first_attempts, submits):
@@ -130,8 +134,9 @@ def _judge_repeats(by_tag, blows, verdict):
             cause = next(
                 (blow for blow in blows if blow.at < again.started and _explains(blow, before)), None
             )
-            if cause is None or (before.ended and again.started < before.ended):
-                verdict.violations["repeat"].append(f"{again} followed {before}, and no blow explains it")
+            if cause is None or (again.started < before.last_mark and not cause.may_freeze):
+                kind = "killed by an outage" if _outage_under(before, blows) else "repeat"
+                verdict.violations[kind].append(f"{again} followed {before}, and no blow explains it")
                 continue
             verdict.reruns += 1
             verdict.reruns_after_the_last_mark += before.ended is not None
@@ -140,12 +145,11 @@ def _judge_repeats(by_tag, blows, verdict):
 
 
 def _explains(blow, attempt):
-    if blow.life not in (None, attempt.life) or (attempt.ended and blow.at > attempt.ended + LAST_MOMENT_S):
+    if blow.life != attempt.life or (attempt.ended and blow.at > attempt.ended + LAST_MOMENT_S):
         return False
-    if blow.ends_the_node and blow.outlasted_lease:
+    if blow.outlasted_lease and (blow.ends_the_node or (blow.may_freeze and attempt.started < blow.over)):
         return True  # its journals were out of reach, so what it had not committed was taken over
-    was_fenced = blow.outlasted_lease and attempt.key is not None and attempt.started < blow.over
-    return attempt.is_last_of_its_process and (blow.ends_the_node or blow.pid == attempt.pid or was_fenced)
+    return attempt.is_last_of_its_process and (blow.ends_the_node or blow.pid == attempt.pid)
 
 
 def _time_recoveries(by_tag, submits, blows, rerun_at, verdict):
@@ -157,6 +161,6 @@ def _time_recoveries(by_tag, submits, blows, rerun_at, verdict):
     for blow in sorted(blows, key=lambda blow: -blow.at):
         while started and started[-1][0] > blow.at:
             soonest = min(soonest, started.pop()[1])
-        if blow.kind not in ("reload", "restart") and soonest < math.inf:
+        if blow.kind not in NOT_KILLS and soonest < math.inf:
             back_at = max(soonest, rerun_at.get(blow.at, soonest))
             verdict.recoveries.setdefault(blow.kind, []).append(back_at - blow.at)

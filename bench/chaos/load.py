@@ -1,11 +1,10 @@
 """A client that keeps one node busy, and writes down what it submitted."""
 
 import itertools
-import sys
 import threading
 import time
 
-from chaos.judge import Submit
+from chaos.evidence import Submit
 
 import rota
 from rota_protocol import times
@@ -25,27 +24,29 @@ class Load(threading.Thread):
     def run(self):
         random = self._random
         while not self.stopping.wait(0.04):
-            self._submit("quick", [{}] * random.randint(1, 40))
-            self._submit("quick", [{}], due_wall=time.time() + random.uniform(0.1, 2))
+            self.submit("quick", [{}] * random.randint(1, 40))
+            self.submit("quick", [{}], due_wall=time.time() + random.uniform(0.1, 2))
             if self._has_room():
                 job = random.choice(["keyed", "keyed", "with_child"])
-                self._submit(job, [{"user": random.randrange(_USERS), "seconds": random.uniform(0, 0.15)}])
+                self.submit(job, [{"user": random.randrange(_USERS), "seconds": random.uniform(0, 0.15)}])
 
     def _has_room(self):
         """Without a bound, a slow machine would only grow the backlog."""
         try:
-            return self._client.status().runs["blocked"] < _MOST_WAITING
+            return self._client.status().runs.get("blocked", _MOST_WAITING) < _MOST_WAITING
         except rota.Unavailable:
             return False
 
-    def _submit(self, job, calls, due_wall=None):
+    def submit(self, job, calls, due_wall=None):
+        """Returns the tags, or none if it was refused."""
         calls = [{"tag": next(_tags)} | call for call in calls]
-        at = due_wall and times.moment(due_wall)
+        tags, at = [call["tag"] for call in calls], due_wall and times.moment(due_wall)
         sent = time.monotonic()
         try:
             self._client.submit_many(job, calls, at=at)
-            acknowledged = time.monotonic()
         except rota.Error as error:
-            print(f"a submit failed: {error}", file=sys.stderr)
-            acknowledged = None
-        self.submits += [Submit(call["tag"], sent, acknowledged, at and at.timestamp()) for call in calls]
+            self.submits += [Submit(tag, sent, None, None, time.monotonic(), str(error)) for tag in tags]
+            return []
+        acknowledged = time.monotonic()
+        self.submits += [Submit(tag, sent, acknowledged, at and at.timestamp()) for tag in tags]
+        return tags

@@ -11,11 +11,17 @@ import time
 from pathlib import Path
 
 import psutil
+from chaos.log_pipe import LogPipe
+from chaos.small_disk import NotAllowed, SmallDisk
 
 import rota
 from rota_protocol import processes
+from rota_protocol.home import Home
 
 PATIENCE_S = 60
+_POOL_MAX = 6
+# The scheduler, and the most workers that a pool may have while its jobs wait for other runs.
+MOST_PROCESSES = 1 + 2 * _POOL_MAX + 16
 
 _CONFIG = """
 app = "jobs:app"
@@ -25,7 +31,7 @@ rerun_lost = 1000
 
 [pools.default]
 min = 3
-max = 6
+max = {pool_max}
 """
 
 
@@ -43,13 +49,24 @@ def until(condition, what):
 
 
 class Node:
-    def __init__(self, arena, name, database_url, lease_s):
+    def __init__(self, arena, name, database_url, lease_s, outage_s):
         self.name, self._arena, self._folder = name, arena, arena / name
         self._folder.mkdir()
-        shutil.copy(Path(__file__).with_name("jobs.py"), self._folder)
+        for module in ("jobs.py", "marks.py"):
+            shutil.copy(Path(__file__).with_name(module), self._folder)
         cluster = f'database = "{database_url}"\nlease = {lease_s}' if database_url else ""
-        (self._folder / "rota.toml").write_text(_CONFIG.format(cluster=cluster))
-        self.client = rota.Client(self._folder / ".rota", timeout=PATIENCE_S)
+        (self._folder / "rota.toml").write_text(_CONFIG.format(cluster=cluster, pool_max=_POOL_MAX))
+        self.log = LogPipe(self._folder / "log")
+        self._home = Home(self._folder / ".rota")
+        self._home.path.mkdir(0o700)
+        try:
+            self.disk = SmallDisk(self._home.path)
+            for path in (self._home.socket, self._home.lock):  # all that a client needs of the home
+                path.symlink_to(self.disk.from_outside(path))
+        except NotAllowed as error:
+            self.disk = None
+            print(f"The disk of {name} will not be filled: {error}.", file=sys.stderr)
+        self.client = rota.Client(self._home.path, timeout=PATIENCE_S + outage_s)
         self._lives = itertools.count(1)
         self._commands = []
 
@@ -65,16 +82,29 @@ class Node:
             if self.supervisor.poll() is not None:
                 raise GaveUp(f"{self.life} exited by itself, with status {self.supervisor.returncode}")
             with contextlib.suppress(rota.Unavailable):
-                return rota.Client(self._folder / ".rota", timeout=1).status()
+                return rota.Client(self._home.path, timeout=1).status()
 
         return until(healthy, f"{self.life} to answer")
 
-    def kill_child(self, pid):
+    def children(self):
+        with contextlib.suppress(psutil.Error):
+            return [child for child in self._root.children() if processes.is_alive(child)]
+        return []
+
+    def trial(self):
+        """The pid of the process in which a restart tries the new program, while there is one."""
+        for child in self.children():
+            with contextlib.suppress(psutil.Error):
+                if any(word.startswith("--trial=") for word in child.cmdline()):
+                    return child.pid
+        return None
+
+    def kill_child(self, pid, number=signal.SIGKILL):
         """Whether there was such a child."""
         with contextlib.suppress(psutil.Error):
             child = psutil.Process(pid)
             if child.ppid() == self.supervisor.pid and processes.is_alive(child):
-                processes.send(child, signal.SIGKILL)
+                processes.send(child, number)
                 return True
         return False
 
@@ -95,6 +125,7 @@ class Node:
     def command(self, verb):
         """Not waited for: the next blows fall while it is under way."""
         self._commands.append(self._rota(verb))
+        return self._commands[-1]
 
     def stop(self):
         self.supervisor.terminate()
@@ -105,11 +136,13 @@ class Node:
     def _rota(self, verb):
         env = {name: value for name, value in os.environ.items() if not name.startswith("ROTA_")}
         env |= {"CHAOS_FOLDER": str(self._arena), "CHAOS_LIFE": self.life}
-        with (self._folder / "log").open("a") as log:
-            command = [sys.executable, "-m", "rota", verb]
-            return subprocess.Popen(
-                command, cwd=self._folder, env=env, stdout=log, stderr=log, start_new_session=True
-            )
+        command = [sys.executable, "-m", "rota", verb]
+        if self.disk:
+            command = self.disk.entering(command, self._folder)
+        log = self.log.fd
+        return subprocess.Popen(
+            command, cwd=self._folder, env=env, stdout=log, stderr=log, start_new_session=True
+        )
 
 
 def reap_orphans(nodes):

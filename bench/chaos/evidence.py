@@ -1,0 +1,103 @@
+"""All that the judge is shown: the jobs' own marks, and what the harness did and saw.
+
+Times are on the monotonic clock, which all processes of a machine share, except those named `wall`.
+"""
+
+import contextlib
+import json
+from dataclasses import dataclass
+
+NOT_KILLS = ("reload", "restart")
+
+
+@dataclass
+class Submit:
+    """`acknowledged` is None if the client got an error, which it did at `refused_at`."""
+
+    tag: int
+    sent: float
+    acknowledged: float | None
+    due_wall: float | None = None
+    refused_at: float | None = None
+    error: str | None = None
+
+
+@dataclass
+class Blow:
+    """`life` names one start of one node, and `pid` one of its workers. `over` is when service was back."""
+
+    kind: str
+    at: float
+    over: float
+    life: str | None = None
+    pid: int | None = None
+    outlasted_lease: bool = False
+
+    @property
+    def ends_the_node(self):
+        return self.kind in ("supervisor", "node", "node for long")
+
+    @property
+    def is_outage(self):
+        """The database was down for all nodes alike, so none had a reason to take another over."""
+        return self.kind in ("database", "long outage")
+
+    @property
+    def may_freeze(self):
+        """The node lived on without its lease, while the others could take its runs."""
+        return self.outlasted_lease and self.kind in ("scheduler", "silent scheduler")
+
+
+@dataclass
+class Spell:
+    """A stretch of bad weather on one node."""
+
+    kind: str
+    node: str
+    at: float
+    over: float
+
+
+@dataclass
+class Census:
+    """The most processes that were seen under one node's supervisor at once, and how many its config allows."""
+
+    node: str
+    most: int
+    ceiling: int
+
+
+@dataclass
+class Attempt:
+    tag: int | str
+    key: str | None
+    life: str
+    pid: int
+    started: float
+    started_wall: float
+    last_mark: float
+    ended: float | None = None
+    clashed: bool = False
+    is_last_of_its_process: bool = True
+
+    @property
+    def node(self):
+        return self.life.partition("/")[0]
+
+
+def read_attempts(lines):
+    attempts, latest = [], {}
+    for line in lines:
+        with contextlib.suppress(json.JSONDecodeError):  # its writer was killed half way
+            event, tag, key, life, pid, at, wall = json.loads(line)
+            if event == "start":
+                if before := latest.get((life, pid)):
+                    before.is_last_of_its_process = False
+                latest[life, pid] = Attempt(tag, key, life, pid, at, wall, at)
+                attempts.append(latest[life, pid])
+            attempt = latest[life, pid]
+            attempt.last_mark = max(attempt.last_mark, at)
+            attempt.clashed |= event == "clash"
+            if event == "end":
+                attempt.ended = at
+    return sorted(attempts, key=lambda attempt: attempt.started)
