@@ -2,12 +2,14 @@
 
 from collections import Counter
 
-from rota_protocol import codec, requests
+from rota_protocol import codec, failures, requests
 from rota_protocol.model import FINAL, State
 from simulation.policy import expected_state
 from simulation.promises import REMOVABLE, require
+from simulation.records import CANCELS
 
 _EVERY_RUN = 10**6
+_LENT_FOR_DEEP_WAITS = 16
 
 
 class Promptness:
@@ -67,6 +69,25 @@ class Promptness:
                 yield "a timeout or a cancel stops its run", patience_s, mark
 
 
+def check_ceilings(node):
+    for pool, settings in node.generation.config.pools.items() if node.is_up else ():
+        workers = len(node.serving(pool))
+        require(
+            workers <= 2 * settings.max + _LENT_FOR_DEEP_WAITS,
+            "a pool has a ceiling",
+            pool,
+            workers,
+            settings,
+        )
+
+
+def _is_an_error(packed):
+    try:
+        return bool(failures.unpack(packed).type)
+    except (TypeError, ValueError):
+        return False
+
+
 def check_history(node, promises, store):
     history = store.history
     runs = {run_id: history.run(run_id) for run_id in history.runs(None, None, None, None, _EVERY_RUN)}
@@ -91,9 +112,11 @@ def _check_run(run, marks, promises, alerts):
     if run.state is State.SUCCEEDED:
         is_true = marks and marks[-1].how == "return" and codec.decode(run.result) == marks[-1].tag
         require(is_true, "the history is true", *detail)
+    elif run.state is State.FAILED:
+        require(_is_an_error(run.error), "a failure has an error that can be read", *detail)
     if record and record.is_cancelled:
         require(run.state is State.CANCELLED, "an acknowledged cancel holds", *detail)
-    if record and record.changes_of(requests.Cancel, requests.RetryRun):
+    if record and record.changes_of(*CANCELS, requests.RetryRun):
         return
     if options.on_failure:
         require(

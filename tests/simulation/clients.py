@@ -7,8 +7,12 @@ from msgspec import Raw
 
 from rota_protocol import codec, requests
 from rota_supervisor.core.events import Now
+from simulation.outcomes import IMPOSSIBLE_TIMES, UNUSABLE
 
 _RESEND_S = 0.25
+_PARENTS_JOB = "plain"
+# Past the ceiling of any pool, so that the last wait is refused.
+_TOO_DEEP = 30
 
 
 @dataclass(eq=False)
@@ -58,6 +62,7 @@ class Clients:
         call = self._channels[request.channel] = Call(request, self._node.timeline.now, then=then)
         self._promises.asked(call)
         self._keep_sending(call, requests.encode(request))
+        return call
 
     def _keep_sending(self, call, frame):
         if call.request.caller:  # a job's request ends with the job
@@ -69,12 +74,16 @@ class Clients:
             )
 
     def act(self):
+        if self._is_asking(requests.CancelJob):
+            return  # so that it is known which runs the job had
         weights = {
             self._submit: 10,
             self._submit_burst: 2,
             self._submit_unique: 3,
             self._cancel: 3,
             self._cancel_unique: 0.5,
+            self._cancel_job: 0.7,
+            self._submit_parents: 0.2,
             self._reschedule: 1.5,
             self._retry: 1,
             self._wait: 1,
@@ -86,10 +95,33 @@ class Clients:
         if request := self._random.choices(list(weights), list(weights.values()))[0]():
             self.send(request)
 
+    def _is_asking(self, kind):
+        return any(isinstance(call.request, kind) and not call.is_over for call in self._channels.values())
+
+    def submit_sound(self, job, how_many):
+        self.send(requests.Submit(job=job, calls=self._calls(job, how_many, 0.0)))
+
+    def submit_parents(self, how_many):
+        self.send(self._parents([_TOO_DEEP, *self._random.choices([1, 1, 2], k=how_many - 1)]))
+
+    def _submit_parents(self):
+        return self._parents(self._random.choices([1, 2, 3], k=self._random.randint(1, 8)))
+
+    def _parents(self, depths):
+        scripts = ({"does": ["wait"] * bool(depth), "depth": depth} for depth in depths)
+        calls = [call for script in scripts for call in self._calls(_PARENTS_JOB, 1, 0.0, **script)]
+        return requests.Submit(job=_PARENTS_JOB, calls=calls)
+
     def await_another(self, mark, resume):
-        """Any recent run will do, so some waits close a circle through keys, limits and other waits."""
-        run_id = self._random.choice([mark.run, *self._promises.acknowledged[-8:]])
-        self.send(requests.WaitRun(id=run_id, hold=1.0, caller=mark.token), resume)
+        """Without a child, any recent run will do, so some waits close a circle through keys, limits and waits."""
+
+        def wait_for(run_id):
+            self.send(requests.WaitRun(id=run_id, hold=1.0, caller=mark.token), resume)
+
+        if depth := mark.kwargs.get("depth"):
+            submit = self.send(self._parents([depth - 1]), lambda: wait_for(submit.value["ids"][0]))
+        else:
+            wait_for(self._random.choice([mark.run, *self._promises.acknowledged[-8:]]))
 
     def script(self, job, troubled=0.3):
         """How a run is to behave."""
@@ -99,15 +131,18 @@ class Clients:
             script["takes"] = random.choice([0.02, 0.15, 0.8]) * random.random()
         if random.random() < troubled:
             words = ["raise", "raise", "raise", "fail", "retry", "crash", "wait"]
+            words.append(random.choice([*UNUSABLE, IMPOSSIBLE_TIMES]))
             words += ["hang"] * 2 * ("timeout" in self._jobs.get(job, ()))
             script |= {"does": random.choices(words, k=random.randint(1, 3)), "after": random.random() / 2}
         return script | {"deaf": random.random() < 0.3}
 
-    def _calls(self, job, how_many, troubled):
+    def _calls(self, job, how_many, troubled, **script):
         calls = []
         for _ in range(how_many):
             self._tags += 1
-            kwargs = self.script(job, troubled) | {"tag": self._tags, "user": self._random.randrange(4)}
+            kwargs = (
+                self.script(job, troubled) | script | {"tag": self._tags, "user": self._random.randrange(4)}
+            )
             calls.append(Raw(codec.encode_call([], kwargs)))
         return calls
 
@@ -157,6 +192,11 @@ class Clients:
     def _cancel(self):
         run_id = self._some_run(self._promises.unsubmitted if self._random.random() < 0.2 else None)
         return run_id and requests.Cancel(id=run_id)
+
+    def _cancel_job(self):
+        """Not the parents' job, to which they may be submitting at any time."""
+        job = self._random.choice([job for job in self._on_request if job != _PARENTS_JOB])
+        return not self._is_asking(requests.Change) and requests.CancelJob(job=job)
 
     def _reschedule(self):
         return (run_id := self._some_run()) and requests.Reschedule(id=run_id, **self._when())

@@ -64,7 +64,8 @@ class Node:
         self.timeline, self.weather, self.witness = timeline, weather, Witness()
         self.home = Home(folder)
         self.home.work.mkdir(parents=True)
-        self._config, self._functions = read_config({"timezone": "UTC"} | config, "."), catalogue(jobs)
+        self._config, self._catalogued = read_config({"timezone": "UTC"} | config, "."), {}
+        self._write_app(jobs)
         self.workers, self.scheduler, self.generation, self.drain = {}, None, None, None
         self.marks, self.marks_of = [], defaultdict(list)
         # Gives the script of a run whose arguments have none, such as a schedule's.
@@ -86,6 +87,13 @@ class Node:
     def executing(self):
         return [mark for worker in self.workers.values() for mark in worker.executing.values()]
 
+    def jobs_of(self, generation):
+        return self._catalogued[bytes(generation.functions)]
+
+    def _write_app(self, jobs):
+        self._functions = catalogue(jobs)
+        self._catalogued[bytes(self._functions)] = jobs
+
     # What an operator, or fate, does to it
 
     def start(self):
@@ -97,7 +105,7 @@ class Node:
 
     def reload(self, jobs=None):
         if jobs is not None:
-            self._functions = catalogue(jobs)
+            self._write_app(jobs)
         if self.is_up and not self.drain and not self._is_deploying:
             generation = Generation(self.generation.number + 1, self._config)
             generation.check(self._functions)

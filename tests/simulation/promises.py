@@ -11,9 +11,10 @@ from rota_protocol.options import from_layer, read_layer
 from rota_protocol.work import Stop
 from rota_supervisor import messages
 from simulation.clients import is_last_word
+from simulation.key_templates import share_a_key
 from simulation.node import Witness
 from simulation.policy import may_repeat
-from simulation.records import Record, earliest_due, falls_due_between
+from simulation.records import CANCELS, Record, earliest_due, falls_due_between
 
 # A deploy may remove this job, whose runs then give up their keys.
 REMOVABLE = "removable"
@@ -63,7 +64,10 @@ class Promises(Witness):
         if isinstance(request, requests.Submit):
             for payload in request.calls:
                 self._submits[codec.decode_call(bytes(payload))[1]["tag"]] = call
-        if request.changes and getattr(request, "id", None):
+        if isinstance(request, requests.CancelJob):
+            for record in self._records_of(request.job):
+                record.changes.append(call)
+        elif request.changes and getattr(request, "id", None):
             self.records.setdefault(request.id, Record(request.id, None, {})).changes.append(call)
         elif getattr(request, "unique", None) and getattr(request, "replace", True):
             for record in self._named[request.unique]:
@@ -86,6 +90,8 @@ class Promises(Witness):
             self._acknowledge(call)
         elif isinstance(request, requests.Cancel) and request.unique:
             self._check_name(call, found=value)
+        elif isinstance(request, requests.CancelJob):
+            self._check_job_is_cancelled(call)
         elif isinstance(request, requests.Trigger):
             self.unsubmitted += value
         elif isinstance(request, requests.WaitRun) and value:
@@ -109,6 +115,18 @@ class Promises(Witness):
             if (key := self.key_of(request.job, record.kwargs)) and request.job != REMOVABLE:
                 self._unstarted_on_key[key][run_id] = record
 
+    def _records_of(self, job):
+        return [
+            record for record in self.records.values() if record.submit and record.submit.request.job == job
+        ]
+
+    def _check_job_is_cancelled(self, call):
+        for record in self._records_of(call.request.job):
+            if record.id not in call.value:
+                record.changes.remove(call)
+                run = self._store.history.run(record.id, brief=True)
+                require(run.state in FINAL, "a job's cancel misses no run", call, run)
+
     def _check_name(self, call, found):
         named = self._named[call.request.unique]
         for record in named:
@@ -119,7 +137,7 @@ class Promises(Witness):
             record.id
             for record in named
             if not (self._node.marks_of.get(record.id) or record.id in self.in_doubt)
-            and not any(other is not call for other in record.changes_of(requests.Cancel))
+            and not any(other is not call for other in record.changes_of(*CANCELS))
         ]
         require(found or not waiting, "unique names a run until it starts", call, "missed run", waiting)
 
@@ -165,6 +183,8 @@ class Promises(Witness):
         require(was_due, "no run starts early", mark, calls)
 
     def _check_key(self, mark, others, earlier):
+        for other in others:
+            require(not share_a_key(self._node, mark, other), "a changed key covers older runs", mark, other)
         if (key := self.key_of(mark.job, mark.kwargs)) is None:
             return
         for other in others:
@@ -192,9 +212,7 @@ class Promises(Witness):
         if mark.run in self.in_doubt and options.rerun_lost:
             return
         if record and record.changes_of(requests.RetryRun):
-            may_have_failed = (
-                last.how != "return" or record.changes_of(requests.Cancel) or mark.run in self.in_doubt
-            )
+            may_have_failed = last.how != "return" or record.changes_of(*CANCELS) or mark.run in self.in_doubt
             require(may_have_failed, "no repeat without cause", mark, last)
             return
         require(may_repeat(earlier, options), "no repeat without cause", mark, earlier)
@@ -220,7 +238,7 @@ class Promises(Witness):
     def ended(self, mark):
         record, options = self.records.get(mark.run), self.options.get(mark.job)
         if mark.stop is Stop.CANCEL:
-            was_asked = record and record.changes_of(requests.Cancel)
+            was_asked = record and record.changes_of(*CANCELS)
             require(was_asked, "a stop hits only its own run", mark)
         elif mark.stop is Stop.TIMEOUT:
             limit_s = (options and options.timeout) or 60
@@ -240,6 +258,8 @@ class Promises(Witness):
         elif isinstance(order, messages.Drained):
             living = [mark for mark in self._node.executing if not mark.worker.is_dead]
             require(drain and not living, "a drain waits for running jobs", living)
-        elif isinstance(order, messages.Kill) and worker.settings.slots == 1:
+        elif (
+            isinstance(order, messages.Kill) and worker.settings.slots == 1 and not worker.has_damaged_journal
+        ):
             for mark in worker.executing.values():
                 require(worker.journal.stop_asked(mark.seq, mark.lane), "a stop hits only its own run", mark)

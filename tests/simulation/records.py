@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from rota_protocol import requests
 
+CANCELS = (requests.Cancel, requests.CancelJob)
+
 
 @dataclass(eq=False)
 class Record:
@@ -24,7 +26,11 @@ class Record:
     @property
     def is_cancelled(self):
         """A cancel has been acknowledged, and no retry asked for since."""
-        cancels = [call for call in self.changes_of(requests.Cancel) if call.value and call.request.id]
+        cancels = [
+            call
+            for call in self.changes_of(*CANCELS)
+            if call.value and not getattr(call.request, "unique", None)
+        ]
         retries = self.changes_of(requests.RetryRun)
         return bool(cancels) and not (retries and retries[-1].sent.mono >= cancels[-1].sent.mono)
 

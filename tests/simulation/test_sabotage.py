@@ -4,6 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from rota_protocol.journal.reader import Journal
+from rota_supervisor.core import verdicts
+from rota_supervisor.core.core import Core
+from rota_supervisor.core.lending import Lending
+from rota_supervisor.core.rekeying import Rekeying
 from rota_supervisor.store.sqlite.queue import SqliteQueue
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.promises import Broken
@@ -51,6 +55,32 @@ def a_commit_is_not_durable(commit, store):
     (store.rollback if store.history.run(50) else lambda: commit(store))()
 
 
+def a_slow_commit_counts_against_the_worker(*_):
+    pass
+
+
+def an_outcome_is_taken_on_trust(flaw, outcome):
+    return flaw(outcome) if outcome.how else None
+
+
+def a_damaged_journal_says_that_nothing_started(read, journal, *args, **kwargs):
+    reading = read(journal, *args, **kwargs)
+    was_damaged, journal.is_damaged = journal.is_damaged, False
+    return reading._replace(horizon=2**53) if was_damaged else reading
+
+
+def workers_are_lent_without_end(loan, lending, pool, workers):
+    return loan(lending, pool, [worker for worker in workers if worker.claims][-3:])
+
+
+def a_running_run_is_not_given_the_new_key(*_):
+    return False
+
+
+def a_jobs_cancel_spares_its_waiting_runs(*_):
+    return []
+
+
 SABOTAGE = [
     (SqliteQueue, "add", keys_bind_only_within_a_job, "runs of a key never overlap"),
     (Journal, "read", a_stale_outcome_passes_for_the_current_claims, "runs of a key never overlap"),
@@ -61,7 +91,20 @@ SABOTAGE = [
     (SqliteQueue, "take", concurrency_is_ignored, "concurrency holds"),
     (SqliteStore, "save_receipt", no_receipt_is_kept, "a resent request takes effect once"),
     (SqliteStore, "commit", a_commit_is_not_durable, "an acknowledged run is on disk"),
+    (Core, "note_sent", a_slow_commit_counts_against_the_worker, "work goes on in proportion"),
+    (verdicts, "_flaw", an_outcome_is_taken_on_trust, "the history is true"),
+    (Journal, "read", a_damaged_journal_says_that_nothing_started, "a run never overlaps itself"),
+    (Lending, "loan", workers_are_lent_without_end, "a pool has a ceiling"),
+    (Rekeying, "_is_in_use", a_running_run_is_not_given_the_new_key, "a changed key covers older runs"),
+    (SqliteQueue, "withdraw_job", a_jobs_cancel_spares_its_waiting_runs, "a job's cancel misses no run"),
 ]
+# These show only under one kind of trouble, which few seeds have by themselves.
+SHOWN_BY = {
+    a_slow_commit_counts_against_the_worker: "slow disk alone",
+    a_damaged_journal_says_that_nothing_started: "journal overwritten",
+    workers_are_lent_without_end: "many waiting parents",
+    a_running_run_is_not_given_the_new_key: "key template changed",
+}
 
 
 @pytest.mark.parametrize(
@@ -73,9 +116,9 @@ def test_a_broken_safeguard_is_caught(monkeypatch, owner, method, fault, promise
     broken = []
     for seed in range(100):
         try:
-            simulate(seed)
+            simulate(seed, SHOWN_BY.get(fault))
         except Broken as error:
-            assert f"ROTA_SEEDS={seed} " in error.__notes__[-1]
+            assert fault in SHOWN_BY or f"ROTA_SEEDS={seed} " in error.__notes__[-1]
             broken.append(error.promise)
         if promise in broken:
             break

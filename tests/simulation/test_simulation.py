@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from simulation.world import RATES, World, simulate
+from simulation.blows import Blows
+from simulation.outcomes import UNUSABLE
+from simulation.world import RATES, simulate
 
 _first, _, _last = os.environ.get("ROTA_SEEDS", "0-24").partition("-")
 SEEDS = range(int(_first), int(_last or _first) + 1)
@@ -26,7 +28,8 @@ def test_the_promises_hold(seed):
 
 
 def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
-    kinds = {*RATES, *map(World.name_of, World.BLOWS), "attempt in a batch"}
+    kinds = {*RATES, *map(Blows.name_of, Blows.ALL), *UNUSABLE}
+    kinds |= {"attempt in a batch", "slow disk alone", "many waiting parents"}
     met = Counter()
     for seed in range(25):
         met += tally_of(seed)

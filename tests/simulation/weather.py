@@ -4,6 +4,8 @@ import math
 
 from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
+SLOWEST_COMMIT_S = 2.0
+
 
 class Calm:
     """Every message arrives once and at once, and the store fails only while `outage` is set."""
@@ -40,11 +42,17 @@ class Storm(Calm):
         self._timeline, self._random, self._tally = timeline, random, tally
         self.rates = {}
         self.outage_until = -math.inf
-        self._troubled_until = -math.inf
+        self.on_commit = lambda: None
+        self._troubled_until = self._slow_until = -math.inf
 
     def trouble(self, kind, lasting_s=0.0):
         self._tally[kind] += 1
         self._troubled_until = max(self._troubled_until, self._timeline.mono + lasting_s)
+
+    def slow_down(self, duration_s):
+        """Every commit takes a second or two. Returns how long until the last of them is over."""
+        self._slow_until = self._timeline.mono + duration_s
+        return duration_s + SLOWEST_COMMIT_S
 
     @property
     def calm_s(self):
@@ -76,6 +84,8 @@ class Storm(Calm):
                 raise self._failure()
             return
         # Workers go on while the disk is written, so what the turn read in their journals grows old.
+        if self._timeline.mono < self._slow_until:
+            scheduler.spend(self._random.uniform(1.0, SLOWEST_COMMIT_S))
         slow_s = self._random.uniform(0.0, 0.4)
         scheduler.spend(slow_s if self._strikes("slow commit", slow_s) else self.latency_s())
         if self._strikes("death before commit"):
@@ -84,6 +94,7 @@ class Storm(Calm):
             raise self._failure()
 
     def after_commit(self, scheduler):
+        self.on_commit()
         if self._strikes("death after commit"):
             scheduler.die()
         if self._strikes("commit in doubt"):

@@ -4,30 +4,26 @@ import fcntl
 from collections import deque
 from dataclasses import dataclass, field
 
-from rota_protocol import codec, failures
+from rota_protocol import codec
 from rota_protocol.journal import layout
 from rota_protocol.journal.writer import JournalWriter
-from rota_protocol.model import ErrorInfo
 from rota_protocol.output import Spool
-from rota_protocol.work import AskDelay, Ended, Outcome, Stop
+from rota_protocol.work import AskDelay, Stop
 from rota_supervisor.core.events import Now
+from simulation.outcomes import IMPOSSIBLE_TIMES, outcome_of
 
 NEXT_DELAY_S = 0.7
 
-_ENDINGS = {
-    "return": Ended.RETURNED,
-    "raise": Ended.RAISED,
-    "fail": Ended.FAILED_FOR_GOOD,
-    "retry": Ended.ASKED_TO_RETRY,
-}
 
-
-def scripted(item=None, *, tag=None, user=None, takes=0.0, does=(), after=None, deaf=False, prints=0):
+def scripted(
+    item=None, *, tag=None, user=None, takes=0.0, does=(), after=None, deaf=False, prints=0, depth=0
+):
     """The signature of every simulated job, whose arguments say how it behaves.
 
     `does` has a word for each attempt: return, raise, fail, retry (`after` so long), crash, hang, or wait (for
     another run). Later attempts return `tag`. A `deaf` job ignores requests to stop.
-    `prints` is a number of bytes.
+    `prints` is a number of bytes. With a `depth`, it waits for a child of its own, which has one less.
+    The words for strange outcomes are in `simulation.outcomes`.
     """
 
 
@@ -70,7 +66,7 @@ class Worker:
         self.settings = generation.config.pools[pool]
         layout.create(node.home.journal(worker_id), self.settings.slots)
         self.journal = JournalWriter(node.home.journal(worker_id))
-        self.is_announced = self.is_dismissed = self.is_dead = False
+        self.is_announced = self.is_dismissed = self.is_dead = self.has_damaged_journal = False
         self.executing = {}
         self._inbox, self._batch, self._dispatch = deque(), deque(), None
         self._free_lanes = list(range(self.settings.slots))
@@ -99,6 +95,14 @@ class Worker:
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._timeline.after(duration_s, self._thaw)
 
+    def overwrite_journal(self, byte, only_the_log):
+        """In place, because cutting short a file that is mapped here would be a SIGBUS for the whole test."""
+        start = layout.Layout(self.settings.slots).log_offset
+        with self._node.home.journal(self.id).open("r+b") as file:
+            file.seek(start if only_the_log else 0)
+            file.write(byte * (layout.LOG_BYTES if only_the_log else start + layout.LOG_BYTES))
+        self.has_damaged_journal = True
+
     def die(self):
         """Its attempts are not over until `bury`, as their children may live on."""
         self.is_dead = True
@@ -124,7 +128,12 @@ class Worker:
         if self._deferred is not None:
             self._deferred.append((action, arguments))
         elif not self.is_dead:
-            action(*arguments)
+            try:
+                action(*arguments)
+            except (ValueError, OverflowError, OSError, MemoryError):
+                if not self.has_damaged_journal:
+                    raise
+                self._node.kill_worker(self)  # the real worker dies of what it cannot read, too
 
     def _take_next(self):
         while self._inbox and not self._dispatch:
@@ -190,8 +199,6 @@ class Worker:
         if word == "crash":
             self._node.kill_worker(self)
             return
-        how = _ENDINGS.get(word, Ended.RAISED)
-        value = codec.encode(result) if word == "return" else failures.pack(ErrorInfo("Scripted", word))
         if printed := b"x" * mark.kwargs.get("prints", 0):
             spool = Spool(self._node.home.spool(self.id, mark.seq))
             spool.write(printed)
@@ -199,12 +206,8 @@ class Worker:
         self._runs_done += 1
         if self._runs_done == self.settings.max_runs:
             self.journal.set_worn()
-        times = (mark.started.mono, self._timeline.mono)
-        after_s = mark.kwargs.get("after") if word == "retry" else None
-        self.journal.finish(
-            Outcome(mark.seq, how, *times, value, bool(printed), after_s, mark.stop), mark.lane
-        )
-        self._end(mark, word)
+        self.journal.finish(outcome_of(mark, word, result, self._timeline.mono, bool(printed)), mark.lane)
+        self._end(mark, "return" if word == IMPOSSIBLE_TIMES else word)
         if self._dispatch:
             if self.journal.worn:
                 self._batch.clear()

@@ -9,12 +9,15 @@ from collections import Counter
 from rota_protocol import requests
 from rota_protocol.model import FINAL, State
 from rota_supervisor.store.sqlite.store import SqliteStore
-from simulation.audits import Promptness, check_history
+from simulation.audits import Promptness, check_ceilings, check_history
+from simulation.blows import Blows
 from simulation.clients import Clients
+from simulation.key_templates import REKEYED, TEMPLATES
 from simulation.node import Node, Witness
+from simulation.outcomes import UNUSABLE
 from simulation.promises import REMOVABLE, Promises, require
 from simulation.timeline import Timeline
-from simulation.weather import Storm
+from simulation.weather import SLOWEST_COMMIT_S, Storm
 
 _KEY = "user:{user}"
 _RETRIES = {"retries": 2, "backoff": 0.05}
@@ -29,6 +32,7 @@ JOBS = {
     "shared_keyed": {"is_async": True, "pool": "lanes", "key": _KEY, "concurrency": 3},
     "unshared": {"pool": "lanes"},
     REMOVABLE: {"key": _KEY},
+    REKEYED: TEMPLATES[0],
     "alert": {},
 }
 SCHEDULES = {
@@ -56,6 +60,9 @@ _STORM_S = 8.0
 # A lost message is made up for within this time.
 _RECOVERY_S = 2.5
 _CALM_S = 600.0
+_RUNS_ON_A_SLOW_DISK = 10
+# One for each run, as on a single worker, and some for the submit and for starting that worker.
+_COMMITS_FOR_THOSE_RUNS = _RUNS_ON_A_SLOW_DISK + 5
 
 
 class World:
@@ -76,26 +83,39 @@ class World:
         self._promptness = Promptness(self.node, self._promises, self._store)
         self.node.improvise = lambda mark: {} if mark.tag else self._clients.script(mark.job, 0.15)
         self.node.await_another = self._clients.await_another
+        self._blows = Blows(self.node, rng, self._jobs, self._promises, self._store)
         self._is_stormy = True
 
-    def run(self):
+    def run(self, only=None):
         rng, timeline = self._random, self._timeline
         # Each seed has only some kinds of fault: all at once would hide those that need a quiet stretch.
-        share = rng.choice([0.0, 0.15, 0.4, 0.8])
+        share = 0.0 if only else rng.choice([0.0, 0.15, 0.4, 0.8])
         self._storm.rates = {kind: rate for kind, rate in RATES.items() if rng.random() < share}
         self.node.start()
         self._repeat(self._clients.act, rng.choice([0.03, 0.1]))
-        for blow in self.BLOWS:
-            if rng.random() < share:
-                self._repeat(lambda blow=blow: self._strike(blow), rng.choice([1.0, 4.0]))
+        for blow in Blows.ALL:
+            if rng.random() < share or Blows.name_of(blow) == only:
+                self._repeat(
+                    lambda blow=blow: self._blows.strike(blow), 0.3 if only else rng.choice([1.0, 4.0])
+                )
         self._audit()
         timeline.run_for(_STORM_S)
         self._calm_down()
         self._check_schedules_go_on()
-        self._check_everything_ends()
+        self._enable_schedules(False)
+        self._await_every_run()
+        if rng.random() < 0.3 or only == "slow disk alone":
+            self._check_work_goes_on_with_slow_commits()
+        if rng.random() < 0.3 or only == "many waiting parents":
+            self.tally["many waiting parents"] += 1
+            self._clients.submit_parents(30)
+            self._await_every_run()
+        self.node.stop()
+        self._await(lambda: not self.node.is_up, "the drain")
         check_history(self.node, self._promises, self._store)
         self.tally["attempt"] = len(self.node.marks)
         self.tally["attempt in a batch"] = sum(mark.batch > 1 for mark in self.node.marks)
+        self.tally.update(mark.how for mark in self.node.marks if mark.how in UNUSABLE)
         self.tally["turn"] = self.node.turns
 
     def close(self):
@@ -113,6 +133,7 @@ class World:
 
     def _audit(self):
         self._timeline.after(0.02, self._audit)
+        check_ceilings(self.node)
         if self._storm.calm_s > _RECOVERY_S and self.node.scheduler and not self.node.drain:
             self._promptness.check()
         else:
@@ -142,12 +163,24 @@ class World:
         enabled_at = self._timeline.wall
         self._await(all_fired, silent)
 
-    def _check_everything_ends(self):
-        self._enable_schedules(False)
-        history = self._store.history
-        self._await(lambda: not any(n for s, n in history.counts().items() if s not in FINAL), "runs to end")
-        self.node.stop()
-        self._await(lambda: not self.node.is_up, "the drain")
+    def _check_work_goes_on_with_slow_commits(self):
+        patience_s, since = _COMMITS_FOR_THOSE_RUNS * SLOWEST_COMMIT_S, len(self.node.marks)
+        self._storm.trouble("slow disk alone", self._storm.slow_down(patience_s))
+        self._clients.submit_sound("once", _RUNS_ON_A_SLOW_DISK)
+        self._timeline.run_for(patience_s, until=lambda: len(self.node.marks) - since >= _RUNS_ON_A_SLOW_DISK)
+        started = len(self.node.marks) - since
+        require(started >= _RUNS_ON_A_SLOW_DISK, "work goes on in proportion", started, "runs started")
+        self._storm.slow_down(0.0)
+        self._await_every_run()
+
+    def _await_every_run(self):
+        def have_ended():
+            counts = self._store.history.counts()
+            return self._clients.are_content and not any(
+                n for state, n in counts.items() if state not in FINAL
+            )
+
+        self._await(have_ended, "runs to end")
 
     def _enable_schedules(self, enabled):
         for job in self._promises.recurring:
@@ -163,104 +196,22 @@ class World:
                 require(False, "everything ends", "waited for", what, [history.run(i) for i in left])
             self._timeline.run_for(0.1)
 
-    # Blows. Each returns how long its effect lasts, if that is more than a moment.
 
-    def _strike(self, blow):
-        if self.node.is_up:
-            self._storm.trouble(self.name_of(blow), blow(self) or 0.0)
+def simulate(seed, only=None):
+    """Returns the finished world. Raises what went wrong, with a note of how to replay it.
 
-    @staticmethod
-    def name_of(blow):
-        return blow.__name__.strip("_").replace("_", " ")
-
-    def _some_worker(self):
-        workers = list(self.node.workers.values())
-        busy = [worker for worker in workers if not worker.is_idle]
-        return self._random.choice(busy + workers) if workers else None
-
-    def _worker_killed(self):
-        lingers_s = self._random.choice([0.0, 0.5]) * self._random.random()
-        if worker := self._some_worker():
-            self.node.kill_worker(worker, lingers_s)
-        return lingers_s
-
-    def _worker_frozen(self):
-        duration_s = self._random.choice([0.1, 2.5]) * self._random.random()
-        if worker := self._some_worker():
-            worker.freeze(duration_s, holding_lock=self._random.random() < 0.2)
-        return duration_s
-
-    def _scheduler_killed(self):
-        down_s = self._random.random()
-        self.node.kill_scheduler(down_s)
-        return down_s
-
-    def _node_killed(self):
-        self.node.kill()
-        return self._start_again()
-
-    def _power_cut(self):
-        self._promises.in_doubt.update(self._store.history.runs(State.RUNNING, None, None, None, 10**6))
-        self.node.cut_power()
-        return self._start_again()
-
-    def _drain(self):
-        self.node.stop(force=self._random.random() < 0.5)
-        return self._start_again()
-
-    def _start_again(self):
-        def start_once_down():
-            self._storm.trouble("restart", 0.3)
-            if not self.node.is_up:
-                self.node.start()
-            elif self.node.drain:
-                self._timeline.after(0.1, start_once_down)
-
-        down_s = self._random.random() / 2
-        self._timeline.after(down_s, start_once_down)
-        return down_s
-
-    def _reload(self):
-        absent = self._random.choice([None, REMOVABLE])
-        if self._promises.acknowledged:  # by then the job has been catalogued, so submits to it are taken
-            self.node.reload({name: options for name, options in self._jobs.items() if name != absent})
-
-    def _store_outage(self):
-        duration_s = self._random.random()
-        self._storm.outage_until = self._timeline.mono + duration_s
-        return duration_s
-
-    def _clock_step(self):
-        self.node.step_clock(self._random.choice([-3600, -5, -1, 1, 5, 3600]) * self._random.uniform(0.5, 1))
-
-    def _suspend(self):
-        self.node.suspend(self._random.choice([2, 8 * 3600]) * self._random.random())
-
-    BLOWS = (
-        _worker_killed,
-        _worker_frozen,
-        _scheduler_killed,
-        _node_killed,
-        _power_cut,
-        _drain,
-        _reload,
-        _store_outage,
-        _clock_step,
-        _suspend,
-    )
-
-
-def simulate(seed):
-    """Returns the finished world. Raises what went wrong, with a note of how to replay it."""
+    `only` names one blow, or one of the trials after the storm, which then comes for certain and with no other fault.
+    """
     with contextlib.ExitStack() as exits:
         logging.disable(logging.CRITICAL)
         exits.callback(logging.disable, logging.NOTSET)
         world = World(seed, exits.enter_context(tempfile.TemporaryDirectory()))
         exits.callback(world.close)
         try:
-            world.run()
+            world.run(only)
         except Exception as error:
             error.add_note(f"At {world.node.timeline.mono:.4f} s, after {dict(world.tally)}")
-            error.add_note(f"Replay it with: ROTA_SEEDS={seed} pytest tests/simulation -k promises_hold")
+            replay = f"ROTA_SEEDS={seed} pytest tests/simulation -k promises_hold"
+            error.add_note(f"Replay it with: {f'simulate({seed}, {only!r})' if only else replay}")
             raise
         return world
