@@ -81,8 +81,8 @@ class Weather:
             self._blows.deal("long outage", node)
 
     def _silent_scheduler(self, node):
-        with self._long_jobs([node]):
-            self._blows.deal("silent scheduler", node)
+        with self._long_jobs([node]) as hosts:
+            self._blows.deal("silent scheduler", hosts[0])
 
     def _kill_some(self, node):
         for kind in ("worker", self._random.choice(["scheduler", "scheduler", "supervisor"])):
@@ -100,14 +100,15 @@ class Weather:
 
     @contextlib.contextmanager
     def _long_jobs(self, nodes):
-        """Keyed jobs that execute from before the block until after it."""
+        """Keyed jobs that execute from before the block until after it. Yields the nodes that took them."""
         marks, gate = self._new_marks(), self._arena / f"gate-{time.monotonic_ns()}"
         tags = []
         for node in nodes:
             calls = [{"name": f"{node.name}-{number}", "gate": str(gate)} for number in range(2)]
             tags += self._loads[node].submit("long_keyed", calls)
         until(lambda: marks.cover("start", tags), "the long jobs to start")
-        yield
+        lives = {life for tag, life in marks.of("start") if tag in tags}
+        yield [node for node in self._loads if node.life in lives] or list(nodes)
         # The gate stays shut for a while, so that a takeover that comes late still finds them executing.
         time.sleep(self._blows.lease_s * 1.25)
         gate.touch()

@@ -256,7 +256,9 @@ class Promises(Witness):
         if isinstance(order, messages.Retire):
             require(not worker.executing, "a busy worker is not retired", worker.executing)
         elif isinstance(order, messages.Drained):
-            living = [mark for mark in self._node.executing if not mark.worker.is_dead]
+            living = [
+                m for m in self._node.executing if not (m.worker.is_dead or m.worker.has_damaged_journal)
+            ]
             require(drain and not living, "a drain waits for running jobs", living)
         elif (
             isinstance(order, messages.Kill) and worker.settings.slots == 1 and not worker.has_damaged_journal
