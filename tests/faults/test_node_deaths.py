@@ -151,3 +151,13 @@ def test_a_kill_during_recovery_strands_nothing(project):
     project.open_gate("a")
     project.start()
     assert [(run.result(PATIENCE_S), run.info().attempts) for run in runs] == [("a", 2), ("a", 1)]
+
+
+def test_a_node_starts_while_a_killed_supervisors_scheduler_still_holds_its_second_socket(project):
+    client = project.serve(config='socket = "sock"')
+    for process in project.tree()[1:]:
+        processes.send(process, signal.SIGSTOP)
+    project.node.kill()
+    project.node.wait()
+    project.start()
+    assert client.submit("echo", [1]).result(PATIENCE_S) == 1

@@ -295,3 +295,6 @@ def test_what_the_first_release_stored_opens_whole(project, current, old, first_
     assert "does not fire" in client.job("misread").why()
     assert client.add_job("misread", method="echo", cron="0 3 * * *").next_due == next_due
     assert client.status().problems == []
+    project.stop()
+    old.install(first_source)
+    assert project.start().submit("keyed", [3]).result(PATIENCE_S) == 3

@@ -17,6 +17,7 @@ from rota_protocol.journal.layout import (
     BEGAN,
     DEADLINE,
     KILL_AFTER,
+    LANES,
     LOG,
     LOG_BYTES,
     LOG_START,
@@ -62,7 +63,8 @@ class JournalWriter:
         words, floats, base = self._words, self._floats, self._lane_starts[lane]
         flock(self._fd, LOCK_EX)
         allowed = seq > words[REVOKED] and seq > words[STARTED] and not 0 < floats[START_BY] < now
-        if allowed:
+        # A journal that a job has overwritten no longer shows what was revoked.
+        if allowed := allowed and words[LANES] == len(self._lane_starts):
             floats[base + BEGAN] = now
             floats[base + DEADLINE] = now + timeout
             floats[base + KILL_AFTER] = kill_after

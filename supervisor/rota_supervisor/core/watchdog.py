@@ -30,7 +30,8 @@ def watch(context: Context, worker: Worker) -> None:
             context.timers.cancel(worker)
         return
     if worker.dispatched_at == now and not worker.together:
-        return  # given new runs in this very turn, and timed by the dispatcher
+        context.timers.set_by(worker, now + BATCH_PATIENCE_S)
+        return  # it has only just been given new runs
     look_at = now + (BATCH_PATIENCE_S if worker.has_queue else _LOOK_EVERY_S)
     worker.is_stopping = False
     for seq, executing in journal.executing().items():

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 from msgspec import Struct
 
-from rota_protocol import processes
+from rota_protocol import processes, signals
 from rota_protocol.link import Link, LinkState, Quit
 from rota_supervisor.tree import systemd
 from rota_supervisor.tree.installation import Installation, with_search_path
@@ -151,7 +151,7 @@ class Nursery:
     ) -> Child:
         """`command` is given the descriptor of the child's link."""
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, signals.blocked(signals.MEANINGLESS):
             try:
                 process = subprocess.Popen(
                     command(theirs.fileno()),

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rota_protocol import version
+from rota_protocol import signals, version
 from rota_protocol.errors import Refused
 from rota_protocol.home import Home
 from rota_protocol.link import LinkState
@@ -102,7 +102,11 @@ def hand_back(state: Handover, to: Program, failure: str, signals_fd: int) -> No
 
 def _exec(program: list[str], search_path: str | None, state: Handover, signals_fd: int) -> None:
     start = state.origin.start
-    with tempfile.TemporaryFile(dir=Home(state.origin.home).work) as file, _signals_held(signals_fd):
+    with (
+        tempfile.TemporaryFile(dir=Home(state.origin.home).work) as file,
+        signals.blocked(signal.valid_signals()),
+    ):
+        _raise_again(signals_fd)
         file.write(msgspec.msgpack.encode(state))
         file.flush()
         fds = [file.fileno(), *_descriptors(state)]
@@ -118,17 +122,11 @@ def _exec(program: list[str], search_path: str | None, state: Handover, signals_
                 os.set_inheritable(fd, False)
 
 
-@contextlib.contextmanager
-def _signals_held(signals_fd: int) -> Iterator[None]:
-    """An exec resets the handlers but keeps blocked signals pending, so the next program gets them when it is ready."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        with contextlib.suppress(BlockingIOError):
-            for number in os.read(signals_fd, 4096):
-                os.kill(os.getpid(), number)
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def _raise_again(signals_fd: int) -> None:
+    """Signals that the loop has not seen yet stay pending through the exec, since all are blocked."""
+    with contextlib.suppress(BlockingIOError):
+        for number in os.read(signals_fd, 4096):
+            os.kill(os.getpid(), number)
 
 
 def _descriptors(value: Any) -> Iterator[int]:

@@ -17,6 +17,7 @@ from msgspec import Struct
 from rota_protocol.errors import Refused
 from rota_protocol.home import Home, is_still_at, reachable
 from rota_supervisor.config import Config, Web
+from rota_supervisor.tree import leftovers
 from rota_supervisor.tree.children import log
 
 # Clients look at the lock by taking it for an instant.
@@ -48,7 +49,6 @@ class Premises:
         identity = os.fstat(lock_fd)
         # Nothing else has this while we hold the lock, not even a copy of the home.
         self.home_id = f"{identity.st_dev:x}-{identity.st_ino:x}"
-        self.was_killed = identity.st_size > 0
         self._sockets: list[tuple[socket.socket, _Socket]] = []
         self.web: socket.socket | None = None
         self._mend_at = 0.0
@@ -56,10 +56,12 @@ class Premises:
 
     @classmethod
     def take(cls, home: Home, config: Config) -> Premises:
+        """Locks the home, ends what a killed node left there, and listens."""
         premises = None
         try:
             _make_private(home)
             premises = cls(home, _lock(home), _keep_from_cleaners(home))
+            premises._end_earlier_nodes()  # their scheduler may still be listening
             premises._listen(config)
         except BaseException as error:
             if premises:
@@ -130,10 +132,15 @@ class Premises:
         os.close(self._folder_fd)
         os.close(self._lock_fd)
 
-    def _listen(self, config: Config) -> None:
-        home = self._home
+    def _end_earlier_nodes(self) -> None:
+        is_unclean = os.fstat(self._lock_fd).st_size > 0 or any(self._home.work.iterdir())
         with contextlib.suppress(OSError):  # a full disk must not keep the node from starting
             os.pwrite(self._lock_fd, f"{os.getpid():<10}\n".encode(), 0)
+        if is_unclean and (ended := leftovers.end_earlier_nodes(self._home, self.home_id)):
+            log.warning("ended %d processes that the last node here left behind", ended)
+
+    def _listen(self, config: Config) -> None:
+        home = self._home
         for path in (home.control, home.socket):
             path.unlink(missing_ok=True)
             self._sockets.append(_bind(path, None))

@@ -70,9 +70,6 @@ def _new_node(home: Home, source: Source, embedder: Link[Any] | None) -> Supervi
     logs.configure(config)
     open_files = _raise_open_files()
     premises = Premises.take(home, config)
-    is_unclean = premises.was_killed or any(home.work.iterdir())
-    if is_unclean and (ended := leftovers.end_earlier_nodes(home, premises.home_id)):
-        log.warning("ended %d processes that the last node here left behind", ended)
     if not config.database:
         backup.unpack(home)
     mark, start = leftovers.new_mark(premises.home_id), StartCommand.of_this_process()
