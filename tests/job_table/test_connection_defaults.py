@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from rota_supervisor.database_url import connection_defaults
+from rota_protocol.database_url import connection_defaults
 
 URL = "postgresql://me@db/app"
 WRITABLE = {"target_session_attrs": "read-write"}

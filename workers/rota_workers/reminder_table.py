@@ -108,9 +108,13 @@ class _Postgres:
 
     def _connect(self) -> psycopg.Connection[Row]:
         import psycopg
+        from psycopg.conninfo import make_conninfo
         from psycopg.rows import dict_row
 
-        return psycopg.connect(self._url, row_factory=dict_row, connect_timeout=_PATIENCE_S)
+        from rota_protocol.database_url import connection_defaults
+
+        defaults = connection_defaults(self._url, connect_timeout=str(_PATIENCE_S))
+        return psycopg.connect(make_conninfo(self._url, **defaults), row_factory=dict_row)
 
     def _statement(self, template: str, **values: Any) -> sql.Composed:
         """The values go in as literals: with parameters, a % in `where` would be read as one."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import psycopg
 
+from rota_protocol.database_url import read_url
 from rota_protocol.errors import Refused, suggest
-from rota_supervisor.database_url import read_url
 
 _ALIASES = {"database": "dbname", "username": "user", "hostname": "host"}
 _REQUIRED = {"host": "host", "dbname": "database", "user": "user"}

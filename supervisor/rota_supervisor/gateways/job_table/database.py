@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from rota_supervisor.database_url import ASK_THE_SERVER, connection_defaults, is_read_only
+from rota_protocol.database_url import ASK_THE_SERVER, connection_defaults, is_read_only
 from rota_supervisor.gateways.job_table import pooler
 from rota_supervisor.gateways.job_table.connection import read_connection
 from rota_supervisor.gateways.job_table.session import Connection, NoAnswer, Session

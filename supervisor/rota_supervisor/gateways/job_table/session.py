@@ -11,7 +11,7 @@ from typing import Any
 
 import psycopg
 
-from rota_supervisor.database_url import READ_ONLY
+from rota_protocol.database_url import READ_ONLY
 
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 

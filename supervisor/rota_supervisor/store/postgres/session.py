@@ -18,14 +18,14 @@ import psycopg
 from psycopg import errors, sql
 from psycopg.conninfo import make_conninfo
 
-from rota_protocol.text import first_line
-from rota_supervisor.database_url import (
+from rota_protocol.database_url import (
     ASK_THE_SERVER,
     READ_ONLY,
     connection_defaults,
     is_read_only,
     read_url,
 )
+from rota_protocol.text import first_line
 from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
 T = TypeVar("T")
