@@ -112,9 +112,11 @@ def restart(as_json: bool) -> None:
 def _deploy(restart: bool, as_json: bool, home: homes.Home) -> None:
     from rota_supervisor.messages import ReloadNode
 
-    if error := _ask_supervisor(home, ReloadNode(restart)).error:
-        raise Error(f"the {'restart' if restart else 'reload'} failed: {error}")
-    report(as_json, {"status": Status.ACTIVE}, "restarted" if restart else "reloaded")
+    answer = _ask_supervisor(home, ReloadNode(restart))
+    if answer.error:
+        raise Error(f"the {'restart' if restart else 'reload'} failed: {answer.error}")
+    text = f"restarted on Rota {answer.version.release} and {answer.python}" if restart else "reloaded"
+    report(as_json, {"status": Status.ACTIVE}, text)
 
 
 def _ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None = None) -> Answer:

@@ -154,6 +154,7 @@ class Answer(Struct, tag=True):
     children: Children | None = None
     start_ticks: int = 0
     version: Version = UNSTATED
+    python: str = ""
 
 
 Command = StopNode | ReloadNode | Describe

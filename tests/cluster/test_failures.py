@@ -155,22 +155,28 @@ def test_frozen_time_does_not_count_towards_a_timeout_and_no_kind_of_job_is_lost
     @app.job(key="b", rerun_lost=0)
     def parent():
         return rota.Client(timeout=1).submit("held", ["all"]).result()
+
+    @app.job
+    def submits():
+        held("all")
+        rota.Client(timeout=1).submit("echo")
     """
     program = """'echo start program >> marks; while [ ! -e gate-all ]; do sleep 0.05; done'"""
     (a,) = nodes.serve("a", code, f"[jobs.program]\ncommand = {program}\nconcurrency = 1", lease_s=2)
-    runs = [a.client.submit(job) for job in ("parent", "program")]
-    a.await_mark("start", 2)
-    runs.append(a.client.submit("timed"))
+    runs = [a.client.submit(job) for job in ("parent", "program", "submits")]
     a.await_mark("start", 3)
+    runs.append(a.client.submit("timed"))
+    a.await_mark("start", 4)
     began = time.monotonic()
     nodes.postgres.stop("immediate")
     until(lambda: "froze 3 workers" in a.log)
+    until(lambda: "are frozen" in str(a.client.status().problems))
     assert "frozen" in a.rota("restart", code=1).stderr
     nodes.open_gate("all")
     until(lambda: time.monotonic() > began + 7, "the timeout to pass")
-    assert a.marks.count("end all") == 1
+    assert a.marks.count("end all") == 2
     nodes.postgres.start()
-    assert [(run.wait(30).state, run.info().attempts) for run in runs] == [("succeeded", 1)] * 3
+    assert [(run.wait(30).state, run.info().attempts) for run in runs] == [("succeeded", 1)] * 4
 
 
 def test_an_attempt_that_stays_frozen_too_long_is_killed_and_runs_again_uncharged(nodes):

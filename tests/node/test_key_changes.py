@@ -106,3 +106,23 @@ def test_cancelling_a_job_is_one_request_after_which_none_of_its_runs_starts(pro
         "succeeded",
     ]
     assert (len(project.marks), client.status().runs["cancelled"]) == (2, 18_002)
+
+
+def test_runs_of_other_jobs_wait_for_one_that_started_under_the_old_name_of_their_key(project, deploy):
+    bill = "\n)\ndef bill(user): mark('bill')\n@app.job("
+    client = deploy(f'key="user:{{user}}"{bill}key="user:{{user}}"')
+    client.submit("sync", [7, "running"])
+    project.await_mark("start running")
+    waiting = client.submit("bill", [7])
+    due = waiting.info().due
+    deploy(f'key="customer:{{user}}"{bill}key="customer:{{user}}"')
+    own = client.submit("echo", key="customer:7")
+    until(lambda: "run 1 started before a deploy" in waiting.why() + own.why())
+    project.rota("restart")
+    assert (waiting.info().state, own.info().state) == ("blocked", "blocked")
+    deploy(f'key="shop:{{user}}"{bill}key="shop:{{user}}"')
+    assert own.wait(PATIENCE_S).state == "succeeded"
+    until(lambda: "made 'shop:7' its key" in waiting.why())
+    project.open_gate("running")
+    assert waiting.wait(PATIENCE_S).due == due
+    assert project.marks == ["start running", "end running", "bill"]

@@ -7,7 +7,7 @@ from rota_protocol.journal.reader import Journal
 from rota_supervisor.core import verdicts
 from rota_supervisor.core.core import Core
 from rota_supervisor.core.lending import Lending
-from rota_supervisor.core.rekeying import Rekeying
+from rota_supervisor.core.started_keys import StartedKeys
 from rota_supervisor.store.sqlite.queue import SqliteQueue
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.promises import Broken
@@ -95,7 +95,7 @@ SABOTAGE = [
     (verdicts, "_flaw", an_outcome_is_taken_on_trust, "the history is true"),
     (Journal, "read", a_damaged_journal_says_that_nothing_started, "a run never overlaps itself"),
     (Lending, "loan", workers_are_lent_without_end, "a pool has a ceiling"),
-    (Rekeying, "_is_in_use", a_running_run_is_not_given_the_new_key, "a changed key covers older runs"),
+    (StartedKeys, "_is_at_work", a_running_run_is_not_given_the_new_key, "a changed key covers older runs"),
     (SqliteQueue, "withdraw_job", a_jobs_cancel_spares_its_waiting_runs, "a job's cancel misses no run"),
 ]
 # These show only under one kind of trouble, which few seeds have by themselves.

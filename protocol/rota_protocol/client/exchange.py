@@ -18,6 +18,7 @@ _BUSY_PAUSE_S = 0.05
 _LEAST_PATIENCE_S = 1.0
 # A process that wakes this much later than it asked to was frozen or suspended.
 _OVERSLEPT_S = 2.0
+_LONGEST_OUTAGE_S = 300.0
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Exchange:
         self._timeout_s, self._hold_s = timeout_s, hold_s
         self._give_up_at = now + timeout_s
         self._wait_until = math.inf if wait_s is None else now + wait_s
+        self._sit_out_until = math.inf if isinstance(request, Held) else now + _LONGEST_OUTAGE_S
         self._send_at = now
         self._resend_s = _FIRST_RESEND_S
         self._was_sent = False
@@ -111,8 +113,8 @@ class Exchange:
         elif code == "unavailable":
             is_in_line = reply.error.queued and self._question
             self._cause, self._send_at = message, now + (_LAST_RESEND_S if is_in_line else _BUSY_PAUSE_S)
-            # A job that waits for a run has its answer for as long as its own node lives, whatever the store does.
-            if reply.error.queued or (self._request.caller and isinstance(self._request, Held)):
+            # A job must not fail of an outage that its node is sitting out.
+            if reply.error.queued or (self._request.caller and now < self._sit_out_until):
                 self._give_up_at = max(self._give_up_at, self._send_at + self._timeout_s)
         elif code != "pending" or now >= self._wait_until:
             raise_problem(reply.error)

@@ -190,10 +190,15 @@ class Catalog:
 
     def refused_schedules(self) -> list[str]:
         return [
-            f"{specs.title(name)} does not fire: {spec.schedule_error}"
+            f"{specs.title(name)} does not fire: {spec.schedule_error}{self._remedy(name)}"
             for name, spec in self.present.items()
             if spec.schedule_error
         ]
+
+    def _remedy(self, name: str) -> str:
+        if name.startswith(specs.GROUP_PREFIX) and name in self._added:
+            return "; call the group's `schedule` again"
+        return "; call `add_job` again, or remove the job" if name in self._added else ""
 
     def members(self, group: str) -> list[JobSpec]:
         return [spec for spec in self.present.values() if group in spec.options.group]

@@ -39,6 +39,7 @@ class Context:
         self.log_losses = LogLosses()
         self.draining = False
         self.forced = False
+        self.has_frozen_attempts = False
         # Why the store cannot be written, while it cannot.
         self.outage: str | None = None
         self.timers = Timers()

@@ -107,7 +107,6 @@ class Core:
         # How far the wall clock has stepped since schedules were last realigned; None if they need not be.
         self._stepped_s: float | None = 0.0
         self._upkeep_at = 0.0
-        self._awaits_thaw = False
 
     def sleep_s(self, now: Now) -> float:
         """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
@@ -177,7 +176,7 @@ class Core:
         elif isinstance(event, messages.Drain):
             self._drain.begin(event.force)
         elif isinstance(event, messages.Frozen):
-            self._awaits_thaw = True
+            context.has_frozen_attempts = True
         elif isinstance(event, ClockStepped):
             self._stepped_s = (self._stepped_s or 0.0) + event.by_s
         elif isinstance(event, Hinted):
@@ -203,11 +202,11 @@ class Core:
         self._outcomes.begin_transaction()
         if (cluster := context.store.cluster) and cluster.catalog_has_changed:
             self._catalog.is_stale = True
-        if self._awaits_thaw and cluster and now.mono < (lease := cluster.lease).stop_at:
+        if context.has_frozen_attempts and cluster and now.mono < (lease := cluster.lease).stop_at:
             # Reading the claims under a fresh lease kills what was taken over, and nothing more can be until it ends.
             self._must_resync = True
             context.staged.append(messages.Thaw(lease))
-            context.after_commit.append(lambda: setattr(self, "_awaits_thaw", False))
+            context.after_commit.append(lambda: setattr(context, "has_frozen_attempts", False))
         if self._catalog.is_stale or self._must_resync:
             self._resync()
         if self._hints and self._neighbours:
@@ -253,7 +252,7 @@ class Core:
             self._must_resync = False
             self._crew.resync()
             context.runs_due = context.jobs_due = -math.inf
-        self._rekeying.forget()
+        self._rekeying.resync()
         self._dispatcher.resync()
 
     def _keep_up(self) -> None:

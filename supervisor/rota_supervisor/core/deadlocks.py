@@ -17,7 +17,7 @@ class Deadlocks:
     def obstacle(self, caller: Claim, run: RunRow) -> str | None:
         """Why the run cannot end while the caller waits for it, if it cannot."""
         if self._context.draining and run.state is not State.RUNNING:
-            return "it cannot start, because the node is draining"
+            return "it cannot start, because the node is draining; give the waiting job `retries` to run it again later"
         if run.id == caller.id:
             return "a run cannot wait for itself"
         if run.key is not None and run.key == caller.key:

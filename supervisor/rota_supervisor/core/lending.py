@@ -14,6 +14,7 @@ from rota_protocol.model import State
 from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew, Worker
+from rota_supervisor.core.started_keys import awaited_for
 from rota_supervisor.core.waiters import Topic, Waiters
 from rota_supervisor.store.records import Hold, RunRow
 
@@ -93,6 +94,8 @@ class Lending:
                 topics += self._waiters.awaited_by(f"{run.worker}/{run.seq}")
             elif run.hold == Hold.EARLIER_OCCURRENCE:
                 topics.append((run.job, 0))
+            elif run.hold == Hold.STARTED_UNDER_OLD_KEY:
+                topics += awaited_for(self._context, run.key)
             elif run.state is State.BLOCKED:
                 topics += filter(None, [history.holder(run.key or "")])
             elif run.state is State.READY and (holders := self._holders_of_every_place(run.job)):

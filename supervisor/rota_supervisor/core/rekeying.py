@@ -1,8 +1,8 @@
 """Giving a job's waiting runs the key template that a deploy has added, changed or removed.
 
 A sweep rewrites them a step at a time: first those that are in line, while the job starts nothing, then its timers.
-Whatever the sweep has not reached, or could not see, is caught when it is claimed. A run that has started keeps its
-old key, and the job's runs that now share its new one wait for it.
+Whatever the sweep has not reached, or could not see, is caught when it is claimed. `started_keys` sees to the runs
+that have started already.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from rota_protocol.model import State
 from rota_protocol.signature import Signature
 from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.started_keys import StartedKeys
 from rota_supervisor.specs import JobSpec
-from rota_supervisor.store.records import Claim, KeyChange, KeyedRun, Move, Sweep
+from rota_supervisor.store.records import Claim, Hold, KeyChange, KeyedRun, Move, Sweep
 
 _RUNS_PER_STEP = 2000
 _TEMPLATES_KEPT = 10
-_ASK_AGAIN_S = 1.0
 _STATES = {Sweep.IN_LINE: (State.READY, State.BLOCKED), Sweep.TIMERS: (State.SCHEDULED,)}
 
 
@@ -27,9 +27,11 @@ class Rekeying:
         # What the store said of each job that has been asked about since the jobs were last read.
         self._changes: dict[str, KeyChange | None] = {}
         self._sweeping: dict[str, None] = {}
+        self._started = StartedKeys(context)
 
-    def forget(self) -> None:
+    def resync(self) -> None:
         self._changes.clear()
+        self._started.reload()
 
     def advance(self) -> None:
         while self._catalog.former_keys:
@@ -37,6 +39,7 @@ class Rekeying:
         if self._sweeping:
             self._step(next(iter(self._sweeping)))
             self._context.timers.set("again", self._context.now.mono)
+        self._started.release()
 
     def holds_back(self, spec: JobSpec) -> bool:
         """Whether a run that started now could overtake one that is to have the same key."""
@@ -49,27 +52,22 @@ class Rekeying:
         """The others go back to get in line for their new keys."""
         change, spec = self._change(job), self._catalog.known.get(job)
         if change is None or spec is None:
-            return claims
+            return self._started.block(claims)
         queue, moves = self._context.store.queue, {}
         for claim in claims:
             if _key_by(spec.signature, claim.payload, claim.key) != claim.key:
                 (run,) = queue.unfinished(job, [State.READY], claim.id - 1, 1)
                 if (key := self._new_key(spec, change, run)) != run.key and not _keeps_its_key(spec, run):
-                    moves[claim.id] = Move(run, State.SCHEDULED, key, False, run.due)
-            elif self._is_in_use(change, claim):
-                (run,) = queue.unfinished(job, [State.READY], claim.id - 1, 1)
-                moves[claim.id] = Move(
-                    run, State.SCHEDULED, run.key, True, self._context.now.wall + _ASK_AGAIN_S
-                )
+                    moves[claim.id] = Move(run, State.SCHEDULED, key, False, Hold.NONE)
         if moves:
             queue.move(job, list(moves.values()))
             self._context.timers.set("again", self._context.now.mono)
-        return [claim for claim in claims if claim.id not in moves]
+        return self._started.block([claim for claim in claims if claim.id not in moves])
 
     def _change(self, job: str) -> KeyChange | None:
         if job not in self._changes:
             change = self._changes[job] = self._context.store.jobs.state(job).key_change
-            if change and change.sweep is not Sweep.DONE:
+            if change:
                 self._sweeping[job] = None
                 self._context.timers.set("again", self._context.now.mono)
         return self._changes[job]
@@ -84,8 +82,7 @@ class Rekeying:
         after = 0
         while running := store.queue.unfinished(job, [State.RUNNING], after, _RUNS_PER_STEP):
             after = running[-1].id
-            for run in running:
-                _note_started(change, run, self._new_key(spec, change, run))
+            self._note_started(spec, change, running)
         store.jobs.save_state(job, state)
         self._changes[job], self._sweeping[job] = change, None
 
@@ -95,17 +92,20 @@ class Rekeying:
         change = self._changes[job] = state.key_change
         if spec is None or change is None or change.sweep is Sweep.DONE:
             del self._sweeping[job]
+            self._started.reload()  # other nodes' steps may have added to them
             return
         runs, moves = store.queue.unfinished(job, _STATES[change.sweep], change.after, _RUNS_PER_STEP), []
+        self._note_started(spec, change, [run for run in runs if _keeps_its_key(spec, run)])
         for run in runs:
-            key = self._new_key(spec, change, run)
             if _keeps_its_key(spec, run):
-                _note_started(change, run, key)
-            elif change.sweep is Sweep.IN_LINE and not (run.hold or run.has_own_key):
+                continue
+            key = self._new_key(spec, change, run)
+            is_in_line = run.hold in (Hold.NONE, Hold.STARTED_UNDER_OLD_KEY)
+            if change.sweep is Sweep.IN_LINE and is_in_line and not run.has_own_key:
                 # Those that have the new key already get in line again too, so that they stay behind the older ones.
-                moves.append(Move(run, State.SCHEDULED, key, False, run.due))
+                moves.append(Move(run, State.SCHEDULED, key, False, Hold.NONE))
             elif key != run.key:
-                moves.append(Move(run, run.state, key, False, run.due))
+                moves.append(Move(run, run.state, key, False, run.hold))
         if moves:
             store.queue.move(job, moves)
         change.sweep, change.after = (change.sweep, runs[-1].id) if runs else (Sweep(change.sweep + 1), 0)
@@ -118,26 +118,13 @@ class Rekeying:
             is_own = all(_key_by(former, run.payload, None) != run.key for former in formers)
         return run.key if is_own else _key_by(spec.signature, run.payload, run.key)
 
-    def _is_in_use(self, change: KeyChange, claim: Claim) -> bool:
-        for run_id in [run_id for run_id, key in change.started.items() if key == claim.key]:
-            run = self._context.store.history.run(run_id, brief=True)
-            if (
-                run
-                and run.key != claim.key
-                and (run.state is State.RUNNING or (run.holding and run.attempts))
-            ):
-                return True
-            del change.started[run_id]
-        return False
+    def _note_started(self, spec: JobSpec, change: KeyChange, runs: list[KeyedRun]) -> None:
+        new_keys = ((run, self._new_key(spec, change, run)) for run in runs)
+        self._started.add({run.id: key for run, key in new_keys if key is not None and key != run.key})
 
 
 def _keeps_its_key(spec: JobSpec, run: KeyedRun) -> bool:
-    return bool(spec.options.ordered and run.holding and run.attempts)
-
-
-def _note_started(change: KeyChange, run: KeyedRun, new_key: str | None) -> None:
-    if new_key is not None and new_key != run.key:
-        change.started[run.id] = new_key
+    return bool(spec.options.ordered and run.holding and run.attempts and not run.hold)
 
 
 def _key_by(signature: Signature, payload: bytes, otherwise: str | None) -> str | None:

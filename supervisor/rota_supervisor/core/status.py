@@ -21,6 +21,10 @@ def node_info(context: Context, crew: Crew, runs: dict[State, int], nodes: list[
     problems = ([store_error] if store_error else []) + problems_among(nodes)
     problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
     problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
+    if context.has_frozen_attempts:
+        problems.append(
+            "running jobs with a key, a limit or a schedule are frozen until the lease is renewed"
+        )
     notes = [f"{gateway.name}: {note}" for gateway in gateways for note in gateway.notes]
     notes += [f"pool {pool.name} does not grow: {note}" for pool in pools for note in pool.notes]
     losses = [context.log_losses, *([children.log_losses] if children else [])]

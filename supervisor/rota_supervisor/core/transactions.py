@@ -91,9 +91,7 @@ class Transactions:
     def _note_outage(self, failure: StoreError) -> None:
         context = self._context
         if str(failure) != context.outage:
-            log.error(
-                "%s; running jobs go on, and their outcomes are kept until they can be written", failure
-            )
+            log.error("%s; the outcomes of running jobs are kept until they can be written", failure)
         self._failure, context.outage = failure, str(failure)
         self.retry_at = context.now.mono + _RETRY_STORE_S
 

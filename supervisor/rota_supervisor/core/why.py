@@ -14,6 +14,7 @@ from rota_supervisor.core.context import Context
 from rota_supervisor.core.crew import Crew
 from rota_supervisor.core.job_requests import JobRequests
 from rota_supervisor.core.run_requests import find_run
+from rota_supervisor.core.started_keys import awaited_for
 from rota_supervisor.core.waiters import Waiters
 from rota_supervisor.store.records import Hold, RunRow
 
@@ -95,6 +96,11 @@ class Why:
         history = self._context.store.history
         if run.hold == Hold.EARLIER_OCCURRENCE:
             return "it was triggered or retried during an earlier occurrence of the job, and starts when that has ended"
+        if run.hold == Hold.STARTED_UNDER_OLD_KEY:
+            others = (
+                " and ".join(f"run {other}" for other in awaited_for(self._context, run.key)) or "another run"
+            )
+            return f"{others} started before a deploy made {run.key!r} its key too; it starts when that has ended"
         holder = history.run(history.holder(run.key or "") or 0, brief=True)
         if holder is None:  # another node has just freed the key
             return f"key {run.key!r} is passing to the next run in its line"
@@ -105,7 +111,7 @@ class Why:
         )
         if not self._catalog.is_present(holder.job) and holder.state is not State.RUNNING:
             doing = "ordered, and no worker knows its job"
-        elif holder.state is State.READY:
+        elif holder.state in (State.READY, State.BLOCKED):
             doing = f"not started yet, see `rota why {holder.id}`"
         ahead = history.place(run)
         turn = (

@@ -51,11 +51,11 @@ class Ledger:
     def rekeyed(self, job: str, moves: Iterable[Move]) -> list[str]:
         """Returns the keys that those runs let go of."""
         freed = []
-        for run, state, _, holding, due in moves:
+        for run, state, _, holding, _ in moves:
             if state is not run.state:
                 self.moved(job, run.state, state)
             if state is State.SCHEDULED:
-                self.scheduled(due)
+                self.scheduled(run.due)
             if run.holding and not holding and run.key is not None:
                 freed.append(run.key)
         return freed

@@ -58,6 +58,8 @@ class Hold(IntEnum):
     NONE = 0
     JOB_ABSENT = 1
     EARLIER_OCCURRENCE = 2
+    # It holds its key, but a run that started under another template would have that key now.
+    STARTED_UNDER_OLD_KEY = 3
 
 
 class NewRuns(Struct):
@@ -193,7 +195,7 @@ class Move(NamedTuple):
     state: State
     key: str | None
     holding: bool
-    due: float
+    hold: int
 
 
 class Room(NamedTuple):
@@ -250,8 +252,6 @@ class KeyChange(Growing):
     sweep: Sweep = Sweep.IN_LINE
     # The last id that the sweep has passed.
     after: int = 0
-    # The runs that started under a former template, and the keys that they would have now.
-    started: dict[int, str] = field(default_factory=dict)
 
 
 class JobState(Growing):
@@ -277,6 +277,8 @@ class JobState(Growing):
     last_outcome: State | None = None
     error: str | None = None
     key_change: KeyChange | None = None
+    # Only in the record that `core.started_keys` keeps: by run, the key that it would have now.
+    started_keys: dict[int, str] = field(default_factory=dict)
 
     def encode(self) -> bytes:
         return growing.encode(self)

@@ -97,6 +97,8 @@ class Rollout:
 
     def _start_trial(self) -> Trial:
         node = self._node
+        if not os.access(program := node.origin.start.program[0], os.X_OK):
+            raise Refused(f"{program}, which started this node, is missing or cannot be run")
         return Trial(
             Home(node.origin.home), node.nursery, node.origin.start, msgspec.msgpack.encode(node.state())
         )

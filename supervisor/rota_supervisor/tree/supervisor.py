@@ -247,14 +247,22 @@ class Supervisor:
             self._rollout.abandon("the node is draining")
 
     def _report(self, request: Request, error: str | None) -> None:
-        self._control.answer(request.askers, messages.Answer(os.getpid(), error))
+        python = self._program.installation.python
+        self._control.answer(
+            request.askers, messages.Answer(os.getpid(), error, version=version.OURS, python=python)
+        )
         what = "restart" if request.restart else "reload"
         if not self._has_been_ready:
             self._report_start(error)
         elif error:
             log.error("the %s failed: %s", what, error)
         else:
-            log.info("the %s is done: new runs go to the new code", what)
+            log.info(
+                "the %s is done: new runs go to the new code, on Rota %s and %s",
+                what,
+                version.RELEASE,
+                python,
+            )
 
     def _report_start(self, error: str | None) -> None:
         if error is None:

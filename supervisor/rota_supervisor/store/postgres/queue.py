@@ -111,9 +111,9 @@ _UNFINISHED = f"""
     where before <= {SWEEP_BYTES} order by id
 """
 _MOVE = """
-    update runs set state = given.state, key = given.key, holding = given.holding, due = given.due
-    from unnest(%s::bigint[], %s::text[], %s::text[], %s::boolean[], %s::float8[])
-         as given(id, state, key, holding, due)
+    update runs set state = given.state, key = given.key, holding = given.holding, hold = given.hold
+    from unnest(%s::bigint[], %s::text[], %s::text[], %s::boolean[], %s::smallint[])
+         as given(id, state, key, holding, hold)
     where runs.id between given.id and given.id
 """
 
@@ -272,7 +272,7 @@ class PostgresQueue:
         return [KeyedRun(*row) for row in self._db.rows(_UNFINISHED, given)]
 
     def move(self, job: str, moves: Sequence[Move]) -> None:
-        rows = [(run.id, state.value, key, holding, due) for run, state, key, holding, due in moves]
+        rows = [(run.id, state.value, key, holding, int(hold)) for run, state, key, holding, hold in moves]
         self._db.execute(_MOVE, [list(column) for column in zip(*rows, strict=True)])
         self.keys.touch(self._ledger.rekeyed(job, moves))
 

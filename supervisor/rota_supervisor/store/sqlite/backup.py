@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import sqlite3
 from pathlib import Path
@@ -11,6 +12,8 @@ from rota_protocol.errors import Refused
 from rota_protocol.home import Home
 from rota_protocol.job_table import RECEIPTS_TABLE, receipts_file
 from rota_supervisor.store.sqlite.files import is_restored, open_read_only, publish
+
+log = logging.getLogger("rota.supervisor")
 
 _CARRIED = "job_table_receipts"
 
@@ -57,6 +60,7 @@ def unpack(home: Home) -> None:
     """For a node that is starting. Adds the claims that a restored backup carries to those that the home has."""
     if not (home.store.is_file() and is_restored(home.store)):
         return
+    log.warning("%s is a restored backup; what happened after it was made is forgotten", home.store)
     with contextlib.closing(sqlite3.connect(home.store)) as store:
         try:
             claims = store.execute(f"select token, receipt from {_CARRIED}").fetchall()

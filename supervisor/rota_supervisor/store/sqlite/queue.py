@@ -314,8 +314,8 @@ class SqliteQueue:
 
     def move(self, job: str, moves: Sequence[Move]) -> None:
         self._db.executemany(
-            "update runs set state = ?, key = ?, holding = ?, due = ? where id = ?",
-            [(state.value, key, holding, due, run.id) for run, state, key, holding, due in moves],
+            "update runs set state = ?, key = ?, holding = ?, hold = ? where id = ?",
+            [(state.value, key, holding, int(hold), run.id) for run, state, key, holding, hold in moves],
         )
         self.lines.pass_on(self._ledger.rekeyed(job, moves))
 

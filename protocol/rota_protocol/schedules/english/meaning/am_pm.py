@@ -141,4 +141,6 @@ def settle_window(bounds: Bounds) -> None:
 
 
 def _in_doubt(place: Place) -> Refused:
-    return place.refusal("this could be am or pm; give each time its am or pm, or write 05:00 or 17:00")
+    return place.refusal(
+        "this could be am or pm; give each time its am or pm, or use the 24-hour clock, as in 05:00 or 17:00"
+    )
