@@ -3,7 +3,9 @@ from contextlib import closing
 
 import pytest
 
+import rota
 from core.rig import ONE_WORKER, TWO_WORKERS
+from rota_supervisor.store.records import Sweep
 
 BY_USER = {"key": "user:{user}"}
 
@@ -193,3 +195,14 @@ def test_a_run_of_a_removed_job_waits_and_steps_aside_unless_ordered(rig, ordere
     node.reload(jobs)
     node.advance(1)
     assert node.order == order
+
+
+def test_a_steady_stream_of_submits_does_not_keep_a_key_change_from_ending():
+    app = rota.App()
+    app.job(lambda user: None, name="job")
+    with rota.testing.Node(app) as node:
+        node.client.submit("job", [0], delay="1h")
+        node.client.add_job("job", key="user:{user}")
+        for user in range(20):  # each is one turn, and gives the sweep one more run
+            node.client.submit("job", [user])
+        assert node._store.jobs.state("job").key_change.sweep is Sweep.DONE

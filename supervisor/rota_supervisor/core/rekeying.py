@@ -14,10 +14,12 @@ from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.started_keys import StartedKeys
 from rota_supervisor.specs import JobSpec
-from rota_supervisor.store.records import Claim, Hold, KeyChange, KeyedRun, Move, Sweep
+from rota_supervisor.store.records import SWEEP_BYTES, Claim, Hold, KeyChange, KeyedRun, Move, Sweep
 
 _RUNS_PER_STEP = 2000
 _TEMPLATES_KEPT = 10
+# The sweep follows later submits only this far, or a flood of them would hold the job back for ever.
+_MOST_LATER_RUNS = 100_000
 _STATES = {Sweep.IN_LINE: (State.READY, State.BLOCKED), Sweep.TIMERS: (State.SCHEDULED,)}
 
 
@@ -74,11 +76,13 @@ class Rekeying:
 
     def _begin(self, job: str, former: str | None) -> None:
         store, spec = self._context.store, self._catalog.known.get(job)
-        if spec is None or not any(store.history.counts(job).values()):
+        newest = store.history.runs(None, job, None, None, 1)
+        if spec is None or not newest:
             return
         state = store.jobs.state(job, lock=True)
         earlier = state.key_change.former if state.key_change else []
-        state.key_change = change = KeyChange([*earlier, *filter(None, [former])][-_TEMPLATES_KEPT:])
+        formers = [*earlier, *filter(None, [former])][-_TEMPLATES_KEPT:]
+        state.key_change = change = KeyChange(formers, newest[0] + _MOST_LATER_RUNS)
         after = 0
         while running := store.queue.unfinished(job, [State.RUNNING], after, _RUNS_PER_STEP):
             after = running[-1].id
@@ -108,7 +112,11 @@ class Rekeying:
                 moves.append(Move(run, run.state, key, False, run.hold))
         if moves:
             store.queue.move(job, moves)
-        change.sweep, change.after = (change.sweep, runs[-1].id) if runs else (Sweep(change.sweep + 1), 0)
+        is_cut_short = len(runs) == _RUNS_PER_STEP or sum(len(run.payload) for run in runs) > SWEEP_BYTES
+        if is_cut_short and runs[-1].id < change.through:
+            change.after = runs[-1].id
+        else:
+            change.sweep, change.after = Sweep(change.sweep + 1), 0
         store.jobs.save_state(job, state)
 
     def _new_key(self, spec: JobSpec, change: KeyChange, run: KeyedRun) -> str | None:
@@ -130,7 +138,5 @@ def _keeps_its_key(spec: JobSpec, run: KeyedRun) -> bool:
 def _key_by(signature: Signature, payload: bytes, otherwise: str | None) -> str | None:
     try:
         return signature.key(*codec.decode_call(payload))
-    except (
-        Exception
-    ):  # arguments that do not fit the template, or cannot be read, fail the run when it starts
+    except Exception:  # such arguments fail the run when it starts
         return otherwise

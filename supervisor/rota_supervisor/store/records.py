@@ -249,6 +249,8 @@ class KeyChange(Growing):
     """How far a job's waiting runs have taken its present key template. `former` are the ones before."""
 
     former: list[str]
+    # The id at which the sweep stops.
+    through: int
     sweep: Sweep = Sweep.IN_LINE
     # The last id that the sweep has passed.
     after: int = 0
