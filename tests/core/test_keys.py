@@ -201,7 +201,7 @@ def test_a_steady_stream_of_submits_does_not_keep_a_key_change_from_ending():
     app = rota.App()
     app.job(lambda user: None, name="job")
     with rota.testing.Node(app) as node:
-        node.client.submit("job", [0], delay="1h")
+        node.client.submit_many("job", [[0]] * 3)
         node.client.add_job("job", key="user:{user}")
         for user in range(20):  # each is one turn, and gives the sweep one more run
             node.client.submit("job", [user])
