@@ -123,7 +123,7 @@ def key_change(node: Node, scale: int) -> dict[str, float]:
         began, worst_s = time.monotonic(), 0.0
         while last.info().key is None:
             asked = time.monotonic()
-            client.submit("size").result(_TIMEOUT_S)
+            client.submit("size", priority=1).result(_TIMEOUT_S)
             worst_s = max(worst_s, time.monotonic() - asked)
         return {"runs": 20_000 * scale, "seconds": time.monotonic() - began, "worst_other_run_s": worst_s}
 
