@@ -20,7 +20,7 @@ import psutil
 import psycopg
 
 import rota
-from tests.postgres import Postgres
+from tests.support.postgres import Postgres
 
 TARGET_MEDIAN_MS = 20
 SCHEMA = Path(__file__).parents[1] / "examples" / "job_table" / "schema.sql"

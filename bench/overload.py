@@ -20,7 +20,7 @@ from unittest import mock
 
 import rota
 from bench import syncs
-from rota_protocol import requests
+from rota_protocol.messages import requests
 
 APP = """
 import os, time, rota

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import ledger, servers, syncs, trees
+from bench import run_table, servers, syncs, trees
 from bench.catalog import Workload
 from bench.systems import SYSTEMS
 from bench.systems.base import URL_VARIABLE
@@ -94,10 +94,10 @@ class Runner(contextlib.ExitStack):
     def _environment(self, url: str, shimmed: bool) -> dict[str, str]:
         rows = self._memory / "ledger"
         rows.unlink(missing_ok=True)
-        ledger.create(rows)
+        run_table.create(rows)
         env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_SETTINGS)}
         env |= self._shim if shimmed else {syncs.VARIABLE: self._shim[syncs.VARIABLE]}
-        return env | {"PYTHONPATH": str(ROOT), URL_VARIABLE: url, ledger.VARIABLE: str(rows)}
+        return env | {"PYTHONPATH": str(ROOT), URL_VARIABLE: url, run_table.VARIABLE: str(rows)}
 
 
 def _run_logged(

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import ledger
+from bench import run_table
 from bench.syncs import Syncs
 from bench.systems import SYSTEMS
 from bench.systems.base import System
@@ -27,7 +27,7 @@ class Trial:
         self.entry = SYSTEMS[system]
         self.scale = scale
         self.repeats = repeats
-        self.ledger = ledger.shared()
+        self.ledger = run_table.shared()
         self.syncs = Syncs()
         self.jobs_run = 0
         self.worker_pids: set[int] = set()

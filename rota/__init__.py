@@ -8,16 +8,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rota import testing
     from rota.embedding import serve
+    from rota.periodic import Periodic
+    from rota.reminder_table import ReminderTable
     from rota_protocol.client.aio import AsyncClient, AsyncGroup, AsyncJobHandle, AsyncRun
     from rota_protocol.client.sync import Client, Group, JobHandle, Run
     from rota_protocol.errors import Error, Forbidden, NotFound, Refused, RunCancelled, RunFailed, Unavailable
-    from rota_protocol.model import Attempt, ErrorInfo, JobInfo, NodeInfo, Previous, RunInfo, State, Status
+    from rota_protocol.messages.model import (
+        Attempt,
+        ErrorInfo,
+        JobInfo,
+        NodeInfo,
+        Previous,
+        RunInfo,
+        State,
+        Status,
+    )
     from rota_protocol.version import RELEASE as __version__
-    from rota_workers.app import App
-    from rota_workers.current import Current, Fail, Interrupted, Retry, current
-    from rota_workers.job import Job
-    from rota_workers.periodic import Periodic
-    from rota_workers.reminder_table import ReminderTable
+    from rota_workers.api.app import App
+    from rota_workers.api.current import Current, Fail, Interrupted, Retry, current
+    from rota_workers.api.job import Job
 
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
@@ -32,12 +41,12 @@ _MODULES = {
     "rota_protocol.client.aio": "AsyncClient AsyncGroup AsyncJobHandle AsyncRun",
     "rota_protocol.client.sync": "Client Group JobHandle Run",
     "rota_protocol.errors": "Error Forbidden NotFound Refused RunCancelled RunFailed Unavailable",
-    "rota_protocol.model": "Attempt ErrorInfo JobInfo NodeInfo Previous RunInfo State Status",
-    "rota_workers.app": "App",
-    "rota_workers.current": "Current Fail Interrupted Retry current",
-    "rota_workers.job": "Job",
-    "rota_workers.periodic": "Periodic",
-    "rota_workers.reminder_table": "ReminderTable",
+    "rota_protocol.messages.model": "Attempt ErrorInfo JobInfo NodeInfo Previous RunInfo State Status",
+    "rota_workers.api.app": "App",
+    "rota_workers.api.current": "Current Fail Interrupted Retry current",
+    "rota_workers.api.job": "Job",
+    "rota.periodic": "Periodic",
+    "rota.reminder_table": "ReminderTable",
     "rota.embedding": "serve",
 }
 

@@ -9,15 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rota_protocol import times
 from rota_protocol.client import ambient
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Refused
-from rota_protocol.home import Home, PathLike
-from rota_protocol.link import Link
-from rota_protocol.processes import describe_exit
-from rota_protocol.times import Duration
+from rota_protocol.system.framed_socket import FramedSocket
+from rota_protocol.system.home import Home, PathLike
+from rota_protocol.system.processes import describe_exit
+from rota_protocol.values import times
+from rota_protocol.values.times import Duration
 from rota_supervisor.messages import Answer
 
 
@@ -47,7 +47,7 @@ class EmbeddedNode:
         with contextlib.ExitStack() as exits:
             ours, theirs = socket.socketpair()
             # The node drains when this closes, so it does not outlive a program that is killed.
-            lifeline: Link[Answer] = Link(exits.enter_context(ours), Answer)
+            lifeline: FramedSocket[Answer] = FramedSocket(exits.enter_context(ours), Answer)
             command = [sys.executable, "-P", "-m", "rota", "serve", f"--home={self._home.path}"]
             with theirs:
                 node = subprocess.Popen(

@@ -1,10 +1,14 @@
+import contextlib
 import os
 
 import pytest
 from hypothesis import settings
 
-from nodes import Project
-from postgres import Postgres, binaries
+import rota
+from support import kit_node
+from support.nodes import Project
+from support.postgres import Postgres, binaries
+from support.simulated_node import SimulatedNode
 
 settings.register_profile("rota", derandomize=True, deadline=None, database=None)
 settings.load_profile("rota")
@@ -38,6 +42,32 @@ def shared_project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("shared"))
     yield project
     project.close()
+
+
+@pytest.fixture
+def simulated(tmp_path):
+    """Starts a node on simulated time: `simulated(job=options, ..., config=table)`."""
+    made = []
+
+    def make(config=None, **jobs):
+        made.append(SimulatedNode(tmp_path / str(len(made)), jobs or {"job": {}}, config or {}))
+        return made[-1]
+
+    yield make
+    for node in made:
+        node.kill()
+
+
+@pytest.fixture
+def app():
+    return rota.App()
+
+
+@pytest.fixture
+def start(app):
+    """Starts the test kit's node on a fake clock, once the test has declared its jobs."""
+    with contextlib.ExitStack() as exits:
+        yield lambda **options: exits.enter_context(kit_node.Node(app, **options))
 
 
 @pytest.fixture(scope="session")

@@ -17,14 +17,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[0:1] = [str(ROOT / "bench"), str(ROOT / "tests")]
 
-from chaos.blows import Blows  # noqa: E402
 from chaos.evidence import NOT_KILLS, read_attempts  # noqa: E402
 from chaos.judge import judge  # noqa: E402
+from chaos.kills import Blows  # noqa: E402
 from chaos.load import Load  # noqa: E402
-from chaos.victims import GaveUp, Node, until  # noqa: E402
-from chaos.weather import KINDS, Weather  # noqa: E402
+from chaos.nodes import GaveUp, Node, until  # noqa: E402
+from chaos.outages import KINDS, Weather  # noqa: E402
 
-from rota_protocol import processes  # noqa: E402
+from rota_protocol.system import processes  # noqa: E402
 
 _KILLS_PER_SPELL_ON_ONE_NODE = 100
 _KILLS_PER_SPELL_IN_A_CLUSTER = 25
@@ -73,7 +73,7 @@ def storm(arena, options):
     with contextlib.ExitStack() as exits:
         exits.callback(processes.kill_all, processes.children)
         if options.nodes > 1:
-            from postgres import Postgres
+            from support.postgres import Postgres
 
             database = exits.enter_context(contextlib.closing(Postgres()))
             url = database.url(database.new_database())

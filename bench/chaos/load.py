@@ -7,7 +7,7 @@ import time
 from chaos.evidence import Submit
 
 import rota
-from rota_protocol import times
+from rota_protocol.values import times
 
 _USERS = 5
 _MOST_WAITING = 40

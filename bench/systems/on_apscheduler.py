@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from bench import ledger
+from bench import run_table
 from bench.systems.base import WORKERS, System
 
 
@@ -24,7 +24,7 @@ class APScheduler(System):
         self.submit_at(number, datetime.now(UTC))
 
     def submit_at(self, number: int, due: datetime) -> None:
-        self._scheduler.add_job(ledger.stamp, "date", [number], run_date=due)
+        self._scheduler.add_job(run_table.stamp, "date", [number], run_date=due)
 
     def is_settled(self) -> bool:
         return not self._scheduler.get_jobs()

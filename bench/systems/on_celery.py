@@ -11,7 +11,7 @@ from datetime import datetime
 import celery
 import redis
 
-from bench import ledger
+from bench import run_table
 from bench.systems.base import WORKERS, System, server_url
 
 app = celery.Celery(broker=server_url())
@@ -26,7 +26,7 @@ app.conf.update(
 
 @app.task
 def noop(number: int) -> None:
-    ledger.stamp(number)
+    run_table.stamp(number)
 
 
 class Celery(System):

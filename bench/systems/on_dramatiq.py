@@ -7,7 +7,7 @@ of 16. It has no bulk submit. It is settled when every message is acknowledged, 
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-from bench import ledger
+from bench import run_table
 from bench.systems.base import WORKERS, System, server_url
 
 broker = RedisBroker(url=server_url())
@@ -16,7 +16,7 @@ dramatiq.set_broker(broker)
 
 @dramatiq.actor
 def noop(number: int) -> None:
-    ledger.stamp(number)
+    run_table.stamp(number)
 
 
 class Dramatiq(System):

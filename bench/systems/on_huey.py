@@ -6,7 +6,7 @@ a job on fetching it and stores no outcome, so it is settled as soon as the last
 
 import huey
 
-from bench import ledger
+from bench import run_table
 from bench.systems.base import WORKERS, System, server_url
 
 POLL_S = "0.005"
@@ -19,7 +19,7 @@ else:
 
 @queue.task()
 def noop(number: int) -> None:
-    ledger.stamp(number)
+    run_table.stamp(number)
 
 
 class Huey(System):

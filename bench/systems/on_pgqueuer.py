@@ -12,7 +12,7 @@ import asyncpg
 import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Job, Queries, QueueManager
 
-from bench import ledger
+from bench import run_table
 from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
 
 BATCH = 500
@@ -81,7 +81,7 @@ async def work(connections: int) -> None:
 
     @manager.entrypoint("noop")
     async def noop(job: Job) -> None:
-        ledger.stamp(int(job.payload))
+        run_table.stamp(int(job.payload))
 
     await manager.run(batch_size=BATCH)
 

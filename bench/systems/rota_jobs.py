@@ -3,29 +3,29 @@
 import ctypes
 
 import rota
-from bench import ledger
+from bench import run_table
 
 app = rota.App()
 
 
 @app.job
 def noop(number: int) -> None:
-    ledger.stamp(number)
+    run_table.stamp(number)
 
 
 @app.job(key="user:{user}")
 def keyed(number: int, user: int) -> None:
-    ledger.stamp(number)
+    run_table.stamp(number)
 
 
 @app.job
 def sleep(number: int, seconds: float) -> None:
-    ledger.stamp_and_sleep(number, seconds)
+    run_table.stamp_and_sleep(number, seconds)
 
 
 @app.job
 def hog(number: int, seconds: float) -> None:
-    ledger.stamp(number)
+    run_table.stamp(number)
     if seconds:
         ctypes.PyDLL(None).usleep(round(seconds * 1e6))  # PyDLL keeps the GIL
 

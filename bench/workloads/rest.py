@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bench import trees
-from bench.ledger import FORBIDDEN
+from bench.run_table import FORBIDDEN
 from bench.systems.base import System
 from bench.trial import Figures, Trial
 from bench.workloads.size import time_restart

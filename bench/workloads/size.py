@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from bench import trees
-from bench.ledger import FORBIDDEN
+from bench.run_table import FORBIDDEN
 from bench.systems.base import System
 from bench.trial import Figures, Trial
 from bench.workloads.latency import time_latency

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import ledger
+from bench import run_table
 from bench.systems.base import System
 from bench.trial import Figures, Trial
 
@@ -167,7 +167,7 @@ def programs(trial: Trial) -> Figures:
     with trial.started() as system:
 
         def time_programs(count: int) -> float:
-            with tempfile.TemporaryDirectory(dir=Path(os.environ[ledger.VARIABLE]).parent) as folder:
+            with tempfile.TemporaryDirectory(dir=Path(os.environ[run_table.VARIABLE]).parent) as folder:
                 paths = [f"{folder}/{number}" for number in range(count)]
                 began = time.monotonic()
                 system.run_programs(mkdir, paths)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rota_protocol.model import RunInfo
+    from rota_protocol.messages.model import RunInfo
 
 
 class Error(Exception):

@@ -9,8 +9,8 @@ from __future__ import annotations
 from msgspec import Struct
 
 RELEASE = "0.2.0"
-_LEVEL = 2
-_OLDEST_PEER = 2
+_LEVEL = 3
+_OLDEST_PEER = 3
 
 _ADVICE = "stop the node and start it again"
 

@@ -60,9 +60,10 @@ def _continue_restart() -> bool:
     flag, _, fd = sys.argv[-1].partition("=")
     if flag not in ("--trial", "--handover") or "serve" not in sys.argv or "submit" in sys.argv:
         return False
-    from rota_supervisor.tree import rehearsal, serve
+    from rota_supervisor.tree import serve
+    from rota_supervisor.tree.deploy import trial_node
 
-    (rehearsal.rehearse if flag == "--trial" else serve.resume)(int(fd))
+    (trial_node.rehearse if flag == "--trial" else serve.resume)(int(fd))
     return True
 
 

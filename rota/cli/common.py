@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from rota_protocol import codec, home, times
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused
-from rota_protocol.text import inert
+from rota_protocol.system import home
+from rota_protocol.values import codec, times
+from rota_protocol.values.text import inert
 
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from rota_supervisor.config import Source
+    from rota_supervisor.config.settings import Source
 
 Command = TypeVar("Command", bound=click.Command)
 
@@ -78,7 +79,7 @@ def find_home() -> home.Home:
 
 
 def config_source(**overrides: object) -> Source:
-    from rota_supervisor.config import Source
+    from rota_supervisor.config.settings import Source
 
     return Source.find(_place("config"), **overrides)
 

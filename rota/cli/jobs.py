@@ -10,13 +10,14 @@ import click
 
 from rota.cli import common
 from rota.cli.common import report, show_time
-from rota_protocol import requests, times
 from rota_protocol.client import calls
 from rota_protocol.client.sync import Client, Group, JobHandle
 from rota_protocol.errors import Error, Refused
-from rota_protocol.model import JobInfo, RunInfo, State, Status
-from rota_protocol.options import Options
-from rota_protocol.text import first_line
+from rota_protocol.jobs.options import Options
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import JobInfo, RunInfo, State, Status
+from rota_protocol.values import times
+from rota_protocol.values.text import first_line
 
 _name = click.argument("name", required=False)
 _group = click.option("--group", metavar="GROUP", help="Every job of this group.")

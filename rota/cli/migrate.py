@@ -8,7 +8,7 @@ import click
 
 from rota.cli import common
 from rota_protocol.errors import Refused
-from rota_protocol.text import counted
+from rota_protocol.values.text import counted
 
 
 @common.command()
@@ -19,7 +19,7 @@ def migrate(url: str, as_json: bool) -> None:
         raise Refused(
             "this needs Rota's `postgres` extra: install rota[postgres] from where you installed Rota"
         )
-    from rota_supervisor.store.migration import move_to_postgres
+    from rota_supervisor.store.move_to_postgres import move_to_postgres
 
     moved = move_to_postgres(common.find_home(), url, common.config_source().read().schema)
     common.report(

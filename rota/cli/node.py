@@ -12,24 +12,26 @@ import click
 
 from rota.cli import common
 from rota.cli.common import complain, report, say
-from rota_protocol import home as homes
-from rota_protocol import processes, times, version
+from rota.cli.node_summary import WORKER_HEADINGS, summary, worker_rows
+from rota_protocol import version
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused, Unavailable
-from rota_protocol.model import ChildInfo, NodeInfo, PeerInfo, Status
-from rota_protocol.text import counted
-from rota_protocol.work import CallFunction
+from rota_protocol.messages.model import ChildInfo, NodeInfo, PeerInfo, Status
+from rota_protocol.messages.work import CallFunction
+from rota_protocol.system import home as homes
+from rota_protocol.system import processes
+from rota_protocol.values import times
+from rota_protocol.values.text import counted
 
 if TYPE_CHECKING:
-    from rota_supervisor.config import Source
+    from rota_supervisor.config.settings import Source
+    from rota_supervisor.config.specs import JobSpec
     from rota_supervisor.messages import Answer, Command
-    from rota_supervisor.specs import JobSpec
 
 _app_name = click.argument("app", metavar="[MODULE:APP]", required=False)
 _grace = click.option("--grace", metavar="DURATION", help="End jobs that a drain has waited for this long.")
 
 _FIRINGS_SHOWN = 3
-WORKER_HEADINGS = ("WORKER", "POOL", "RUN", "JOB", "KEY", "FOR", "PROGRESS")
 
 
 @common.command(json_help="Log JSON lines.")
@@ -186,37 +188,6 @@ def _explain_silence(error: Unavailable, home: homes.Home, as_json: bool) -> Non
         common.print_json(described)
 
 
-def summary(info: NodeInfo) -> list[str]:
-    children = [info.scheduler, *info.gateways]
-    restarted = [f"{child.name} {child.restarts}" for child in children if child.restarts]
-    restarted += [f"pool {pool.name} {pool.restarts}" for pool in info.pools if pool.restarts]
-    counts = ", ".join(f"{count:,} {state}" for state, count in info.runs.items() if count)
-    facts = [
-        (
-            "node",
-            f"{info.status}, pid {info.pid}, since {common.show_time(info.started)}, Rota {info.version}",
-        ),
-        ("store", info.store),
-        ("children", ", ".join(f"{child.name} {child.pid or 'down'}" for child in children)),
-        *([("restarts", ", ".join(restarted))] if restarted else []),
-        ("runs", "unknown" if info.counts_are_unknown else counts or "none"),
-        *(("note", note) for note in info.notes),
-        *(("problem", problem) for problem in info.problems),
-    ]
-    return [f"{name:<9} {text}" for name, text in facts]
-
-
-def worker_rows(info: NodeInfo) -> list[tuple[object, ...]]:
-    rows: list[tuple[object, ...]] = []
-    for worker in info.workers:
-        who = (worker.pid, f"{worker.pool} (retiring)" if worker.retiring else worker.pool)
-        rows += [
-            (*who, run.id, run.job, run.key, times.spoken(run.elapsed), common.show_progress(run.progress))
-            for run in worker.activity
-        ] or [(*who, "", "idle", "", "", "")]
-    return rows
-
-
 @common.command()
 def top(as_json: bool) -> None:
     """Watch the node live. With --json, print its status once a second."""
@@ -230,8 +201,8 @@ def top(as_json: bool) -> None:
 @_app_name
 def check(app: str | None, as_json: bool) -> None:
     """Validate the config and the app. It starts no node."""
-    from rota_supervisor.specs import group_spec, no_functions
-    from rota_supervisor.tree.inspection import inspect
+    from rota_supervisor.config.specs import group_spec, no_functions
+    from rota_supervisor.tree.deploy.inspection import inspect
 
     source = common.config_source(app=app)
     if source.file is None and app is None:
@@ -259,14 +230,14 @@ def check(app: str | None, as_json: bool) -> None:
 
 
 def _checked(spec: JobSpec) -> dict[str, Any]:
-    from rota_supervisor.core import slots
-    from rota_supervisor.core.views import schedule_text
-    from rota_supervisor.specs import GROUP_PREFIX
+    from rota_supervisor.config.specs import GROUP_PREFIX
+    from rota_supervisor.core.jobs import fire_times
+    from rota_supervisor.core.reports.run_info import schedule_text
 
     options = spec.options
     zone = times.zone(options.timezone) if options.timezone or options.calendar() else None
     firings = [
-        times.moment(slot).astimezone(zone) for slot in slots.upcoming(spec, time.time(), _FIRINGS_SHOWN)
+        times.moment(slot).astimezone(zone) for slot in fire_times.upcoming(spec, time.time(), _FIRINGS_SHOWN)
     ]
     where = {"pool": options.pool, "key": options.key} if spec.work else {}
     return {
@@ -285,7 +256,7 @@ def _show_firings(checked: dict[str, Any]) -> str:
 @click.argument("file", type=Path)
 def backup(file: Path, as_json: bool) -> None:
     """Copy the SQLite store, also while the node runs."""
-    from rota_supervisor.store.sqlite.backup import back_up
+    from rota_supervisor.store.sqlite.file.backup import back_up
 
     if common.config_source().read().database:
         raise Refused("this node's store is in PostgreSQL; back it up with pg_dump")

@@ -12,13 +12,14 @@ import click
 
 from rota.cli import common
 from rota.cli.common import report, say, show_time
-from rota_protocol import codec, requests, times
 from rota_protocol.client import calls
 from rota_protocol.client.sync import Client, Run
 from rota_protocol.errors import Error, NotFound, Refused
-from rota_protocol.model import WAITING, RunInfo, State
-from rota_protocol.text import counted, first_line, inert
-from rota_protocol.work import ONE_OFF_JOB
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import WAITING, RunInfo, State
+from rota_protocol.messages.work import ONE_OFF_JOB
+from rota_protocol.values import codec, times
+from rota_protocol.values.text import counted, first_line, inert
 
 
 def _read_id(word: str) -> int:

@@ -11,8 +11,8 @@ import click
 
 from rota.cli import arguments, common, runs
 from rota_protocol.errors import Refused
-from rota_protocol.home import working_folder
-from rota_protocol.work import ONE_OFF_JOB
+from rota_protocol.messages.work import ONE_OFF_JOB
+from rota_protocol.system.home import working_folder
 
 
 @common.command()

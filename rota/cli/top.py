@@ -10,14 +10,14 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from rota.cli import common, node, runs
-from rota_protocol import times
+from rota.cli import common, node_summary, runs
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error
-from rota_protocol.model import State
-from rota_protocol.requests import GetStats
-from rota_protocol.stats import PERIOD_S, Stats
-from rota_protocol.text import counted, inert
+from rota_protocol.messages.model import State
+from rota_protocol.messages.requests import GetStats
+from rota_protocol.messages.stats import PERIOD_S, Stats
+from rota_protocol.values import times
+from rota_protocol.values.text import counted, inert
 
 _EVERY_S = 1.0
 _PATIENCE_S = 3.0
@@ -49,8 +49,8 @@ def _screen(client: Client) -> RenderableType:
     # The busy come first, as a screen may not hold all.
     info.workers.sort(key=lambda worker: not worker.activity)
     parts: list[RenderableType] = [
-        Text(inert("\n".join(node.summary(info) + _pace(client.ask(GetStats(), Stats)))) + "\n"),
-        _table(node.WORKER_HEADINGS, node.worker_rows(info)),
+        Text(inert("\n".join(node_summary.summary(info) + _pace(client.ask(GetStats(), Stats)))) + "\n"),
+        _table(node_summary.WORKER_HEADINGS, node_summary.worker_rows(info)),
     ]
     for title, state in (("Latest failures", State.FAILED), ("Latest runs", None)):
         if found := client.runs(state, limit=5, brief=True):

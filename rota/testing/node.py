@@ -16,25 +16,26 @@ from typing import Any, Self
 
 import msgspec
 
-from rota.testing.inline import InlineWorker, outside_any_loop
-from rota.testing.standstill import Standstill
-from rota_protocol import requests, times
+from rota.testing.inline_worker import InlineWorker, outside_any_loop
+from rota.testing.livelock import LivelockCheck
 from rota_protocol.client import ambient
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.client.exchange import raise_problem
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Refused, Unavailable
-from rota_protocol.home import Home, PathLike
-from rota_protocol.requests import Garbled, Held, Reply, Request
-from rota_protocol.times import Duration, Time
+from rota_protocol.messages import requests
+from rota_protocol.messages.requests import Garbled, Held, Reply, Request
+from rota_protocol.system.home import Home, PathLike
+from rota_protocol.values import times
+from rota_protocol.values.times import Duration, Time
 from rota_supervisor import messages
-from rota_supervisor.config import Config, Pool, Source, read_config
-from rota_supervisor.core.core import Core
-from rota_supervisor.core.events import Answered, Asked, Effect, Event, Now, Rang, Send
+from rota_supervisor.config.settings import Config, Pool, Source, read_config
+from rota_supervisor.core.events import Answered, Asked, Effect, Event, Now, Send, WorkerNotified
+from rota_supervisor.core.turn import Core
 from rota_supervisor.store.sqlite.store import SqliteStore
-from rota_supervisor.tree.generation import Generation
-from rota_workers import event_loop
-from rota_workers.app import App
+from rota_supervisor.tree.deploy.generation import Generation
+from rota_workers.api.app import App
+from rota_workers.run import event_loop
 
 # A wait with no timeout gives up after this many wake-ups that did not end it.
 _LONGEST_WAIT_TURNS = 100_000
@@ -68,7 +69,7 @@ class Node:
         # A web application's threads, and a job's, may submit at the same time.
         self._turning = threading.Lock()
         self._dispatches: deque[Send] = deque()
-        self._standstill = Standstill(lambda: self._store.history.counts())
+        self._livelock_check = LivelockCheck(lambda: self._store.history.counts())
         self.client = Client.over(self)
         self.async_client = AsyncClient.over(self)
 
@@ -174,13 +175,13 @@ class Node:
         wake_at = self._now + self._running_core().sleep_s(self._clocks())
         if or_stay and wake_at >= latest:
             return False
-        self._standstill.reset()
+        self._livelock_check.reset()
         self._now = min(latest, max(wake_at, math.nextafter(self._now, math.inf)))
         return True
 
     def _settle(self) -> None:
         if ambient.attempt() is None:
-            self._standstill.reset()
+            self._livelock_check.reset()
         self._turn()
         while self._work() or self._running_core().sleep_s(self._clocks()) == 0:
             self._turn()
@@ -188,10 +189,10 @@ class Node:
     def _work(self) -> bool:
         """Whether there was anything to do at this instant."""
         if self._dispatches and not self._events:
-            self._standstill.count(self._dispatches[0].dispatch)
+            self._livelock_check.count(self._dispatches[0].dispatch)
             send = self._dispatches.popleft()
             self._workers[send.worker].take(send.dispatch)
-            self._events.append(Rang(send.worker))
+            self._events.append(WorkerNotified(send.worker))
             if (
                 send.worker in self._killed
             ):  # a call cannot be killed, so its worker goes once it has returned

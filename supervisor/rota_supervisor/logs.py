@@ -12,9 +12,9 @@ import threading
 from datetime import datetime
 from typing import Any
 
-from rota_protocol.log_writer import LogWriter, describe_drop
-from rota_protocol.text import inert
-from rota_supervisor.config import Config
+from rota_protocol.system.log_writer import LogWriter, describe_drop
+from rota_protocol.values.text import inert
+from rota_supervisor.config.settings import Config
 from rota_supervisor.messages import LogLosses
 
 _NO_LOSSES = LogLosses()

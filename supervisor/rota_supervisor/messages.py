@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from msgspec import Raw, Struct, field
 
-from rota_protocol.link import Quit
-from rota_protocol.model import ChildInfo
+from rota_protocol.messages.launch import Quit
+from rota_protocol.messages.model import ChildInfo
 from rota_protocol.version import UNSTATED, Version
-from rota_supervisor.config import Config
+from rota_supervisor.config.settings import Config
 
 
 class WorkerUp(Struct, tag=True):

@@ -1,6 +1,6 @@
 import pytest
 
-from clusters import Nodes
+from support.clusters import Nodes
 
 
 @pytest.fixture

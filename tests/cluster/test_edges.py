@@ -8,10 +8,10 @@ import psycopg
 import pytest
 
 import rota
-from nodes import until
-from rota_supervisor.store.postgres.presence import Member
+from rota_supervisor.store.postgres.cluster.heartbeat import Member
 from rota_supervisor.store.postgres.session import Session
 from rota_supervisor.store.postgres.store import PostgresStore
+from support.nodes import until
 
 JOBS = """
 @app.job(concurrency=1)

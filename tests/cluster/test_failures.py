@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 import rota
-from clusters import LEASE_S
-from nodes import ROTA, is_alive, until
-from postgres import AS_OWNER, PASSWORD, free_port, server_folder
-from rota_protocol import processes
-from web.sites import CONFIG, Site
+from rota_protocol.system import processes
+from support.clusters import LEASE_S
+from support.nodes import ROTA, is_alive, until
+from support.postgres import AS_OWNER, PASSWORD, free_port, server_folder
+from support.sites import CONFIG, Site
 
 # Until the supervisor has also told it that the app is loaded.
 HOLDS_SCHEDULER_BACK = """

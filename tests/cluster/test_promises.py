@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rota
-from nodes import until
+from support.nodes import until
 
 WORK = """
 def span(name):

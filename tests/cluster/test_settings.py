@@ -6,9 +6,9 @@ import subprocess
 import psycopg
 import pytest
 
-from nodes import PATIENCE_S, until
-from postgres import PASSWORD, Postgres, binaries
 from rota_supervisor.store.postgres.session import Session
+from support.nodes import PATIENCE_S, until
+from support.postgres import PASSWORD, Postgres, binaries
 
 
 def in_force(url, name):

@@ -10,7 +10,7 @@ import pytest
 from psycopg.rows import dict_row
 
 import rota
-from nodes import until
+from support.nodes import until
 
 JOBS = """
 @app.job(key="user:{user_id}/{part}", priority=3)

@@ -22,9 +22,9 @@ from pathlib import Path
 
 import pytest
 
-from nodes import PATIENCE_S
+from support.nodes import PATIENCE_S
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 MARK = "<!-- The examples on this page are run by tests/docs. -->"
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if MARK in page.read_text()]
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from nodes import PATIENCE_S, PRELUDE, until
-from rota_supervisor.config import read_config
+from rota_supervisor.config.settings import read_config
+from support.nodes import PATIENCE_S, PRELUDE, until
+from support.paths import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 
 
 def blocks(language, page="operations.md"):

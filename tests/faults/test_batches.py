@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from nodes import PATIENCE_S, until
 from rota_protocol.journal.reader import Journal
+from support.nodes import PATIENCE_S, until
 
 JOBS = """
 @app.job

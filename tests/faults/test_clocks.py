@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nodes import PATIENCE_S, until
+from support.nodes import PATIENCE_S, until
 
 # libfaketime breaks time.sleep, and knows no suspend, which only CLOCK_BOOTTIME tells from a step.
 SITECUSTOMIZE = """

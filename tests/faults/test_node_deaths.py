@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import psutil
 
-from nodes import PATIENCE_S, is_alive, until
-from rota_protocol import processes
 from rota_protocol.journal.reader import Journal
+from rota_protocol.system import processes
+from support.nodes import PATIENCE_S, is_alive, until
 
 JOBS = """
 @app.job

@@ -12,7 +12,7 @@ import threading
 import pytest
 
 import rota
-from nodes import PATIENCE_S, ROTA, is_alive, until
+from support.nodes import PATIENCE_S, ROTA, is_alive, until
 
 NOISY = """
 @app.job

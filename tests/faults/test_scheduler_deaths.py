@@ -5,7 +5,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from nodes import PATIENCE_S, is_alive, until
+from support.nodes import PATIENCE_S, is_alive, until
 
 JOBS = """
 @app.job

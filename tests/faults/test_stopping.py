@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodes import PATIENCE_S, is_alive
+from support.nodes import PATIENCE_S, is_alive
 
 JOBS = """
 import threading

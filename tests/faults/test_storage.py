@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import rota
-from nodes import PATIENCE_S, unshare, until
-from rota_protocol.job_table import RECEIPTS_TABLE
+from rota_protocol.messages.job_table import RECEIPTS_TABLE
+from support.nodes import PATIENCE_S, unshare, until
 
 JOBS = """
 @app.job

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from nodes import PATIENCE_S, is_alive, until
+from support.nodes import PATIENCE_S, is_alive, until
 
 JOBS = """
 DEATHS = {

@@ -3,7 +3,7 @@
 import pytest
 
 import rota
-from nodes import until
+from support.nodes import until
 
 
 def test_keep_prunes_only_finished_runs_and_their_ids_are_not_reused(project):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodes import PATIENCE_S, until
+from support.nodes import PATIENCE_S, until
 
 JOB = """
 @app.job({})

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from nodes import until
+from support.nodes import until
 
 APP = """
 def visit(user, label):

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import rota
-from nodes import until
+from support.nodes import until
 
 APP = """
 @app.job(retries=3, backoff="40ms")

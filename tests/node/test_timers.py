@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rota
-from nodes import until
+from support.nodes import until
 
 APP = """
 @app.job

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from rota_protocol import codec, failures, requests
-from rota_protocol.model import FINAL, State
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL, State
+from rota_protocol.values import codec, failures
 from simulation.policy import expected_state
 from simulation.promises import REMOVABLE, require
 from simulation.records import CANCELS
@@ -36,7 +37,7 @@ class Promptness:
             if not waiting or sum(not worker.is_idle for worker in workers) >= settings.max:
                 continue
             for worker in workers:
-                if worker.is_idle and worker.is_announced and not worker.journal.worn:
+                if worker.is_idle and worker.is_announced and not worker.journal.needs_recycling:
                     for run_id in waiting:
                         yield (
                             "no run waits while a worker is idle",

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
-from rota_protocol import codec, requests
+from rota_protocol.messages import requests
+from rota_protocol.values import codec
 from rota_supervisor.core.events import Now
 from simulation.outcomes import IMPOSSIBLE_TIMES, UNUSABLE
 

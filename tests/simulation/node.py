@@ -6,13 +6,13 @@ from collections import defaultdict, deque
 import msgspec
 
 import rota
-from rota_protocol import requests
-from rota_protocol.home import Home
-from rota_protocol.work import decode_dispatch
+from rota_protocol.messages import requests
+from rota_protocol.messages.work import decode_dispatch
+from rota_protocol.system.home import Home
 from rota_supervisor import messages
-from rota_supervisor.config import read_config
-from rota_supervisor.core.events import Answered, Asked, Rang, Send
-from rota_supervisor.tree.generation import Generation
+from rota_supervisor.config.settings import read_config
+from rota_supervisor.core.events import Answered, Asked, Send, WorkerNotified
+from rota_supervisor.tree.deploy.generation import Generation
 from simulation.scheduler import Scheduler
 from simulation.worker import Worker, scripted, scripted_async
 
@@ -163,7 +163,7 @@ class Node:
         self._transmit(lambda: self._post(Asked(peer, requests.decode_request(frame))))
 
     def ring(self, worker):
-        self._transmit(lambda: self._post(Rang(worker.id)))
+        self._transmit(lambda: self._post(WorkerNotified(worker.id)))
 
     def carry_out(self, effect):
         if isinstance(effect, Answered):

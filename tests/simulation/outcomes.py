@@ -2,9 +2,9 @@
 
 import math
 
-from rota_protocol import codec, failures
-from rota_protocol.model import ErrorInfo
-from rota_protocol.work import Ended, Outcome
+from rota_protocol.messages.model import ErrorInfo
+from rota_protocol.messages.work import Outcome, OutcomeKind
+from rota_protocol.values import codec, failures
 
 # Each of these must fail its run for good, and harm nothing else.
 UNUSABLE = ("retry after nonsense", "garbage result", "garbage error")
@@ -12,13 +12,13 @@ UNUSABLE = ("retry after nonsense", "garbage result", "garbage error")
 IMPOSSIBLE_TIMES = "return at impossible times"
 
 _ENDINGS = {
-    "return": Ended.RETURNED,
-    "raise": Ended.RAISED,
-    "fail": Ended.FAILED_FOR_GOOD,
-    "retry": Ended.ASKED_TO_RETRY,
-    "retry after nonsense": Ended.ASKED_TO_RETRY,
-    "garbage result": Ended.RETURNED,
-    IMPOSSIBLE_TIMES: Ended.RETURNED,
+    "return": OutcomeKind.RETURNED,
+    "raise": OutcomeKind.RAISED,
+    "fail": OutcomeKind.FAILED_FOR_GOOD,
+    "retry": OutcomeKind.ASKED_TO_RETRY,
+    "retry after nonsense": OutcomeKind.ASKED_TO_RETRY,
+    "garbage result": OutcomeKind.RETURNED,
+    IMPOSSIBLE_TIMES: OutcomeKind.RETURNED,
 }
 _NO_DELAYS = ("soon", math.nan, -1.0, math.inf, [1], True)
 _NO_VALUES = (b"", b"\xc1", b"\x92\x01", b"\x01\x02")
@@ -30,8 +30,10 @@ def outcome_of(mark, word, result, now, has_output):
     def one_of(choices):
         return choices[(mark.run + mark.attempt) % len(choices)]
 
-    how = _ENDINGS.get(word, Ended.RAISED)
-    value = codec.encode(result) if how is Ended.RETURNED else failures.pack(ErrorInfo("Scripted", word))
+    how = _ENDINGS.get(word, OutcomeKind.RAISED)
+    value = (
+        codec.encode(result) if how is OutcomeKind.RETURNED else failures.pack(ErrorInfo("Scripted", word))
+    )
     outcome = Outcome(mark.seq, how, mark.started.mono, now, value, has_output, None, mark.stop)
     if word == "retry":
         outcome.retry_after = mark.kwargs.get("after")

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from rota_protocol.model import State
-from rota_protocol.work import Stop
+from rota_protocol.messages.model import State
+from rota_protocol.messages.work import Stop
 
 
 def count_causes(marks):

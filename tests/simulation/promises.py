@@ -5,10 +5,11 @@ from collections import defaultdict
 
 import msgspec
 
-from rota_protocol import codec, requests
-from rota_protocol.model import FINAL
-from rota_protocol.options import from_layer, read_layer
-from rota_protocol.work import Stop
+from rota_protocol.jobs.options import from_layer, read_layer
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL
+from rota_protocol.messages.work import Stop
+from rota_protocol.values import codec
 from rota_supervisor import messages
 from simulation.clients import is_last_word
 from simulation.key_templates import share_a_key

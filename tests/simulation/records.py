@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rota_protocol import requests
+from rota_protocol.messages import requests
 
 CANCELS = (requests.Cancel, requests.CancelJob)
 

@@ -4,11 +4,11 @@ import contextlib
 import math
 
 from rota_supervisor import messages
-from rota_supervisor.core.admission import LEAD_S
-from rota_supervisor.core.core import Core
 from rota_supervisor.core.events import ClockStepped
+from rota_supervisor.core.runs.due import LEAD_S
+from rota_supervisor.core.turn import Core
 from rota_supervisor.store.sqlite.store import SqliteStore
-from simulation.weather import ExposedStore
+from simulation.conditions import ExposedStore
 
 _MOST_TURNS_WITHOUT_REST = 1000
 

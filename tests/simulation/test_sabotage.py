@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from rota_protocol.journal.reader import Journal
-from rota_supervisor.core import verdicts
-from rota_supervisor.core.core import Core
-from rota_supervisor.core.lending import Lending
-from rota_supervisor.core.started_keys import StartedKeys
+from rota_supervisor.core.runs import retry_policy
+from rota_supervisor.core.runs.started_keys import StartedKeys
+from rota_supervisor.core.turn import Core
+from rota_supervisor.core.workers.extra_workers import ExtraWorkers
 from rota_supervisor.store.sqlite.queue import SqliteQueue
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.promises import Broken
@@ -92,9 +92,9 @@ SABOTAGE = [
     (SqliteStore, "save_receipt", no_receipt_is_kept, "a resent request takes effect once"),
     (SqliteStore, "commit", a_commit_is_not_durable, "an acknowledged run is on disk"),
     (Core, "note_sent", a_slow_commit_counts_against_the_worker, "work goes on in proportion"),
-    (verdicts, "_flaw", an_outcome_is_taken_on_trust, "the history is true"),
+    (retry_policy, "_flaw", an_outcome_is_taken_on_trust, "the history is true"),
     (Journal, "read", a_damaged_journal_says_that_nothing_started, "a run never overlaps itself"),
-    (Lending, "loan", workers_are_lent_without_end, "a pool has a ceiling"),
+    (ExtraWorkers, "loan", workers_are_lent_without_end, "a pool has a ceiling"),
     (StartedKeys, "_is_at_work", a_running_run_is_not_given_the_new_key, "a changed key covers older runs"),
     (SqliteQueue, "withdraw_job", a_jobs_cancel_spares_its_waiting_runs, "a job's cancel misses no run"),
 ]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from simulation.blows import Blows
+from simulation.faults import Blows
 from simulation.outcomes import UNUSABLE
 from simulation.world import RATES, simulate
 
@@ -18,13 +18,13 @@ SEEDS = range(int(_first), int(_last or _first) + 1)
 
 
 @functools.cache
-def tally_of(seed):
-    return simulate(seed).tally
+def metrics_of(seed):
+    return simulate(seed).metrics
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold(seed):
-    assert tally_of(seed)["attempt"]
+    assert metrics_of(seed)["attempt"]
 
 
 def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
@@ -32,14 +32,14 @@ def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
     kinds |= {"attempt in a batch", "slow disk alone", "many waiting parents"}
     met = Counter()
     for seed in range(25):
-        met += tally_of(seed)
+        met += metrics_of(seed)
         if kinds <= met.keys():
             break
     assert kinds - met.keys() == set()
 
 
 def test_a_seed_tells_the_same_story_in_any_process():
-    script = "from simulation.world import simulate; w = simulate(11); print(w.tally, w.node.marks)"
+    script = "from simulation.world import simulate; w = simulate(11); print(w.metrics, w.node.marks)"
 
     def story(hash_seed):
         env = os.environ | {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parents[1])}

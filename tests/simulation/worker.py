@@ -4,11 +4,11 @@ import fcntl
 from collections import deque
 from dataclasses import dataclass, field
 
-from rota_protocol import codec
 from rota_protocol.journal import layout
+from rota_protocol.journal.output import Spool
 from rota_protocol.journal.writer import JournalWriter
-from rota_protocol.output import Spool
-from rota_protocol.work import AskDelay, Stop
+from rota_protocol.messages.work import AskDelay, Stop
+from rota_protocol.values import codec
 from rota_supervisor.core.events import Now
 from simulation.outcomes import IMPOSSIBLE_TIMES, outcome_of
 
@@ -205,11 +205,11 @@ class Worker:
             spool.close()
         self._runs_done += 1
         if self._runs_done == self.settings.max_runs:
-            self.journal.set_worn()
+            self.journal.ask_recycling()
         self.journal.finish(outcome_of(mark, word, result, self._timeline.mono, bool(printed)), mark.lane)
         self._end(mark, "return" if word == IMPOSSIBLE_TIMES else word)
         if self._dispatch:
-            if self.journal.worn:
+            if self.journal.needs_recycling:
                 self._batch.clear()
             self._timeline.after(self._node.weather.latency_s() / 10, self._act, self._go_on)
         else:

@@ -6,18 +6,18 @@ import random
 import tempfile
 from collections import Counter
 
-from rota_protocol import requests
-from rota_protocol.model import FINAL, State
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL, State
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.audits import Promptness, check_ceilings, check_history
-from simulation.blows import Blows
 from simulation.clients import Clients
+from simulation.conditions import SLOWEST_COMMIT_S, Storm
+from simulation.faults import Blows
 from simulation.key_templates import REKEYED, TEMPLATES
 from simulation.node import Node, Witness
 from simulation.outcomes import UNUSABLE
 from simulation.promises import REMOVABLE, Promises, require
 from simulation.timeline import Timeline
-from simulation.weather import SLOWEST_COMMIT_S, Storm
 
 _KEY = "user:{user}"
 _RETRIES = {"retries": 2, "backoff": 0.05}
@@ -68,9 +68,9 @@ _COMMITS_FOR_THOSE_RUNS = _RUNS_ON_A_SLOW_DISK + 5
 class World:
     def __init__(self, seed, folder):
         self._random = rng = random.Random(seed)
-        self.tally = Counter()
+        self.metrics = Counter()
         self._timeline = Timeline()
-        self._storm = Storm(self._timeline, rng, self.tally)
+        self._storm = Storm(self._timeline, rng, self.metrics)
         self._jobs = JOBS | {name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))}
         default = {"min": rng.randint(0, 2), "max": rng.randint(2, 5), "idle_timeout": rng.choice([0.3, 10])}
         default |= rng.choice([{}, {}, {"max_runs": 25}])
@@ -107,16 +107,16 @@ class World:
         if rng.random() < 0.3 or only == "slow disk alone":
             self._check_work_goes_on_with_slow_commits()
         if rng.random() < 0.3 or only == "many waiting parents":
-            self.tally["many waiting parents"] += 1
+            self.metrics["many waiting parents"] += 1
             self._clients.submit_parents(30)
             self._await_every_run()
         self.node.stop()
         self._await(lambda: not self.node.is_up, "the drain")
         check_history(self.node, self._promises, self._store)
-        self.tally["attempt"] = len(self.node.marks)
-        self.tally["attempt in a batch"] = sum(mark.batch > 1 for mark in self.node.marks)
-        self.tally.update(mark.how for mark in self.node.marks if mark.how in UNUSABLE)
-        self.tally["turn"] = self.node.turns
+        self.metrics["attempt"] = len(self.node.marks)
+        self.metrics["attempt in a batch"] = sum(mark.batch > 1 for mark in self.node.marks)
+        self.metrics.update(mark.how for mark in self.node.marks if mark.how in UNUSABLE)
+        self.metrics["turn"] = self.node.turns
 
     def close(self):
         self.node.witness = Witness()
@@ -146,7 +146,7 @@ class World:
         # The deploy below makes the core read the store afresh, which would hide what it had lost track of.
         self._timeline.run_for(_RECOVERY_S + 0.5)
         node.reload(self._jobs)
-        # Timers follow the wall clock, so they must be given back the time by which it was set back.
+        # Deadlines follow the wall clock, so they must be given back the time by which it was set back.
         node.suspend(self._timeline.highest_wall_since(0) - self._timeline.wall)
         self._storm.trouble("the last deploy")
         self._await(lambda: self._clients.are_content, "every request to be answered")
@@ -210,7 +210,7 @@ def simulate(seed, only=None):
         try:
             world.run(only)
         except Exception as error:
-            error.add_note(f"At {world.node.timeline.mono:.4f} s, after {dict(world.tally)}")
+            error.add_note(f"At {world.node.timeline.mono:.4f} s, after {dict(world.metrics)}")
             replay = f"ROTA_SEEDS={seed} pytest tests/simulation -k promises_hold"
             error.add_note(f"Replay it with: {f'simulate({seed}, {only!r})' if only else replay}")
             raise

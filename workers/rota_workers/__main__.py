@@ -2,12 +2,12 @@
 
 import sys
 
-from rota_protocol import signals
+from rota_protocol.system import signals
 
 if __name__ == "__main__":
     # This comes before the slow imports, during which a stray signal would otherwise kill the process.
     signals.disregard(*signals.MEANINGLESS)
 
-    from rota_workers.startup import main
+    from rota_workers.process.startup import main
 
     sys.exit(main())

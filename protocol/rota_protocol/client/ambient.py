@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from rota_protocol.client.transport import Transport
+from rota_protocol.client.transport import Transport
+from rota_protocol.system.home import PathLike, current_folder, find_socket
 
 
 class Caller(Protocol):
@@ -36,6 +38,23 @@ def enclosed_by(transport: Transport) -> Iterator[None]:
 
 def enclosing() -> Transport | None:
     return _enclosing[-1] if _enclosing else None
+
+
+def find_transport(home: PathLike | None) -> Transport:
+    if home is None and (transport := enclosing()):
+        return transport
+    given = None if home is None else os.fspath(home)
+    socket = None if given else os.getenv("ROTA_SOCKET")
+    named = given or socket or os.getenv("ROTA_HOME") or ""
+    # Walking the folders costs more than a submit does, so what it finds is trusted for up to a second.
+    return _look_up(given, int(time.monotonic()), socket, named, os.path.isabs(named) or current_folder())
+
+
+@functools.lru_cache(maxsize=64)
+def _look_up(home: str | None, *circumstances: object) -> Transport:
+    from rota_protocol.client.ipc import transport_to
+
+    return transport_to(find_socket(home))
 
 
 @contextlib.contextmanager

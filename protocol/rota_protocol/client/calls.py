@@ -12,14 +12,16 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Raw
 
-from rota_protocol import codec, requests, times
 from rota_protocol.client import ambient
-from rota_protocol.client.transport import Transport, find_transport
+from rota_protocol.client.ambient import find_transport
+from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused, RunCancelled, RunFailed, suggest
-from rota_protocol.home import PathLike
-from rota_protocol.model import RunInfo, State
-from rota_protocol.requests import Request
-from rota_protocol.times import Duration, Time
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import RunInfo, State
+from rota_protocol.messages.requests import Request
+from rota_protocol.system.home import PathLike
+from rota_protocol.values import codec, times
+from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
 

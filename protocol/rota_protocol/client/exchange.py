@@ -7,9 +7,9 @@ import os
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from rota_protocol import requests
 from rota_protocol.errors import Forbidden, NotFound, Refused, Unavailable
-from rota_protocol.requests import Held, Problem, Reply, Request
+from rota_protocol.messages import requests
+from rota_protocol.messages.requests import Held, Problem, Reply, Request
 
 _FIRST_RESEND_S = 0.25
 _LAST_RESEND_S = 1.0

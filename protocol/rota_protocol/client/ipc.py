@@ -11,40 +11,18 @@ from typing import TYPE_CHECKING
 import zmq
 
 from rota_protocol.client.exchange import Channel, Exchange
-from rota_protocol.home import reachable
-from rota_protocol.requests import Request, decode_reply
+from rota_protocol.client.sockets import Socket, dealer, try_send
+from rota_protocol.messages.requests import Request, decode_reply
 
 if TYPE_CHECKING:
     import asyncio
 
     from rota_protocol.client.multiplexer import Multiplexer
 
-Socket = zmq.Socket[bytes]
-
 _MAX_IDLE_SOCKETS = 16
 _PROMPT_REPLY_MS = 50
-_NOBLOCK, _POLLIN, _POLLOUT = int(zmq.NOBLOCK), int(zmq.POLLIN), int(zmq.POLLOUT)
-_contexts: dict[int, zmq.Context[Socket]] = {}
+_POLLIN, _POLLOUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 _transports: dict[Path, IpcTransport] = {}
-
-
-def dealer(path: Path, routing_id: bytes | None = None) -> Socket:
-    pid = os.getpid()
-    if pid not in _contexts:
-        context: zmq.Context[Socket] = zmq.Context()
-        context.set(zmq.MAX_SOCKETS, 16_384)
-        _contexts.setdefault(pid, context)
-    socket = _contexts[pid].socket(zmq.DEALER)
-    socket.set(zmq.LINGER, 0)
-    socket.set(zmq.RECONNECT_IVL, 10)
-    socket.set(zmq.RECONNECT_IVL_MAX, 200)
-    socket.set(zmq.RCVHWM, 0)
-    # Nothing is queued while there is no node, so a request that timed out is not delivered later.
-    socket.set(zmq.IMMEDIATE, 1)
-    if routing_id:
-        socket.set(zmq.ROUTING_ID, routing_id)
-    socket.connect(f"ipc://{reachable(path)}")
-    return socket
 
 
 def transport_to(path: Path) -> IpcTransport:
@@ -125,14 +103,6 @@ class IpcTransport:
         idle, self._idle = self._idle, []
         for socket in idle:
             socket.close()
-
-
-def try_send(socket: Socket, frame: bytes) -> bool:
-    try:
-        socket.send(frame, _NOBLOCK)
-    except zmq.Again:
-        return False
-    return True
 
 
 def _step(exchange: Exchange, socket: Socket) -> bytes | None:

@@ -9,8 +9,8 @@ from time import monotonic
 import zmq
 
 from rota_protocol.client.exchange import Exchange
-from rota_protocol.client.ipc import Socket, try_send
-from rota_protocol.requests import Reply, decode_reply
+from rota_protocol.client.sockets import Socket, try_send
+from rota_protocol.messages.requests import Reply, decode_reply
 
 
 class Multiplexer:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
-from rota_protocol import codec, requests
 from rota_protocol.client import calls
-from rota_protocol.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
-from rota_protocol.times import Duration, Time
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
+from rota_protocol.values import codec
+from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class Client(calls.BaseClient):
         if connection is None:
             stored = self.ask(request, requests.Submitted)
         else:
-            from rota_protocol import sql_submit
+            from rota_protocol.client import sql_submit
 
             stored = sql_submit.submit(connection, request)
         return Run(self, stored.ids[0], stored.existed)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from rota_protocol import processes
-from rota_protocol.work import Outcome
+from rota_protocol.messages.work import Outcome
+from rota_protocol.system import processes
 
 FORMAT = 2
 # The lowest format whose code can still use a journal of this one.
@@ -24,7 +24,7 @@ WORD_BYTES = 8
 LOG_BYTES = 128 * 1024
 
 WRITTEN_FORMAT, BOOT, LANES, PID, TICKS, CHILD_PID, CHILD_TICKS = range(7)
-REVOKED, STARTED, LOG, WORN, DRAINING, PIPE_READS, START_BY, EXCLUSIVE = range(7, 15)
+REVOKED, STARTED, LOG, NEEDS_RECYCLING, DRAINING, PIPE_READS, START_BY, EXCLUSIVE = range(7, 15)
 READABLE_FROM, HEADER_LENGTH, LANE_LENGTH, LOG_START, OTHER_LOG_START, FROZEN_AT = range(15, 21)
 HEADER_WORDS = 21
 

@@ -16,10 +16,10 @@ from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
 from typing import NamedTuple
 
-from rota_protocol import processes
 from rota_protocol.journal import layout
 from rota_protocol.journal.layout import HEADER_WORDS, LANE_WORDS, WORD_BYTES, UnusableJournal
-from rota_protocol.work import Outcome, Stop
+from rota_protocol.messages.work import Outcome, Stop
+from rota_protocol.system import processes
 
 _HEADER_BYTES = HEADER_WORDS * WORD_BYTES
 _IDENTITY_BYTES = (layout.LANES + 1) * WORD_BYTES
@@ -159,8 +159,8 @@ class Journal:
     def set_draining(self) -> None:
         self._write(layout.DRAINING, 1)
 
-    def set_worn(self) -> None:
-        self._write(layout.WORN, 1)
+    def ask_recycling(self) -> None:
+        self._write(layout.NEEDS_RECYCLING, 1)
 
     def set_worker(self, pid: int) -> None:
         """Records who to end, should the whole node be killed."""
@@ -172,8 +172,8 @@ class Journal:
         return _horizon(self._header())
 
     @property
-    def worn(self) -> bool:
-        return self._header()[layout.WORN] == 1 or self.is_damaged
+    def needs_recycling(self) -> bool:
+        return self._header()[layout.NEEDS_RECYCLING] == 1 or self.is_damaged
 
     @property
     def pipe_reads(self) -> int:

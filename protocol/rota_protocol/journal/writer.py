@@ -11,7 +11,6 @@ from pathlib import Path
 
 import msgspec
 
-from rota_protocol import processes
 from rota_protocol.journal import layout
 from rota_protocol.journal.layout import (
     BEGAN,
@@ -28,7 +27,8 @@ from rota_protocol.journal.layout import (
     START_BY,
     STARTED,
 )
-from rota_protocol.work import Outcome, Stop
+from rota_protocol.messages.work import Outcome, Stop
+from rota_protocol.system import processes
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -137,8 +137,8 @@ class JournalWriter:
         """Shows the supervisor that a full output pipe is being emptied."""
         self._words[layout.PIPE_READS] += 1
 
-    def set_worn(self) -> None:
-        self._words[layout.WORN] = 1
+    def ask_recycling(self) -> None:
+        self._words[layout.NEEDS_RECYCLING] = 1
 
     def set_program(self, pid: int) -> None:
         """Records who to end, should the whole node be killed."""
@@ -150,8 +150,8 @@ class JournalWriter:
         return max(self._words[REVOKED], self._words[STARTED])
 
     @property
-    def worn(self) -> bool:
-        return self._words[layout.WORN] == 1
+    def needs_recycling(self) -> bool:
+        return self._words[layout.NEEDS_RECYCLING] == 1
 
     @property
     def draining(self) -> bool:

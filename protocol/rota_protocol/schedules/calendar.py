@@ -16,7 +16,7 @@ from typing import NamedTuple
 from rota_protocol.schedules.bits import lowest
 from rota_protocol.schedules.clock import ALL_DAY, DAY_S, Times, seconds_of_day
 from rota_protocol.schedules.days import Days, new_year
-from rota_protocol.times import EARLIEST, LATEST
+from rota_protocol.values.times import EARLIEST, LATEST
 
 EPOCH_ORDINAL = new_year(1970)
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 from msgspec import Raw
 
-from rota_protocol import requests
-from rota_protocol.home import Home
-from rota_protocol.requests import Problem, ProblemCode, Reply
+from rota_protocol.messages import requests
+from rota_protocol.messages.requests import Problem, ProblemCode, Reply
+from rota_protocol.system.home import Home
+from rota_supervisor.core.deadlines import Deadlines
 from rota_supervisor.core.events import Answered, Asked, Effect, Now
-from rota_supervisor.core.timers import Timers
 from rota_supervisor.messages import Children, LogLosses, Setup
 from rota_supervisor.store.interface import Store
 from rota_supervisor.store.records import Hint
@@ -42,7 +42,7 @@ class Context:
         self.has_frozen_attempts = False
         # Why the store cannot be written, while it cannot.
         self.outage: str | None = None
-        self.timers = Timers()
+        self.deadlines = Deadlines()
         # Only the earliest timer of each kind is known here; each wake asks the store's due index.
         self.runs_due = math.inf
         self.jobs_due = math.inf
@@ -61,7 +61,7 @@ class Context:
         return self.setup.generation > 0
 
     @property
-    def hindrance(self) -> str | None:
+    def cannot_start_reason(self) -> str | None:
         """Why nothing can start. The lease has a connection of its own, which may fail alone."""
         cluster = self.store.cluster
         if self.outage or cluster is None or self.now.mono < cluster.lease.stop_at:

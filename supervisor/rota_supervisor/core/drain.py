@@ -5,46 +5,46 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from rota_supervisor.core import status
-from rota_supervisor.core.catalog import Catalog
 from rota_supervisor.core.context import Context, log
-from rota_supervisor.core.crew import Crew, Worker
-from rota_supervisor.core.waiters import Waiters
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.reports import status
+from rota_supervisor.core.requests.waiters import Waiters
+from rota_supervisor.core.workers.registry import Registry, Worker
 from rota_supervisor.messages import Drained
 
 _REPORT_EVERY_S = 10.0
 
 
 class Drain:
-    def __init__(self, context: Context, crew: Crew, waiters: Waiters) -> None:
-        self._context, self._crew, self._waiters = context, crew, waiters
+    def __init__(self, context: Context, registry: Registry, waiters: Waiters) -> None:
+        self._context, self._registry, self._waiters = context, registry, waiters
         self._held_nothing_at_commit = False
         self._reported_at = -math.inf
 
     def begin(self, force: bool) -> None:
         self._context.draining, self._context.forced = True, force
-        for worker in self._crew.workers.values():
+        for worker in self._registry.workers.values():
             if worker.journal:
                 worker.journal.set_draining()
-        self._crew.recall_all()
+        self._registry.recall_all()
         self._waiters.expire_callers()
 
     def note_commit(self) -> None:
-        self._held_nothing_at_commit = not any(worker.claims for worker in self._crew.workers.values())
+        self._held_nothing_at_commit = not any(worker.claims for worker in self._registry.workers.values())
 
     def follow(self, knows_claims: bool) -> None:
         context = self._context
         if self._held_nothing_at_commit or (not knows_claims and self._can_leave_unstored()):
             context.effects.append(Drained())
         elif context.now.mono >= self._reported_at + _REPORT_EVERY_S and (
-            awaited := status.awaited_by_drain(context, self._crew)
+            awaited := status.awaited_by_drain(context, self._registry)
         ):
             self._reported_at = context.now.mono
             log.info("draining: waiting for %s", awaited)
 
     def _can_leave_unstored(self) -> bool:
         """If the stop is forced, outcomes that cannot be stored wait in the journals for the next start."""
-        workers = self._crew.workers.values()
+        workers = self._registry.workers.values()
         if self._context.forced:
             return not any(w.journal and not w.gone and w.journal.executing() for w in workers)
         return not any(w.journal and w.journal.horizon for w in workers)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from rota_protocol.requests import Request
-from rota_protocol.work import Dispatch
+from rota_protocol.messages.requests import Request
+from rota_protocol.messages.work import Dispatch
 from rota_supervisor.messages import FromScheduler, ToScheduler
 from rota_supervisor.store.records import Hint
 
@@ -24,7 +24,7 @@ class Asked(Struct):
     request: Request
 
 
-class Rang(Struct):
+class WorkerNotified(Struct):
     """A worker has news in its journal."""
 
     worker: str
@@ -40,7 +40,7 @@ class Hinted(Struct):
     hints: set[Hint]
 
 
-Event = Asked | Rang | ClockStepped | Hinted | ToScheduler
+Event = Asked | WorkerNotified | ClockStepped | Hinted | ToScheduler
 
 
 class Answered(Struct):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rota_protocol import requests
-from rota_protocol.model import State
-from rota_supervisor.core import status
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import State
 from rota_supervisor.core.context import Context, declined, log
-from rota_supervisor.core.crew import Crew
-from rota_supervisor.core.desk import Desk
 from rota_supervisor.core.events import Asked
+from rota_supervisor.core.reports import status
+from rota_supervisor.core.requests.router import Router
+from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
 _RETRY_STORE_S = 0.1
@@ -21,14 +21,14 @@ class Transactions:
     def __init__(
         self,
         context: Context,
-        crew: Crew,
-        desk: Desk,
+        registry: Registry,
+        router: Router,
         on_commit: Callable[[], None],
         on_rollback: Callable[[], None],
         isolate: Callable[[], bool],
     ) -> None:
         """`isolate` is called for an error that no request caused, and says whether a replay can do better."""
-        self._context, self._crew, self._desk = context, crew, desk
+        self._context, self._registry, self._router = context, registry, router
         self._on_commit, self._on_rollback, self._isolate = on_commit, on_rollback, isolate
         self._failure: StoreError | None = None
         self.retry_at = 0.0
@@ -102,12 +102,12 @@ class Transactions:
             try:
                 context.store.begin()
                 if not one.request.changes:
-                    self._desk.serve(one)
-                elif not self._desk.repeat_answer(one):
+                    self._router.serve(one)
+                elif not self._router.repeat_answer(one):
                     context.decline(one, code, str(failure))
             except Exception:
                 if isinstance(one.request, requests.GetStatus):
-                    info = status.node_info(context, self._crew, dict.fromkeys(State, 0), [])
+                    info = status.node_info(context, self._registry, dict.fromkeys(State, 0), [])
                     context.answer(one, requests.encode(info))
                 else:
                     context.decline(one, code, str(failure))

@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 
-from rota_protocol import signals
 from rota_protocol.errors import Refused
-from rota_protocol.link import Link, Quit
+from rota_protocol.messages.launch import Quit
+from rota_protocol.system import signals
+from rota_protocol.system.framed_socket import FramedSocket
 from rota_supervisor import logs
 from rota_supervisor.messages import Health, LaunchGateway
 
@@ -26,7 +27,7 @@ _LOG_PERIOD_S = 60.0
 class SupervisorLink:
     """The gateway's end of its link."""
 
-    def __init__(self, link: Link[LaunchGateway | Quit], has_dismissed: bool) -> None:
+    def __init__(self, link: FramedSocket[LaunchGateway | Quit], has_dismissed: bool) -> None:
         self._link, self._has_dismissed = link, has_dismissed
 
     def report(self, health: Health) -> None:
@@ -46,7 +47,9 @@ def run_gateway(serve: Callable[[LaunchGateway, SupervisorLink], Coroutine[None,
     """Returns the exit status. The process's one argument is the descriptor of its link to the supervisor."""
     # systemd signals every process of a node, and a gateway must keep serving through the drain that follows.
     signals.disregard(*signals.FOR_THE_NODE, *signals.MEANINGLESS)
-    link: Link[LaunchGateway | Quit] = Link(socket.socket(fileno=int(sys.argv[1])), LaunchGateway | Quit)
+    link: FramedSocket[LaunchGateway | Quit] = FramedSocket(
+        socket.socket(fileno=int(sys.argv[1])), LaunchGateway | Quit
+    )
     match link.wait():
         case [LaunchGateway() as launch, *rest]:
             logs.configure(launch.config)

@@ -8,29 +8,31 @@ import selectors
 import socket
 import sys
 
-from rota_protocol import signals, times, version
+from rota_protocol import version
 from rota_protocol.errors import Error, Refused
-from rota_protocol.home import Home
-from rota_protocol.link import Link
-from rota_protocol.model import Status
+from rota_protocol.messages.model import Status
+from rota_protocol.system import signals
+from rota_protocol.system.framed_socket import FramedSocket
+from rota_protocol.system.home import Home
+from rota_protocol.values import times
 from rota_supervisor import logs
-from rota_supervisor.core.admission import LEAD_S
 from rota_supervisor.core.context import log
-from rota_supervisor.core.core import Core
+from rota_supervisor.core.runs.due import LEAD_S
+from rota_supervisor.core.turn import Core
 from rota_supervisor.messages import Fatal, Setup, ToScheduler
 from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.heartbeat import Heartbeat
 from rota_supervisor.scheduler.loop import Loop
 from rota_supervisor.scheduler.mailbox import Mailbox
 from rota_supervisor.store import open_store
-from rota_supervisor.tree import leftovers
+from rota_supervisor.tree import previous_node
 
 
 def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = None) -> int:
     faulthandler.enable()
     signals.disregard(*signals.FOR_THE_NODE, *signals.MEANINGLESS)
     selector = selectors.DefaultSelector()  # made first, so that its own descriptor is a low one
-    link: Link[ToScheduler] = Link(socket.socket(fileno=int(link_fd)), ToScheduler)
+    link: FramedSocket[ToScheduler] = FramedSocket(socket.socket(fileno=int(link_fd)), ToScheduler)
     briefing: list[ToScheduler] = []
     while not (setups := [message for message in briefing if isinstance(message, Setup)]):
         if link.ended:
@@ -65,7 +67,7 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
         cluster.describe_self(Status.INACTIVE, str(times.zone(core.context.config.timezone)))
     if link.ended:
         log.error("the supervisor is gone; ending this node's processes")
-        leftovers.end_own_node()
+        previous_node.end_own_node()
     mailbox.close()
     store.close()
     return 0

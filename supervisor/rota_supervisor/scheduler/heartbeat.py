@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 import time
 
-from rota_protocol import threads
-from rota_protocol.link import Link
+from rota_protocol.system import threads
+from rota_protocol.system.framed_socket import FramedSocket
 from rota_supervisor.core.context import log
 from rota_supervisor.messages import LeaseEnd, Pulse, ToScheduler
 from rota_supervisor.store.cluster import Cluster
@@ -20,7 +20,7 @@ _LONGEST_DISK_WAIT_S = 120.0
 class Heartbeat:
     """It beats only when the loop, or the store inside it, makes progress or waits for the disk."""
 
-    def __init__(self, link: Link[ToScheduler]) -> None:
+    def __init__(self, link: FramedSocket[ToScheduler]) -> None:
         self._link, self._pulsed_at = link, 0.0
         self.cluster: Cluster | None = None
         self._lease: LeaseEnd | None = None

@@ -8,11 +8,12 @@ import selectors
 import signal
 import time
 
-from rota_protocol import requests
-from rota_protocol.link import Link, Quit
+from rota_protocol.messages import requests
+from rota_protocol.messages.launch import Quit
+from rota_protocol.system.framed_socket import FramedSocket
 from rota_supervisor import logs
-from rota_supervisor.core.core import Core
 from rota_supervisor.core.events import Answered, ClockStepped, Effect, Event, Hinted, Send
+from rota_supervisor.core.turn import Core
 from rota_supervisor.messages import Setup, StopNode, ToScheduler, WorkerGone
 from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.heartbeat import Heartbeat
@@ -30,7 +31,7 @@ class Loop:
         self,
         core: Core,
         mailbox: Mailbox,
-        link: Link[ToScheduler],
+        link: FramedSocket[ToScheduler],
         clock: Clock | SharedClock,
         heartbeat: Heartbeat,
         selector: selectors.DefaultSelector,

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from rota_protocol import requests
-from rota_protocol.requests import AskToSend, Garbled, Header, Problem, Reply, Request
-from rota_protocol.work import WORKER_PREFIX
-from rota_supervisor.core.events import Asked, Event, Rang
+from rota_protocol.messages import requests
+from rota_protocol.messages.requests import AskToSend, Garbled, Header, Problem, Reply, Request
+from rota_protocol.messages.work import WORKER_PREFIX
+from rota_supervisor.core.events import Asked, Event, WorkerNotified
 from rota_supervisor.scheduler.uploads import WAIT, Uploads
 
 Socket = zmq.Socket[bytes]
@@ -85,7 +85,7 @@ class Mailbox:
                     pass
                 raise Garbled("a request is one frame, sent from a DEALER socket", Header())
             if socket is self._home and sender.startswith(WORKER_PREFIX):
-                return Rang(sender[len(WORKER_PREFIX) :].decode(errors="replace"))
+                return WorkerNotified(sender[len(WORKER_PREFIX) :].decode(errors="replace"))
             request = requests.decode_request(body.bytes)
         except Garbled as error:
             _send(socket, sender, _declined(error.header, Problem("refused", str(error))))

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import math
 
-from rota_protocol.requests import Submit
-from rota_supervisor.core.events import Asked, Event, Rang
+from rota_protocol.messages.requests import Submit
+from rota_supervisor.core.events import Asked, Event, WorkerNotified
 
 # From a reply to the next submit, not counting the turns between.
 _GAP_S = 0.001
@@ -35,7 +35,7 @@ class Stream:
     def admit(self, events: list[Event], now: float) -> list[Event]:
         """The events for this turn."""
         self._turn_began = now
-        others: list[Event] = [event for event in events if not isinstance(event, Rang)]
+        others: list[Event] = [event for event in events if not isinstance(event, WorkerNotified)]
         self._has_submit = bool(others) and all(map(_is_small_submit, others))
         if now > self._ends_at or (others and not self._has_submit):
             self._submits = 0
@@ -45,7 +45,7 @@ class Stream:
             return events
         if not self._held:
             self._held_since = now
-        self._held += [event for event in events if isinstance(event, Rang)]
+        self._held += [event for event in events if isinstance(event, WorkerNotified)]
         return others
 
     def answered(self, now: float) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rota_protocol.requests import AskToSend, Problem, Request
+from rota_protocol.messages.requests import AskToSend, Problem, Request
 from rota_supervisor.core.events import Asked
 
 _BYTES_UNDER_WAY = 32 * 2**20

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rota_protocol import times
 from rota_protocol.errors import Refused
+from rota_protocol.values import times
 
 if TYPE_CHECKING:
-    from rota_protocol.home import Home
-    from rota_supervisor.config import Config
+    from rota_protocol.system.home import Home
+    from rota_supervisor.config.settings import Config
     from rota_supervisor.messages import Setup
     from rota_supervisor.store.interface import Progress, Store
 
@@ -20,11 +20,11 @@ MIGRATED_SUFFIX = ".migrated"
 def open_store(home: Home, setup: Setup, progress: Progress) -> Store:
     config = setup.config
     if config.database:
-        from rota_supervisor.store.postgres import membership
-        from rota_supervisor.store.postgres.presence import Member
+        from rota_supervisor.store.postgres.cluster import identity
+        from rota_supervisor.store.postgres.cluster.heartbeat import Member
         from rota_supervisor.store.postgres.store import PostgresStore
 
-        member = Member(membership.node_id(home), membership.node_name(home), setup.pid, config.lease)
+        member = Member(identity.node_id(home), identity.node_name(home), setup.pid, config.lease)
         timezone = str(times.zone(config.timezone))
         return PostgresStore(
             config.database, config.schema, member, timezone, progress.pulse, not setup.generation
@@ -44,10 +44,10 @@ def open_store(home: Home, setup: Setup, progress: Progress) -> Store:
 def check_version(home: Home, config: Config) -> None:
     """Refuses a store that this Rota is too old for. It changes nothing, and passes one that it cannot reach."""
     if config.database:
-        from rota_supervisor.store.postgres.schema import check_database
+        from rota_supervisor.store.postgres.schema.migrations import check_database
 
         check_database(config.database, config.schema)
     else:
-        from rota_supervisor.store.sqlite.files import check_file
+        from rota_supervisor.store.sqlite.file.opening import check_file
 
         check_file(home.store)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Protocol
 
-from rota_protocol.model import PeerInfo, Status
+from rota_protocol.messages.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
 from rota_supervisor.store.records import Claim, Hint
 

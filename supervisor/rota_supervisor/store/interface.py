@@ -1,7 +1,7 @@
 """What the core needs of a store. Every operation belongs to the transaction of one turn.
 
 Keys, `concurrency` and `unique` are decided in here and never from the core's memory, so that one database can
-arbitrate between several nodes. An operation that changes runs notes it in the `ledger`.
+arbitrate between several nodes. An operation that changes runs notes it in the `changes`.
 """
 
 from __future__ import annotations
@@ -9,17 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from rota_protocol.model import State
-from rota_protocol.output import Output
-from rota_protocol.stats import Span
+from rota_protocol.journal.output import Output
+from rota_protocol.messages.model import State
+from rota_protocol.messages.stats import Span
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.cluster import Cluster
-from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.records import (
     FIRST,
     AttemptRow,
     Claim,
-    Ending,
-    Finished,
+    HistoryEntry,
     JobRow,
     JobState,
     KeyedRun,
@@ -29,6 +28,7 @@ from rota_supervisor.store.records import (
     Receipt,
     Room,
     RunRow,
+    Settlement,
     Taken,
 )
 
@@ -96,7 +96,7 @@ class Queue(Protocol):
     def claims(self) -> list[Claim]:
         """What this node's workers hold."""
 
-    def settle(self, endings: Sequence[Ending]) -> None:
+    def settle(self, settlements: Sequence[Settlement]) -> None:
         """Raises Conflict if a token is stale, or a claim does not know that its run is being cancelled."""
 
     def named(self, unique: str) -> list[RunRow]:
@@ -166,10 +166,10 @@ class History(Protocol):
     def size(self) -> int:
         """Bytes of finished runs."""
 
-    def oldest(self, failed: bool, limit: int) -> list[Finished]:
+    def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
         """The failed runs, or the other finished ones, that ended first."""
 
-    def delete(self, runs: Sequence[Finished]) -> None: ...
+    def delete(self, runs: Sequence[HistoryEntry]) -> None: ...
 
 
 class Jobs(Protocol):
@@ -196,7 +196,7 @@ class Jobs(Protocol):
 
 
 class Store(Protocol):
-    ledger: Ledger
+    changes: Changes
     # For people, and without a password.
     location: str
     is_new: bool

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from rota_protocol.model import State
-from rota_protocol.output import Output
-from rota_supervisor.store import growing
-from rota_supervisor.store.growing import Growing
+from rota_protocol.journal.output import Output
+from rota_protocol.messages.model import State
+from rota_supervisor.store import extensible
+from rota_supervisor.store.extensible import Extensible
 
 # Where a ready run stands, lowest first: its priority negated, then its place in line.
 Rank = tuple[int, int]
@@ -153,7 +153,7 @@ class Taken(Struct):
     is_contended: bool = False
 
 
-class Ending(Struct, gc=False):
+class Settlement(Struct, gc=False):
     """What becomes of a claim. One that never started has no `started`; `charged` says if the attempt counts."""
 
     claim: Claim
@@ -213,7 +213,7 @@ class AttemptRow(Struct):
     error: bytes
 
 
-class Finished(Struct):
+class HistoryEntry(Struct):
     id: int
     job: str
     state: State
@@ -226,7 +226,7 @@ class Receipt(Struct):
     answer: bytes
 
 
-class Occurrence(Growing):
+class Occurrence(Extensible):
     number: int
     due: float
     remaining: int
@@ -245,7 +245,7 @@ class Sweep(IntEnum):
     DONE = 2
 
 
-class KeyChange(Growing):
+class KeyChange(Extensible):
     """How far a job's waiting runs have taken its present key template. `former` are the ones before."""
 
     former: list[str]
@@ -256,7 +256,7 @@ class KeyChange(Growing):
     after: int = 0
 
 
-class JobState(Growing):
+class JobState(Extensible):
     # An operator's word, which outranks the `enabled` option.
     enabled: bool | None = None
     terminating: bool = False
@@ -283,11 +283,11 @@ class JobState(Growing):
     started_keys: dict[int, str] = field(default_factory=dict)
 
     def encode(self) -> bytes:
-        return growing.encode(self)
+        return extensible.encode(self)
 
     @staticmethod
     def decode(data: bytes | None) -> JobState:
-        return growing.decode(data, JobState) if data else JobState()
+        return extensible.decode(data, JobState) if data else JobState()
 
 
 class JobRow(Struct):

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from rota_protocol.client.exchange import no_node_advice
 from rota_protocol.errors import Unavailable
-from rota_protocol.home import Home, reachable
-from rota_protocol.link import Link, LinkState
+from rota_protocol.system.framed_socket import FramedSocket, FramedSocketState
+from rota_protocol.system.home import Home, reachable
 from rota_supervisor.messages import Answer, Command
 
 if TYPE_CHECKING:
-    from rota_supervisor.tree.premises import Premises
+    from rota_supervisor.tree.lock_and_sockets import LockAndSockets
 
 # Further callers wait in the socket's backlog.
 _MOST_LINKS = 256
@@ -23,22 +23,22 @@ _MENDING_S = 3.0
 
 
 class Control:
-    def __init__(self, premises: Premises, on_hang_up: Callable[[int], None]) -> None:
-        self._premises, self._on_hang_up = premises, on_hang_up
-        self.links: list[Link[Command]] = []
+    def __init__(self, lock_and_sockets: LockAndSockets, on_hang_up: Callable[[int], None]) -> None:
+        self._lock_and_sockets, self._on_hang_up = lock_and_sockets, on_hang_up
+        self.links: list[FramedSocket[Command]] = []
         self._accept_at = 0.0
 
-    def resume(self, links: list[LinkState]) -> None:
-        self.links = [Link.resume(state, Command) for state in links]
+    def resume(self, links: list[FramedSocketState]) -> None:
+        self.links = [FramedSocket.resume(state, Command) for state in links]
 
     @property
     def has_room(self) -> bool:
         return len(self.links) < _MOST_LINKS and time.monotonic() >= self._accept_at
 
-    def commands(self) -> Iterator[tuple[Link[Command], Command]]:
+    def commands(self) -> Iterator[tuple[FramedSocket[Command], Command]]:
         try:
             while self.has_room:
-                self.links.append(Link(self._premises.control.accept()[0], Command))
+                self.links.append(FramedSocket(self._lock_and_sockets.control.accept()[0], Command))
         except BlockingIOError:
             pass
         except OSError:  # with no descriptor left, the listener would stay readable and the loop would spin
@@ -57,7 +57,7 @@ class Control:
                 link.send(answer)
 
 
-def connect(home: Home) -> Link[Answer]:
+def connect(home: Home) -> FramedSocket[Answer]:
     give_up_at = time.monotonic() + _MENDING_S
     while True:
         stream = socket.socket(socket.AF_UNIX)
@@ -72,4 +72,4 @@ def connect(home: Home) -> Link[Answer]:
                 raise Unavailable(f"no node is running in {home.path}; {advice}") from None
             time.sleep(0.05)
         else:
-            return Link(stream, Answer)
+            return FramedSocket(stream, Answer)

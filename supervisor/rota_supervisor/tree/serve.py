@@ -12,18 +12,19 @@ import time
 import traceback
 from typing import Any
 
-from rota_protocol import signals
 from rota_protocol.errors import Error, Refused
-from rota_protocol.home import Home
-from rota_protocol.link import Link
+from rota_protocol.system import signals
+from rota_protocol.system.framed_socket import FramedSocket
+from rota_protocol.system.home import Home
 from rota_supervisor import logs, messages
-from rota_supervisor.config import Config, Source
-from rota_supervisor.store.sqlite import backup
-from rota_supervisor.tree import handover, leftovers
-from rota_supervisor.tree.children import log
-from rota_supervisor.tree.generation import check_machine
-from rota_supervisor.tree.installation import StartCommand
-from rota_supervisor.tree.premises import Premises
+from rota_supervisor.config.settings import Config, Source
+from rota_supervisor.store.sqlite.file import backup
+from rota_supervisor.tree import previous_node
+from rota_supervisor.tree.children.child_processes import log
+from rota_supervisor.tree.deploy import handover
+from rota_supervisor.tree.deploy.generation import check_machine
+from rota_supervisor.tree.deploy.installation import StartCommand
+from rota_supervisor.tree.lock_and_sockets import LockAndSockets
 from rota_supervisor.tree.supervisor import Supervisor
 
 # What macOS allows where the hard limit is "unlimited".
@@ -35,7 +36,7 @@ def serve(home: Home, source: Source, lifeline: socket.socket | None = None) -> 
 
     A program that embeds the node is told over the lifeline how the start went, and drains it by dying.
     """
-    embedder: Link[Any] | None = Link(lifeline, messages.Command) if lifeline else None
+    embedder: FramedSocket[Any] | None = FramedSocket(lifeline, messages.Command) if lifeline else None
     try:
         _run(_new_node(home, source, embedder))
     except Error as error:
@@ -63,18 +64,18 @@ def resume(fd: int) -> None:
     _run(supervisor)
 
 
-def _new_node(home: Home, source: Source, embedder: Link[Any] | None) -> Supervisor:
+def _new_node(home: Home, source: Source, embedder: FramedSocket[Any] | None) -> Supervisor:
     _fill_standard_descriptors()
     config = _checked_config(source)
     signals_fd = _signals_as_bytes()
     logs.configure(config)
     open_files = _raise_open_files()
-    premises = Premises.take(home, config)
+    lock_and_sockets = LockAndSockets.take(home, config)
     if not config.database:
         backup.unpack(home)
-    mark, start = leftovers.new_mark(premises.home_id), StartCommand.of_this_process()
+    mark, start = previous_node.new_mark(lock_and_sockets.home_id), StartCommand.of_this_process()
     origin = handover.Origin(str(home.path), source, start, time.time(), mark, open_files)
-    return Supervisor.start(origin, config, premises, signals_fd, embedder)
+    return Supervisor.start(origin, config, lock_and_sockets, signals_fd, embedder)
 
 
 def _checked_config(source: Source) -> Config:

@@ -6,10 +6,10 @@ import math
 import time
 
 from rota_supervisor import messages
-from rota_supervisor.tree.children import log
-from rota_supervisor.tree.gateways import Gateways
-from rota_supervisor.tree.services import Service
-from rota_supervisor.tree.workers import Workers
+from rota_supervisor.tree.children.child_processes import log
+from rota_supervisor.tree.children.gateways import Gateways
+from rota_supervisor.tree.children.services import Service
+from rota_supervisor.tree.children.workers import Workers
 
 
 class Shutdown:

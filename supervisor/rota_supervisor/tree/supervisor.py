@@ -11,29 +11,30 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rota_protocol import processes, signals, version
+from rota_protocol import version
 from rota_protocol.errors import Error, Refused
-from rota_protocol.home import Home
-from rota_protocol.link import Link
-from rota_protocol.text import counted
+from rota_protocol.system import processes, signals
+from rota_protocol.system.framed_socket import FramedSocket
+from rota_protocol.system.home import Home
+from rota_protocol.values.text import counted
 from rota_supervisor import logs, messages
-from rota_supervisor.config import Config
-from rota_supervisor.specs import no_functions
+from rota_supervisor.config.settings import Config
+from rota_supervisor.config.specs import no_functions
 from rota_supervisor.tree import systemd
-from rota_supervisor.tree.children import Child, Nursery, inherited_environment, log
+from rota_supervisor.tree.children.child_processes import Child, ChildProcesses, inherited_environment, log
+from rota_supervisor.tree.children.freezing import Lease
+from rota_supervisor.tree.children.gateways import Gateways
+from rota_supervisor.tree.children.services import Service
+from rota_supervisor.tree.children.timeouts import Timeouts
+from rota_supervisor.tree.children.workers import Workers
 from rota_supervisor.tree.control import Control
-from rota_supervisor.tree.deploys import Request
-from rota_supervisor.tree.gateways import Gateways
-from rota_supervisor.tree.generation import Generation
-from rota_supervisor.tree.handover import Handover, Origin, Program
-from rota_supervisor.tree.installation import Installation
-from rota_supervisor.tree.lease import Lease
-from rota_supervisor.tree.premises import Premises
-from rota_supervisor.tree.rollout import Node, Rollout
-from rota_supervisor.tree.services import Service
+from rota_supervisor.tree.deploy.deploys import Request
+from rota_supervisor.tree.deploy.generation import Generation
+from rota_supervisor.tree.deploy.handover import Handover, Origin, Program
+from rota_supervisor.tree.deploy.installation import Installation
+from rota_supervisor.tree.deploy.rollout import Node, Rollout
+from rota_supervisor.tree.lock_and_sockets import LockAndSockets
 from rota_supervisor.tree.shutdown import Shutdown
-from rota_supervisor.tree.timeouts import Timeouts
-from rota_supervisor.tree.workers import Workers
 
 # Less than a client's default timeout, so that a hang is only a pause to it.
 _SCHEDULER_SILENCE_S = 5.0
@@ -42,29 +43,34 @@ _LONGEST_SLEEP_S = 1.0
 
 class Supervisor:
     def __init__(
-        self, origin: Origin, config: Config, premises: Premises, signals_fd: int, state: Handover | None
+        self,
+        origin: Origin,
+        config: Config,
+        lock_and_sockets: LockAndSockets,
+        signals_fd: int,
+        state: Handover | None,
     ) -> None:
-        self._origin, self._premises, self._signals_fd = origin, premises, signals_fd
+        self._origin, self._lock_and_sockets, self._signals_fd = origin, lock_and_sockets, signals_fd
         self._home = home = Home(origin.home)
         self._program = (state and state.returns_to) or Program(
             Installation.current(), origin.start.destination()
         )
         environment = inherited_environment() | {"ROTA_HOME": origin.home}
-        self._nursery = Nursery(
+        self._child_processes = ChildProcesses(
             self._program.installation, environment, origin.mark, state.foreigners if state else None
         )
         self._scheduler = Service("scheduler", self._start_scheduler, _SCHEDULER_SILENCE_S)
-        self._gateways = Gateways(home, self._nursery, config, premises.web)
-        self._workers = Workers(home, self._nursery, self._scheduler.send, origin.open_files)
+        self._gateways = Gateways(home, self._child_processes, config, lock_and_sockets.web)
+        self._workers = Workers(home, self._child_processes, self._scheduler.send, origin.open_files)
         self._lease = Lease(self._workers, self._scheduler.send)
         self._timeouts = Timeouts(self._workers)
-        parts = (self._nursery, self._scheduler, self._workers, self._gateways, self._lease)
+        parts = (self._child_processes, self._scheduler, self._workers, self._gateways, self._lease)
         self._rollout = Rollout(
             Node(origin, self._program, *parts, signals_fd, self._state), config, self._report
         )
-        self._control = Control(premises, self._rollout.deploys.forget_asker)
+        self._control = Control(lock_and_sockets, self._rollout.deploys.forget_asker)
         self._shutdown = Shutdown(self._scheduler, self._workers, self._gateways)
-        self._embedder: Link[Any] | None = None
+        self._embedder: FramedSocket[Any] | None = None
         self._reported: messages.Children | None = None
         self._stop_signals = 0
         self._has_been_ready = state is not None
@@ -73,9 +79,14 @@ class Supervisor:
 
     @classmethod
     def start(
-        cls, origin: Origin, config: Config, premises: Premises, signals_fd: int, embedder: Link[Any] | None
+        cls,
+        origin: Origin,
+        config: Config,
+        lock_and_sockets: LockAndSockets,
+        signals_fd: int,
+        embedder: FramedSocket[Any] | None,
     ) -> Supervisor:
-        supervisor = cls(origin, config, premises, signals_fd, None)
+        supervisor = cls(origin, config, lock_and_sockets, signals_fd, None)
         supervisor._embedder = embedder
         supervisor._rollout.deploys.request()
         return supervisor
@@ -84,13 +95,13 @@ class Supervisor:
     def resume(cls, state: Handover, signals_fd: int) -> Supervisor:
         config = state.workers.generations[state.generation].config
         logs.configure(config)
-        premises = Premises.resume(Home(state.origin.home), state.premises)
-        self = cls(state.origin, config, premises, signals_fd, state)
+        lock_and_sockets = LockAndSockets.resume(Home(state.origin.home), state.lock_and_sockets)
+        self = cls(state.origin, config, lock_and_sockets, signals_fd, state)
         generations = self._workers.resume(state.workers)
-        self._scheduler.resume(state.scheduler, self._nursery, messages.FromScheduler)
+        self._scheduler.resume(state.scheduler, self._child_processes, messages.FromScheduler)
         self._gateways.resume(state.gateways)
         self._control.resume(state.control)
-        self._embedder = Link.resume(state.embedder, messages.Command) if state.embedder else None
+        self._embedder = FramedSocket.resume(state.embedder, messages.Command) if state.embedder else None
         self._lease.end = state.lease
         self._rollout.resume(state, generations[state.generation])
         return self
@@ -104,7 +115,7 @@ class Supervisor:
             version=version.OURS,
             origin=self._origin,
             sender=self._program,
-            premises=self._premises.state(),
+            lock_and_sockets=self._lock_and_sockets.state(),
             workers=self._workers.state(self._generation),
             scheduler=self._scheduler.state(),
             gateways=self._gateways.state(),
@@ -112,23 +123,23 @@ class Supervisor:
             control=[link.state() for link in self._control.links],
             embedder=self._embedder.state() if self._embedder else None,
             lease=self._lease.end,
-            foreigners=self._nursery.foreigners(),
+            foreigners=self._child_processes.foreigners(),
             generation=self._generation.number,
         )
 
     def run(self) -> None:
         """Returns once the node has drained. Raises an Error if it could not start, or could not go on."""
         look_at = 0.0
-        while not self._shutdown.is_closing or self._nursery.children or self._workers.all:
+        while not self._shutdown.is_closing or self._child_processes.children or self._workers.all:
             self._sleep(look_at)
-            self._nursery.reap()
+            self._child_processes.reap()
             self._look_after_home()
             for link, command in self._control.commands():
                 self._obey(link, command)
             for message in self._scheduler.receive():
                 self._hear_scheduler(message)
             look_at = self._reconcile()
-        self._premises.leave()
+        self._lock_and_sockets.leave()
         if self._exit_error:
             raise self._exit_error
 
@@ -136,10 +147,13 @@ class Supervisor:
         poller = select.poll()
         poller.register(self._signals_fd, select.POLLIN)
         if self._control.has_room:
-            poller.register(self._premises.control, select.POLLIN)
+            poller.register(self._lock_and_sockets.control, select.POLLIN)
         if self._embedder:
             poller.register(self._embedder, select.POLLIN)
-        for link in (*self._control.links, *(child.link for child in self._nursery.children.values())):
+        for link in (
+            *self._control.links,
+            *(child.link for child in self._child_processes.children.values()),
+        ):
             link.flush()
             if not link.ended:
                 poller.register(link, select.POLLIN | (select.POLLOUT if link.has_backlog else 0))
@@ -160,11 +174,11 @@ class Supervisor:
     def _look_after_home(self) -> None:
         if self._exit_error:
             return
-        if self._premises.is_lost:
+        if self._lock_and_sockets.is_lost:
             self._exit_error = Error(f"stopped, because the home {self._home.path} was deleted or moved")
             log.error("the home %s was deleted or moved, so this node cannot go on", self._home.path)
             self._stop(None)
-        elif self._premises.mend_sockets():
+        elif self._lock_and_sockets.mend_sockets():
             self._scheduler.replace()  # only a new one can take the new listening socket
 
     def _reconcile(self) -> float:
@@ -190,9 +204,11 @@ class Supervisor:
         return look_at
 
     def _start_scheduler(self) -> Child:
-        fds = [listener.fileno() for listener in self._premises.listeners]
+        fds = [listener.fileno() for listener in self._lock_and_sockets.listeners]
         arguments = [str(self._home.path), *map(str, fds)]
-        child = self._nursery.spawn("rota_supervisor.scheduler", messages.FromScheduler, arguments, fds)
+        child = self._child_processes.spawn(
+            "rota_supervisor.scheduler", messages.FromScheduler, arguments, fds
+        )
         conditions = [self._shutdown.drain, messages.Frozen() if self._lease.frozen else None]
         briefing: list[Struct] = [*self._workers.briefing(), *filter(None, conditions), self._rollout.setup()]
         for message in briefing:
@@ -224,7 +240,7 @@ class Supervisor:
                 scheduler.stop()  # another would only say the same
                 self._shutdown.is_closing = True
 
-    def _obey(self, link: Link[Any], command: messages.Command) -> None:
+    def _obey(self, link: FramedSocket[Any], command: messages.Command) -> None:
         if isinstance(command, messages.ReloadNode):
             self._reload(command.restart, link.fileno())
             return

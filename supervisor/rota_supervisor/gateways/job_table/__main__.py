@@ -8,17 +8,17 @@ import functools
 import sys
 
 from rota_protocol.client.aio import AsyncClient
-from rota_protocol.home import Home, reachable
-from rota_protocol.job_table import claims_socket, receipts_file
-from rota_protocol.requests import MAX_MESSAGE_BYTES
-from rota_supervisor.gateways.job_table.database import Database
+from rota_protocol.messages.job_table import claims_socket, receipts_file
+from rota_protocol.messages.requests import MAX_MESSAGE_BYTES
+from rota_protocol.system.home import Home, reachable
 from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
 from rota_supervisor.gateways.job_table.receipts import Receipts
 from rota_supervisor.gateways.job_table.report import Report
 from rota_supervisor.gateways.job_table.row_claims import RowClaims
 from rota_supervisor.gateways.job_table.row_outcomes import RowOutcomes
 from rota_supervisor.gateways.job_table.row_poller import RowPoller
-from rota_supervisor.gateways.job_table.table import Table
+from rota_supervisor.gateways.job_table.sql.database import Database
+from rota_supervisor.gateways.job_table.sql.table import Table
 from rota_supervisor.gateways.process import SHUTDOWN_TIMEOUT_S, SupervisorLink, run_gateway
 from rota_supervisor.messages import LaunchGateway
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from rota_protocol.client.aio import AsyncClient
-from rota_protocol.job_table import JOB
-from rota_protocol.model import FINAL, RunInfo
-from rota_protocol.text import first_line
+from rota_protocol.messages.job_table import JOB
+from rota_protocol.messages.model import FINAL, RunInfo
+from rota_protocol.values.text import first_line
 from rota_supervisor.gateways.job_table import runs
-from rota_supervisor.gateways.job_table.database import Database
 from rota_supervisor.gateways.job_table.report import Report
-from rota_supervisor.gateways.job_table.session import Connection
-from rota_supervisor.gateways.job_table.table import Running, Table
+from rota_supervisor.gateways.job_table.sql.database import Database
+from rota_supervisor.gateways.job_table.sql.session import Connection
+from rota_supervisor.gateways.job_table.sql.table import Running, Table
 
 _MAX_READ = 1000
 _MAX_NOTES = 10

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from rota_protocol.errors import Refused
-from rota_protocol.job_table import RECEIPTS_TABLE, ClaimRow
+from rota_protocol.messages.job_table import RECEIPTS_TABLE, ClaimRow
 
 
 class Receipt(Struct, frozen=True):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 
 import psycopg
 
-from rota_protocol.database_url import READ_ONLY, is_read_only
 from rota_protocol.errors import Error
+from rota_protocol.system.database_url import READ_ONLY, is_read_only
 from rota_supervisor.messages import Health
 
 # What the database, the node or the disk may do at any moment. Each is reported, and the step is tried again.

@@ -11,13 +11,13 @@ import msgspec
 import psycopg
 
 from rota_protocol.errors import Error
-from rota_protocol.job_table import ClaimRow, Verdict
-from rota_supervisor.gateways.job_table.database import Database
+from rota_protocol.messages.job_table import ClaimRow, Verdict
 from rota_supervisor.gateways.job_table.receipts import Receipt, Receipts
 from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
 from rota_supervisor.gateways.job_table.row_outcomes import RowOutcomes
-from rota_supervisor.gateways.job_table.session import Connection
-from rota_supervisor.gateways.job_table.table import Table
+from rota_supervisor.gateways.job_table.sql.database import Database
+from rota_supervisor.gateways.job_table.sql.session import Connection
+from rota_supervisor.gateways.job_table.sql.table import Table
 
 _PING_EVERY_S = 1.0
 _HELD_ASKS_PER_S = 25

@@ -10,13 +10,13 @@ import time
 import psycopg
 
 from rota_protocol.client.aio import AsyncClient
-from rota_protocol.model import FINAL, RunInfo
+from rota_protocol.messages.model import FINAL, RunInfo
 from rota_supervisor.gateways.job_table import runs
-from rota_supervisor.gateways.job_table.database import Database
 from rota_supervisor.gateways.job_table.receipts import Receipt, Receipts
 from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
-from rota_supervisor.gateways.job_table.session import Connection
-from rota_supervisor.gateways.job_table.table import Table
+from rota_supervisor.gateways.job_table.sql.database import Database
+from rota_supervisor.gateways.job_table.sql.session import Connection
+from rota_supervisor.gateways.job_table.sql.table import Table
 
 log = logging.getLogger("rota.job_table")
 

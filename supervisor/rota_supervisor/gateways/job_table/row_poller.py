@@ -17,16 +17,17 @@ from typing import NamedTuple
 import msgspec
 import psycopg
 
-from rota_protocol import times
 from rota_protocol.client.aio import AsyncClient
-from rota_protocol.job_table import JOB, Row
-from rota_protocol.model import FINAL, State
-from rota_supervisor.gateways.job_table import pooler, runs
-from rota_supervisor.gateways.job_table.database import Database
+from rota_protocol.messages.job_table import JOB, Row
+from rota_protocol.messages.model import FINAL, State
+from rota_protocol.values import times
+from rota_supervisor.gateways.job_table import runs
 from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
 from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
 from rota_supervisor.gateways.job_table.row_claims import RowClaims
-from rota_supervisor.gateways.job_table.table import Table
+from rota_supervisor.gateways.job_table.sql import pooler
+from rota_supervisor.gateways.job_table.sql.database import Database
+from rota_supervisor.gateways.job_table.sql.table import Table
 
 log = logging.getLogger("rota.job_table")
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import msgspec
 
-from rota_protocol import requests
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.errors import NotFound
-from rota_protocol.job_table import DECLINED, JOB, STDERR_HEADING, Row
-from rota_protocol.model import RunInfo, State
-from rota_protocol.text import first_line
+from rota_protocol.messages import requests
+from rota_protocol.messages.job_table import DECLINED, JOB, STDERR_HEADING, Row
+from rota_protocol.messages.model import RunInfo, State
+from rota_protocol.values.text import first_line
 
 
 def row_of(run: RunInfo) -> Row | None:

@@ -8,9 +8,9 @@ import logging
 import socket
 import sys
 
-from rota_protocol.home import Home
+from rota_protocol.system.home import Home
 from rota_supervisor.gateways.process import SupervisorLink, run_gateway
-from rota_supervisor.gateways.web import tokens
+from rota_supervisor.gateways.web.access import tokens
 from rota_supervisor.messages import Health, LaunchGateway
 
 log = logging.getLogger("rota.web")

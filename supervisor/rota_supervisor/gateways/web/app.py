@@ -7,12 +7,13 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from rota_protocol.client.aio import AsyncClient
-from rota_protocol.client.transport import find_transport
+from rota_protocol.client.ambient import find_transport
 from rota_protocol.errors import Error
-from rota_protocol.home import Home, PathLike
-from rota_supervisor.config import Web
-from rota_supervisor.gateways.web import guard, health, metrics, problems
-from rota_supervisor.gateways.web.api import holding, jobs, node, runs, turns
+from rota_protocol.system.home import Home, PathLike
+from rota_supervisor.config.settings import Web
+from rota_supervisor.gateways.web import health, metrics, problems
+from rota_supervisor.gateways.web.access import guard
+from rota_supervisor.gateways.web.api import jobs, long_poll, memory_limits, node, runs
 from rota_supervisor.gateways.web.dashboard import pages
 
 
@@ -30,12 +31,12 @@ def create_app(
     app.state.client = AsyncClient.over(find_transport(home), guest=True)
     app.state.endpoint = endpoint = Web(endpoint=endpoint).prefix()
     app.state.health = health.Probe(app.state.client)
-    app.state.holds = holding.Holds()
-    app.state.turns = turns.Turns()
+    app.state.holds = long_poll.Holds()
+    app.state.turns = memory_limits.Turns()
     # True only in the gateway's own process, where no other application's middleware surrounds it.
     app.state.is_standalone = False
     for router in (runs.router, jobs.router, node.router):
-        app.include_router(router, prefix=endpoint, dependencies=[Depends(turns.turn_for_body)])
+        app.include_router(router, prefix=endpoint, dependencies=[Depends(memory_limits.turn_for_body)])
     for router in (health.router, metrics.router, pages.router):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, Error, TimeoutError, Exception):

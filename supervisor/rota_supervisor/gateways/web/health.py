@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.errors import Error
-from rota_supervisor.gateways.web.api.wire import reply
+from rota_supervisor.gateways.web.api.json_bodies import reply
 
 router = APIRouter(include_in_schema=False)
 

@@ -12,9 +12,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from rota_protocol.model import NodeInfo, State
-from rota_protocol.requests import GetStats
-from rota_protocol.stats import BOUNDS_S, Histogram, Stats
+from rota_protocol.messages.model import NodeInfo, State
+from rota_protocol.messages.requests import GetStats
+from rota_protocol.messages.stats import BOUNDS_S, Histogram, Stats
 from rota_supervisor.gateways.web.context import Node
 
 router = APIRouter(include_in_schema=False)

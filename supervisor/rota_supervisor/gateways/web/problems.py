@@ -11,10 +11,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from rota_protocol.errors import Error, Forbidden, NotFound, Refused, Unavailable
-from rota_supervisor.gateways.web.api.wire import Problem, reply
+from rota_supervisor.gateways.web.access.proxies import may_have_unknown_prefix
+from rota_supervisor.gateways.web.api.json_bodies import Problem, reply
 from rota_supervisor.gateways.web.context import route_path
 from rota_supervisor.gateways.web.dashboard import rendering
-from rota_supervisor.gateways.web.proxies import may_have_unknown_prefix
 
 log = logging.getLogger("rota.web")
 

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from rota_supervisor.gateways.process import SHUTDOWN_TIMEOUT_S
-from rota_supervisor.gateways.web.api.wire import Problem, reply
+from rota_supervisor.gateways.web.api.json_bodies import Problem, reply
 
 MAX_CONNECTIONS = 4096
 MAX_UNSENT_BYTES = 64 * 2**20

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rota_protocol.model import State
-from rota_protocol.output import Output
-from rota_protocol.stats import Span
-from rota_supervisor.store.ledger import Ledger
+from rota_protocol.journal.output import Output
+from rota_protocol.messages.model import State
+from rota_protocol.messages.stats import Span
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, Finished, RunRow
+from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, HistoryEntry, RunRow
 
 WHOLE_RUN = f"select {RUN_COLUMNS}, payload, result from runs"
 BRIEF_RUN = f"select {RUN_COLUMNS}, null, null from runs"
@@ -71,8 +71,8 @@ def read_output(db: Session, run_id: int) -> Output:
 
 
 class PostgresHistory:
-    def __init__(self, db: Session, ledger: Ledger) -> None:
-        self._db, self._ledger = db, ledger
+    def __init__(self, db: Session, changes: Changes) -> None:
+        self._db, self._changes = db, changes
 
     def run(self, run_id: int, *, brief: bool = False, lock: bool = False) -> RunRow | None:
         query = (
@@ -140,20 +140,22 @@ class PostgresHistory:
         self.write_counts()
         return int(self._db.value("select coalesce(sum(bytes), 0)::bigint from counts"))
 
-    def oldest(self, failed: bool, limit: int) -> list[Finished]:
+    def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
         query = """select id, job, state, ended, size from runs
                    where ended is not null and (state = 'failed') = %s order by ended limit %s::int"""
         rows = self._db.rows(query, [failed, limit])
-        return [Finished(run_id, job, State(state), ended, size) for run_id, job, state, ended, size in rows]
+        return [
+            HistoryEntry(run_id, job, State(state), ended, size) for run_id, job, state, ended, size in rows
+        ]
 
-    def delete(self, runs: Sequence[Finished]) -> None:
+    def delete(self, runs: Sequence[HistoryEntry]) -> None:
         """Leaves those that another node is deleting, or has retried since."""
         given = [[run.id for run in runs], max(run.ended for run in runs)]
         for job, state, how_many, size in self._db.rows(_DELETE, given):
-            self._ledger.moved(job, State(state), None, how_many, size)
+            self._changes.moved(job, State(state), None, how_many, size)
 
     def write_counts(self) -> None:
-        if changes := self._ledger.take_counts():
+        if changes := self._changes.take_counts():
             self._db.execute(_ADD_TO_COUNTS, [list(column) for column in zip(*changes, strict=True)])
 
     def fold_counts(self) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from rota_protocol import codec
-from rota_protocol.options import FIELD
-from rota_protocol.signature import key_text
-from rota_supervisor.specs import JobSpec
+from rota_protocol.jobs.options import FIELD
+from rota_protocol.jobs.signature import key_text
+from rota_protocol.values import codec
+from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.store.interface import Conflict
 from rota_supervisor.store.postgres.session import Session
 from rota_supervisor.store.records import JobRow, JobState

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from rota_protocol.model import State
-from rota_supervisor.store.ledger import Ledger
+from rota_protocol.messages.model import State
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.postgres.session import Lock, Session
 
 _KEYS_PER_STATEMENT = 5000
@@ -28,8 +28,8 @@ _PASS_ON = """
 
 
 class Keys:
-    def __init__(self, db: Session, ledger: Ledger) -> None:
-        self._db, self._ledger = db, ledger
+    def __init__(self, db: Session, changes: Changes) -> None:
+        self._db, self._changes = db, changes
         self._touched: dict[str | None, None] = {}
 
     def touch(self, keys: Iterable[str | None]) -> None:
@@ -47,5 +47,5 @@ class Keys:
             rows = self._db.rows(_PASS_ON, [keys[start : start + _KEYS_PER_STATEMENT]])
             first_line = min((line for _, _, line in rows), default=0)
             for (job, priority), runs in Counter(row[:2] for row in rows).items():
-                self._ledger.moved(job, State.BLOCKED, State.READY, runs)
-                self._ledger.ready(job, priority, first_line)
+                self._changes.moved(job, State.BLOCKED, State.READY, runs)
+                self._changes.ready(job, priority, first_line)

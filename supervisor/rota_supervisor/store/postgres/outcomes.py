@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from rota_protocol.model import FINAL, State
+from rota_protocol.messages.model import FINAL, State
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.interface import Conflict
-from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.postgres.history import read_output
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import MAX_ATTEMPTS_KEPT, ROW_BYTES, Claim, Ending, stretches
+from rota_supervisor.store.records import MAX_ATTEMPTS_KEPT, ROW_BYTES, Claim, Settlement, stretches
 
 STRETCHES = (
     "unnest(%s::text[], %s::bigint[], %s::bigint[], %s::bigint[]) as given(worker, shift, first, last)"
@@ -44,47 +44,50 @@ _STALE = "a claim was taken over, or cancelled from another node"
 
 
 class Outcomes:
-    def __init__(self, db: Session, ledger: Ledger) -> None:
-        self._db, self._ledger = db, ledger
+    def __init__(self, db: Session, changes: Changes) -> None:
+        self._db, self._changes = db, changes
 
-    def settle(self, endings: Sequence[Ending]) -> None:
+    def settle(self, settlements: Sequence[Settlement]) -> None:
         succeeded, unstarted = [], []
-        for ending in endings:
-            if ending.state is State.SUCCEEDED and ending.output is None:
-                succeeded.append(ending)
-            elif ending.state is State.READY and ending.started is None:
-                unstarted.append(ending.claim)
+        for settlement in settlements:
+            if settlement.state is State.SUCCEEDED and settlement.output is None:
+                succeeded.append(settlement)
+            elif settlement.state is State.READY and settlement.started is None:
+                unstarted.append(settlement.claim)
             else:
-                self._settle_one(ending)
+                self._settle_one(settlement)
         if succeeded:
             self._succeed(succeeded)
         if unstarted:
             if self._db.execute(_PUT_BACK, as_stretches(unstarted)).rowcount != len(unstarted):
                 raise Conflict(_STALE)
-            self._ledger.put_back(unstarted)
+            self._changes.put_back(unstarted)
 
-    def _succeed(self, endings: list[Ending]) -> None:
-        claims, results = [ending.claim for ending in endings], [ending.result or b"" for ending in endings]
+    def _succeed(self, settlements: list[Settlement]) -> None:
+        claims, results = (
+            [settlement.claim for settlement in settlements],
+            [settlement.result or b"" for settlement in settlements],
+        )
         sizes = [ROW_BYTES + claim.size + len(result) for claim, result in zip(claims, results, strict=True)]
         given = [
             _array([claim.id for claim in claims]),
             _array([claim.seq for claim in claims]),
             _array([claim.worker for claim in claims]),
-            _array([ending.started for ending in endings]),
-            _array([ending.ended for ending in endings]),
+            _array([settlement.started for settlement in settlements]),
+            _array([settlement.ended for settlement in settlements]),
             _array(sizes),
         ]
-        if self._db.execute(_SUCCEED, [*given, results]).rowcount != len(endings):
+        if self._db.execute(_SUCCEED, [*given, results]).rowcount != len(settlements):
             raise Conflict(_STALE)
-        self._ledger.succeeded([claim.job for claim in claims], sizes)
+        self._changes.succeeded([claim.job for claim in claims], sizes)
 
-    def _settle_one(self, ending: Ending) -> None:
-        claim, state, is_final = ending.claim, ending.state, ending.state in FINAL
+    def _settle_one(self, settlement: Settlement) -> None:
+        claim, state, is_final = settlement.claim, settlement.state, settlement.state in FINAL
         # Until a run ends, `size` gathers what its attempts have left behind.
-        grown = len(ending.error or b"")
-        if ending.output:
+        grown = len(settlement.error or b"")
+        if settlement.output:
             earlier = read_output(self._db, claim.id)
-            output = earlier.then(ending.output)
+            output = earlier.then(settlement.output)
             self._db.execute(
                 """insert into outputs values (%s, %s, %b)
                    on conflict (run) do update set total = excluded.total, data = excluded.data""",
@@ -92,21 +95,21 @@ class Outcomes:
             )
             grown += len(output.data) - len(earlier.data)
         if is_final:
-            grown += ROW_BYTES + claim.size + len(ending.result or b"")
-        elif ending.started is not None:
-            self.note_attempt(claim.id, claim.attempt, ending.started, ending.ended, ending.error)
+            grown += ROW_BYTES + claim.size + len(settlement.result or b"")
+        elif settlement.started is not None:
+            self.note_attempt(claim.id, claim.attempt, settlement.started, settlement.ended, settlement.error)
         row = self._db.row(
             _END,
             {"id": claim.id, "seq": claim.seq, "worker": claim.worker, "cancelling": claim.cancelling}
-            | {"state": state.value, "keeps_key": ending.keeps_key, "is_final": is_final, "grown": grown}
-            | {"started": ending.started, "ended": ending.ended if is_final else None}
-            | {"due": ending.due if state is State.SCHEDULED else claim.due}
-            | {"uncharged": not ending.charged, "failed": ending.failed, "lost": ending.lost}
-            | {"error": ending.error, "result": ending.result},
+            | {"state": state.value, "keeps_key": settlement.keeps_key, "is_final": is_final, "grown": grown}
+            | {"started": settlement.started, "ended": settlement.ended if is_final else None}
+            | {"due": settlement.due if state is State.SCHEDULED else claim.due}
+            | {"uncharged": not settlement.charged, "failed": settlement.failed, "lost": settlement.lost}
+            | {"error": settlement.error, "result": settlement.result},
         )
         if row is None:
             raise Conflict(_STALE)
-        self._ledger.settled(ending, row[0])
+        self._changes.settled(settlement, row[0])
 
     def note_attempt(
         self, run_id: int, number: int, started: float, ended: float, error: bytes | None

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rota_protocol.model import State
+from rota_protocol.messages.model import State
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.interface import NameBusy
-from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.postgres.history import BRIEF_RUN, CLAIM
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.keys import Keys
@@ -22,13 +22,13 @@ from rota_supervisor.store.records import (
     ROW_BYTES,
     SWEEP_BYTES,
     Claim,
-    Ending,
     Hold,
     KeyedRun,
     Move,
     NewRuns,
     Rank,
     RunRow,
+    Settlement,
     Taken,
 )
 
@@ -119,10 +119,10 @@ _MOVE = """
 
 
 class PostgresQueue:
-    def __init__(self, db: Session, ledger: Ledger, jobs: PostgresJobs, node: str) -> None:
-        self._db, self._ledger, self._jobs, self._node = db, ledger, jobs, node
-        self.keys = Keys(db, ledger)
-        self._outcomes = Outcomes(db, ledger)
+    def __init__(self, db: Session, changes: Changes, jobs: PostgresJobs, node: str) -> None:
+        self._db, self._changes, self._jobs, self._node = db, changes, jobs, node
+        self.keys = Keys(db, changes)
+        self._outcomes = Outcomes(db, changes)
 
     def add(self, runs: NewRuns, now: float) -> Sequence[int]:
         keyed = len(runs.keys) - runs.keys.count(None)
@@ -142,15 +142,15 @@ class PostgresQueue:
             given = {"keys": runs.keys[part] if keyed else None, "payloads": runs.payloads[part]}
             rows += self._db.rows(_ADD, shared | given)
         if state:
-            self._ledger.moved(runs.job, None, state, len(rows))
+            self._changes.moved(runs.job, None, state, len(rows))
             if state is SCHEDULED:
-                self._ledger.scheduled(runs.due)
+                self._changes.scheduled(runs.due)
         else:
-            self._ledger.moved(runs.job, None, BLOCKED, keyed)
-            self._ledger.moved(runs.job, None, READY, len(rows) - keyed)
+            self._changes.moved(runs.job, None, BLOCKED, keyed)
+            self._changes.moved(runs.job, None, READY, len(rows) - keyed)
             self.keys.touch(runs.keys)
             if keyed < len(rows):
-                self._ledger.ready(runs.job, runs.priority, rows[0][1])
+                self._changes.ready(runs.job, runs.priority, rows[0][1])
         return [row[0] for row in rows]
 
     def _has_overdue(self, now: float) -> bool:
@@ -172,10 +172,10 @@ class PostgresQueue:
             return now + _RECHECK_S
         rows = self._db.rows(_ADMIT, [now + lead_s, now, limit])
         for (job, state), runs in Counter(row[:2] for row in rows).items():
-            self._ledger.moved(job, SCHEDULED, State(state), runs)
+            self._changes.moved(job, SCHEDULED, State(state), runs)
         for job, state, priority, line, _ in rows:
             if state == READY:
-                self._ledger.ready(job, priority, line)
+                self._changes.ready(job, priority, line)
         self.keys.touch(row[4] for row in rows)
         return self._earliest_timer()
 
@@ -218,7 +218,7 @@ class PostgresQueue:
                 from {STRETCHES} where id between first and last""",
             [now, self._node, *as_stretches(claims)],
         )
-        self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
+        self._changes.moved(claims[0].job, READY, RUNNING, len(claims))
 
     def claims(self) -> list[Claim]:
         return [claim for claim, _ in self.claims_of(self._node)]
@@ -228,9 +228,9 @@ class PostgresQueue:
                     where state = 'running' and node = %s order by seq"""
         return [(Claim(*row), started) for started, *row in self._db.rows(query, [node])]
 
-    def settle(self, endings: Sequence[Ending]) -> None:
-        self._outcomes.settle(endings)
-        self.keys.touch(ending.claim.key for ending in endings if not ending.keeps_key)
+    def settle(self, settlements: Sequence[Settlement]) -> None:
+        self._outcomes.settle(settlements)
+        self.keys.touch(settlement.claim.key for settlement in settlements if not settlement.keeps_key)
 
     def named(self, unique: str) -> list[RunRow]:
         if not self._db.value("select try_lock_name(%s)", [unique]):
@@ -245,7 +245,7 @@ class PostgresQueue:
                size = size + octet_length(payload) + %s where id = %s::bigint returning size""",
             [now, ROW_BYTES, run.id],
         )
-        self._ledger.moved(run.job, run.state, State.CANCELLED, size=size)
+        self._changes.moved(run.job, run.state, State.CANCELLED, size=size)
         self.keys.touch([run.key])
 
     def withdraw_job(self, job: str, now: float) -> list[tuple[int, int | None]]:
@@ -256,7 +256,7 @@ class PostgresQueue:
             for state in (SCHEDULED, BLOCKED, READY):
                 given = {"job": job, "now": now, "state": state.value, "after": 0}
                 while rows := self._db.rows(_WITHDRAW_JOB, given):
-                    self._ledger.moved(job, state, State.CANCELLED, len(rows), sum(row[3] for row in rows))
+                    self._changes.moved(job, state, State.CANCELLED, len(rows), sum(row[3] for row in rows))
                     self.keys.touch(row[2] for row in rows)
                     withdrawn += (row[:2] for row in rows)
                     given["after"] = max(row[0] for row in rows)
@@ -274,7 +274,7 @@ class PostgresQueue:
     def move(self, job: str, moves: Sequence[Move]) -> None:
         rows = [(run.id, state.value, key, holding, int(hold)) for run, state, key, holding, hold in moves]
         self._db.execute(_MOVE, [list(column) for column in zip(*rows, strict=True)])
-        self.keys.touch(self._ledger.rekeyed(job, moves))
+        self.keys.touch(self._changes.rekeyed(job, moves))
 
     def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
         if run.ended is not None:
@@ -301,15 +301,15 @@ class PostgresQueue:
             "update runs set state = 'scheduled', hold = 0, holding = %s, due = %s where id = %s::bigint",
             [run.keeps_key_when_moved and not replacement, due, run.id],
         )
-        self._ledger.moved(run.job, run.state, SCHEDULED, size=run.size)
-        self._ledger.scheduled(due)
+        self._changes.moved(run.job, run.state, SCHEDULED, size=run.size)
+        self._changes.scheduled(due)
         self.keys.touch([run.key])
 
     def join_occurrence(self, run: RunRow, number: int, must_wait: bool) -> None:
         self._db.execute("update runs set occurrence = %s where id = %s::bigint", [number, run.id])
         if must_wait:
             self._db.execute("update runs set state = 'blocked', hold = 2 where id = %s::bigint", [run.id])
-            self._ledger.moved(run.job, SCHEDULED, BLOCKED)
+            self._changes.moved(run.job, SCHEDULED, BLOCKED)
 
     def step_aside(self, job: str, limit: int) -> bool:
         keys = self._db.column(
@@ -320,7 +320,7 @@ class PostgresQueue:
         )
         if keys:
             self._jobs.insist_on_catalog()  # a node that is just bringing the job would not see these
-            self._ledger.moved(job, READY, BLOCKED, len(keys))
+            self._changes.moved(job, READY, BLOCKED, len(keys))
             self.keys.touch(keys)
         return bool(keys)
 
@@ -329,8 +329,8 @@ class PostgresQueue:
 
     def release_occurrence(self, job: str, number: int) -> None:
         if dues := [due for _, _, due in self._let_go(job, Hold.EARLIER_OCCURRENCE, number, SCHEDULED)]:
-            self._ledger.moved(job, BLOCKED, SCHEDULED, len(dues))
-            self._ledger.scheduled(min(dues))
+            self._changes.moved(job, BLOCKED, SCHEDULED, len(dues))
+            self._changes.scheduled(min(dues))
 
     def _let_go(self, job: str, hold: Hold, occurrence: int | None, state: State) -> Iterator[Any]:
         given = {"job": job, "hold": int(hold), "occurrence": occurrence, "state": state.value, "after": 0}

@@ -18,14 +18,14 @@ import psycopg
 from psycopg import errors, sql
 from psycopg.conninfo import make_conninfo
 
-from rota_protocol.database_url import (
+from rota_protocol.system.database_url import (
     ASK_THE_SERVER,
     READ_ONLY,
     connection_defaults,
     is_read_only,
     read_url,
 )
-from rota_protocol.text import first_line
+from rota_protocol.values.text import first_line
 from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Lock(IntEnum):
 class _Connection(psycopg.Connection[Any]):
     """A link that silently drops all it is sent looks alive to TCP, so the limit on a call has to be ours."""
 
-    patience_s = math.inf
+    timeout_s = math.inf
     pulse: Callable[[], None] | None = None
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
@@ -82,20 +82,20 @@ class _Connection(psycopg.Connection[Any]):
                     self.pulse()
                 if ready:
                     heard_at = time.monotonic()
-                elif time.monotonic() > heard_at + self.patience_s:
-                    raise psycopg.OperationalError(f"no answer within {self.patience_s:g}s")
+                elif time.monotonic() > heard_at + self.timeout_s:
+                    raise psycopg.OperationalError(f"no answer within {self.timeout_s:g}s")
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
 
 class Session:
-    """`patience_s` bounds each call, and the pauses within a transaction."""
+    """`timeout_s` bounds each call, and the pauses within a transaction."""
 
     def __init__(
-        self, url: str, schema: str, patience_s: float, pulse: Callable[[], None] | None = None
+        self, url: str, schema: str, timeout_s: float, pulse: Callable[[], None] | None = None
     ) -> None:
         given = read_url(url, "database")
-        self._url, self.schema, self._patience_s, self._pulse = url, schema, patience_s, pulse
+        self._url, self.schema, self._timeout_s, self._pulse = url, schema, timeout_s, pulse
         self._password = str(given.get("password") or "")
         port = f":{given['port']}" if given.get("port") else ""
         self.location = (
@@ -108,7 +108,7 @@ class Session:
     def connect(self) -> None:
         self.close()
         self.connection = connection = self._open()
-        connection.patience_s, connection.pulse = self._patience_s, self._pulse
+        connection.timeout_s, connection.pulse = self._timeout_s, self._pulse
         self._cursor = connection.cursor(binary=True)
         self._scripts = connection.cursor()
         # A pooler makes up the pid that it announces. Prepared statements do not survive one.
@@ -144,7 +144,7 @@ class Session:
     def _safeguards(self) -> dict[str, str]:
         """Each only tightens what the server has, and gives way to a value that was set for Rota's role or URL."""
         general = dict(self.rows(_GENERAL_SETTINGS))
-        idle_ms, safeguards = self._milliseconds(self._patience_s), {}
+        idle_ms, safeguards = self._milliseconds(self._timeout_s), {}
         if general.get("synchronous_commit") == "off":
             safeguards["synchronous_commit"] = "on"
         if not 0 < int(general.get("idle_in_transaction_session_timeout", idle_ms)) <= idle_ms:

@@ -10,19 +10,19 @@ import psycopg
 from psycopg import sql
 
 from rota_protocol.errors import Refused
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.interface import Conflict, StoreError
-from rota_supervisor.store.ledger import Ledger
-from rota_supervisor.store.postgres import schema
-from rota_supervisor.store.postgres.cluster import PostgresCluster
+from rota_supervisor.store.postgres.cluster.heartbeat import Heartbeat, Member
+from rota_supervisor.store.postgres.cluster.peers import PostgresCluster
 from rota_supervisor.store.postgres.history import PostgresHistory
 from rota_supervisor.store.postgres.jobs import PostgresJobs
-from rota_supervisor.store.postgres.presence import Member, Presence
 from rota_supervisor.store.postgres.queue import PostgresQueue
+from rota_supervisor.store.postgres.schema import migrations
 from rota_supervisor.store.postgres.session import Lock, Session
 from rota_supervisor.store.records import RECEIPT_LIFE_S, Hint, Receipt
 
-_LEAST_PATIENCE_S = 4.0
-_MIGRATION_PATIENCE_S = 600.0
+_LEAST_TIMEOUT_S = 4.0
+_MIGRATION_TIMEOUT_S = 600.0
 # Two turns that wait for each other are parted by this, long before the server's own check. It varies, so that
 # only one of them gives way.
 _LOCK_WAIT_S = (0.15, 0.35)
@@ -44,17 +44,17 @@ class PostgresStore:
         pulse: Callable[[], None] | None = None,
         must_open: bool = True,
     ) -> None:
-        patience_s = max(_LEAST_PATIENCE_S, member.lease_s / 2)
-        self._db = db = Session(url, schema_name, patience_s, pulse)
-        self._migrator = Session(url, schema_name, _MIGRATION_PATIENCE_S, pulse)
-        self._presence = Presence(Session(url, schema_name, patience_s), member, timezone)
+        timeout_s = max(_LEAST_TIMEOUT_S, member.lease_s / 2)
+        self._db = db = Session(url, schema_name, timeout_s, pulse)
+        self._migrator = Session(url, schema_name, _MIGRATION_TIMEOUT_S, pulse)
+        self._heartbeat = Heartbeat(Session(url, schema_name, timeout_s), member, timezone)
         self.location, self.is_new = db.location, False
         self.refusal: str | None = None
-        self.ledger = Ledger()
+        self.changes = Changes()
         self.jobs = PostgresJobs(db, member.id)
-        self.queue = PostgresQueue(db, self.ledger, self.jobs, member.id)
-        self.history = PostgresHistory(db, self.ledger)
-        self.cluster = PostgresCluster(db, self._presence, self.queue, self.jobs)
+        self.queue = PostgresQueue(db, self.changes, self.jobs, member.id)
+        self.history = PostgresHistory(db, self.changes)
+        self.cluster = PostgresCluster(db, self._heartbeat, self.queue, self.jobs)
         # The lock waits out a commit of ours that was under way when its connection broke.
         self._opening = f"select catalog, {db.own_lock(Lock.NODE, member.id)} from meta"
         self._is_migrated = False
@@ -62,18 +62,18 @@ class PostgresStore:
         self._commit_s = 0.0
         try:
             self._migrate()
-            self._presence.join()
+            self._heartbeat.join()
         except psycopg.Error as error:
             if must_open:
                 raise Refused(str(db.explain(error) or error)) from None
-        self._presence.start()
+        self._heartbeat.start()
 
     def _migrate(self) -> None:
         db = self._migrator
         try:
             db.connect()
-            db.begin(_MIGRATION_PATIENCE_S)
-            self.is_new = schema.migrate(db)
+            db.begin(_MIGRATION_TIMEOUT_S)
+            self.is_new = migrations.migrate(db)
             db.script("commit")
             self._is_migrated = True
         finally:
@@ -82,25 +82,25 @@ class PostgresStore:
     def begin(self) -> None:
         # Trying to connect can take seconds, so it is left to the other thread until that succeeds.
         if self._db.connection is None:
-            if failure := self._presence.failure:
+            if failure := self._heartbeat.failure:
                 raise type(failure)(str(failure))
             if not self._is_migrated:
                 self._migrate()
             self._connect()
         # A lock is held through its holder's commit, which takes about as long as ours do.
-        lock_wait_s = min(random.uniform(*_LOCK_WAIT_S) + 2 * self._commit_s, _LEAST_PATIENCE_S / 2)
+        lock_wait_s = min(random.uniform(*_LOCK_WAIT_S) + 2 * self._commit_s, _LEAST_TIMEOUT_S / 2)
         (version, _) = self._db.begin(lock_wait_s, self._opening).fetchall()[0]
         self.cluster.catalog_has_changed = version != self.jobs.version
 
     def _connect(self) -> None:
         try:
             self._db.connect()
-            self._db.begin(_LEAST_PATIENCE_S / 2, "select skip_forgotten_ids(); commit")
+            self._db.begin(_LEAST_TIMEOUT_S / 2, "select skip_forgotten_ids(); commit")
         except psycopg.Error:
             self._db.close()
             raise
         assert self._db.connection
-        self._presence.own_backend = self._db.connection.info.backend_pid
+        self._heartbeat.own_backend = self._db.connection.info.backend_pid
 
     def commit(self) -> None:
         self.jobs.write()
@@ -110,7 +110,7 @@ class PostgresStore:
         if self.jobs.has_raised_version:
             hints.add(Hint.WORK)
         statements = "commit"
-        if hints and self._presence.has_peers:
+        if hints and self._heartbeat.has_peers:
             # After the commit: within it, a notification would make every node's commits take turns.
             notice = sql.SQL("; notify {}, {}").format(sql.Identifier(self._db.schema), " ".join(hints))
             statements += notice.as_string(self._db.connection)
@@ -121,7 +121,7 @@ class PostgresStore:
         self.jobs.end_turn(was_committed=True)
 
     def rollback(self) -> None:
-        self.ledger.reset()
+        self.changes.reset()
         self.queue.keys.forget()
         self.jobs.end_turn(was_committed=False)
         self.cluster.to_tell.clear()
@@ -157,5 +157,5 @@ class PostgresStore:
             self.cluster.forget_old_nodes()
 
     def close(self) -> None:
-        self._presence.close()
+        self._heartbeat.close()
         self._db.close()

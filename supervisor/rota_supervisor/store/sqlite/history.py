@@ -5,11 +5,11 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Sequence
 
-from rota_protocol.model import State
-from rota_protocol.output import Output
-from rota_protocol.stats import Span
-from rota_supervisor.store.ledger import Ledger
-from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, Finished, RunRow
+from rota_protocol.journal.output import Output
+from rota_protocol.messages.model import State
+from rota_protocol.messages.stats import Span
+from rota_supervisor.store.changes import Changes
+from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, HistoryEntry, RunRow
 
 WHOLE_RUN = f"select {RUN_COLUMNS}, payload, result from runs"
 BRIEF_RUN = f"select {RUN_COLUMNS}, null, null from runs"
@@ -42,8 +42,8 @@ def read_output(db: sqlite3.Connection, run_id: int) -> Output:
 
 
 class SqliteHistory:
-    def __init__(self, db: sqlite3.Connection, ledger: Ledger) -> None:
-        self._db, self._ledger = db, ledger
+    def __init__(self, db: sqlite3.Connection, changes: Changes) -> None:
+        self._db, self._changes = db, changes
 
     def run(self, run_id: int, *, brief: bool = False, lock: bool = False) -> RunRow | None:
         row = self._db.execute(f"{BRIEF_RUN if brief else WHOLE_RUN} where id = ?", (run_id,)).fetchone()
@@ -110,13 +110,15 @@ class SqliteHistory:
         self.write_counts()
         return int(self._db.execute("select total(bytes) from counts").fetchone()[0])
 
-    def oldest(self, failed: bool, limit: int) -> list[Finished]:
+    def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
         query = """select id, job, state, ended, size from runs indexed by runs_ended
                    where ended is not null and (state = 'failed') = ? order by ended limit ?"""
         rows = self._db.execute(query, (failed, limit))
-        return [Finished(run_id, job, State(state), ended, size) for run_id, job, state, ended, size in rows]
+        return [
+            HistoryEntry(run_id, job, State(state), ended, size) for run_id, job, state, ended, size in rows
+        ]
 
-    def delete(self, runs: Sequence[Finished]) -> None:
+    def delete(self, runs: Sequence[HistoryEntry]) -> None:
         ids = str([run.id for run in runs])
         self._db.execute("delete from runs where id in (select value from json_each(?))", (ids,))
         self._db.execute("delete from outputs where run in (select value from json_each(?))", (ids,))
@@ -126,12 +128,12 @@ class SqliteHistory:
             "update meta set value = max(value, ?) where name = 'last_id'", (max(run.id for run in runs),)
         )
         for run in runs:
-            self._ledger.moved(run.job, run.state, None, size=run.size)
+            self._changes.moved(run.job, run.state, None, size=run.size)
 
     def write_counts(self) -> None:
-        if self._ledger.counts:
+        if self._changes.counts:
             self._db.executemany(
                 """insert into counts(job, state, runs, bytes) values (?, ?, ?, ?) on conflict (job, state)
                    do update set runs = runs + excluded.runs, bytes = bytes + excluded.bytes""",
-                self._ledger.take_counts(),
+                self._changes.take_counts(),
             )

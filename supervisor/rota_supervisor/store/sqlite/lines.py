@@ -12,15 +12,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
-from rota_protocol.model import State
-from rota_supervisor.store.ledger import Ledger
+from rota_protocol.messages.model import State
+from rota_supervisor.store.changes import Changes
 
 _LINES_PER_LEASE = 10**9
 
 
 class Lines:
-    def __init__(self, db: sqlite3.Connection, ledger: Ledger) -> None:
-        self._db, self._ledger = db, ledger
+    def __init__(self, db: sqlite3.Connection, changes: Changes) -> None:
+        self._db, self._changes = db, changes
         self.forget()
 
     def forget(self) -> None:
@@ -69,8 +69,8 @@ class Lines:
             [(line, row[0]) for line, row in enumerate(rows, first_line)],
         )
         for (job, priority), runs in Counter(row[1:] for row in rows).items():
-            self._ledger.moved(job, State.BLOCKED, State.READY, runs)
-            self._ledger.ready(job, priority, first_line)
+            self._changes.moved(job, State.BLOCKED, State.READY, runs)
+            self._changes.ready(job, priority, first_line)
 
 
 def _json(values: Iterable[str]) -> str:

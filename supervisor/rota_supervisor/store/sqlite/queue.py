@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 
-from rota_protocol.model import FINAL, State
+from rota_protocol.messages.model import FINAL, State
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.interface import Conflict
-from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.records import (
     AHEAD_OF_ALL,
     BATCH_BYTES,
@@ -20,12 +20,12 @@ from rota_supervisor.store.records import (
     ROW_BYTES,
     SWEEP_BYTES,
     Claim,
-    Ending,
     KeyedRun,
     Move,
     NewRuns,
     Rank,
     RunRow,
+    Settlement,
     Taken,
     stretches,
 )
@@ -45,12 +45,12 @@ SUCCEEDED = State.SUCCEEDED
 
 
 class SqliteQueue:
-    def __init__(self, db: sqlite3.Connection, ledger: Ledger) -> None:
-        self._db, self._ledger = db, ledger
+    def __init__(self, db: sqlite3.Connection, changes: Changes) -> None:
+        self._db, self._changes = db, changes
         self._last_id: int = db.execute(
             "select max(value, coalesce((select max(id) from runs), 0)) from meta where name = 'last_id'"
         ).fetchone()[0]
-        self.lines = Lines(db, ledger)
+        self.lines = Lines(db, changes)
 
     def add(self, runs: NewRuns, now: float) -> Sequence[int]:
         total = len(runs.payloads)
@@ -61,7 +61,7 @@ class SqliteQueue:
             states = ["blocked"] * total
         elif runs.due > now or (has_keys and self._has_overdue(now)):
             states = ["scheduled"] * total
-            self._ledger.scheduled(runs.due)
+            self._changes.scheduled(runs.due)
         else:
             states = self.lines.states_in_line(runs.keys) if has_keys else ["ready"] * total
         shared = (
@@ -82,9 +82,9 @@ class SqliteQueue:
             given = (ids[part.start], line + part.start, states[0], *shared, *own)
             self._db.execute(batches.insert(part.stop - part.start, has_keys), given)
         for state in set(states):
-            self._ledger.moved(runs.job, None, State(state), states.count(state))
+            self._changes.moved(runs.job, None, State(state), states.count(state))
             if state == "ready":
-                self._ledger.ready(runs.job, runs.priority, line)
+                self._changes.ready(runs.job, runs.priority, line)
         return ids
 
     def _has_overdue(self, now: float) -> bool:
@@ -105,10 +105,10 @@ class SqliteQueue:
                 zip(states, states, count(first_line), ids),
             )
             for (job, state), runs in Counter(zip(jobs, states, strict=True)).items():
-                self._ledger.moved(job, SCHEDULED, State(state), runs)
+                self._changes.moved(job, SCHEDULED, State(state), runs)
             for job, priority, state, line in zip(jobs, priorities, states, count(first_line)):
                 if state == "ready":
-                    self._ledger.ready(job, priority, line)
+                    self._changes.ready(job, priority, line)
         query = "select min(due) from runs indexed by runs_due where state = 'scheduled'"
         due: float | None = self._db.execute(query).fetchone()[0]
         return due
@@ -167,7 +167,7 @@ class SqliteQueue:
                where id between ? and ?""",
             [(now, *stretch) for stretch in stretches(claims)],
         )
-        self._ledger.moved(claims[0].job, READY, RUNNING, len(claims))
+        self._changes.moved(claims[0].job, READY, RUNNING, len(claims))
 
     def claims(self) -> list[Claim]:
         query = (
@@ -175,15 +175,15 @@ class SqliteQueue:
         )
         return [Claim(*row) for row in self._db.execute(query)]
 
-    def settle(self, endings: Sequence[Ending]) -> None:
+    def settle(self, settlements: Sequence[Settlement]) -> None:
         succeeded, unstarted = [], []
-        for ending in endings:
-            if ending.state is SUCCEEDED and ending.output is None:
-                succeeded.append(ending)
-            elif ending.state is READY and ending.started is None:
-                unstarted.append(ending.claim)
+        for settlement in settlements:
+            if settlement.state is SUCCEEDED and settlement.output is None:
+                succeeded.append(settlement)
+            elif settlement.state is READY and settlement.started is None:
+                unstarted.append(settlement.claim)
             else:
-                self._settle_one(ending)
+                self._settle_one(settlement)
         if succeeded:
             self._succeed(succeeded)
         if unstarted:
@@ -194,31 +194,33 @@ class SqliteQueue:
             )
             if put_back.rowcount != len(unstarted):
                 raise Conflict(_STALE)
-            self._ledger.put_back(unstarted)
-        self.lines.pass_on([e.claim.key for e in endings if e.claim.key is not None and not e.keeps_key])
+            self._changes.put_back(unstarted)
+        self.lines.pass_on([e.claim.key for e in settlements if e.claim.key is not None and not e.keeps_key])
 
-    def _succeed(self, endings: list[Ending]) -> None:
-        sizes = [ROW_BYTES + ending.claim.size + len(ending.result or b"") for ending in endings]
+    def _succeed(self, settlements: list[Settlement]) -> None:
+        sizes = [
+            ROW_BYTES + settlement.claim.size + len(settlement.result or b"") for settlement in settlements
+        ]
         given: list[object] = []
-        for ending, size in zip(endings, sizes, strict=True):
+        for settlement, size in zip(settlements, sizes, strict=True):
             # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
-            claim, result = ending.claim, bytearray(ending.result or b"")
-            given += (ending.started, ending.ended, result, size, claim.id, claim.seq, claim.worker)
+            claim, result = settlement.claim, bytearray(settlement.result or b"")
+            given += (settlement.started, settlement.ended, result, size, claim.id, claim.seq, claim.worker)
         updated, width = 0, batches.SUCCEED_COLUMNS
-        for part in batches.parts(len(endings), batches.SUCCEED_SIZES):
+        for part in batches.parts(len(settlements), batches.SUCCEED_SIZES):
             statement = batches.succeed(part.stop - part.start)
             updated += self._db.execute(statement, given[part.start * width : part.stop * width]).rowcount
-        if updated != len(endings):
+        if updated != len(settlements):
             raise Conflict(_STALE)
-        self._ledger.succeeded([ending.claim.job for ending in endings], sizes)
+        self._changes.succeeded([settlement.claim.job for settlement in settlements], sizes)
 
-    def _settle_one(self, ending: Ending) -> None:
-        claim, state, is_final = ending.claim, ending.state, ending.state in FINAL
+    def _settle_one(self, settlement: Settlement) -> None:
+        claim, state, is_final = settlement.claim, settlement.state, settlement.state in FINAL
         # Until a run ends, `size` gathers what its attempts have left behind.
-        grown = len(ending.error or b"")
-        if ending.output:
+        grown = len(settlement.error or b"")
+        if settlement.output:
             earlier = read_output(self._db, claim.id)
-            output = earlier.then(ending.output)
+            output = earlier.then(settlement.output)
             self._db.execute(
                 """insert into outputs(run, total, data) values (?, ?, ?)
                    on conflict (run) do update set total = excluded.total, data = excluded.data""",
@@ -226,28 +228,35 @@ class SqliteQueue:
             )
             grown += len(output.data) - len(earlier.data)
         if is_final:
-            grown += ROW_BYTES + claim.size + len(ending.result or b"")
-        elif ending.started is not None:
-            self._note_attempt(claim.id, claim.attempt, ending.started, ending.ended, ending.error)
+            grown += ROW_BYTES + claim.size + len(settlement.result or b"")
+        elif settlement.started is not None:
+            self._note_attempt(
+                claim.id, claim.attempt, settlement.started, settlement.ended, settlement.error
+            )
         updated = self._db.execute(
             f"""update runs set state = ?, holding = holding and ?, started = ?, ended = ?, due = ?,
                 attempts = attempts - ?, failures = failures + ?, losses = losses + ?, cancelling = 0,
                 size = iif(?, 0, size) + ?, error = iif(?, ?, error), result = ? where {_TOKEN}""",
             (
-                *(state.value, ending.keeps_key, ending.started, ending.ended if is_final else None),
                 *(
-                    ending.due if state is SCHEDULED else claim.due,
-                    not ending.charged,
-                    ending.failed,
-                    ending.lost,
+                    state.value,
+                    settlement.keeps_key,
+                    settlement.started,
+                    settlement.ended if is_final else None,
                 ),
-                *(is_final, grown, ending.started is not None, ending.error, ending.result),
+                *(
+                    settlement.due if state is SCHEDULED else claim.due,
+                    not settlement.charged,
+                    settlement.failed,
+                    settlement.lost,
+                ),
+                *(is_final, grown, settlement.started is not None, settlement.error, settlement.result),
                 *(claim.id, claim.seq, claim.worker),
             ),
         )
         if not updated.rowcount:
             raise Conflict(_STALE)
-        self._ledger.settled(ending, grown if is_final else 0)
+        self._changes.settled(settlement, grown if is_final else 0)
 
     def _note_attempt(
         self, run_id: int, number: int, started: float, ended: float, error: bytes | None
@@ -270,7 +279,7 @@ class SqliteQueue:
     def withdraw(self, run: RunRow, now: float) -> None:
         self._db.execute(f"{_WITHDRAW} where id = ?", (now, run.id))
         (size,) = self._db.execute("select size from runs where id = ?", (run.id,)).fetchone()
-        self._ledger.moved(run.job, run.state, State.CANCELLED, size=size)
+        self._changes.moved(run.job, run.state, State.CANCELLED, size=size)
         if run.holding and run.key is not None:
             self.lines.pass_on([run.key])
 
@@ -283,7 +292,7 @@ class SqliteQueue:
                 (state.value, job),
             ).fetchall()
             self._db.execute(f"{_WITHDRAW} where state = ? and job = ?", (now, state.value, job))
-            self._ledger.moved(job, state, State.CANCELLED, len(rows), sum(row[3] for row in rows))
+            self._changes.moved(job, state, State.CANCELLED, len(rows), sum(row[3] for row in rows))
             withdrawn += (row[:2] for row in rows)
             freed += (row[2] for row in rows if row[2] is not None)
         self.lines.pass_on(freed)
@@ -317,7 +326,7 @@ class SqliteQueue:
             "update runs set state = ?, key = ?, holding = ?, hold = ? where id = ?",
             [(state.value, key, holding, int(hold), run.id) for run, state, key, holding, hold in moves],
         )
-        self.lines.pass_on(self._ledger.rekeyed(job, moves))
+        self.lines.pass_on(self._changes.rekeyed(job, moves))
 
     def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
         if run.ended is not None:
@@ -344,8 +353,8 @@ class SqliteQueue:
             "update runs set state = 'scheduled', hold = 0, holding = ?, due = ? where id = ?",
             (keeps_key, due, run.id),
         )
-        self._ledger.moved(run.job, run.state, SCHEDULED, size=run.size)
-        self._ledger.scheduled(due)
+        self._changes.moved(run.job, run.state, SCHEDULED, size=run.size)
+        self._changes.scheduled(due)
         if run.holding and not keeps_key and run.key is not None:
             self.lines.pass_on([run.key])
 
@@ -353,7 +362,7 @@ class SqliteQueue:
         self._db.execute("update runs set occurrence = ? where id = ?", (number, run.id))
         if must_wait:
             self._db.execute("update runs set state = 'blocked', hold = 2 where id = ?", (run.id,))
-            self._ledger.moved(run.job, SCHEDULED, BLOCKED)
+            self._changes.moved(run.job, SCHEDULED, BLOCKED)
 
     def step_aside(self, job: str, limit: int) -> bool:
         # Each is at the head of its key's line, so it will go before all that wait there, in the order they left.
@@ -364,7 +373,7 @@ class SqliteQueue:
             "update runs set state = 'blocked', hold = 1, holding = 0, line = line - ? where id = ?",
             [(AHEAD_OF_ALL, run_id) for run_id in keys],
         )
-        self._ledger.moved(job, READY, BLOCKED, len(keys))
+        self._changes.moved(job, READY, BLOCKED, len(keys))
         self.lines.pass_on(keys.values())
         return bool(keys)
 
@@ -388,5 +397,5 @@ class SqliteQueue:
         how_many, earliest = self._db.execute(query, (job, number)).fetchone()
         if how_many:
             self._db.execute(f"update {runs} set state = 'scheduled', hold = 0 where {chosen}", (job, number))
-            self._ledger.moved(job, BLOCKED, SCHEDULED, how_many)
-            self._ledger.scheduled(earliest)
+            self._changes.moved(job, BLOCKED, SCHEDULED, how_many)
+            self._changes.scheduled(earliest)

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from rota_protocol.home import is_still_at
+from rota_protocol.system.home import is_still_at
+from rota_supervisor.store.changes import Changes
 from rota_supervisor.store.interface import Progress, StoreBusy, StoreError, disk_full
-from rota_supervisor.store.ledger import Ledger
 from rota_supervisor.store.records import RECEIPT_LIFE_S, Receipt, Room
-from rota_supervisor.store.sqlite.disk import Disk
-from rota_supervisor.store.sqlite.files import open_database
+from rota_supervisor.store.sqlite.file.disk import Disk
+from rota_supervisor.store.sqlite.file.opening import open_database
 from rota_supervisor.store.sqlite.history import SqliteHistory
 from rota_supervisor.store.sqlite.jobs import SqliteJobs
 from rota_supervisor.store.sqlite.queue import SqliteQueue
@@ -32,15 +32,15 @@ class SqliteStore:
         self.is_new = path is None or not path.exists()
         self.cluster = None
         self.refusal: str | None = None
-        self.ledger = Ledger()
+        self.changes = Changes()
         self._progress = progress
         self._db = self._on_disk(lambda: open_database(path))
         self._db.set_progress_handler(progress.pulse if progress else None, _STEPS_PER_PULSE)
         self._opened = (path, path.stat()) if path else None
         self._disk = Disk(self._db, path) if path else None
         self._swept_at = 0.0
-        self.queue = SqliteQueue(self._db, self.ledger)
-        self.history = SqliteHistory(self._db, self.ledger)
+        self.queue = SqliteQueue(self._db, self.changes)
+        self.history = SqliteHistory(self._db, self.changes)
         self.jobs = SqliteJobs(self._db)
         self.room()
 
@@ -52,7 +52,7 @@ class SqliteStore:
         self._on_disk(self._db.commit)
 
     def rollback(self) -> None:
-        self.ledger.reset()
+        self.changes.reset()
         self.queue.lines.forget()
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()

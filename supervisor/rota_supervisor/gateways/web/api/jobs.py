@@ -8,14 +8,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from msgspec import Struct, field
 
-from rota_protocol import requests
 from rota_protocol.client import calls
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.errors import Error, NotFound
-from rota_protocol.model import JobInfo, RunInfo
-from rota_supervisor.gateways.web.api.holding import WaitSeconds, hold
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import JobInfo, RunInfo
+from rota_supervisor.gateways.web.api.json_bodies import described, read_body, reply
+from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, hold
 from rota_supervisor.gateways.web.api.runs import Explanation, Filter, Limit, next_page
-from rota_supervisor.gateways.web.api.wire import described, read_body, reply
 from rota_supervisor.gateways.web.context import Node
 
 router = APIRouter(tags=["jobs"])

@@ -8,10 +8,10 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.openapi.utils import get_openapi
 
-from rota_protocol.model import NodeInfo
-from rota_supervisor.gateways.web.api.wire import SCHEMAS, described, reply
+from rota_protocol.messages.model import NodeInfo
+from rota_supervisor.gateways.web.access.proxies import link_root
+from rota_supervisor.gateways.web.api.json_bodies import SCHEMAS, described, reply
 from rota_supervisor.gateways.web.context import Node
-from rota_supervisor.gateways.web.proxies import link_root
 
 router = APIRouter(tags=["node"])
 

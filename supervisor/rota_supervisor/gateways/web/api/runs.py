@@ -9,17 +9,17 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct, field
 
-from rota_protocol import requests
 from rota_protocol.client import calls
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.errors import Error, Refused
-from rota_protocol.model import FINAL, Attempt, RunInfo, State
-from rota_protocol.options import Priority
-from rota_supervisor.gateways.web.api.holding import WaitSeconds, hold
-from rota_supervisor.gateways.web.api.turns import turn
-from rota_supervisor.gateways.web.api.wire import described, read_body, reply
+from rota_protocol.jobs.options import Priority
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
+from rota_supervisor.gateways.web.access.proxies import link_root
+from rota_supervisor.gateways.web.api.json_bodies import described, read_body, reply
+from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, hold
+from rota_supervisor.gateways.web.api.memory_limits import turn
 from rota_supervisor.gateways.web.context import MAX_ID, Node, RunId, route_path
-from rota_supervisor.gateways.web.proxies import link_root
 
 router = APIRouter(tags=["runs"])
 

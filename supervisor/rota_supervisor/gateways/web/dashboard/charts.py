@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from rota_protocol.stats import PERIOD_S, Period, Stats
+from rota_protocol.messages.stats import PERIOD_S, Period, Stats
 
 _MAX_COLUMNS = 60
 # Each has a round quarter, which is the label halfway up.

@@ -9,11 +9,11 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from rota_protocol import requests
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.errors import NotFound
-from rota_protocol.model import FINAL, State
-from rota_protocol.stats import Span, Stats
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL, State
+from rota_protocol.messages.stats import Span, Stats
 from rota_supervisor.gateways.web.api.jobs import page_of_jobs
 from rota_supervisor.gateways.web.api.runs import Before, Filter, page_of_runs
 from rota_supervisor.gateways.web.context import MAX_ID, Node, RunId

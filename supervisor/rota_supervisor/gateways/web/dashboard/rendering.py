@@ -16,10 +16,10 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
-from rota_protocol import codec, times
-from rota_protocol.text import counted, first_line, inert
-from rota_supervisor.config import DASHBOARD_PAGES
-from rota_supervisor.gateways.web.proxies import link_root
+from rota_protocol.values import codec, times
+from rota_protocol.values.text import counted, first_line, inert
+from rota_supervisor.config.settings import DASHBOARD_PAGES
+from rota_supervisor.gateways.web.access.proxies import link_root
 
 PAGES = DASHBOARD_PAGES
 

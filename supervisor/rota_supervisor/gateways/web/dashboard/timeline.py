@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from rota_protocol.model import NodeInfo, RunInfo, State
-from rota_protocol.stats import Span
+from rota_protocol.messages.model import NodeInfo, RunInfo, State
+from rota_protocol.messages.stats import Span
 
 By = Literal["worker", "key"]
 

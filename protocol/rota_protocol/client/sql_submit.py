@@ -1,0 +1,99 @@
+"""Submitting over the caller's own psycopg connection, so that the run commits or rolls back with their work."""
+
+from __future__ import annotations
+
+import contextlib
+import tomllib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.rows import tuple_row
+from psycopg.types.json import Jsonb
+
+from rota_protocol.errors import NotFound, Refused
+from rota_protocol.jobs.signature import MAX_KEY_LENGTH, check_key, key_text
+from rota_protocol.messages import requests
+from rota_protocol.system.home import find_config
+from rota_protocol.values import codec, times
+
+_STORES = """select nspname from pg_proc join pg_namespace on pg_namespace.oid = pronamespace
+             where proname = 'submit_encoded' order by nspname"""
+_SUBMIT = """select id, existed from {}.submit_encoded(
+                 %s, %s, %s, %s, %s, coalesce(%s, clock_timestamp() + make_interval(secs => %s)), %s, %s::int)"""
+
+
+def submit(connection: Any, request: requests.Submit) -> requests.Submitted:
+    if not isinstance(connection, psycopg.Connection):
+        raise Refused(f"connection must be a psycopg 3 Connection, not {type(connection).__qualname__}")
+    values = _values(request)
+    with _refusals(), psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
+        ((run_id, existed),) = cursor.execute(_query(cursor.execute(_STORES).fetchall()), values).fetchall()
+    return requests.Submitted([run_id], existed)
+
+
+async def submit_async(connection: Any, request: requests.Submit) -> requests.Submitted:
+    if not isinstance(connection, psycopg.AsyncConnection):
+        raise Refused(f"connection must be a psycopg 3 AsyncConnection, not {type(connection).__qualname__}")
+    values = _values(request)
+    with _refusals():
+        async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as cursor:
+            await cursor.execute(_STORES)
+            await cursor.execute(_query(await cursor.fetchall()), values)
+            ((run_id, existed),) = await cursor.fetchall()
+    return requests.Submitted([run_id], existed)
+
+
+def _values(request: requests.Submit) -> list[Any]:
+    if request.replace:
+        raise Refused("replace cannot be used with connection; cancel the waiting run by its unique name")
+    # What a node would refuse is refused here, where it leaves the caller's transaction intact.
+    request.v = requests.VERSION
+    requests.decode_request(requests.encode(request))
+    payload = bytes(request.calls[0])
+    args, kwargs = codec.check_call(payload)
+    if any("\0" in name for name in kwargs):
+        raise Refused("the name of an argument cannot hold a NUL")
+    return [
+        request.job,
+        payload,
+        Jsonb([_for_key(value) for value in args]),
+        Jsonb({name: _for_key(value) for name, value in kwargs.items()}),
+        None if request.key is None else check_key(request.key, "key"),
+        None if request.at is None else times.moment(request.at),
+        request.delay,
+        None if request.unique is None else check_key(request.unique, "unique"),
+        request.priority,
+    ]
+
+
+def _for_key(value: object) -> str:
+    """The database reads an argument only to fill in the key. One that no key can hold stands as too long."""
+    text = key_text(value)
+    return text if len(text) <= MAX_KEY_LENGTH and "\0" not in text else "-" * (MAX_KEY_LENGTH + 1)
+
+
+def _query(rows: Sequence[tuple[Any, ...]]) -> sql.Composed:
+    schemas = [schema for (schema,) in rows]
+    if not schemas:
+        raise Refused("this database has no Rota store; start a node with it as `database` first")
+    if len(schemas) > 1:
+        config = find_config()
+        chosen = tomllib.loads(config.read_text("utf-8-sig")).get("schema", "rota") if config else None
+        if chosen not in schemas:
+            raise Refused(
+                f"this database has several Rota stores ({', '.join(schemas)}); name one as `schema` in a "
+                "rota.toml in or above the working folder"
+            )
+        schemas = [chosen]
+    return sql.SQL(_SUBMIT).format(sql.Identifier(schemas[0]))
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.errors.InvalidParameterValue as error:
+        message = error.diag.message_primary or str(error)
+        raise (NotFound if message.startswith("unknown job") else Refused)(message) from None

@@ -1,0 +1,260 @@
+"""What clients ask of the scheduler, and its reply. docs/protocol.md describes the same for other languages."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Meta, Raw, Struct, field
+
+from rota_protocol.errors import Refused
+from rota_protocol.jobs.options import Priority, explain
+from rota_protocol.messages.model import State
+from rota_protocol.values.codec import NIL
+
+VERSION = 1
+OLDEST_VERSION = 1
+MAX_MESSAGE_BYTES = 64 * 2**20
+# A client asks for its turn before it sends a request of more than this.
+LARGE_BYTES = 256 * 1024
+MAX_CALLS = 200_000
+MAX_PAGE = 1000
+
+Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Name = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
+Hold = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Request(Struct, kw_only=True, tag_field="op", omit_defaults=True, forbid_unknown_fields=True):
+    """A channel carries one request at a time, with rising `seq`; a resent one takes effect once."""
+
+    changes: ClassVar[bool] = False
+
+    v: int = 0
+    channel: Annotated[bytes, Meta(max_length=32)] = b""
+    seq: Number = 0
+    # Set by a gateway that acts for someone who is not the node's owner.
+    guest: bool = False
+    # The attempt that is asking, when a job calls its own node.
+    caller: Name | None = None
+
+
+class Change(Request, kw_only=True):
+    changes: ClassVar[bool] = True
+
+
+class Held(Request, kw_only=True):
+    """Answered when the awaited thing happens, or with "pending" after `hold` seconds."""
+
+    hold: Hold = 0.0
+
+
+class Submit(Change, kw_only=True, tag="submit"):
+    job: Name
+    calls: list[Raw]
+    key: str | None = None
+    delay: float | None = None
+    at: float | None = None
+    priority: Priority | None = None
+    unique: str | None = None
+    replace: bool = False
+
+
+class Submitted(Struct):
+    ids: list[int]
+    existed: bool = False
+
+
+class GetRun(Request, kw_only=True, tag="run"):
+    id: Number
+
+
+class ListRuns(Request, kw_only=True, tag="runs"):
+    state: State | None = None
+    job: Name | None = None
+    key: Name | None = None
+    before: Number | None = None
+    limit: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = 100
+    # Leaves out arguments and results, which may be large.
+    brief: bool = False
+
+
+class WaitRun(Held, kw_only=True, tag="wait"):
+    id: Number
+
+
+class GetOutput(Request, kw_only=True, tag="output"):
+    id: Number
+    offset: Number = 0
+
+
+class OutputPart(Struct):
+    data: bytes
+    offset: int
+    ended: bool
+
+
+class GetAttempts(Request, kw_only=True, tag="attempts"):
+    id: Number
+
+
+class Why(Request, kw_only=True, tag="why"):
+    id: Number | None = None
+    job: Name | None = None
+
+
+class Cancel(Change, kw_only=True, tag="cancel"):
+    id: Number | None = None
+    unique: Name | None = None
+
+
+class CancelJob(Change, kw_only=True, tag="cancel_job"):
+    """Answered with the ids of the runs that it cancelled."""
+
+    job: Name
+
+
+class RetryRun(Change, kw_only=True, tag="retry"):
+    id: Number
+
+
+class Reschedule(Change, kw_only=True, tag="reschedule"):
+    id: Number
+    delay: float | None = None
+    at: float | None = None
+
+
+class GetStatus(Request, kw_only=True, tag="status"):
+    pass
+
+
+class GetStats(Request, kw_only=True, tag="stats"):
+    pass
+
+
+class ListSpans(Request, kw_only=True, tag="spans"):
+    """Of the runs that ended at or after `since`, those that ended last."""
+
+    since: float = 0.0
+    limit: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = 100
+
+
+class ListJobs(Request, kw_only=True, tag="jobs"):
+    job: Name | None = None
+    group: Name | None = None
+    # Jobs come by name, so the last name of one page asks for the next.
+    after: Name = ""
+    limit: Number | None = None
+
+
+class AddJob(Change, kw_only=True, tag="add_job"):
+    job: Name
+    options: Raw
+
+
+class RemoveJob(Change, kw_only=True, tag="remove_job"):
+    job: Name
+
+
+class SetEnabled(Change, kw_only=True, tag="enable"):
+    """Answered with the occurrences that are still under way: job name to occurrence number."""
+
+    job: Name | None = None
+    group: Name | None = None
+    enabled: bool
+
+
+class WaitJob(Held, kw_only=True, tag="wait_job"):
+    """Without `occurrence` it is answered at once, with the current one's number, or 0."""
+
+    job: Name
+    occurrence: Number | None = None
+
+
+class Trigger(Change, kw_only=True, tag="trigger"):
+    job: Name | None = None
+    group: Name | None = None
+    tasks: Raw = field(default_factory=lambda: Raw(NIL))
+
+
+class ScheduleGroup(Change, kw_only=True, tag="schedule_group"):
+    group: Name
+    options: Raw
+
+
+class AskToSend(Request, kw_only=True, tag="ask_to_send"):
+    """It has the channel and `seq` of the large request that it stands for."""
+
+    size: Annotated[int, Meta(ge=0, le=MAX_MESSAGE_BYTES)]
+
+
+ProblemCode = Literal["refused", "forbidden", "not_found", "unavailable", "pending", "send"]
+
+
+class Problem(Struct, omit_defaults=True):
+    code: ProblemCode
+    message: str
+    # The node works, and the request only waits its turn.
+    queued: bool = False
+
+
+class Reply(Struct, kw_only=True):
+    v: int = VERSION
+    channel: bytes
+    seq: int
+    value: Raw = field(default_factory=lambda: Raw(NIL))
+    error: Problem | None = None
+
+
+class Header(Struct):
+    """As much as can be read of a request that is not valid, in order to answer it."""
+
+    v: Any = None
+    channel: bytes = b""
+    seq: int = 0
+
+
+class Garbled(Refused):
+    def __init__(self, message: str, header: Header) -> None:
+        super().__init__(message)
+        self.header = header
+
+
+AnyRequest = (
+    Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
+    | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
+    | ListSpans | CancelJob | AskToSend
+)  # fmt: skip
+
+encode = msgspec.msgpack.Encoder().encode
+decode_reply = msgspec.msgpack.Decoder(Reply).decode
+_decode_request = msgspec.msgpack.Decoder(AnyRequest).decode
+
+
+def decode_request(frame: bytes) -> Request:
+    if len(frame) > MAX_MESSAGE_BYTES:
+        problem = too_large(len(frame))
+    else:
+        try:
+            request: Request = _decode_request(frame)
+        except msgspec.ValidationError as error:
+            problem = f"invalid request: {explain(error)}"
+        except Exception as error:
+            problem = f"garbled request: {error}"
+        else:
+            if OLDEST_VERSION <= request.v <= VERSION:
+                return request
+            problem = ""
+    try:
+        header = msgspec.msgpack.decode(frame, type=Header)
+    except Exception:
+        raise Garbled(problem, Header()) from None
+    if header.v not in range(OLDEST_VERSION, VERSION + 1):
+        problem = f"protocol version {header.v!r:.20} is not spoken here; this node speaks {VERSION}"
+    raise Garbled(problem[:1000], header)
+
+
+def too_large(size: int) -> str:
+    return (
+        f"the request is {size / 2**20:.0f} MB, over the limit of {MAX_MESSAGE_BYTES // 2**20} MB; split it"
+    )

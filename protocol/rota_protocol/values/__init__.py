@@ -1,0 +1,1 @@
+"""Users' values, durations, errors and text, as they are read, stored and shown."""

@@ -1,0 +1,40 @@
+"""The lines about a node that `rota status` and `rota top` both show."""
+
+from __future__ import annotations
+
+from rota.cli import common
+from rota_protocol.messages.model import NodeInfo
+from rota_protocol.values import times
+
+WORKER_HEADINGS = ("WORKER", "POOL", "RUN", "JOB", "KEY", "FOR", "PROGRESS")
+
+
+def summary(info: NodeInfo) -> list[str]:
+    children = [info.scheduler, *info.gateways]
+    restarted = [f"{child.name} {child.restarts}" for child in children if child.restarts]
+    restarted += [f"pool {pool.name} {pool.restarts}" for pool in info.pools if pool.restarts]
+    counts = ", ".join(f"{count:,} {state}" for state, count in info.runs.items() if count)
+    facts = [
+        (
+            "node",
+            f"{info.status}, pid {info.pid}, since {common.show_time(info.started)}, Rota {info.version}",
+        ),
+        ("store", info.store),
+        ("children", ", ".join(f"{child.name} {child.pid or 'down'}" for child in children)),
+        *([("restarts", ", ".join(restarted))] if restarted else []),
+        ("runs", "unknown" if info.counts_are_unknown else counts or "none"),
+        *(("note", note) for note in info.notes),
+        *(("problem", problem) for problem in info.problems),
+    ]
+    return [f"{name:<9} {text}" for name, text in facts]
+
+
+def worker_rows(info: NodeInfo) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
+    for worker in info.workers:
+        who = (worker.pid, f"{worker.pool} (retiring)" if worker.retiring else worker.pool)
+        rows += [
+            (*who, run.id, run.job, run.key, times.spoken(run.elapsed), common.show_progress(run.progress))
+            for run in worker.activity
+        ] or [(*who, "", "idle", "", "", "")]
+    return rows

@@ -1,0 +1,265 @@
+"""Resolving jobs: the app's functions, the config's tables and `add_job` become one spec for each name."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct, field
+
+from rota_protocol.errors import Refused, suggest
+from rota_protocol.jobs.options import SCHEDULE_OPTIONS, Layer, Options, from_layer, stack
+from rota_protocol.jobs.signature import Signature
+from rota_protocol.messages import job_table
+from rota_protocol.messages.model import Parameter, RunInfo
+from rota_protocol.messages.work import AskDelay, CallFunction, Function, RunProgram, Work
+from rota_protocol.values import codec
+from rota_supervisor.config.settings import GROUP_OPTIONS, Config, JobTable
+
+DELAY_PREFIX = "rota.next_delay:"
+GROUP_PREFIX = "rota.group:"
+
+TASKS_CONCURRENCY = 5
+_DELAY_TIMEOUT_S = 60.0
+# These say when a job runs, so an alias that inherited them would run the function twice.
+_NOT_INHERITED = (*SCHEDULE_OPTIONS, "group", "enabled")
+
+
+class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
+    """All that the scheduler knows of a job. One with no `work` is a group's schedule."""
+
+    name: str
+    layer: Layer
+    work: Work | None
+    parameters: list[Parameter] = field(default_factory=list)
+    is_reminder: bool = False
+
+    @functools.cached_property
+    def options(self) -> Options:
+        return from_layer(self.layer)
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        return Signature(self.name, self.parameters, self.options.key)
+
+    @functools.cached_property
+    def schedule_error(self) -> str | None:
+        """A schedule that another version of Rota stored may be one that this version refuses."""
+        try:
+            self.options.calendar()
+        except Refused as error:
+            return str(error)
+        return None
+
+    @property
+    def is_internal(self) -> bool:
+        return self.name.startswith("rota.")
+
+    @property
+    def runs_rows(self) -> bool:
+        return isinstance(self.work, RunProgram) and self.work.claims_row
+
+    def occurrence_calls(self, tasks: list[Any] | None = None) -> list[codec.Call]:
+        """What one occurrence calls the job with."""
+        options = self.options
+        args = codec.decode(options.args) if options.args else []
+        kwargs = codec.decode(options.kwargs) if options.kwargs else {}
+        if tasks is None and options.tasks is None:
+            return [(args, kwargs)]
+        items = codec.decode(options.tasks or b"") if tasks is None else tasks
+        if isinstance(self.work, RunProgram):
+            return [
+                (args, kwargs | item) if isinstance(item, dict) else ([item, *args], kwargs) for item in items
+            ]
+        return [([item, *args], kwargs) for item in items]
+
+    def failure_call(self, info: dict[str, Any]) -> codec.Call:
+        """A function gets the failed run's record; a command, the fields that its `params` name."""
+        if isinstance(self.work, RunProgram):
+            return [], {name: info[name] for name in self.work.params if name in info}
+        return [info], {}
+
+
+Lookup = Callable[[str], JobSpec | None]
+
+
+def no_functions(app: str) -> str:
+    return (
+        f"the app {app} has no jobs. A job is declared only when its module is imported, "
+        f"so import the modules that hold them at the end of {app.partition(':')[0]}"
+    )
+
+
+def title(name: str) -> str:
+    return f"group {name.removeprefix(GROUP_PREFIX)!r}" if name.startswith(GROUP_PREFIX) else f"job {name!r}"
+
+
+def resolve(config: Config, functions: Iterable[Function], one_off_name: str) -> dict[str, JobSpec]:
+    """The jobs that a node declares. Raises Refused, naming the job, if they do not fit together."""
+    declared = {function.name: function for function in functions}
+    specs: dict[str, JobSpec] = {}
+
+    def spec_of(name: str, path: tuple[str, ...] = ()) -> JobSpec | None:
+        if name in path:
+            raise Refused(f"job {name!r} is its own method: {' -> '.join((*path, name))}")
+        if name not in specs and (name in declared or name in config.jobs):
+            function = declared.get(name)
+            layer = stack(function.options if function else {}, config.jobs.get(name, {}))
+            lookup = functools.partial(spec_of, path=(*path, name))
+            specs[name] = _build(name, layer, function, config, lookup, (*declared, *config.jobs))
+        return specs.get(name)
+
+    for name in (*declared, *config.jobs):
+        spec_of(name)
+    for name, layer in config.groups.items():
+        specs[GROUP_PREFIX + name] = group_spec(name, layer, config)
+    specs[one_off_name] = _one_off_spec(one_off_name, config)
+    if config.job_table:
+        if job_table.JOB in specs:
+            raise Refused(f"job {job_table.JOB!r}: [job_table] needs that name for its own runs")
+        specs[job_table.JOB] = _table_spec(config.job_table, config)
+    for spec in specs.values():
+        check_references(spec, config, specs)
+    return specs
+
+
+def derive(name: str, layer: Layer, config: Config, lookup: Lookup, known: Iterable[str]) -> JobSpec:
+    """The spec of a job that `add_job` made, or gave new options."""
+    if name.startswith(GROUP_PREFIX):
+        return group_spec(name.removeprefix(GROUP_PREFIX), layer, config)
+    declared = lookup(name)
+    if declared is None:
+        return _build(name, layer, None, config, lookup, known)
+    if declared.runs_rows:
+        raise Refused(f"job {name!r} takes its options from [job_table] alone")
+    if layer.get("command") or layer.get("method") not in (None, name):
+        raise Refused(
+            f"job {name!r} is declared in the code or config, so add_job cannot change what it runs"
+        )
+    return _finish(
+        name, stack(declared.layer, layer), declared.work, declared.parameters, declared.is_reminder
+    )
+
+
+def group_spec(group: str, layer: Layer, config: Config) -> JobSpec:
+    defaults = {option: config.defaults[option] for option in GROUP_OPTIONS if option in config.defaults}
+    fixed = {"interval_from": "grid", "timezone": config.timezone}
+    return JobSpec(GROUP_PREFIX + group, stack(fixed, defaults, layer), None)
+
+
+def delay_spec(spec: JobSpec) -> JobSpec | None:
+    """The hidden job whose runs call a job's `next_delay`."""
+    options = spec.options
+    if options.next_delay is None:
+        return None
+    layer = {"pool": options.pool, "priority": options.priority, "timeout": _DELAY_TIMEOUT_S}
+    return JobSpec(DELAY_PREFIX + spec.name, layer, AskDelay(options.next_delay), [Parameter("previous")])
+
+
+def check_references(spec: JobSpec, config: Config, specs: dict[str, JobSpec]) -> None:
+    options = spec.options
+    if spec.schedule_error:
+        raise Refused(f"{title(spec.name)}: {spec.schedule_error}")
+    # In a cluster a pool, or a job, may be another node's.
+    if options.pool not in config.pools and not config.database:
+        hint = suggest(options.pool, config.pools) or f"; add [pools.{options.pool}] to rota.toml"
+        raise Refused(f"job {spec.name!r}: there is no pool {options.pool!r}{hint}")
+    if options.on_failure is None or options.on_failure == spec.name:
+        return
+    where = "[defaults]" if options.on_failure == config.defaults.get("on_failure") else f"job {spec.name!r}"
+    handler = specs.get(options.on_failure)
+    if handler is None and config.database:
+        return
+    if handler is None or handler.is_internal:
+        raise Refused(
+            f"{where}: on_failure names no job: {options.on_failure!r}{suggest(options.on_failure, specs)}"
+        )
+    try:
+        call = handler.failure_call(dict.fromkeys(RunInfo.__struct_fields__))
+        handler.signature.check(*call)
+    except Refused as error:
+        raise Refused(f"{where}: on_failure is given the failed run's record, but {error}") from None
+
+
+def _build(
+    name: str, layer: Layer, function: Function | None, config: Config, lookup: Lookup, known: Iterable[str]
+) -> JobSpec:
+    defaults = stack({"timezone": config.timezone}, config.defaults)
+    method, command = layer.get("method"), layer.get("command")
+    if command and (method or function):
+        raise Refused(f"job {name!r} has a command and also {'a method' if method else 'a function'}")
+    if method:
+        base = lookup(method)
+        if base and base.runs_rows:
+            raise Refused(
+                f"job {name!r}: {method!r} runs only the rows of its table, so it cannot be a method"
+            )
+        if base is None or base.is_internal:
+            raise Refused(f"job {name!r}: method names no job: {method!r}{suggest(method, known)}")
+        inherited = {option: value for option, value in base.layer.items() if option not in _NOT_INHERITED}
+        return _finish(name, stack(inherited, layer), base.work, base.parameters, base.is_reminder)
+    if function:
+        return _finish(
+            name, stack(defaults, layer), CallFunction(name), function.parameters, function.is_reminder
+        )
+    if not command:
+        hint = suggest(name, (other for other in known if other != name))
+        if config.app and not hint:
+            hint = f"; if it is a function, does {config.app.partition(':')[0]} import its module?"
+        raise Refused(f"job {name!r} has no command, no method and no function of that name in the app{hint}")
+    return _finish(name, stack(defaults, layer), RunProgram(), [], False)
+
+
+def _finish(
+    name: str, layer: Layer, work: Work | None, parameters: list[Parameter], is_reminder: bool
+) -> JobSpec:
+    if layer.get("tasks") is not None:
+        layer = {"concurrency": TASKS_CONCURRENCY} | layer
+    options = from_layer(layer)
+    if isinstance(work, RunProgram):
+        work = RunProgram(options.command, options.params, options.cwd, options.env, options.kill_after)
+        parameters = [Parameter(param) for param in options.params]
+    if options.next_delay is not None and ":" not in options.next_delay:
+        raise Refused(f"job {name!r}: next_delay must be 'module:name', not {options.next_delay!r}")
+    spec = JobSpec(name, layer, work, parameters, is_reminder)
+    spec.signature.check_key_template()
+    if options.recurs:
+        try:
+            for call in spec.occurrence_calls():
+                spec.signature.check(*call)
+                spec.signature.key(*call)
+        except Refused as error:
+            raise Refused(
+                f"job {name!r} has a schedule, but {error}; give it args, kwargs or tasks"
+            ) from None
+    return spec
+
+
+def _table_spec(table: JobTable, config: Config) -> JobSpec:
+    inherited = ("on_failure", "timeout", "kill_after", "cwd", "env", "pool", "priority", "concurrency")
+    defaults = {option: config.defaults[option] for option in inherited if option in config.defaults}
+    # A row runs at most once, and one that must wait for its user keeps its place in line.
+    layer = stack(defaults, table.options, {"retries": 0, "rerun_lost": 0, "ordered": True})
+    options = from_layer(layer)
+    work = RunProgram(options.command, [], options.cwd, options.env, options.kill_after, claims_row=True)
+    parameters = [Parameter(name, "keyword") for name in job_table.Row.__struct_fields__]
+    return JobSpec(job_table.JOB, layer, work, parameters)
+
+
+def _one_off_spec(name: str, config: Config) -> JobSpec:
+    inherited = (
+        "retries",
+        "backoff",
+        "backoff_max",
+        "rerun_lost",
+        "on_failure",
+        "timeout",
+        "kill_after",
+        "env",
+        "pool",
+    )
+    layer = {option: config.defaults[option] for option in inherited if option in config.defaults}
+    options = from_layer(layer)
+    work = RunProgram(env=options.env, kill_after=options.kill_after)
+    return JobSpec(name, layer, work, [Parameter("argv", "keyword"), Parameter("cwd", "keyword")])

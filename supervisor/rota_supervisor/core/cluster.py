@@ -1,0 +1,115 @@
+"""Keeping up with the other nodes of a shared store: what they added, ended and cancelled, and their deaths."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+
+from rota_protocol.messages.model import PeerInfo, State, Status
+from rota_protocol.values import codec, times
+from rota_protocol.values.text import counted
+from rota_supervisor.core.context import Context, log
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.requests.waiters import Waiters
+from rota_supervisor.core.runs import retry_policy
+from rota_supervisor.core.runs.completion import Completion
+from rota_supervisor.core.workers.dispatcher import Dispatcher
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.store.cluster import Cluster
+from rota_supervisor.store.records import Hint, Settlement
+
+
+class OtherNodes:
+    def __init__(
+        self,
+        context: Context,
+        cluster: Cluster,
+        catalog: Catalog,
+        registry: Registry,
+        dispatcher: Dispatcher,
+        completion: Completion,
+        waiters: Waiters,
+    ) -> None:
+        self._context, self._cluster, self._catalog, self._registry = context, cluster, catalog, registry
+        self._dispatcher, self._completion, self._waiters = dispatcher, completion, waiters
+        self._problems_logged: list[str] = []
+
+    def describe_self(self) -> None:
+        status = Status.TERMINATING if self._context.draining else Status.ACTIVE
+        self._cluster.describe_self(status, str(times.zone(self._context.config.timezone)))
+
+    def follow(self, hints: set[Hint]) -> None:
+        context, is_poll = self._context, Hint.POLL in hints
+        if is_poll and context.is_loaded:
+            self._take_over()
+        if is_poll or Hint.WORK in hints:
+            context.runs_due = context.jobs_due = float("-inf")
+            self._dispatcher.resync()
+        if is_poll or Hint.CANCEL in hints:
+            self._learn_of_cancels()
+        if is_poll or Hint.ENDED in hints:
+            self._answer_waiters()
+
+    def check_peers(self) -> None:
+        problems = problems_among(self._cluster.peers())
+        for problem in problems:
+            if problem not in self._problems_logged:
+                log.warning("%s", problem)
+        self._problems_logged = problems
+
+    def _take_over(self) -> None:
+        context, now = self._context, self._context.now.wall
+        for node, claims in self._cluster.take_over().items():
+            self._catalog.is_stale = True
+            settlements = []
+            for claim, started in claims:
+                settlement, options = (
+                    Settlement(claim, State.FAILED, started, now),
+                    self._catalog.options(claim.job),
+                )
+                if claim.cancelling:
+                    settlements.append(retry_policy.cancelled(settlement))
+                else:
+                    settlements.append(
+                        retry_policy.lost(
+                            settlement, options, f"its node, {node}, stopped renewing its lease"
+                        )
+                    )
+            self._completion.record(settlements)
+            if claims:
+                taken = counted(len(claims), "run")
+                context.report(logging.WARNING, "node %s is gone; took over %s", node, taken)
+
+    def _learn_of_cancels(self) -> None:
+        busy = [worker for worker in self._registry.workers.values() if worker.claims]
+        cancelled = set(self._cluster.cancelled()) if busy else set()
+        for worker in busy if cancelled else ():
+            for claim in worker.claims.values():
+                if claim.id in cancelled and not claim.cancelling:
+                    claim.cancelling, worker.recall_at = True, float("-inf")
+                    self._registry.to_check[worker] = None
+
+    def _answer_waiters(self) -> None:
+        topics = list(self._waiters.by_topic)
+        if run_ids := [topic for topic in topics if isinstance(topic, int)]:
+            for run_id in self._cluster.ended(run_ids):
+                self._completion.announce(run_id)
+        for job, number in (topic for topic in topics if isinstance(topic, tuple)):
+            if all(one.number != number for one in self._context.store.jobs.state(job).occurrences):
+                self._waiters.answer((job, number), codec.NIL)
+
+
+def problems_among(peers: list[PeerInfo]) -> list[str]:
+    living = [peer for peer in peers if peer.status is not Status.INACTIVE]
+    problems = [
+        f"{nodes} nodes are named {name}, and share their one-off programs; if one's home is a copy, "
+        "stop it and delete the file `node` there"
+        for name, nodes in Counter(peer.name for peer in living).items()
+        if nodes > 1
+    ]
+    if len({peer.timezone for peer in living}) > 1:
+        listed = ", ".join(f"{peer.name} has {peer.timezone}" for peer in living)
+        problems.append(
+            f"the nodes' default time zones differ ({listed}); set `timezone` to one zone on all of them"
+        )
+    return problems

@@ -1,0 +1,1 @@
+"""Which jobs there are, and when their schedules fire."""

@@ -1,0 +1,1 @@
+"""What the node says about itself and its runs. Nothing here changes anything."""

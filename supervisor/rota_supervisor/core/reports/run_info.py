@@ -1,0 +1,71 @@
+"""The store's rows as clients see them. Users' values pass through still encoded."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from rota_protocol.jobs.options import Options
+from rota_protocol.messages.model import Attempt, RunInfo, State
+from rota_protocol.values import codec, failures, times
+from rota_supervisor.store.records import AttemptRow, RunRow
+
+_split_call = msgspec.msgpack.Decoder(tuple[Raw, Raw]).decode
+
+
+def moment(epoch_s: float | None) -> datetime | None:
+    return None if epoch_s is None else times.moment(epoch_s)
+
+
+def _call(payload: bytes, has_succeeded: bool) -> tuple[Any, Any]:
+    """No scheduler has checked what was submitted in SQL. What cannot be read shows as no arguments."""
+    try:
+        if codec.is_json(payload):
+            return _split_call(codec.encode_call(*codec.decode_call(payload)))
+        if not has_succeeded:
+            codec.decode_call(payload)
+        return _split_call(payload)
+    except Exception:
+        return [], {}
+
+
+def run_info(run: RunRow, progress: tuple[float, float | None] | None = None) -> RunInfo:
+    call = _call(run.payload, run.state is State.SUCCEEDED) if run.payload else ([], {})
+    return RunInfo(
+        id=run.id,
+        job=run.job,
+        state=run.state,
+        key=run.key,
+        attempts=run.attempts,
+        due=times.moment(run.due),
+        started=moment(run.started),
+        ended=moment(run.ended),
+        result=Raw(run.result) if run.result else None,
+        error=str(failures.unpack(run.error)) if run.error else None,
+        args=call[0],
+        kwargs=call[1],
+        priority=run.priority,
+        unique=run.unique,
+        created=times.moment(run.created),
+        worker=run.worker,
+        progress=progress,
+    )
+
+
+def attempt(row: AttemptRow) -> Attempt:
+    return Attempt(
+        row.number, times.moment(row.started), times.moment(row.ended), str(failures.unpack(row.error))
+    )
+
+
+def schedule_text(options: Options) -> str | None:
+    if options.interval:
+        basis = {"end": "", "start": " from start to start", "grid": " on a grid"}[options.interval_from]
+        return f"every {times.spoken(options.interval)}{basis}"
+    if options.next_delay:
+        return "by next_delay"
+    calendar = options.cron or options.schedule
+    return f"{calendar} ({options.timezone})" if calendar and options.timezone else calendar

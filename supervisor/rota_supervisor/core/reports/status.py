@@ -1,0 +1,92 @@
+"""The node's account of itself."""
+
+from __future__ import annotations
+
+from rota_protocol import version
+from rota_protocol.messages.model import Activity, ChildInfo, NodeInfo, PeerInfo, State, Status, WorkerInfo
+from rota_protocol.messages.stats import Stats
+from rota_protocol.system.log_writer import describe_drop
+from rota_protocol.values import times
+from rota_protocol.values.text import counted
+from rota_supervisor.core.cluster import problems_among
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.reports.metrics import Metrics
+from rota_supervisor.core.workers.registry import Registry, Worker
+
+
+def node_info(
+    context: Context, registry: Registry, runs: dict[State, int], nodes: list[PeerInfo]
+) -> NodeInfo:
+    children = context.children
+    scheduler = children.scheduler if children else ChildInfo("scheduler")
+    pools, gateways = (children.pools, children.gateways) if children else ([], [])
+    store_error = context.cannot_start_reason or context.store.refusal
+    problems = ([store_error] if store_error else []) + problems_among(nodes)
+    problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
+    problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
+    if context.has_frozen_attempts:
+        problems.append(
+            "running jobs with a key, a limit or a schedule are frozen until the lease is renewed"
+        )
+    notes = [f"{gateway.name}: {note}" for gateway in gateways for note in gateway.notes]
+    notes += [f"pool {pool.name} does not grow: {note}" for pool in pools for note in pool.notes]
+    losses = [context.log_losses, *([children.log_losses] if children else [])]
+    if dropped := sum(lost.dropped_lines for lost in losses):
+        (problems if any(lost.is_stalled for lost in losses) else notes).append(describe_drop(dropped))
+    return NodeInfo(
+        status=Status.TERMINATING if context.draining else Status.ACTIVE,
+        pid=context.setup.pid,
+        home=str(context.home.path),
+        store=context.store.location,
+        started=times.moment(context.setup.started),
+        scheduler=scheduler,
+        gateways=gateways,
+        pools=pools,
+        workers=[_worker_info(context, w) for w in registry.workers.values() if not (w.gone or w.is_retired)],
+        runs=runs,
+        problems=problems,
+        store_error=store_error,
+        nodes=nodes,
+        notes=notes,
+        version=version.RELEASE,
+    )
+
+
+def _worker_info(context: Context, worker: Worker) -> WorkerInfo:
+    activity = _activity(context, worker)
+    retiring = worker.generation != context.setup.generation or worker.needs_recycling
+    return WorkerInfo(
+        worker.id, worker.pid, worker.pool, [c.id for c in worker.claims.values()], activity, retiring
+    )
+
+
+def _activity(context: Context, worker: Worker) -> list[Activity]:
+    return [
+        Activity(
+            claim.id, claim.job, claim.key, max(0.0, context.now.mono - executing.started), executing.progress
+        )
+        for seq, executing in (worker.journal.executing() if worker.journal else {}).items()
+        if (claim := worker.claims.get(seq))
+    ]
+
+
+def stats(context: Context, metrics: Metrics) -> Stats:
+    history, now = context.store.history, context.now.wall
+    oldest = history.oldest_due()
+    waited_s = 0.0 if oldest is None else max(0.0, now - oldest)
+    return Stats(
+        now,
+        history.counts_by_job(),
+        waited_s,
+        metrics.lateness,
+        dict(metrics.durations),
+        list(metrics.periods),
+    )
+
+
+def awaited_by_drain(context: Context, registry: Registry) -> str | None:
+    running = [activity for worker in registry.workers.values() for activity in _activity(context, worker)]
+    if not running:
+        return context.outage and f"outcomes to be stored: {context.outage}"
+    named = ", ".join(f"run {run.id} of {run.job} ({times.spoken(run.elapsed)})" for run in running[:5])
+    return f"{named} and {counted(len(running) - 5, 'other')}" if len(running) > 5 else named

@@ -1,0 +1,82 @@
+"""Whether a job that waits for another run would wait for ever."""
+
+from __future__ import annotations
+
+from rota_protocol.messages.model import FINAL, WAITING, State
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.requests.waiters import Waiters
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.store.records import Claim, Hold, RunRow
+
+
+class Deadlocks:
+    def __init__(self, context: Context, catalog: Catalog, registry: Registry, waiters: Waiters) -> None:
+        self._context, self._catalog, self._registry, self._waiters = context, catalog, registry, waiters
+
+    def obstacle(self, caller: Claim, run: RunRow) -> str | None:
+        """Why the run cannot end while the caller waits for it, if it cannot."""
+        if self._context.draining and run.state is not State.RUNNING:
+            return "it cannot start, because the node is draining; give the waiting job `retries` to run it again later"
+        if run.id == caller.id:
+            return "a run cannot wait for itself"
+        if run.key is not None and run.key == caller.key:
+            return f"it needs the key {run.key!r}, which the waiting run holds"
+        if self._needs(run, caller, set()):
+            return "it cannot go on until the waiting run has ended (through a key, a concurrency limit or a wait)"
+        return None
+
+    def holds_up(self, caller: Claim, job: str) -> bool:
+        """Whether the job's current occurrence cannot end before the caller does."""
+        return self._occurrence_needs(job, caller, set())
+
+    def _occurrence_needs(self, job: str, caller: Claim, seen: set[int]) -> bool:
+        history = self._context.store.history
+        waiting = (run_id for state in WAITING for run_id in history.runs(state, job, None, None, 100))
+        ids = [claim.id for claim in self._running(job) if claim.occurrence]
+        ids += [run_id for run_id in waiting if (run := history.run(run_id, brief=True)) and run.occurrence]
+        return any(self._needs_id(run_id, caller, seen) for run_id in ids)
+
+    def _running(self, job: str) -> list[Claim]:
+        return [
+            c for worker in self._registry.workers.values() for c in worker.claims.values() if c.job == job
+        ]
+
+    def _needs_id(self, run_id: int, caller: Claim, seen: set[int]) -> bool:
+        if run_id == caller.id:
+            return True
+        run = None if run_id in seen else self._context.store.history.run(run_id, brief=True)
+        seen.add(run_id)
+        return run is not None and self._needs(run, caller, seen)
+
+    def _needs(self, run: RunRow, caller: Claim, seen: set[int]) -> bool:
+        if run.state in FINAL:
+            return False
+        if run.state is State.RUNNING:
+            awaited = self._waiters.awaited_by(f"{run.worker}/{run.seq}")
+            return any(
+                self._needs_id(topic, caller, seen)
+                if isinstance(topic, int)
+                else self._occurrence_needs(topic[0], caller, seen)
+                for topic in awaited
+            )
+        holder = None if run.key is None or run.holding else self._context.store.history.holder(run.key)
+        if holder is not None and self._needs_id(holder, caller, seen):
+            return True
+        running = self._running(run.job)
+        if run.hold == Hold.EARLIER_OCCURRENCE:
+            return any(c.occurrence and self._needs_id(c.id, caller, seen) for c in running)
+        limit = self._catalog.concurrency(run.job)
+        # Places that are all taken by runs that wait for this job's waiting runs never come free either.
+        return (
+            limit is not None
+            and len(running) >= limit
+            and all(self._needs_id(c.id, caller, seen) or self._awaits_own_job(c) for c in running)
+        )
+
+    def _awaits_own_job(self, claim: Claim) -> bool:
+        topics = self._waiters.awaited_by(f"{claim.worker}/{claim.seq}")
+        runs = (
+            self._context.store.history.run(topic, brief=True) for topic in topics if isinstance(topic, int)
+        )
+        return any(run and run.job == claim.job and run.state in WAITING for run in runs)

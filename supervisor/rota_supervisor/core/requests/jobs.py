@@ -1,0 +1,211 @@
+"""Answering requests about jobs and groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from msgspec import Raw
+
+from rota_protocol.errors import Forbidden, NotFound, Refused, suggest
+from rota_protocol.jobs.options import MAX_TASKS, OWNER_OPTIONS, check_job_name, read_layer
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL, WAITING, JobInfo, State, Status
+from rota_protocol.values import codec
+from rota_supervisor.config.settings import read_group
+from rota_supervisor.config.specs import GROUP_PREFIX, JobSpec
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.jobs.recurrence import Recurrence, check_room, is_enabled
+from rota_supervisor.core.reports import run_info
+from rota_supervisor.core.requests.deadlocks import Deadlocks
+from rota_supervisor.core.requests.waiters import Wait
+from rota_supervisor.core.workers.dispatcher import Dispatcher
+from rota_supervisor.core.workers.registry import Registry
+
+
+class JobRequests:
+    def __init__(
+        self,
+        context: Context,
+        catalog: Catalog,
+        registry: Registry,
+        recurrence: Recurrence,
+        deadlocks: Deadlocks,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self._context, self._catalog, self._registry = context, catalog, registry
+        self._recurrence, self._deadlocks, self._dispatcher = recurrence, deadlocks, dispatcher
+
+    def describe(self, request: requests.ListJobs) -> list[JobInfo]:
+        if request.job is not None or request.group is not None:
+            names: Iterable[str] = [spec.name for spec in self._chosen(request.job, request.group)]
+        else:
+            names = filter(self._is_listed, sorted(self._catalog.names()))
+        page = list(islice((name for name in names if name > request.after), request.limit))
+        if len(page) == 1:
+            return [self.info(self._catalog.known[page[0]])]
+        self._context.store.jobs.load(page)
+        counts, no_runs = self._context.store.history.counts_by_job(), dict.fromkeys(State, 0)
+        return [self.info(self._catalog.known[name], no_runs | counts.get(name, {})) for name in page]
+
+    def _is_listed(self, name: str) -> bool:
+        if name in self._catalog.present or self._catalog.added(name) is not None:
+            return True
+        return any(
+            runs for state, runs in self._context.store.history.counts(name).items() if state not in FINAL
+        )
+
+    def info(self, spec: JobSpec, counts: dict[State, int] | None = None) -> JobInfo:
+        store, options = self._context.store, spec.options
+        state, counts = store.jobs.state(spec.name), counts or store.history.counts(spec.name)
+        available = spec.name in self._catalog.present
+        status = Status.ACTIVE if available and is_enabled(spec, state) else Status.INACTIVE
+        schedules, dues = [run_info.schedule_text(options)], [state.next_due if available else None]
+        skipped = state.skipped
+        for group in options.group:
+            if group_spec := self._catalog.present.get(GROUP_PREFIX + group):
+                text = run_info.schedule_text(group_spec.options)
+                schedules.append(text and f"{text}, with group {group}")
+                group_state = store.jobs.state(group_spec.name)
+                dues.append(group_state.next_due if status is Status.ACTIVE else None)
+                skipped += group_state.skipped
+        started, ended, outcome = state.last_started, state.last_ended, state.last_outcome
+        if not options.recurs and any(counts[final] for final in FINAL):
+            newest = max(
+                run_id for final in FINAL for run_id in store.history.runs(final, spec.name, None, None, 1)
+            )
+            run = store.history.run(newest, brief=True)
+            if run and run.started and run.ended and run.ended > (ended or 0):
+                started, ended, outcome = run.started, run.ended, run.state
+        return JobInfo(
+            name=spec.name,
+            status=Status.TERMINATING if state.terminating else status,
+            is_executing=bool(state.occurrences or counts[State.RUNNING]),
+            schedule="; ".join(filter(None, schedules)) or None,
+            next_due=run_info.moment(min((due for due in dues if due is not None), default=None)),
+            last_started=run_info.moment(started),
+            last_duration=None if started is None or ended is None else ended - started,
+            last_outcome=outcome,
+            skipped=skipped,
+            error=(spec.schedule_error or state.error)
+            if available
+            else "no worker has this job; its runs wait until one does",
+            groups=options.group,
+            pool=options.pool,
+            available=available,
+            parameters={p.name: p.annotation for p in spec.parameters if "*" not in p.kind},
+        )
+
+    def add(self, request: requests.AddJob) -> None:
+        name, given = check_job_name(request.job), _decoded(request.options, dict, "options")
+        if request.guest:
+            for option in OWNER_OPTIONS:
+                if option in given:
+                    raise Forbidden(f"only the node's owner may set {option}")
+            self._check_guest_may_change(name)
+        self._catalog.add(name, read_layer(given, f"job {name!r}"))
+        self._redefined(name)
+
+    def remove(self, request: requests.RemoveJob) -> None:
+        name = self._catalog.find(request.job).name
+        if request.guest:
+            self._check_guest_may_change(name)
+        self._catalog.remove(name)
+        self._redefined(name)
+
+    def _redefined(self, name: str) -> None:
+        store = self._context.store
+        self._recurrence.follow(name)
+        counts = store.history.counts(name)
+        if counts[State.READY] or counts[State.BLOCKED]:
+            if name in self._catalog.present:
+                store.queue.step_in(name)
+            self._dispatcher.resync()
+
+    def _check_guest_may_change(self, name: str) -> None:
+        if (self._catalog.added(name) or {}).keys() & OWNER_OPTIONS:
+            raise Forbidden(f"job {name!r} names a program or code, so only the node's owner may change it")
+
+    def schedule_group(self, request: requests.ScheduleGroup) -> None:
+        name = GROUP_PREFIX + request.group
+        if (
+            self._catalog.added(name) is None
+        ):  # a stored schedule can be dropped after its last member has left
+            self._chosen(None, request.group)
+        if layer := read_group(_decoded(request.options, dict, "options"), f"group {request.group!r}"):
+            self._catalog.add(name, layer)
+        elif self._catalog.added(name) is not None:
+            self._catalog.remove(name)
+        self._recurrence.follow(name)
+
+    def set_enabled(self, request: requests.SetEnabled) -> dict[str, int]:
+        under_way = {}
+        for spec in self._chosen(request.job, request.group):
+            with self._recurrence.editing(spec.name) as state:
+                state.enabled = request.enabled
+                if state.occurrences and not request.enabled:
+                    state.terminating = True
+                    under_way[spec.name] = state.occurrences[0].number
+        for worker in self._registry.workers.values():  # a reminder loop is told to wind up
+            if any(claim.job in under_way for claim in worker.claims.values()):
+                self._context.deadlines.set(worker, self._context.now.mono)
+        return under_way
+
+    def wait(self, request: requests.WaitJob) -> int | Wait | None:
+        if request.occurrence is None:
+            self._catalog.find(request.job)
+        open_numbers = [
+            occurrence.number for occurrence in self._context.store.jobs.state(request.job).occurrences
+        ]
+        if request.occurrence is None:
+            return open_numbers[0] if open_numbers else 0
+        if request.occurrence not in open_numbers:
+            return None
+        if calling := self._registry.claim_of(request.caller):
+            if self._deadlocks.holds_up(calling[1], request.job):
+                return None  # the occurrence cannot end before its caller does
+            counts = self._context.store.history.counts(request.job)
+            if self._context.draining and not counts[State.RUNNING] and any(counts[s] for s in WAITING):
+                raise Refused(f"cannot wait for {request.job}: it cannot go on, because the node is draining")
+        return Wait((request.job, request.occurrence), f"the occurrence of {request.job} has not ended yet")
+
+    def trigger(self, request: requests.Trigger) -> list[int]:
+        store, now = self._context.store, self._context.now.wall
+        if store.refusal:
+            raise Refused(store.refusal)
+        tasks = _decoded(request.tasks, list | None, "tasks")
+        if tasks and len(tasks) > MAX_TASKS:
+            raise Refused(f"tasks has {len(tasks)} items; the limit is {MAX_TASKS}")
+        prepared = []
+        for spec in self._chosen(request.job, request.group):
+            state = store.jobs.state(spec.name, lock=True)
+            check_room(spec.name, state)
+            if request.group is None or is_enabled(spec, state):
+                prepared.append(self._recurrence.prepare(spec, now, tasks))
+        ids: list[int] = []
+        for runs in prepared:
+            with self._recurrence.editing(runs.job) as state:
+                ids += self._recurrence.open(runs, state, scheduled=False)
+        return ids
+
+    def _chosen(self, job: str | None, group: str | None) -> list[JobSpec]:
+        if job is not None and group is None:
+            return [self._catalog.find(job)]
+        if group is None or job is not None:
+            raise Refused("name either a job or a group")
+        if members := self._catalog.members(group):
+            return sorted(members, key=lambda spec: spec.name)
+        groups = {name for spec in self._catalog.present.values() for name in spec.options.group}
+        raise NotFound(f"no job is in group {group!r}{suggest(group, groups)}")
+
+
+def _decoded(raw: Raw, kind: Any, what: str) -> Any:
+    try:
+        value = codec.decode(bytes(raw))
+    except Exception as error:
+        raise Refused(f"cannot decode the {what}: {error}") from None
+    if not isinstance(value, kind):
+        raise Refused(f"{what} cannot be of type {type(value).__qualname__}")
+    return value

@@ -1,0 +1,118 @@
+"""Requests that are held until a run or an occurrence ends."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rota_supervisor.core.context import Context, declined
+from rota_supervisor.core.events import Asked
+from rota_supervisor.core.workers.registry import Worker
+
+# A run's id, or a job's name and the number of an occurrence.
+Topic = int | tuple[str, int]
+# A job that waits asks again as soon as its request expires; this bridges the moment between.
+_RENEWAL_S = 0.5
+
+
+class Wait(NamedTuple):
+    """A handler's answer of "not yet". `pending` is what the client is told if its time runs out first."""
+
+    topic: Topic
+    pending: str
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    asked: Asked
+    topic: Topic
+    pending: str
+    is_held: bool = True
+
+
+class Waiters:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._by_channel: dict[bytes, Waiter] = {}
+        self.by_topic: dict[Hashable, dict[Waiter, None]] = {}
+        self._by_caller: defaultdict[str, dict[Waiter, None]] = defaultdict(dict)
+
+    def hold(self, asked: Asked, wait: Wait, hold_s: float) -> None:
+        request, (topic, pending) = asked.request, wait
+        if earlier := self._by_channel.get(request.channel):
+            self._drop(earlier)
+        waiter = Waiter(asked, topic, pending)
+        if request.channel:
+            self._by_channel[request.channel] = waiter
+        self.by_topic.setdefault(topic, {})[waiter] = None
+        if request.caller:
+            self._by_caller[request.caller][waiter] = None
+        self._context.deadlines.set(waiter, self._context.now.mono + hold_s)
+
+    def answer(self, topic: Topic, encoded: bytes) -> None:
+        for waiter in list(self.by_topic.get(topic, ())):
+            if waiter.is_held:
+                self._context.answer(waiter.asked, encoded)
+                self._context.after_rollback.append(functools.partial(setattr, waiter, "is_held", True))
+                waiter.is_held = False
+            self._context.after_commit.append(functools.partial(self._drop, waiter))
+
+    def expire(self, waiter: Waiter) -> None:
+        was_held, waiter.is_held = waiter.is_held, False
+        if was_held:
+            self._context.effects.append(declined(waiter.asked, "pending", waiter.pending))
+        if was_held and waiter.asked.request.caller:
+            self._await_renewal(waiter, self._context.now.mono)
+            self._context.after_sending.append(functools.partial(self._await_renewal, waiter))
+        else:
+            self._drop(waiter)
+
+    def _await_renewal(self, waiter: Waiter, since: float) -> None:
+        if waiter in self.by_topic.get(waiter.topic, ()):
+            self._context.deadlines.set(waiter, since + _RENEWAL_S)
+
+    def refuse(self, caller: str, reason: str) -> None:
+        for waiter in list(self._by_caller.get(caller, ())):
+            if waiter.is_held:
+                self._context.effects.append(declined(waiter.asked, "refused", reason))
+                self._drop(waiter)
+
+    @property
+    def callers(self) -> Collection[str]:
+        """The tokens of the attempts that wait."""
+        return self._by_caller.keys()
+
+    def expire_callers(self) -> None:
+        """Makes jobs that are waiting ask again, and so learn of a drain."""
+        for waiters in list(self._by_caller.values()):
+            for waiter in list(waiters):
+                self.expire(waiter)
+
+    def is_waiting(self, worker: Worker) -> bool:
+        """Whether all that the worker is doing is to wait for other runs."""
+        callers = self._by_caller
+        return bool(callers and worker.claims) and all(
+            f"{worker.id}/{seq}" in callers for seq in worker.claims
+        )
+
+    def awaited_by(self, token: str) -> Iterable[Topic]:
+        return [waiter.topic for waiter in self._by_caller.get(token, ())]
+
+    def _drop(self, waiter: Waiter) -> None:
+        request = waiter.asked.request
+        self._context.deadlines.cancel(waiter)
+        if self._by_channel.get(request.channel) is waiter:
+            del self._by_channel[request.channel]
+        _discard(self.by_topic, waiter.topic, waiter)
+        if request.caller:
+            _discard(self._by_caller, request.caller, waiter)
+
+
+def _discard(index: dict[Any, dict[Waiter, None]], name: Hashable, waiter: Waiter) -> None:
+    waiters = index.get(name, {})
+    waiters.pop(waiter, None)
+    if not waiters:
+        index.pop(name, None)

@@ -1,0 +1,88 @@
+"""Keeping history within `keep`, `keep_size` and the room on the disk, a small step at a time."""
+
+from __future__ import annotations
+
+import heapq
+import logging
+
+from rota_protocol.messages.model import State
+from rota_supervisor.core.context import Context
+from rota_supervisor.store.records import HistoryEntry, Room
+
+_FAILURES_KEPT_LONGER = 4
+_ROWS_PER_STEP = 1000
+_BYTES_PER_STEP = 16 * 2**20
+# What is made free beyond the need of the moment, and what history is never cut below for want of room.
+_SLACK_BYTES = 2**20
+# Others write to the disk too, so it is measured again after this much.
+_MEASURE_EVERY_BYTES = 4 * 2**20
+_REMEMBER_SHORTAGE_S = 3600.0
+_TIGHT_BYTES = 32 * 2**20
+SHORTAGE = "the disk is nearly full, so history is pruned before `keep` and `keep_size` are reached"
+
+
+class Pruning:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._spare_bytes = 0
+        self._room: Room | None = None
+        self._short_until = float("-inf")
+
+    @property
+    def is_short_of_room(self) -> bool:
+        return self._context.now.mono < self._short_until
+
+    @property
+    def is_disk_tight(self) -> bool:
+        """Whether the next commit may find no room."""
+        room = self._room
+        return room is not None and (room.for_one_commit < _TIGHT_BYTES or bool(self._context.store.refusal))
+
+    def prune(self) -> bool:
+        """Whether there is more to do."""
+        self._measure(0)
+        return self._step(self._context.store.history.size() - self._context.config.keep_size)[1]
+
+    def make_room(self, size: int) -> bool:
+        """Before that many bytes are stored. The oldest history gives way to them. Returns whether they fit."""
+        room = self._measure(size) if size > self._spare_bytes else None
+        self._spare_bytes -= size
+        return room is None or size <= min(room.for_runs, room.for_one_commit)
+
+    def _measure(self, size: int) -> Room | None:
+        context, history = self._context, self._context.store.history
+        while (room := context.store.room()) and (lacking := size + _SLACK_BYTES - room.for_history) > 0:
+            excess = min(lacking, history.size() - _SLACK_BYTES)
+            if excess <= 0 or not self._step(excess)[0]:
+                break
+            if not self.is_short_of_room:
+                context.report(logging.WARNING, "%s", SHORTAGE)
+            self._short_until = context.now.mono + _REMEMBER_SHORTAGE_S
+        self._room = room
+        self._spare_bytes = min(*room, _MEASURE_EVERY_BYTES) if room else 2**62
+        return room
+
+    def _step(self, excess: int) -> tuple[int, bool]:
+        """How many runs it deleted, and whether it stopped only because a step is small."""
+        history, keep_s, now = self._context.store.history, self._context.config.keep, self._context.now.wall
+
+        def age_s(run: HistoryEntry) -> float:
+            return (now - run.ended) / (_FAILURES_KEPT_LONGER if run.state is State.FAILED else 1)
+
+        kinds = [
+            history.oldest(failed, _ROWS_PER_STEP)
+            for failed in (False, True)
+            if excess > 0 or any(age_s(run) > keep_s for run in history.oldest(failed, 1))
+        ]
+        doomed: list[HistoryEntry] = []
+        freed = 0
+        for run in heapq.merge(*kinds, key=age_s, reverse=True):
+            if freed >= excess and age_s(run) <= keep_s:
+                break
+            doomed.append(run)
+            freed += run.size
+            if len(doomed) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP:
+                break
+        if doomed:
+            history.delete(doomed)
+        return len(doomed), len(doomed) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP

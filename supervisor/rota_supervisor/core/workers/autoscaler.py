@@ -1,0 +1,119 @@
+"""How many workers each pool should have, and which ones to let go."""
+
+from __future__ import annotations
+
+import math
+
+from rota_protocol.messages.model import State
+from rota_supervisor.config.settings import Pool
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.workers.batch_size import BatchSizes
+from rota_supervisor.core.workers.dispatcher import Dispatcher
+from rota_supervisor.core.workers.extra_workers import ExtraWorkers
+from rota_supervisor.core.workers.journal_reader import BATCH_TIMEOUT_S
+from rota_supervisor.core.workers.registry import Registry, Worker
+from rota_supervisor.messages import Retire, Want
+
+# Long enough to learn that a burst is of short runs, which would be over before a new worker had started.
+_GROW_AFTER_S = 0.025
+_BACKLOG_S_PER_WORKER = 0.5
+# Runs shorter than this keep the scheduler busy, not the workers.
+_WORTH_A_WORKER_S = 0.0002
+
+
+class Autoscaler:
+    def __init__(
+        self,
+        context: Context,
+        catalog: Catalog,
+        registry: Registry,
+        dispatcher: Dispatcher,
+        batch_sizes: BatchSizes,
+        extra_workers: ExtraWorkers,
+    ) -> None:
+        self._context, self._catalog, self._registry = context, catalog, registry
+        self._dispatcher, self._batch_sizes, self._extra_workers = dispatcher, batch_sizes, extra_workers
+        self._demand: dict[str, int] = {}
+        self._wanted: Want | None = None
+
+    def measure_demand(self, is_time: bool) -> None:
+        """Part of the transaction, as it reads the store."""
+        starved = self._dispatcher.starved
+        if is_time:
+            self._demand = {pool: self._workers_needed(pool) for pool in starved}
+            self._registry.has_changed = True
+        elif self._demand:
+            self._demand = {pool: demand for pool, demand in self._demand.items() if pool in starved}
+        for pool in starved:
+            workers = self._registry.current(pool)
+            if sum(not worker.needs_recycling for worker in workers) < self._ceiling(pool, workers):
+                self._context.deadlines.set_by("pools", self._context.now.mono + _GROW_AFTER_S)
+
+    def _ceiling(self, pool: str, workers: list[Worker]) -> int:
+        engaged = sum(1 for worker in workers if worker.claims and not worker.needs_recycling)
+        return max(self._context.config.pools[pool].max, engaged + self._dispatcher.to_lend.get(pool, 0))
+
+    def _workers_needed(self, name: str) -> int:
+        pool, workers, needed = self._context.config.pools[name], self._registry.current(name), 0.0
+        for job in self._dispatcher.waiting_jobs(name):
+            counts = self._context.store.history.counts(job)
+            limit, usual_s = self._catalog.concurrency(job), self._batch_sizes.usual_s(job)
+            ready = (
+                counts[State.READY]
+                if limit is None
+                else min(counts[State.READY], limit - counts[State.RUNNING])
+            )
+            spec = self._catalog.runnable(job)
+            if spec and any(worker.can_do(spec.work) and worker.shares(spec.work) for worker in workers):
+                needed += ready / pool.slots
+            elif usual_s is None:
+                needed += ready
+            elif usual_s > _WORTH_A_WORKER_S:
+                needed += ready * usual_s // _BACKLOG_S_PER_WORKER
+            if needed >= pool.max:
+                break
+        stuck_since = self._context.now.mono - BATCH_TIMEOUT_S
+        all_stuck = all(worker.needs_recycling or worker.dispatched_at < stuck_since for worker in workers)
+        return max(math.ceil(needed), all_stuck, self._dispatcher.to_lend.get(name, 0))
+
+    def resize(self) -> None:
+        context = self._context
+        self._registry.has_changed = False
+        if not context.is_loaded or context.draining:
+            return
+        leaving = [
+            w
+            for w in self._registry.workers.values()
+            if w.generation < context.setup.generation and not w.gone
+        ]
+        sizes, needed = {}, {}
+        for name, pool in context.config.pools.items():
+            sizes[name], spare = self._size(name, pool)
+            leaving += spare
+            if self._dispatcher.to_lend.get(name) and self._extra_workers.is_stuck(
+                workers := self._registry.current(name)
+            ):
+                needed[name] = len(workers) + 1
+        # The new sizes go first, or the supervisor would replace those that are retired.
+        if (wanted := Want(context.setup.generation, sizes, needed)) != self._wanted:
+            self._wanted = wanted
+            context.effects.append(wanted)
+        for worker in leaving:
+            if not worker.claims and not worker.is_retired:
+                worker.is_retired = True
+                context.effects.append(Retire(worker.id))
+
+    def _size(self, name: str, pool: Pool) -> tuple[int, list[Worker]]:
+        workers, idle_since = self._registry.current(name), self._context.now.mono - pool.idle_timeout
+        to_recycle = [worker for worker in workers if worker.needs_recycling]
+        unused = [w for w in workers if not w.claims and w.idle_since <= idle_since and w not in to_recycle]
+        in_use = len(workers) - len(to_recycle) - len(unused)
+        target = max(pool.min, min(self._ceiling(name, workers), in_use + self._demand.get(name, 0)))
+        if self._context.imports_fail(name):
+            return max(target, len(workers)), []
+        # A worker that needs recycling stays until its replacement is up, in case the code on disk no longer imports.
+        spare = ([worker for worker in to_recycle if not worker.claims] + unused)[
+            : max(0, len(workers) - target)
+        ]
+        return target + sum(worker not in spare for worker in to_recycle), spare

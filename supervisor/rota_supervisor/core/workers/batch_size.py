@@ -1,0 +1,44 @@
+"""How long each job's runs take, and so how many may travel in one batch."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+SHORT_S = 0.015
+_BATCH_S = 0.05
+_MAX_BATCH = 512
+# What a batch produces waits on the disk until it is stored, so bytes count as time and keep a batch small.
+_BYTES_PER_S = 20e6
+
+
+class BatchSizes:
+    """A batch is never longer than the job's streak of short runs, so trust is earned and is lost at once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[float, int]] = {}
+        # How many of each job's next runs get a worker to themselves: as many as died in a shared one,
+        # so that the run that killed it cannot use up its neighbours' reruns.
+        self.suspects: Counter[str] = Counter()
+
+    def observe(self, job: str, total_s: float, runs: int, size: int) -> None:
+        """`size` is the bytes of their results and output."""
+        mean_s = (total_s + size / _BYTES_PER_S) / runs
+        usual_s, streak = self._seen.get(job, (mean_s, 0))
+        if mean_s > SHORT_S:
+            self.distrust(job)
+        else:
+            self._seen[job] = (usual_s + (mean_s - usual_s) * min(1.0, 0.3 * runs), streak + runs)
+
+    def distrust(self, job: str) -> None:
+        self._seen.pop(job, None)
+
+    def forget(self) -> None:
+        self._seen.clear()
+
+    def usual_s(self, job: str) -> float | None:
+        """None unless the job is known to be short."""
+        return self._seen[job][0] if job in self._seen else None
+
+    def batch_size(self, job: str) -> int:
+        usual_s, streak = self._seen.get(job, (_BATCH_S, 1))
+        return max(1, min(streak, _MAX_BATCH, int(_BATCH_S / (usual_s + 1e-6))))

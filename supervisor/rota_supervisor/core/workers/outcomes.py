@@ -1,0 +1,50 @@
+"""Storing the outcomes of the workers that a turn looks at, so that no one journal can stop or swamp the turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rota_supervisor.core.context import log
+from rota_supervisor.core.runs.completion import Completion
+from rota_supervisor.core.workers.journal_reader import JournalReader
+from rota_supervisor.core.workers.registry import Worker
+
+
+class Outcomes:
+    def __init__(self, journals: JournalReader, completion: Completion) -> None:
+        self._journals, self._completion = journals, completion
+        # Those that the turn had no room for.
+        self.unread: list[Worker] = []
+        self._being_stored: list[Worker] = []
+        self._stores_apart = False
+
+    def begin_turn(self) -> None:
+        self.unread, self._stores_apart = [], False
+
+    def begin_transaction(self) -> None:
+        self.unread, self._being_stored, self._journals.bytes_read = [], [], 0
+
+    def store(self, workers: Iterable[Worker]) -> None:
+        settlements = []
+        for worker in workers:
+            if self._journals.has_read_enough:
+                self.unread.append(worker)
+                continue
+            self._being_stored.append(worker)
+            settlements += self._journals.collect(worker)
+            if self._stores_apart:
+                self._completion.record(settlements)
+                settlements, self._being_stored = [], []
+        self._completion.record(settlements)
+        self._being_stored = []
+
+    def isolate(self) -> bool:
+        """For a turn that raised: narrows the error down to one journal, and gives that up. False if it cannot."""
+        suspects = [worker.journal for worker in self._being_stored if worker.journal and worker.has_journal]
+        if len(self._being_stored) > 1:
+            self._stores_apart = True
+        elif suspects:
+            log.exception("the outcomes of worker %d could not be stored", self._being_stored[0].pid)
+            suspects[0].is_damaged = True
+        self._being_stored = []
+        return bool(suspects)

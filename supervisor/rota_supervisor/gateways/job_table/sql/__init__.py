@@ -1,0 +1,1 @@
+"""The application's database: connecting to it, and the statements on its table."""

@@ -1,0 +1,1 @@
+"""This node among the others that share the store."""

@@ -1,0 +1,104 @@
+"""What a node learns of the others, and does about them, within its turn."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+
+from rota_protocol.messages.model import PeerInfo, Status
+from rota_supervisor.messages import LeaseEnd
+from rota_supervisor.store.interface import StoreError
+from rota_supervisor.store.postgres.cluster.heartbeat import Heartbeat
+from rota_supervisor.store.postgres.jobs import PostgresJobs
+from rota_supervisor.store.postgres.queue import PostgresQueue
+from rota_supervisor.store.postgres.session import Session
+from rota_supervisor.store.records import Claim, Hint
+
+# As a share of the lease.
+_STOP_BEFORE = 0.25
+
+# Locking the row keeps its node from renewing until the takeover is committed. A node that is gone is looked at
+# again only if it has runs: it may have committed a claim as its lease ran out.
+_LAPSED = """
+    select id, name, gone from nodes
+    where expires < now() and lease <= make_interval(secs => %s)
+      and (not gone or id in (select node from runs where state = 'running'))
+    for no key update skip locked
+"""
+_PEERS = """
+    select name, pid, case when expires < now() then 'inactive' else status end, timezone, expires - lease,
+           (select count(*) from runs where state = 'running' and node = nodes.id), id = %s
+    from nodes where not gone or expires > now() - interval '1 hour' and status <> 'inactive' order by name, expires
+"""
+# A node's declarations stay for a while after it has gone, so that its schedules keep their times.
+_FORGET = """
+    delete from nodes where id = any (array (
+        select id from nodes old where gone and not exists (select from runs where state = 'running' and node = old.id)
+          and (expires < now() - interval '30 days' or exists (select from nodes where name = old.name and not gone))
+        for update skip locked))
+"""
+
+
+class PostgresCluster:
+    def __init__(self, db: Session, heartbeat: Heartbeat, queue: PostgresQueue, jobs: PostgresJobs) -> None:
+        self._db, self._heartbeat, self._queue, self._jobs = db, heartbeat, queue, jobs
+        self.name = heartbeat.member.name
+        self.catalog_has_changed = False
+        self.to_tell: set[Hint] = set()
+
+    @property
+    def lease(self) -> LeaseEnd:
+        until, length_s = self._heartbeat.leased_until, self._heartbeat.member.lease_s
+        return LeaseEnd(until - _STOP_BEFORE * length_s)
+
+    @property
+    def lease_failure(self) -> StoreError | None:
+        return self._heartbeat.failure
+
+    @property
+    def clock_offset_s(self) -> float:
+        return self._heartbeat.clock_offset_s
+
+    @property
+    def parked(self) -> Collection[str]:
+        return self._jobs.parked
+
+    def fileno(self) -> int:
+        return self._heartbeat.fileno()
+
+    def take_hints(self) -> set[Hint]:
+        return self._heartbeat.take_hints()
+
+    def describe_self(self, status: Status, timezone: str) -> None:
+        self._heartbeat.status, self._heartbeat.timezone = status, timezone
+
+    def tell(self, hint: Hint) -> None:
+        self.to_tell.add(hint)
+
+    def peers(self) -> list[PeerInfo]:
+        rows = self._db.rows(_PEERS, [self._heartbeat.member.id])
+        return [PeerInfo(name, pid, Status(status), *rest) for name, pid, status, *rest in rows]
+
+    def take_over(self) -> dict[str, list[tuple[Claim, float]]]:
+        # After an outage every lease has run out, so the others first get a whole lease to come back in.
+        connected_s = time.monotonic() - self._heartbeat.connected_since
+        if connected_s < 0 or time.monotonic() > self._heartbeat.leased_until:
+            return {}
+        abandoned: dict[str, list[tuple[Claim, float]]] = {}
+        for node, name, was_gone in self._db.rows(_LAPSED, [connected_s]):
+            abandoned.setdefault(name, []).extend(self._queue.claims_of(node))
+            if not was_gone:
+                self._jobs.raise_version()
+                self._db.execute("update nodes set gone = true where id = %s", [node])
+        return abandoned
+
+    def cancelled(self) -> list[int]:
+        query = "select id from runs where state = 'running' and cancelling and node = %s"
+        return self._db.column(query, [self._heartbeat.member.id])
+
+    def ended(self, run_ids: list[int]) -> list[int]:
+        query = "select id, ended is not null from runs where id = any (%b::bigint[])"
+        return [run_id for run_id, has_ended in self._db.rows(query, [run_ids]) if has_ended]
+
+    def forget_old_nodes(self) -> None:
+        self._db.execute(_FORGET)

@@ -1,0 +1,1 @@
+"""The PostgreSQL schema: its scripts, and applying them."""

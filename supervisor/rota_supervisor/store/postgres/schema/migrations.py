@@ -1,0 +1,62 @@
+"""The PostgreSQL schema, as the migrations that make it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from importlib import resources
+
+import psycopg
+from psycopg import sql
+
+from rota_protocol.errors import Refused
+from rota_supervisor.store.postgres.session import Lock, Session
+from rota_supervisor.store.records import Migration
+
+
+def _scripts(*names: str) -> str:
+    return "\n".join(resources.files(__package__).joinpath(name).read_text() for name in names)
+
+
+MIGRATIONS = [
+    Migration(1, _scripts("1_tables.sql", "1_submit.sql")),
+    Migration(1, _scripts("2_keys_and_ids.sql")),
+]
+_TIMEOUT_S = 30.0
+
+
+def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS) -> bool:
+    """Part of the caller's transaction. Returns whether the store is new."""
+    encoding = db.value("show server_encoding")
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise Refused(f"the database of {db.location} has the encoding {encoding}; Rota needs UTF8")
+    db.lock(Lock.MIGRATION)
+    # Read from the catalogue itself: a cached lookup might not show what another node has just committed.
+    tables = db.column("select tablename from pg_tables where schemaname = %s", [db.schema])
+    version = oldest_reader = 0
+    if {"meta", "runs", "declarations"} <= set(tables):
+        version, oldest_reader = db.row("select version, oldest_reader from meta")
+    elif tables:
+        raise Refused(f"{db.location} holds tables that are not Rota's; set `schema` to another name")
+    elif not db.value("select exists (select from pg_namespace where nspname = %s)", [db.schema]):
+        db.execute(sql.SQL("create schema {}").format(sql.Identifier(db.schema)))
+    _refuse_newer(db, version, oldest_reader, len(migrations))
+    for number, migration in enumerate(migrations[version:], version + 1):
+        db.script(migration.script)
+        db.execute("update meta set version = %s, oldest_reader = %s", [number, migration.oldest_reader])
+    return version == 0
+
+
+def check_database(url: str, schema: str) -> None:
+    with contextlib.suppress(psycopg.Error), contextlib.closing(Session(url, schema, _TIMEOUT_S)) as db:
+        db.connect()
+        version, oldest_reader = db.begin(_TIMEOUT_S, "select version, oldest_reader from meta").fetchall()[0]
+        _refuse_newer(db, version, oldest_reader, len(MIGRATIONS))
+
+
+def _refuse_newer(db: Session, version: int, oldest_reader: int, known: int) -> None:
+    if oldest_reader > known:
+        raise Refused(
+            f"{db.location} was written by a newer Rota (schema version {version}; this one knows "
+            f"{known}). Upgrade Rota on this node"
+        )

@@ -1,0 +1,1 @@
+"""The supervisor's children: the scheduler, the gateways and the workers."""

@@ -1,0 +1,206 @@
+"""Starting and reaping child processes. This is the supervisor's only reaper, so no status is lost."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+from msgspec import Struct
+
+from rota_protocol.messages.launch import Quit
+from rota_protocol.system import processes, signals
+from rota_protocol.system.framed_socket import FramedSocket, FramedSocketState
+from rota_supervisor.tree import systemd
+from rota_supervisor.tree.deploy.installation import Installation, with_search_path
+
+log = logging.getLogger("rota.supervisor")
+
+_QUIT_PATIENCE_S = 5.0
+_LONGEST_PAUSE_S = 10.0
+# A process that outlives SIGKILL for this long is stuck in the kernel, or is another account's.
+_UNKILLABLE_AFTER_S = 2.0
+
+
+def inherited_environment() -> dict[str, str]:
+    """Children are told the database by message, so its password is in none of their environments."""
+    dropped = (systemd.VARIABLE, "ROTA_SOCKET", "ROTA_CALLER", "ROTA_DATABASE")
+    return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+class ChildState(Struct):
+    pid: int
+    link: FramedSocketState
+    born: float
+    kill_at: float
+    was_dismissed: bool
+    exit_code: int | None
+
+
+@dataclass(eq=False)
+class Child:
+    pid: int
+    link: FramedSocket[Any]
+    born: float
+    kill_at: float = math.inf
+    was_dismissed: bool = False
+    exit_code: int | None = None
+
+    def state(self) -> ChildState:
+        return ChildState(
+            self.pid, self.link.state(), self.born, self.kill_at, self.was_dismissed, self.exit_code
+        )
+
+    def signal(self, number: int) -> None:
+        # Its pid cannot be reused before we reap it.
+        if self.exit_code is None:
+            os.kill(self.pid, number)
+
+    def dismiss(self) -> None:
+        """Asks it to exit, and sees to it that it does."""
+        if not self.was_dismissed:
+            self.was_dismissed, self.kill_at = True, time.monotonic() + _QUIT_PATIENCE_S
+            self.link.send(Quit())
+
+    def kill(self) -> None:
+        self.was_dismissed = True
+        self.signal(signal.SIGKILL)
+
+
+@dataclass
+class Backoff:
+    """The first failure costs no time. It never gives up."""
+
+    failures: int = 0
+    until: float = 0.0
+
+    def fail(self) -> None:
+        pause_s = min(0.05 * 2.0 ** min(self.failures, 20), _LONGEST_PAUSE_S) if self.failures else 0.0
+        self.failures, self.until = self.failures + 1, time.monotonic() + pause_s
+
+
+class ChildProcesses:
+    def __init__(
+        self,
+        installation: Installation,
+        environment: dict[str, str],
+        mark: str | None = None,
+        foreigners: list[tuple[int, int]] | None = None,
+    ) -> None:
+        processes.adopt_orphans()
+        self.installation, self.environment, self.mark = installation, environment, mark
+        self.children: dict[int, Child] = {}
+        # A shell that ran `sidecar & exec rota serve` left us children that are not ours to end.
+        if foreigners is None:
+            self._foreign = set(processes.with_descendants(processes.children()))
+        else:
+            self._foreign = set(filter(None, (processes.find(*identity) for identity in foreigners)))
+        self._has_company = bool(self._foreign) or os.getpid() == 1
+        self._strays: dict[psutil.Process, float] = {}
+
+    def foreigners(self) -> list[tuple[int, int]]:
+        return [
+            (one.pid, processes.start_ticks(one.pid) or 0) for one in self._foreign if processes.is_alive(one)
+        ]
+
+    def adopt(self, state: ChildState, receives: Any) -> Child:
+        """For a child of the program that this process was before an exec."""
+        link: FramedSocket[Any] = FramedSocket.resume(state.link, receives)
+        child = Child(state.pid, link, state.born, state.kill_at, state.was_dismissed, state.exit_code)
+        if child.exit_code is None:
+            self.children[child.pid] = child
+        return child
+
+    def spawn(
+        self,
+        module: str,
+        receives: Any,
+        arguments: Sequence[str] = (),
+        fds: Sequence[int] = (),
+        stdout: int | None = None,
+        installation: Installation | None = None,
+        withheld: Collection[str] = (),
+    ) -> Child:
+        """The child's first argument is the descriptor of its link. `withheld` are variables that it does not get."""
+        using = installation or self.installation
+        environment = {name: value for name, value in self.environment.items() if name not in withheld}
+        return self.spawn_command(
+            lambda link_fd: [*using.command(module), str(link_fd), *arguments],
+            receives,
+            with_search_path(environment, using.search_path),
+            fds,
+            cwd="/",
+            stdout=stdout,
+        )
+
+    def spawn_command(
+        self,
+        command: Callable[[int], list[str]],
+        receives: Any,
+        environment: dict[str, str],
+        fds: Sequence[int] = (),
+        **options: Any,
+    ) -> Child:
+        """`command` is given the descriptor of the child's link."""
+        ours, theirs = socket.socketpair()
+        with theirs, signals.blocked(signals.MEANINGLESS):
+            try:
+                process = subprocess.Popen(
+                    command(theirs.fileno()),
+                    env=environment | ({processes.MARK: self.mark} if self.mark else {}),
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno(), *fds],
+                    start_new_session=True,  # Ctrl-C must reach the supervisor alone
+                    **options,
+                )
+            except OSError:
+                ours.close()
+                raise
+        process.returncode = 0  # or `subprocess` would reap it, and take its status from us
+        child = self.children[process.pid] = Child(
+            process.pid, FramedSocket(ours, receives), time.monotonic()
+        )
+        return child
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if child := self.children.pop(found[0], None):
+                    child.exit_code = os.waitstatus_to_exitcode(found[1])
+        for child in self.children.values():
+            if time.monotonic() >= child.kill_at:
+                child.kill()
+
+    def unkillable(self) -> set[psutil.Process]:
+        return {
+            stray for stray, since in self._strays.items() if time.monotonic() > since + _UNKILLABLE_AFTER_S
+        }
+
+    def note_foreigners(self) -> None:
+        """For when no worker is dead: an orphan that reaches us then is a sidecar's, or came by `docker exec`."""
+        if not (self._has_company and self.children):
+            return
+        adopted = processes.with_descendants(p for p in processes.children() if p.pid not in self.children)
+        if fresh := set(adopted) - self._foreign - self._strays.keys():
+            fresh -= set(processes.marked(self.mark)) if self.mark else set()
+            if not processes.has_unreaped_child():  # none died while we looked
+                self._foreign = fresh | set(filter(processes.is_alive, self._foreign))
+
+    def kill_strays(self) -> set[psutil.Process]:
+        """A living worker adopts its own orphans, so any that reach us are a dead one's. Returns those left."""
+        adopted = [p for p in processes.children() if p.pid not in self.children and p not in self._foreign]
+        strays = processes.with_descendants(adopted)
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none acts on another's death
+            for stray in strays:
+                processes.send(stray, number)
+        self._strays = {stray: self._strays.get(stray, time.monotonic()) for stray in strays}
+        return set(strays)

@@ -1,0 +1,1 @@
+"""`rota reload` and `rota restart`: moving a running node to new code."""

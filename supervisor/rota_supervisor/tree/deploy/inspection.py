@@ -1,0 +1,46 @@
+"""Loading an app once, in a process of its own, to see whether a node could run it."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+
+from rota_protocol.errors import Refused
+from rota_protocol.messages.work import ONE_OFF_JOB, Function
+from rota_protocol.system.home import Home
+from rota_supervisor.config import specs
+from rota_supervisor.config.settings import Config
+from rota_supervisor.config.specs import JobSpec
+from rota_supervisor.tree.children.child_processes import ChildProcesses, inherited_environment
+from rota_supervisor.tree.children.workers import Workers
+from rota_supervisor.tree.deploy.generation import Generation, check_machine
+from rota_supervisor.tree.deploy.installation import Installation
+
+
+def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
+    """Raises Refused as `rota serve` would. It touches no real home."""
+    check_machine(config)
+    if config.job_table:
+        from rota_supervisor.gateways.job_table.sql.connection import read_connection
+
+        read_connection(config.job_table.connection, config.folder)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        home, generation = Home(folder), Generation(1, config)
+        child_processes = ChildProcesses(Installation.current(), inherited_environment())
+        home.work.mkdir()
+        workers = Workers(home, child_processes, lambda _: None)
+        workers.start(generation, "default")
+        while workers.all:
+            time.sleep(0.01)
+            child_processes.reap()
+            workers.reconcile()
+            for worker in workers.all.values():
+                if generation.is_checked:
+                    worker.child.dismiss()
+    if generation.error:
+        raise Refused(generation.error)
+    functions = msgspec.msgpack.decode(generation.functions, type=list[Function])
+    return [spec for spec in specs.resolve(config, functions, ONE_OFF_JOB).values() if not spec.is_internal]

@@ -1,0 +1,65 @@
+"""The new program's side of a trial. It reads what it would take over, loads the app, and runs a node of its own."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import shutil
+import socket
+import traceback
+
+from rota_protocol.errors import Error, Refused
+from rota_protocol.journal import layout
+from rota_protocol.system.framed_socket import FramedSocket
+from rota_protocol.system.home import Home
+from rota_protocol.values import failures
+from rota_supervisor import store
+from rota_supervisor.config.settings import Source
+from rota_supervisor.messages import Answer
+from rota_supervisor.tree import serve
+from rota_supervisor.tree.children import gateways
+from rota_supervisor.tree.deploy import handover
+from rota_supervisor.tree.deploy.generation import check_succession
+from rota_supervisor.tree.deploy.inspection import inspect
+from rota_supervisor.tree.deploy.trial import SCRATCH_FOLDER, Rehearse
+
+
+def rehearse(link_fd: int) -> None:
+    link: FramedSocket[Rehearse] = FramedSocket(socket.socket(fileno=link_fd), Rehearse)
+    for message in link.wait():
+        try:
+            _rehearse(handover.decode(message.handover))
+            error = None
+        except Error as refusal:
+            error = str(refusal)
+        except Exception:
+            error = traceback.format_exc()
+        link.send(Answer(os.getpid(), error and failures.storable(error)))
+        link.flush(block=True)
+
+
+def _rehearse(state: handover.Handover) -> None:
+    home, config = Home(state.origin.home), state.origin.source.read()
+    check_succession(state.workers.generations[state.generation].config, config)
+    for worker in state.workers.workers:
+        try:
+            with home.journal(worker.id).open("rb") as journal:
+                layout.read_layout(journal.fileno())
+        except FileNotFoundError:
+            pass  # the worker has gone since
+        except layout.UnusableJournal as error:
+            raise Refused(
+                f"a worker's journal cannot be taken over: {error}; stop the node and start it again"
+            ) from None
+    scratch = home.path / SCRATCH_FOLDER
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    inspect(config, scratch)
+    store.check_version(home, config)
+    for name in gateways.NAMES:
+        if getattr(config, name):
+            importlib.import_module(f"{gateways.module(name)}.__main__")
+    os.environ.pop("ROTA_DATABASE", None)
+    serve.start_and_stop(
+        Home(scratch / "home"), Source(str(scratch), None, {"pools": {"default": {"min": 0}}})
+    )

@@ -1,0 +1,245 @@
+"""What a node holds for as long as it lives: its home's lock, and its listening sockets."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import grp
+import os
+import socket
+import stat
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from rota_protocol.errors import Refused
+from rota_protocol.system.home import Home, is_still_at, reachable
+from rota_supervisor.config.settings import Config, Web
+from rota_supervisor.tree import previous_node
+from rota_supervisor.tree.children.child_processes import log
+
+# Clients look at the lock by taking it for an instant.
+_LOCK_PATIENCE_S = 0.3
+_MEND_EVERY_S = 0.5
+
+
+class _Socket(Struct):
+    """`file` is the device and inode that were bound. `gid` is that of the group which may use it."""
+
+    path: str
+    fd: int
+    file: tuple[int, int]
+    gid: int | None
+
+
+class LockAndSocketsState(Struct):
+    """The first socket is the supervisor's own, and the others are the scheduler's."""
+
+    lock_fd: int
+    folder_fd: int
+    sockets: list[_Socket]
+    web_fd: int | None
+
+
+class LockAndSockets:
+    def __init__(self, home: Home, lock_fd: int, folder_fd: int) -> None:
+        self._home, self._lock_fd, self._folder_fd = home, lock_fd, folder_fd
+        identity = os.fstat(lock_fd)
+        # Nothing else has this while we hold the lock, not even a copy of the home.
+        self.home_id = f"{identity.st_dev:x}-{identity.st_ino:x}"
+        self._sockets: list[tuple[socket.socket, _Socket]] = []
+        self.web: socket.socket | None = None
+        self._mend_at = 0.0
+        self._mending_error = ""
+
+    @classmethod
+    def take(cls, home: Home, config: Config) -> LockAndSockets:
+        """Locks the home, ends what a killed node left there, and listens."""
+        lock_and_sockets = None
+        try:
+            _make_private(home)
+            lock_and_sockets = cls(home, _lock(home), _keep_from_cleaners(home))
+            lock_and_sockets._end_earlier_nodes()  # their scheduler may still be listening
+            lock_and_sockets._listen(config)
+        except BaseException as error:
+            if lock_and_sockets:
+                lock_and_sockets._close()
+            if isinstance(error, OSError):
+                raise Refused(f"cannot set up the node in {home.path}: {error}") from None
+            raise
+        return lock_and_sockets
+
+    @classmethod
+    def resume(cls, home: Home, state: LockAndSocketsState) -> LockAndSockets:
+        lock_and_sockets = cls(home, state.lock_fd, state.folder_fd)
+        lock_and_sockets._sockets = [(socket.socket(fileno=bound.fd), bound) for bound in state.sockets]
+        lock_and_sockets.control.setblocking(False)
+        lock_and_sockets.web = None if state.web_fd is None else socket.socket(fileno=state.web_fd)
+        return lock_and_sockets
+
+    def state(self) -> LockAndSocketsState:
+        sockets = [bound for _, bound in self._sockets]
+        return LockAndSocketsState(
+            self._lock_fd, self._folder_fd, sockets, self.web.fileno() if self.web else None
+        )
+
+    @property
+    def control(self) -> socket.socket:
+        return self._sockets[0][0]
+
+    @property
+    def listeners(self) -> list[socket.socket]:
+        return [listener for listener, _ in self._sockets[1:]]
+
+    @property
+    def is_lost(self) -> bool:
+        """Once the home is deleted or moved, its lock no longer keeps a second node out."""
+        return not is_still_at(self._home.lock, os.fstat(self._lock_fd))
+
+    def mend_sockets(self) -> bool:
+        """Listens anew where a socket's file has gone. Returns whether one of the scheduler's was among them."""
+        if time.monotonic() < self._mend_at:
+            return False
+        self._mend_at, before = time.monotonic() + _MEND_EVERY_S, self.listeners
+        for index, (listener, bound) in enumerate(self._sockets):
+            try:
+                reachable(
+                    Path(bound.path)
+                )  # for a deep folder this renews the link through which clients connect
+                if _file_at(bound.path) != bound.file:
+                    self._sockets[index] = _bind(Path(bound.path), bound.gid)
+                    listener.close()
+                    log.warning("the socket %s was deleted, and has been made again", bound.path)
+            except (OSError, Refused) as error:
+                if self._mending_error != str(error):
+                    log.error("cannot make the socket %s again: %s", bound.path, error)
+                self._mending_error = str(error)
+        return before != self.listeners
+
+    def leave(self) -> None:
+        """For a node that has left no process behind."""
+        os.ftruncate(self._lock_fd, 0)
+        self._close()
+
+    def _close(self) -> None:
+        for listener, bound in self._sockets:
+            with contextlib.suppress(OSError):
+                if _file_at(bound.path) == bound.file:
+                    os.unlink(bound.path)
+            listener.close()
+        if self.web:
+            self.web.close()
+        os.close(self._folder_fd)
+        os.close(self._lock_fd)
+
+    def _end_earlier_nodes(self) -> None:
+        is_unclean = os.fstat(self._lock_fd).st_size > 0 or any(self._home.work.iterdir())
+        with contextlib.suppress(OSError):  # a full disk must not keep the node from starting
+            os.pwrite(self._lock_fd, f"{os.getpid():<10}\n".encode(), 0)
+        if is_unclean and (ended := previous_node.end_earlier_nodes(self._home, self.home_id)):
+            log.warning("ended %d processes that the last node here left behind", ended)
+
+    def _listen(self, config: Config) -> None:
+        home = self._home
+        for path in (home.control, home.socket):
+            path.unlink(missing_ok=True)
+            self._sockets.append(_bind(path, None))
+        if config.socket and Path(config.socket).resolve() != home.socket:
+            gid = _group_id(config.socket_group)
+            try:
+                self._sockets.append(_bind(Path(config.socket), gid))
+            except Refused as error:
+                raise Refused(f"socket: {error}") from None
+        self.web = _listen_for_web(config.web) if config.web else None
+
+
+def _lock(home: Home) -> int:
+    fd = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + _LOCK_PATIENCE_S
+    while True:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return fd
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                pid = os.pread(fd, 10, 0).decode().strip()
+                os.close(fd)
+                raise Refused(f"a node is already running in {home.path}, with pid {pid}") from None
+            time.sleep(0.02)
+
+
+def _keep_from_cleaners(home: Home) -> int:
+    """systemd-tmpfiles passes over a folder that is locked."""
+    fd = os.open(home.path, os.O_RDONLY)
+    with contextlib.suppress(OSError):
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    return fd
+
+
+def _file_at(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _group_id(group: str | None) -> int | None:
+    try:
+        gid = None if not group else int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+    except KeyError:
+        raise Refused(f"socket_group: there is no group {group!r}") from None
+    if gid is not None and os.geteuid() and gid not in (os.getegid(), *os.getgroups()):
+        raise Refused(f"socket_group: this account is not in the group {group!r}")
+    return gid
+
+
+def _bind(path: Path, gid: int | None) -> tuple[socket.socket, _Socket]:
+    if path.exists() and not path.is_socket():
+        raise Refused(f"{path} exists and is not a socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(reachable(path)) in (0, errno.EAGAIN):
+            raise Refused(f"another program is listening at {path}")
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True)
+        path.parent.chmod(0o755)
+    path.unlink(missing_ok=True)
+    with contextlib.ExitStack() as undo:
+        listener = undo.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(reachable(path))
+        undo.callback(path.unlink)
+        if gid is not None:
+            os.chown(path, -1, gid)
+        path.chmod(0o600 if gid is None else 0o660)  # before anyone can connect
+        listener.listen(4096)
+        listener.setblocking(False)
+        status = path.stat()
+        undo.pop_all()
+    return listener, _Socket(str(path), listener.fileno(), (status.st_dev, status.st_ino), gid)
+
+
+def _listen_for_web(web: Web) -> socket.socket:
+    host, port = web.address()
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), port), family=family, backlog=1024)
+    except OSError as error:
+        raise Refused(f"[web]: cannot listen on {web.listen}: {error.strerror}") from None
+
+
+def _make_private(home: Home) -> None:
+    if not home.path.exists():
+        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (home.path / ".gitignore").write_text("*\n")
+    status = home.path.stat()
+    if status.st_uid != os.geteuid():
+        raise Refused(
+            f"the home {home.path} belongs to another account; run the node as its owner, or name a folder inside it"
+        )
+    if status.st_mode & stat.S_ISVTX:
+        raise Refused(f"{home.path} is a shared folder; give the node a home of its own inside it")
+    home.path.chmod(0o700)
+    home.work.mkdir(mode=0o700, exist_ok=True)

@@ -1,0 +1,15 @@
+import subprocess
+import sys
+
+from support.paths import ROOT
+
+DEMO = ROOT / "examples" / "demo.py"
+
+
+def test_the_demo_does_its_work(project):
+    demo = project.spawn(sys.executable, DEMO, stdout=subprocess.PIPE, text=True)
+    printed = demo.communicate(timeout=110)[0]
+    assert demo.returncode == 0
+    assert printed.count("succeeded") == 13
+    assert "names in 3 packages" in printed
+    assert "eve.tar.gz" in printed

@@ -1,0 +1,52 @@
+"""PostgreSQL keeps a plan that it made while the table was small. None of ours may then read the whole table."""
+
+import psycopg
+import pytest
+
+from rota_protocol.messages.model import State
+from support.stores import NOW, Driver, open_postgres
+
+ROWS_READ = """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
+               where relname like 'runs%' and relkind in ('r', 'i')"""
+
+
+def live_a_little(db, key):
+    (timer,) = db.add("small", due=NOW + 1, unique=key)
+    keyed = db.add("small", key=key, count=3)
+    db.queue.named(key)
+    db.queue.requeue(db.run(timer), NOW)
+    db.queue.admit(NOW, 10)
+    db.queue.withdraw(db.run(keyed[2]), NOW)
+    for claim in db.claim("small", concurrency=5):
+        db.end(claim, State.READY, started=None, charged=False, keeps_key=True)
+    db.queue.claims()
+    for state in (State.SUCCEEDED, State.FAILED):
+        for claim in db.claim("small"):
+            db.end(claim, state)
+    db.queue.heads()
+    db.history.holder(key)
+    db.history.oldest_due()
+    db.history.spans(NOW, 5)
+    for state, job, of_key in ((None, None, None), (State.SUCCEEDED, "small", None), (None, None, key)):
+        db.history.runs(state, job, of_key, None, 5)
+    db.history.delete(db.history.oldest(True, 5))
+
+
+@pytest.mark.parametrize("rounds_before_analyze", [0, 1, 30])
+def test_work_does_not_grow_with_the_table(database_url, rounds_before_analyze):
+    db = Driver(open_postgres(database_url))
+    for number in range(rounds_before_analyze):
+        live_a_little(db, f"early{number}")
+    db.commit()
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute("vacuum analyze")
+    live_a_little(db, "planned")
+    for options in ({}, {"key": "deep"}, {"due": NOW + 1000}):
+        db.add("big", count=2000, **options)
+    db.commit()
+    before = db.store._db.value(ROWS_READ)
+    live_a_little(db, "late")
+    db.history.holder("deep")
+    db.states(*db.add("big", key="deep"))
+    assert db.store._db.value(ROWS_READ) - before < 1000
+    db.store.close()

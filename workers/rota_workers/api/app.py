@@ -1,0 +1,119 @@
+"""The user's collection of jobs and hooks."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from rota_protocol.client import ambient
+from rota_protocol.client.ambient import find_transport
+from rota_protocol.client.transport import Transport
+from rota_protocol.errors import Refused
+from rota_protocol.messages.work import Function
+from rota_protocol.system.home import PathLike
+from rota_protocol.values.times import Duration, seconds
+from rota_workers.api.current import Current
+from rota_workers.api.job import Job
+from rota_workers.api.parameters import takes_an_argument
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+
+class JobDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Job[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Job[P, R, R]: ...
+
+
+class App:
+    """Making one starts and connects nothing. `home` is where its jobs are submitted by default."""
+
+    def __init__(self, *, home: PathLike | None = None) -> None:
+        self.home = home
+        self.jobs: dict[str, Job[..., Any, Any]] = {}
+        self.start_hooks: list[Callable[[], Any]] = []
+        self.run_hooks: list[Callable[[Current], Any]] = []
+
+    @overload
+    def job(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, *, name: str | None = None, **options: Any
+    ) -> Job[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def job(
+        self, function: Callable[P, R], /, *, name: str | None = None, **options: Any
+    ) -> Job[P, R, R]: ...
+    @overload
+    def job(self, /, *, name: str | None = None, **options: Any) -> JobDecorator: ...
+    def job(
+        self, function: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Any
+    ) -> Any:
+        """Declares a function as a job. docs/reference.md lists the options."""
+
+        def declare(function: Callable[..., Any]) -> Job[..., Any, Any]:
+            if not callable(function):
+                raise Refused(f"@app.job takes a function, not {function!r:.80}; give a name as name=")
+            return self._add(
+                Job(self.transport, function, name or getattr(function, "__name__", ""), options)
+            )
+
+        return declare if function is None else declare(function)
+
+    def reminders(
+        self,
+        name: str,
+        *,
+        get_next: Callable[..., Any],
+        bump: Callable[..., Any],
+        remind: Callable[..., Any] | None = None,
+        deserialize: Callable[..., Any] | None = None,
+        on_error: Callable[..., Any] | None = None,
+        interval: Duration = "1m",
+        retry: Duration = "15s",
+        concurrency: int = 1,
+        **options: Any,
+    ) -> Job[..., Any, int]:
+        """Declares a job that sends reminders for entities in your own database."""
+        from rota_workers.api.reminders import Reminders  # most apps never pay for it
+
+        loop = Reminders(get_next, bump, remind, deserialize, on_error, seconds(retry, "retry"))
+        if "tasks" in options:
+            raise Refused(f"reminders {name!r} take no tasks: get_next says what there is to do")
+        # The retries are the back-off of a `get_next` that fails.
+        fixed = {"interval": interval, "concurrency": concurrency}
+        return self._add(
+            Job(self.transport, loop.run, name, {"retries": 3} | options | fixed, is_reminder=True)
+        )
+
+    def on_worker_start(self, hook: Hook) -> Hook:
+        """Runs once in each worker, before its first job. It may be async."""
+        self.start_hooks.append(hook)
+        return hook
+
+    def around_run(self, hook: Hook) -> Hook:
+        """Wraps each attempt. The hook yields once or returns a context manager, and may take the attempt."""
+        manager: Callable[..., Any] = hook
+        if inspect.isgeneratorfunction(hook):
+            manager = contextlib.contextmanager(hook)
+        elif inspect.isasyncgenfunction(hook):
+            manager = contextlib.asynccontextmanager(hook)
+        self.run_hooks.append(manager if takes_an_argument(hook) else lambda _: manager())
+        return hook
+
+    def catalogue(self) -> list[Function]:
+        return [job.declaration for job in self.jobs.values()]
+
+    def transport(self) -> Transport:
+        return ambient.enclosing() or find_transport(self.home)
+
+    def _add(self, job: Job[..., Any, Any]) -> Job[..., Any, Any]:
+        if job.name in self.jobs:
+            raise Refused(f"two jobs are named {job.name!r}; give one of them another name=")
+        self.jobs[job.name] = job
+        return job

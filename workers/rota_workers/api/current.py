@@ -1,0 +1,97 @@
+"""What a job can know and say about the attempt that is executing it."""
+
+from __future__ import annotations
+
+import os
+from datetime import datetime
+
+from rota_protocol.client import ambient
+from rota_protocol.errors import Error
+from rota_protocol.journal.writer import JournalWriter
+from rota_protocol.messages.work import Assignment, Stop
+from rota_protocol.values import times
+from rota_protocol.values.times import Duration
+
+
+class Retry(Exception):
+    """Raise it to run again after a while, without using one of the job's retries."""
+
+    after: Duration | None = None
+
+    def __init__(self, after: Duration | None = None) -> None:
+        if after is not None:  # a subclass may have its own, as an attribute or a property
+            self.after = times.seconds(after, "after")
+        super().__init__("the job asked to run again later")
+
+
+class Fail(Exception):
+    """Raise it to fail the run now, whatever retries it has left."""
+
+
+class Interrupted(BaseException):
+    """Raised inside a function that timed out or was cancelled. `except Exception` lets it pass."""
+
+
+class Current:
+    __slots__ = ("_journal", "_pid", "_run", "_worker", "interrupted", "interruptible", "job", "lane")
+
+    def __init__(
+        self, job: str, run: Assignment, worker: str, journal: JournalWriter, lane: int, pid: int
+    ) -> None:
+        self.job, self._pid = job, pid
+        self._run, self._worker, self._journal, self.lane = run, worker, journal, lane
+        self.interruptible = False
+        self.interrupted = Stop.NONE
+
+    @property
+    def id(self) -> int:
+        return self._run.id
+
+    @property
+    def attempt(self) -> int:
+        """1 for the first."""
+        return self._run.attempt
+
+    @property
+    def due(self) -> datetime:
+        """For an occurrence of a schedule, its slot."""
+        return times.moment(self._run.due)
+
+    @property
+    def stopping(self) -> bool:
+        """The node is draining, or this attempt has been asked to stop."""
+        return self._journal.draining or bool(self.stop_asked)
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Costs no I/O, so call it as often as you like."""
+        figures = float(done), None if total is None else float(total)
+        if os.getpid() == self._pid:  # a forked child shares the journal, and may outlive the attempt
+            self._journal.set_progress(self._run.seq, self.lane, *figures)
+
+    @property
+    def stop_asked(self) -> Stop:
+        return self._journal.stop_asked(self._run.seq, self.lane)
+
+    @property
+    def winding_up(self) -> bool:
+        """As `stopping`, and also once the job is disabled or this worker's code is superseded."""
+        return self.stopping or self._journal.wind_up_asked(self._run.seq, self.lane)
+
+    @property
+    def seq(self) -> int:
+        return self._run.seq
+
+    @property
+    def token(self) -> str:
+        return f"{self._worker}/{self._run.seq}"
+
+    def record_program(self, pid: int) -> None:
+        self._journal.set_program(pid)
+
+
+def current() -> Current:
+    """The attempt that is executing this code."""
+    attempt = ambient.attempt()
+    if not isinstance(attempt, Current):
+        raise Error("rota.current() works only inside a job that a node is running")
+    return attempt

@@ -1,0 +1,118 @@
+"""A function that a node can run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from rota_protocol.client.aio import AsyncClient, AsyncRun
+from rota_protocol.client.sync import Client, Run
+from rota_protocol.client.transport import Transport
+from rota_protocol.errors import Refused
+from rota_protocol.jobs.options import check_job_name, read_layer
+from rota_protocol.jobs.signature import Signature
+from rota_protocol.messages.work import Function
+from rota_protocol.values.times import Duration, Time
+from rota_workers.api.parameters import of_job
+
+P = ParamSpec("P")
+Returned = TypeVar("Returned")
+Result = TypeVar("Result")
+
+
+class Job(Generic[P, Returned, Result]):
+    """Calling it calls the function. For an `async def`, `Returned` is a coroutine of `Result`."""
+
+    def __init__(
+        self,
+        transport: Callable[[], Transport],
+        function: Callable[P, Returned],
+        name: str,
+        options: dict[str, Any],
+        is_reminder: bool = False,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.transport, self.function, self.name = transport, function, check_job_name(name)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Refused(f"job {name!r} has a `yield`, so calling it would run none of its code")
+        self.delay_function: Callable[..., Any] | None = None
+        if callable(options.get("next_delay")):
+            self.delay_function = options["next_delay"]
+            options = options | {"next_delay": f"job:{name}#{_version(self.delay_function)}"}
+        parameters = of_job(function)
+        layer = read_layer(options, f"job {name!r}")
+        self.signature = Signature(name, parameters, layer.get("key"))
+        self.signature.check_key_template()
+        self.declaration = Function(
+            name, parameters, layer, inspect.iscoroutinefunction(function), is_reminder
+        )
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<rota job {self.name}>"
+
+    def __reduce__(self) -> str:
+        """By name, as the function that it stands in for, so that a job's `multiprocessing` can call it."""
+        return self.function.__qualname__
+
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
+        return self.options().submit(*args, **kwargs)
+
+    async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
+        return await self.options().submit_async(*args, **kwargs)
+
+    def options(
+        self,
+        *,
+        key: str | None = None,
+        delay: Duration | None = None,
+        at: Time | None = None,
+        priority: int | None = None,
+        unique: str | None = None,
+        replace: bool = False,
+        connection: Any = None,
+    ) -> Submitter[P, Result]:
+        """With a psycopg `connection`, the run is stored in that connection's transaction."""
+        return Submitter(
+            self,
+            {
+                "key": key,
+                "delay": delay,
+                "at": at,
+                "priority": priority,
+                "unique": unique,
+                "replace": replace,
+                "connection": connection,
+            },
+        )
+
+
+@dataclass(frozen=True)
+class Submitter(Generic[P, Result]):
+    """A job with the options of one submit."""
+
+    job: Job[P, Any, Result]
+    given: dict[str, Any]
+
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
+        self.job.signature.check(args, kwargs)
+        return Client.over(self.job.transport()).submit(self.job.name, args, kwargs, **self.given)
+
+    async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
+        self.job.signature.check(args, kwargs)
+        client = AsyncClient.over(self.job.transport())
+        return await client.submit(self.job.name, args, kwargs, **self.given)
+
+
+def _version(function: Any) -> int:
+    """Changes when the function is edited, so that a reload asks it again."""
+    try:
+        return zlib.crc32(inspect.getsource(function).encode())
+    except (OSError, TypeError):
+        return 0

@@ -1,0 +1,178 @@
+"""Undoing what a run did to its whole process, and what would reach the next run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from os import fchdir, umask  # bound before they are watched
+from typing import Any, NamedTuple, TextIO
+
+from rota_protocol.client import ambient
+from rota_workers.cleanup.descriptors import Descriptor
+from rota_workers.cleanup.environment import EnvironmentChanges
+from rota_workers.cleanup.signal_state import SignalState
+from rota_workers.cleanup.watched_calls import watch
+from rota_workers.run.event_loop import LoopState
+
+_MOST_WRAPPERS = 10_000
+# A run that calls one of these is followed by the thorough check, also within a batch.
+_CHANGING_CALLS = {
+    signal: "signal pthread_sigmask set_wakeup_fd alarm setitimer",
+    resource: "setrlimit prlimit",
+    sys: "setrecursionlimit",
+    os: "putenv unsetenv chdir fchdir umask nice setpriority sched_setaffinity sched_setscheduler chroot "
+    "setgroups initgroups setuid seteuid setreuid setresuid setgid setegid setregid setresgid",
+}
+
+
+class _Setting(NamedTuple):
+    name: str
+    read: Callable[[], Any]
+    write: Callable[[Any], object] | None = None
+
+
+class ProcessState:
+    """Make it before the app is imported, and call `remember` afterwards: what the app set up for itself stays."""
+
+    def __init__(self) -> None:
+        self._signals = SignalState()
+        # The attempts that have made such a call since the last thorough check. None stands for any other code.
+        self._changed_by: set[object] = set()
+        for module, names in _CHANGING_CALLS.items():
+            watch(module, names, self._note_change)
+
+    def _note_change(self, *_: object) -> None:
+        self._changed_by.add(ambient.attempt())
+
+    def remember(self) -> None:
+        self._signals.remember()
+        self._environment = EnvironmentChanges()
+        self._loops = LoopState()
+        self._folder_fd = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        self._standard_fds = []
+        for fd in (0, 1, 2):
+            with contextlib.suppress(OSError):  # the app has closed it
+                self._standard_fds.append((os.dup(fd), fd))
+        self.descriptors = [
+            Descriptor(self._folder_fd),
+            *(Descriptor(copy) for copy, _ in self._standard_fds),
+        ]
+        self._stdin, self._stdout, self._stderr = sys.stdin, sys.stdout, sys.stderr
+        # Streams that jobs laid over ours. Dropping one would close the stream or descriptor beneath it.
+        self._wrappers: list[TextIO] = []
+        self._umask = umask(0o077)
+        umask(self._umask)
+        self._settings = [(setting, setting.read()) for setting in _settings()]
+
+    def has_changes_to_undo(self, ended: object, executing: Iterable[object]) -> bool:
+        """For runs that share the worker: the one that ended changed something, and none of the others has."""
+        return ended in self._changed_by and self._changed_by.isdisjoint(executing)
+
+    def restore(self, thoroughly: bool, is_idle: bool) -> str | None:
+        """Names what was changed for good, if only a new worker will do.
+
+        Unless `thoroughly`, it misses what C code did to signals, limits and the like. Unless `is_idle`, it leaves
+        the streams and the loop, as nothing says which of the runs has changed those.
+        """
+        try:
+            if thoroughly := thoroughly or bool(self._changed_by):
+                self._signals.restore()  # first, as a job's timer may be about to fire
+            self._environment.undo()
+            fchdir(self._folder_fd)
+            umask(self._umask)
+            if is_idle and not self._restore_streams():
+                return "its standard streams"
+            if is_idle and not self._loops.restore():
+                return "its event loop"
+            return self._restore_settings() if thoroughly else None
+        except Exception as error:  # streams and handlers may be a job's own objects
+            return f"what could not be put back ({type(error).__name__})"
+
+    def _restore_settings(self) -> str | None:
+        for setting, kept in self._settings:
+            if setting.read() != kept and not _put_back(setting, kept):
+                return setting.name
+        self._changed_by.clear()
+        return None
+
+    def _restore_streams(self) -> bool:
+        """False if a stream was closed, which log handlers may still hold."""
+        if sys.stdout is not self._stdout or sys.stderr is not self._stderr:
+            replaced = (
+                stream for stream in (sys.stdout, sys.stderr) if stream not in (self._stdout, self._stderr)
+            )
+            self._wrappers += filter(_reaches_output, replaced)
+            sys.stdout, sys.stderr = self._stdout, self._stderr
+            if len(self._wrappers) > _MOST_WRAPPERS:
+                return False
+        for copy, fd in self._standard_fds:
+            os.dup2(copy, fd)
+        if getattr(self._stdin, "closed", False):  # the builtin `exit` closes it
+            self._stdin = open(0, closefd=False)  # noqa: SIM115
+        sys.stdin = self._stdin
+        return not (getattr(sys.stdout, "closed", False) or getattr(sys.stderr, "closed", False))
+
+
+def _settings() -> list[_Setting]:
+    partial, recursion_limit = functools.partial, sys.getrecursionlimit()
+    limits = {getattr(resource, name): name for name in dir(resource) if name.startswith("RLIMIT_")}
+    priority = (os.PRIO_PROCESS, 0)
+    settings = [
+        _Setting("its user", lambda: (os.getuid(), os.geteuid())),
+        _Setting("its groups", lambda: (os.getgid(), os.getegid(), os.getgroups())),
+        _Setting("its root folder", lambda: os.stat("/")[1:3]),
+        _Setting("its priority", partial(os.getpriority, *priority), partial(os.setpriority, *priority)),
+        _Setting("its output pipe", partial(os.get_blocking, 1), partial(os.set_blocking, 1)),
+        _Setting("its standard streams", partial(_stream_settings, sys.stdout, sys.stderr)),
+        # Libraries raise it as they are imported, and rely on that.
+        _Setting(
+            "its recursion limit",
+            lambda: min(sys.getrecursionlimit(), recursion_limit),
+            sys.setrecursionlimit,
+        ),
+        *(
+            _Setting(f"its {name}", partial(resource.getrlimit, limit), partial(resource.setrlimit, limit))
+            for limit, name in limits.items()
+        ),
+    ]
+    if hasattr(os, "sched_getaffinity"):
+        settings.append(
+            _Setting("its cores", partial(os.sched_getaffinity, 0), partial(os.sched_setaffinity, 0))
+        )
+    if hasattr(os, "sched_getscheduler"):
+        settings.append(_Setting("its scheduling policy", partial(os.sched_getscheduler, 0)))
+    return [setting for setting in settings if _is_readable(setting)]
+
+
+def _is_readable(setting: _Setting) -> bool:
+    try:
+        setting.read()
+    except (OSError, ValueError):  # a sandbox forbids the call, or the kernel does not know the limit
+        return False
+    return True
+
+
+def _put_back(setting: _Setting, kept: Any) -> bool:
+    if setting.write:
+        with contextlib.suppress(OSError, ValueError):
+            setting.write(kept)
+    return bool(setting.read() == kept)
+
+
+def _stream_settings(*streams: TextIO) -> list[object]:
+    return [
+        getattr(stream, name, None) for stream in streams for name in ("encoding", "errors", "write_through")
+    ]
+
+
+def _reaches_output(stream: TextIO) -> bool:
+    try:
+        stream.flush()
+        return stream.fileno() in (1, 2)
+    except Exception:  # it is a job's own object, or None
+        return False

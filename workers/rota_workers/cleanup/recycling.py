@@ -1,0 +1,78 @@
+"""Deciding after each run whether its worker can be put back as it was, or must be replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from time import monotonic
+
+from rota_protocol.journal.writer import JournalWriter
+from rota_protocol.messages.launch import Launch
+from rota_workers.api.current import Current
+from rota_workers.cleanup.descriptors import OwnDescriptors
+from rota_workers.cleanup.process_state import ProcessState
+from rota_workers.process.capture import Capture
+from rota_workers.run import greenlets
+
+# The thorough check takes as long as several short runs, so within a batch it is made only this often.
+_THOROUGH_EVERY_S = 0.005
+
+
+class Recycling:
+    def __init__(
+        self,
+        launch: Launch,
+        journal: JournalWriter,
+        state: ProcessState,
+        descriptors: OwnDescriptors,
+        capture: Capture,
+    ) -> None:
+        self._launch, self._journal, self._capture = launch, journal, capture
+        self._state, self._descriptors = state, descriptors
+        self._runs_done = 0
+        self._thorough_at = 0.0
+        # No run may start here any more. One that has only reached `max_runs` or `max_memory` is still fit.
+        self.is_unfit = False
+
+    def begin_batch(self) -> None:
+        self._thorough_at = monotonic() + _THOROUGH_EVERY_S
+
+    def after_run(
+        self, attempt: Current, others: Collection[Current], now: float, went_as_usual: bool
+    ) -> bool:
+        """Whether the worker should go on. `others` are the attempts that it is still executing."""
+        self._runs_done += 1
+        if not others:
+            self.restore(not went_as_usual or now > self._thorough_at)
+        elif self._state.has_changes_to_undo(attempt, others):
+            self.restore(thoroughly=True, is_idle=False)
+        if not went_as_usual and self._descriptors.are_running_out():
+            self._give_up("half of its descriptors are in use")
+        if attempt.interrupted and greenlets.hub():
+            self._give_up("greenlets of a stopped run would wake in a later one")
+        if self.is_unfit:
+            return False
+        launch = self._launch
+        if (launch.max_runs and self._runs_done >= launch.max_runs) or (
+            launch.max_memory and _memory_bytes() > launch.max_memory
+        ):
+            self._journal.ask_recycling()
+            return False
+        return True
+
+    def restore(self, thoroughly: bool, is_idle: bool = True) -> None:
+        if changed := self._state.restore(thoroughly, is_idle):
+            self._give_up(f"a job has changed {changed}")
+        if thoroughly:
+            self.begin_batch()
+
+    def _give_up(self, reason: str) -> None:
+        if not self.is_unfit:
+            self.is_unfit = True
+            self._journal.ask_recycling()
+            self._capture.write_log(f"rota: replacing a worker, as {reason}\n".encode())
+
+
+def _memory_bytes() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().rss

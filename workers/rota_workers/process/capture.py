@@ -1,0 +1,134 @@
+"""Routing what a worker and its children print to the run that printed it.
+
+Descriptors 1 and 2 are one pipe, so C libraries and subprocesses are captured too, in the order written. A
+thread empties it into the run's spool, or between runs into the node's log. The supervisor holds the pipe
+too, and rescues what a dying worker wrote last.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from _thread import RLock
+from collections.abc import Callable
+from pathlib import Path
+from select import POLLIN, poll
+from typing import Any
+
+from rota_protocol.journal.output import Spool, read_spool
+from rota_protocol.system import threads
+from rota_protocol.system.log_writer import LogWriter
+from rota_workers.cleanup.descriptors import Descriptor
+
+_PIPE_BYTES = 2**20
+
+
+def report(text: str) -> None:
+    """For a worker's last words. It goes past `sys.stderr`, which a job may have replaced."""
+    with contextlib.suppress(OSError):
+        os.write(2, text.encode(errors="backslashreplace"))
+
+
+class Capture:
+    """The system's lock and `poll` are bound at import, so that an app which patches them changes nothing."""
+
+    def __init__(self, pipe_fd: int, spool_path: Callable[[int], Path], on_read: Callable[[], None]) -> None:
+        os.set_inheritable(pipe_fd, False)
+        self.pipe, self._spool_path = Descriptor(pipe_fd), spool_path
+        self.log = Descriptor(os.dup(2))
+        self._log_writer = LogWriter(self.log.fd)
+        os.dup2(1, 2)
+        self._lock = RLock()
+        self._spools: dict[int, Spool] = {}
+        self._owner = 0
+        self._waiting = poll()
+        self._waiting.register(pipe_fd, POLLIN)
+        threads.start(lambda: self._pump(on_read), report)
+
+    def _pump(self, on_read: Callable[[], None]) -> None:
+        poller = poll()
+        poller.register(self.pipe.fd, POLLIN)
+        # If a job takes the pipe away, the worker ends with that job. Until then the supervisor empties it.
+        while poller.poll() and self.pipe.is_intact():
+            self.drain()
+            on_read()
+
+    def begin(self, seq: int) -> None:
+        """Gives the descriptors to a run that has the worker to itself."""
+        self._owner = seq
+
+    def end(self, seq: int) -> int:
+        """How many bytes the run's spool takes; 0 if it printed nothing."""
+        with self._lock:
+            if self._waiting.poll(0):  # spares a silent run the call
+                self.drain()
+            self._owner = 0
+            spool = self._spools.pop(seq, None)
+        if spool is None:
+            return 0
+        try:
+            spool.close()
+            return self._spool_path(seq).stat().st_size
+        except OSError:
+            return 1
+
+    def end_without_descriptors(self, seq: int) -> bool:
+        """As `end`, for a worker that is about to exit because a job closed or replaced its descriptors."""
+        self._lock.acquire()
+        path, rest = self._spool_path(seq), b""
+        with contextlib.suppress(OSError):
+            if self._owner and self.pipe.is_intact():
+                rest = os.read(self.pipe.fd, _PIPE_BYTES)
+            elif self._owner and self.pipe.is_same_as(1):  # Linux lets the other end be opened anew
+                rest = os.read(os.open("/dev/fd/1", os.O_RDONLY | os.O_NONBLOCK), _PIPE_BYTES)
+        with contextlib.suppress(OSError):
+            if rest:
+                Spool(path).write(read_spool(path).data + rest)
+        return os.path.exists(path)
+
+    def drain(self) -> None:
+        with self._lock:
+            if not (self._waiting.poll(0) and self.pipe.is_intact()):
+                return
+            with contextlib.suppress(OSError):
+                if self._owner:
+                    self._spool(self._owner).take_from(self.pipe.fd, _PIPE_BYTES)
+                else:
+                    self.write_log(os.read(self.pipe.fd, _PIPE_BYTES))
+
+    def write_log(self, data: bytes) -> None:
+        with self._lock:
+            if self.log.is_intact():
+                self._log_writer.write(data)
+
+    def flush(self) -> None:
+        """Waits for a second at most."""
+        self.drain()
+        self._log_writer.flush()
+
+    def _write(self, seq: int, data: bytes) -> None:
+        with self._lock:
+            self._spool(seq).write(data)
+
+    def _spool(self, seq: int) -> Spool:
+        if seq not in self._spools:
+            self._spools[seq] = Spool(self._spool_path(seq))
+        return self._spools[seq]
+
+    def tell_apart(self, printing_seq: Callable[[], int | None]) -> None:
+        """For runs that share the worker: `sys.stdout` and `sys.stderr` go by who is printing."""
+        capture = self
+
+        class Routed(io.FileIO):
+            def write(self, data: Any) -> int:
+                if seq := printing_seq():
+                    capture._write(seq, bytes(data))
+                    return len(data)
+                return super().write(data)
+
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(Routed(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+            for fd in (1, 2)
+        )

@@ -1,0 +1,28 @@
+"""Reaping the orphans that a worker adopts from its jobs' subprocesses."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import subprocess
+import sys
+
+from rota_protocol.system import processes
+
+
+def reap() -> None:
+    if not processes.has_unreaped_child():
+        return
+    # A status that we took would read as 0 to its owner, so owners collect first.
+    owned = {
+        child.pid
+        for child in gc.get_referrers(subprocess.Popen)
+        if isinstance(child, subprocess.Popen) and child.poll() is None
+    }
+    if multiprocessing := sys.modules.get("multiprocessing"):
+        owned |= {child.pid for child in multiprocessing.active_children()}
+    while (pid := processes.unreaped_child()) and pid not in owned:
+        owned.add(pid)  # gevent's `waitpid` leaves a child that it watches to its own loop
+        with contextlib.suppress(ChildProcessError):  # a job's thread was quicker
+            os.waitpid(pid, os.WNOHANG)

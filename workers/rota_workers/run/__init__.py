@@ -1,0 +1,1 @@
+"""Running one attempt: a function, a coroutine, a program or a row of the job table."""

@@ -1,0 +1,69 @@
+"""Running a row of the job table: have the gateway claim it, and only then spawn its program."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from typing import Any
+
+import msgspec
+
+from rota_protocol.client.sync import Client
+from rota_protocol.jobs.options import convert
+from rota_protocol.messages.job_table import DECLINED, STDERR_HEADING, ClaimRow, Row, Verdict, claims_socket
+from rota_protocol.messages.work import RunProgram
+from rota_protocol.system.home import Home, reachable
+from rota_workers.api.current import Fail, Interrupted, Retry, current
+from rota_workers.run.programs import ProgramFailed, Programs
+
+# Read before any job can change the environment.
+_HOME = os.environ.get("ROTA_HOME")
+_FIRST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 2.0
+
+
+class RowWaits(Retry):
+    def __init__(self, verdict: Verdict) -> None:
+        pause_s = min(_FIRST_PAUSE_S * 2 ** min(current().attempt - 1, 10), _LONGEST_PAUSE_S)
+        super().__init__(max(pause_s, verdict.least_pause_s))
+        self.args = (verdict.reason,)
+
+
+def run_row(programs: Programs, program: RunProgram, /, **arguments: Any) -> int | None:
+    attempt, row = current(), convert(arguments, Row)
+    verdict = _ask_gateway(ClaimRow(attempt.id, attempt.token, row))
+    if verdict.kind == "wait":
+        raise RowWaits(verdict)
+    if verdict.kind == "early":
+        raise Fail(verdict.reason)
+    if verdict.kind == "stale":
+        os.write(1, f"{DECLINED}{verdict.reason}\n".encode())
+        Client(_HOME).cancel(attempt.id)
+        return None
+    words = ["--job", row.name, "--jobid", str(row.jobid)]
+    if row.userid is not None:
+        words += ["--userid", str(row.userid)]
+    tail = bytearray()
+    try:
+        return programs.run_with(program, words, tail)
+    except (ProgramFailed, Interrupted) as error:
+        if text := tail.decode(errors="replace").strip():
+            error.add_note(STDERR_HEADING + text)
+        raise
+
+
+def _ask_gateway(request: ClaimRow) -> Verdict:
+    """Once a request has gone out the row may be ours, so nothing but an answer will do."""
+    address, was_sent = reachable(claims_socket(Home.find(_HOME))), False
+    while True:
+        try:
+            with socket.socket(socket.AF_UNIX) as gateway, gateway.makefile("rb") as answers:
+                gateway.connect(address)
+                was_sent = True
+                gateway.sendall(msgspec.json.encode(request) + b"\n")
+                return msgspec.json.decode(answers.readline(), type=Verdict)
+        except (OSError, msgspec.DecodeError):
+            if not was_sent:
+                return Verdict("wait", "the job table's gateway is not running")
+        time.sleep(_FIRST_PAUSE_S)

@@ -1,0 +1,203 @@
+"""Spawning a program, and ending whatever it leaves behind."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import os
+import shutil
+import signal
+import subprocess
+import time
+from _thread import allocate_lock
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rota_protocol.errors import Error
+from rota_protocol.jobs.options import FIELD
+from rota_protocol.messages.work import RunProgram
+from rota_protocol.system import processes, threads
+from rota_protocol.values import codec
+from rota_workers.api.current import current
+from rota_workers.cleanup import signal_state
+from rota_workers.cleanup.baseline import Baseline
+from rota_workers.process.capture import report
+
+if TYPE_CHECKING:
+    import psutil
+
+_TAIL_BYTES = 2000
+# Only a process that is none of our descendants can keep a program's stderr open for this long after its end.
+_LAST_OUTPUT_S = 1.0
+
+
+class ProgramFailed(Exception):
+    def __init__(self, name: str, code: int) -> None:
+        super().__init__(f"{name} {processes.describe_exit(code)}")
+        self.exit_status = code if code >= 0 else None
+        self.signal = -code if code < 0 else None
+
+
+class Programs:
+    """`output_fd` is where programs write; by default they share this process's stdout and stderr.
+
+    `bin_folder` holds only the node's own `rota`, and goes first on every program's PATH.
+    """
+
+    def __init__(
+        self, folder: str, baseline: Baseline, output_fd: int | None = None, bin_folder: Path | None = None
+    ) -> None:
+        self._folder, self._baseline, self._output_fd = folder, baseline, output_fd
+        # PATH has no way to quote its separator.
+        self._bin_folder = None if os.pathsep in str(bin_folder) else bin_folder
+
+    def run(self, program: RunProgram, /, *args: Any, **kwargs: Any) -> int:
+        return self._spawn(program, *self._command_line(program, args, kwargs), self._output_fd)
+
+    def run_with(self, program: RunProgram, words: list[str], stderr_tail: bytearray) -> int:
+        """Adds arguments to the command, and keeps the end of its stderr as well as passing it on."""
+        argv, cwd, env = self._command_line(program, (), {})
+        if isinstance(program.command, str):
+            argv = [*argv[:2], f'{argv[2].rstrip()} "$@"', "sh"]
+        with _tapped(self._output_fd or 2, stderr_tail) as stderr_fd:
+            return self._spawn(program, [*argv, *words], cwd, env, stderr_fd)
+
+    def _spawn(
+        self, program: RunProgram, argv: list[str], cwd: str, env: dict[str, str], stderr_fd: int | None
+    ) -> int:
+        kept = set(processes.children())
+        child = None
+        with signal_state.keeping_exit_statuses():
+            try:
+                try:
+                    with signal_state.for_spawning():
+                        child = subprocess.Popen(
+                            argv,
+                            cwd=cwd,
+                            env=env,
+                            stdin=subprocess.DEVNULL,
+                            stdout=self._output_fd,
+                            stderr=stderr_fd,
+                            process_group=0,
+                        )
+                except OSError as error:
+                    cause = _hidden_cause(error, argv[0], cwd, env) or error.strerror
+                    raise OSError(error.errno, f"cannot start {argv[0]}: {cause}", error.filename) from None
+                current().record_program(child.pid)
+                code = _await_exit(child)
+            finally:
+                _end(lambda: [p for p in processes.children() if p not in kept], program.kill_after)
+                if child:
+                    child.poll()
+        if code:
+            raise ProgramFailed("the command" if isinstance(program.command, str) else argv[0], code)
+        return code
+
+    def _command_line(
+        self, program: RunProgram, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[list[str], str, dict[str, str]]:
+        attempt = current()
+        given = dict(zip(program.params, args, strict=False)) | kwargs
+        values = {name: codec.as_text(given[name]) for name in program.params}
+        if program.command is None:
+            argv, cwd = kwargs["argv"], kwargs["cwd"]
+        elif isinstance(program.command, str):
+            argv, cwd = [program.env.get("SHELL", "/bin/sh"), "-c", program.command], program.cwd
+        else:
+            # One pass, so braces inside a value stay text.
+            argv = [FIELD.sub(lambda m: values.get(m[1], m[0]), item) for item in program.command]
+            cwd = program.cwd
+        cwd = os.path.normpath(os.path.join(self._folder, os.path.expanduser(cwd or "")))
+        env = self._baseline.environment | {"PWD": cwd} | program.env
+        if self._bin_folder:
+            shell = argv[0] if isinstance(program.command, str) else None
+            path = env["PATH"] if "PATH" in env else _default_path(shell)
+            env["PATH"] = f"{self._bin_folder}{os.pathsep}{path}"
+        env |= {f"ROTA_ARG_{name.upper()}": value for name, value in values.items()}
+        env |= {
+            "ROTA_RUN_ID": str(attempt.id),
+            "ROTA_ATTEMPT": str(attempt.attempt),
+            "ROTA_CALLER": attempt.token,
+        }
+        return argv, cwd, env
+
+
+def _await_exit(child: subprocess.Popen[bytes]) -> int:
+    """`Popen.wait` would report success for a child whose status was taken."""
+    try:
+        child.returncode = code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+    except ChildProcessError:
+        raise Error("the program's exit status is unknown: a thread of the app collected it first") from None
+    return code
+
+
+@functools.cache
+def _default_path(shell: str | None) -> str:
+    """Where a program is looked for when there is no PATH. Each shell has its own idea."""
+    if shell:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            said = subprocess.check_output([shell, "-c", 'printf %s "$PATH"'], env={}, timeout=5)
+            return os.fsdecode(said) or os.defpath
+    return os.defpath
+
+
+def _hidden_cause(error: OSError, name: str, cwd: str, env: dict[str, str]) -> str | None:
+    """The kernel says "no such file" of a script that is there, when it is its interpreter that is not."""
+    if error.errno == errno.ENOEXEC:
+        return "it is no program for this machine, or a script that does not begin with a #! line"
+    if error.errno != errno.ENOENT:
+        return None
+    if not os.path.isdir(cwd):
+        return "its working folder does not exist"
+    path = shutil.which(os.path.join(cwd, name) if os.sep in name else name, path=env.get("PATH"))
+    if path is None:
+        return "there is no such program; give each argument as an item of its own" if " " in name else None
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if (line := file.readline(256)).startswith(b"#!"):
+            if line.endswith(b"\r\n"):
+                return "its #! line ends in a carriage return; save it with Unix line endings"
+            return (
+                f"the interpreter in its first line, {line.strip().decode(errors='replace')}, does not exist"
+            )
+    return None
+
+
+@contextlib.contextmanager
+def _tapped(target_fd: int, tail: bytearray) -> Iterator[int]:
+    """A descriptor that leads to the target, and leaves in `tail` the last of what went through."""
+    read_fd, write_fd = os.pipe()
+    copying = allocate_lock()
+
+    def copy() -> None:
+        with open(read_fd, "rb", buffering=0) as source:
+            while data := source.read(2**16):
+                tail[:] = (tail + data)[-_TAIL_BYTES:]
+                with contextlib.suppress(OSError), open(target_fd, "wb", closefd=False) as target:
+                    target.write(data)
+        copying.release()
+
+    copying.acquire()
+    threads.start(copy, report)
+    try:
+        yield write_fd
+    finally:
+        os.close(write_fd)
+        copying.acquire(timeout=_LAST_OUTPUT_S)
+
+
+def _end(offspring: Callable[[], list[psutil.Process]], kill_after_s: float) -> None:
+    """A worker adopts orphans, so everything a program started is still among its descendants."""
+    if not (tree := processes.with_descendants(offspring())):
+        return
+    for process in tree:
+        processes.send(process, signal.SIGTERM)
+    deadline, pause_s = time.monotonic() + kill_after_s, 0.001
+    while time.monotonic() < deadline and any(map(processes.is_alive, offspring())):
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, 0.05)
+    processes.kill_all(offspring, await_forbidden=True)
+    for process in offspring():
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(process.pid, os.WNOHANG)

@@ -1,0 +1,125 @@
+"""Calling a run's code in a context of its own. Real workers and the test kit both use this."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from contextvars import Context
+from os import getpid
+from types import CoroutineType
+from typing import Any, NoReturn
+
+from rota_protocol.messages.model import ErrorInfo, Previous
+from rota_protocol.messages.work import AskDelay, CallFunction, Work
+from rota_protocol.values import codec, times
+from rota_workers.api.app import App
+from rota_workers.api.current import Current, Fail, Retry, current
+from rota_workers.cleanup.baseline import Baseline
+from rota_workers.process.loading import import_name
+from rota_workers.run.event_loop import finished
+from rota_workers.run.job_table_row import run_row
+from rota_workers.run.programs import Programs
+from rota_workers.run.results import AttemptResult, exit_status, raised, returned
+
+Target = Callable[..., Any]
+
+
+class Runner:
+    def __init__(self, app: App, programs: Programs, baseline: Baseline) -> None:
+        self._app, self._programs, self._baseline = app, programs, baseline
+        self._pid = getpid()
+
+    def start(self) -> None:
+        context = self._baseline.context
+        for hook in self._app.start_hooks:
+            finished(context.run(hook), context)
+        self._baseline.environment = dict(os.environ)
+
+    def new_context(self) -> Context:
+        return self._baseline.context.copy()
+
+    def is_async(self, work: Work) -> bool:
+        return isinstance(work, CallFunction) and self._app.jobs[work.name].declaration.is_async
+
+    def target(self, work: Work) -> Target:
+        if isinstance(work, AskDelay):
+            return functools.partial(self._ask_delay, work)
+        if isinstance(work, CallFunction):
+            function = self._app.jobs[work.name].function
+            is_hooked = self._app.run_hooks and self.is_async(work)
+            return functools.partial(self._hooked_async, function) if is_hooked else function
+        if work.claims_row:
+            return functools.partial(run_row, self._programs, work)
+        return functools.partial(self._programs.run, work)
+
+    def call(self, work: Work, target: Target, payload: bytes, attempt: Current) -> AttemptResult:
+        context = self._baseline.context.copy()
+        try:
+            args, kwargs = codec.decode_call(payload)
+            try:
+                attempt.interruptible = True
+                if self._app.run_hooks and not (isinstance(work, AskDelay) or self.is_async(work)):
+                    value = self._hooked(context, functools.partial(target, *args, **kwargs))
+                else:
+                    value = context.run(target, *args, **kwargs)
+                if type(value) is CoroutineType:
+                    value = finished(value, context)
+            finally:
+                attempt.interruptible = False
+        except BaseException as error:
+            return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
+        return returned(value) if getpid() == self._pid else _end_fork(0)
+
+    async def call_async(self, target: Target, payload: bytes) -> AttemptResult:
+        """For a task that was given a `new_context`."""
+        try:
+            args, kwargs = codec.decode_call(payload)
+            value = await target(*args, **kwargs)
+        except BaseException as error:
+            return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
+        return returned(value) if getpid() == self._pid else _end_fork(0)
+
+    def _hooked(self, context: Context, call: Callable[[], Any]) -> Any:
+        """The context is entered for each step: an async hook's task could not enter one that is in use."""
+
+        def step(function: Target, *args: Any) -> Any:
+            return finished(context.run(function, *args), context)
+
+        with contextlib.ExitStack() as stack:
+            for manager in context.run(self._managers):
+                if hasattr(manager, "__enter__"):
+                    context.run(manager.__enter__)
+                    stack.push(functools.partial(context.run, manager.__exit__))
+                else:
+                    step(manager.__aenter__)
+                    stack.push(functools.partial(step, manager.__aexit__))
+            return step(call)
+
+    async def _hooked_async(self, target: Target, /, *args: Any, **kwargs: Any) -> Any:
+        async with contextlib.AsyncExitStack() as stack:
+            for manager in self._managers():
+                if hasattr(manager, "__aenter__"):
+                    await stack.enter_async_context(manager)
+                else:
+                    stack.enter_context(manager)
+            return await target(*args, **kwargs)
+
+    def _managers(self) -> list[Any]:
+        return [hook(current()) for hook in self._app.run_hooks]
+
+    def _ask_delay(self, ask: AskDelay, previous: dict[str, Any] | None) -> float:
+        function: Any = self._app.jobs[ask.job].delay_function if ask.job else import_name(ask.reference)
+        told = previous and Previous(
+            previous["duration"], previous["error"] and ErrorInfo(**previous["error"])
+        )
+        try:
+            return times.seconds(finished(function(told)), "what next_delay returned")
+        except (Retry, SystemExit) as error:  # in a job these are no failures, but here they give no delay
+            raise Fail(f"it raised {type(error).__name__}; return a duration instead") from error
+
+
+def _end_fork(status: int) -> NoReturn:
+    """A child that a job forked has come back out of the job. It must not carry on as the worker."""
+    os._exit(status % 256)
