@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from rota_protocol.errors import Refused
-from rota_protocol.jobs.options import Priority, explain
+from rota_protocol.jobs.options import explain
+from rota_protocol.jobs.submit_options import SubmitOptions
 from rota_protocol.messages.model import State
 from rota_protocol.values.codec import NIL
 
@@ -49,15 +50,19 @@ class Held(Request, kw_only=True):
     hold: Hold = 0.0
 
 
-class Submit(Change, kw_only=True, tag="submit"):
+if TYPE_CHECKING:
+
+    class _ChangeWithOptions(Change, SubmitOptions): ...
+
+else:
+    # msgspec allows a struct only one base that has fields, so the options' fields are copied in.
+    _fields = [(one.name, one.type, one.default) for one in msgspec.structs.fields(SubmitOptions)]
+    _ChangeWithOptions = msgspec.defstruct("_ChangeWithOptions", _fields, bases=(Change,), kw_only=True)
+
+
+class Submit(_ChangeWithOptions, kw_only=True, tag="submit"):
     job: Name
     calls: list[Raw]
-    key: str | None = None
-    delay: float | None = None
-    at: float | None = None
-    priority: Priority | None = None
-    unique: str | None = None
-    replace: bool = False
 
 
 class Submitted(Struct):
