@@ -13,7 +13,7 @@ import psycopg
 from psycopg import sql
 
 from bench import trees
-from tests import postgres
+from tests.support import postgres
 
 _PATIENCE_S = 30
 

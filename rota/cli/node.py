@@ -230,7 +230,7 @@ def check(app: str | None, as_json: bool) -> None:
 
 
 def _checked(spec: JobSpec) -> dict[str, Any]:
-    from rota_supervisor.config.specs import GROUP_PREFIX
+    from rota_supervisor.config.job_kinds import subject_of
     from rota_supervisor.core.jobs import fire_times
     from rota_supervisor.core.reports.run_info import schedule_text
 
@@ -241,7 +241,7 @@ def _checked(spec: JobSpec) -> dict[str, Any]:
     ]
     where = {"pool": options.pool, "key": options.key} if spec.work else {}
     return {
-        "name": spec.name.removeprefix(GROUP_PREFIX),
+        "name": subject_of(spec.name),
         **where,
         "schedule": schedule_text(options),
         "next": firings,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from rota_protocol.errors import Error
 from rota_protocol.messages.model import State
 from rota_protocol.messages.work import Dispatch
-from rota_supervisor.config.specs import DELAY_PREFIX
+from rota_supervisor.config.job_kinds import subject_of
 
 _MOST_ROUNDS = 1000
 
@@ -26,7 +26,7 @@ class LivelockCheck:
         if self._runs_left <= 0:
             if self._rounds == _MOST_ROUNDS:
                 raise Error(
-                    f"job {dispatch.job.removeprefix(DELAY_PREFIX)!r} keeps falling due with no delay, "
+                    f"job {subject_of(dispatch.job)!r} keeps falling due with no delay, "
                     f"{_MOST_ROUNDS:,} times so far. Jobs take no time on a test node, so its clock would "
                     "never move; give the job a delay, or an end"
                 )

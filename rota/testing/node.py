@@ -32,6 +32,7 @@ from rota_supervisor import messages
 from rota_supervisor.config.settings import Config, Pool, Source, read_config
 from rota_supervisor.core.events import Answered, Asked, Effect, Event, Now, Send, WorkerNotified
 from rota_supervisor.core.turn import Core
+from rota_supervisor.scheduler.home_files import HomeFiles
 from rota_supervisor.store.sqlite.store import SqliteStore
 from rota_supervisor.tree.deploy.generation import Generation
 from rota_workers.api.app import App
@@ -109,7 +110,7 @@ class Node:
         self._generation = generation = Generation(1, config)
         generation.check(msgspec.Raw(msgspec.msgpack.encode(catalogue)))
         setup = messages.Setup(config, 1, generation.functions, os.getpid(), self._now)
-        self._core = Core(self._store, self._home, setup, self._clocks())
+        self._core = Core(self._store, HomeFiles(self._home), setup, self._clocks())
         outside_any_loop(self._hire("default").runner.start)
         self._events.append(setup)
         self._turn()

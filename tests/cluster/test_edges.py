@@ -94,8 +94,8 @@ def test_a_backlog_steps_back_in_by_statements_too_short_to_be_taken_for_a_dead_
             )
         )
         connection.execute("""
-            insert into rota.runs(id, line, created, due, priority, job, state, key, payload, hold)
-            select nextval('rota.run_ids'), place, 1, 1, 0, 'returning', 'blocked', 'key', '[[],{}]', 1
+            insert into rota.runs(id, line, created, due, priority, job, state, key, payload, waits_for)
+            select nextval('rota.run_ids'), place, 1, 1, 0, 'returning', 'blocked', 'key', '[[],{}]', 'job'
             from generate_series(1, 6000) place;
             insert into rota.counts values (0, 'returning', 'blocked', 6000, 0);
             create table public.updates(size bigint);
@@ -106,7 +106,7 @@ def test_a_backlog_steps_back_in_by_statements_too_short_to_be_taken_for_a_dead_
         nodes.make("a", code)
         a.rota("reload")
         until(lambda: a.client.status().runs["running"])
-        assert connection.execute("select count(*) from rota.runs where hold <> 0").fetchone() == (0,)
+        assert connection.execute("select count(*) from rota.runs where waits_for = 'job'").fetchone() == (0,)
         assert connection.execute("select max(size) from updates").fetchone()[0] <= 5000
 
 
@@ -141,7 +141,7 @@ def test_a_stall_of_most_of_a_lease_gives_the_others_a_whole_one_to_come_back_in
         resumed_at = time.monotonic()
         proxy.is_open.set()
         until(lambda: store.cluster.lease.stop_at > resumed_at + 0.7)
-        assert store._presence.connected_since > resumed_at
+        assert store._heartbeat.connected_since > resumed_at
 
 
 def test_runs_behind_a_limit_start_in_the_order_of_their_submits(nodes):

@@ -5,9 +5,11 @@ from collections import Counter
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, State
 from rota_protocol.values import codec, failures
+from rota_supervisor.store.run_records import key_gate
 from simulation.policy import expected_state
 from simulation.promises import REMOVABLE, require
 from simulation.records import CANCELS
+from support.stores import stored_run
 
 _EVERY_RUN = 10**6
 _LENT_FOR_DEEP_WAITS = 16
@@ -52,7 +54,7 @@ class Promptness:
     def _startable(self):
         per_job = Counter(mark.job for mark in self._node.executing)
         for state in (State.READY, State.RUNNING):
-            for run_id in self._history.runs(state, None, None, None, 50):
+            for run_id in self._history.ids(state, None, None, None, 50):
                 record = self._promises.records.get(run_id)
                 job = record and record.submit and record.submit.request.job
                 if job and job != REMOVABLE and not self._node.marks_of.get(run_id):
@@ -91,7 +93,7 @@ def _is_an_error(packed):
 
 def check_history(node, promises, store):
     history = store.history
-    runs = {run_id: history.run(run_id) for run_id in history.runs(None, None, None, None, _EVERY_RUN)}
+    runs = {run_id: stored_run(history, run_id) for run_id in history.ids(None, None, None, None, _EVERY_RUN)}
     for run_id in promises.acknowledged:
         require(run_id in runs, "an acknowledged run is on disk", run_id)
     counted = Counter(run.state for run in runs.values())
@@ -100,7 +102,7 @@ def check_history(node, promises, store):
     alerts = Counter(run.parent for run in runs.values() if run.job == "alert")
     for run in runs.values():
         require(run.state in FINAL, "every run ends", run)
-        require(run.key is None or history.holder(run.key) is None, "every key is freed", run)
+        require(run.key is None or not history.gate(key_gate(run.key)).holders, "every key is freed", run)
         if (tag := codec.decode_call(run.payload)[1].get("tag")) is not None:
             promises.note_tag(tag, run.id)
         if run.job in promises.options:

@@ -131,10 +131,10 @@ class ExposedStore:
         def call(*args, **kwargs):
             self._weather.before(name, self._scheduler)
             result = operation(*args, **kwargs)
-            if name == "take" and result.claims:  # PostgreSQL does not look before the rank that it is given
-                assert (-result.claims[0].priority, result.claims[0].line) >= args[-1], (
-                    "a take starts too late"
-                )
+            # PostgreSQL does not look before the rank that it is given.
+            for wanted, taken in zip(args[0], result, strict=True) if name == "take" else ():
+                for claim in taken.claims[:1]:
+                    assert (-claim.priority, claim.line) >= wanted.start, "a take starts too late"
             if name == "commit":
                 self._weather.after_commit(self._scheduler)
             return result

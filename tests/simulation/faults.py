@@ -3,6 +3,7 @@
 from rota_protocol.messages.model import State
 from simulation.key_templates import REKEYED, TEMPLATES
 from simulation.promises import REMOVABLE
+from support.stores import stored_run
 
 _EVERY_RUN = 10**6
 
@@ -51,8 +52,8 @@ class Blows:
             worker for worker in self._with_damaged_journals if self._node.home.journal(worker).exists()
         }
         if self._with_damaged_journals:
-            for run_id in self._history.runs(State.RUNNING, None, None, None, _EVERY_RUN):
-                if self._history.run(run_id, brief=True).worker in self._with_damaged_journals:
+            for run_id in self._history.ids(State.RUNNING, None, None, None, _EVERY_RUN):
+                if stored_run(self._history, run_id).worker in self._with_damaged_journals:
                     self._promises.in_doubt.add(run_id)
 
     def _scheduler_killed(self):
@@ -65,7 +66,7 @@ class Blows:
         return self._start_again()
 
     def _power_cut(self):
-        self._promises.in_doubt.update(self._history.runs(State.RUNNING, None, None, None, _EVERY_RUN))
+        self._promises.in_doubt.update(self._history.ids(State.RUNNING, None, None, None, _EVERY_RUN))
         self._node.cut_power()
         return self._start_again()
 

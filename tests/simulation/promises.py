@@ -16,6 +16,7 @@ from simulation.key_templates import share_a_key
 from simulation.node import Witness
 from simulation.policy import may_repeat
 from simulation.records import CANCELS, Record, earliest_due, falls_due_between
+from support.stores import stored_run
 
 # A deploy may remove this job, whose runs then give up their keys.
 REMOVABLE = "removable"
@@ -96,7 +97,7 @@ class Promises(Witness):
         elif isinstance(request, requests.Trigger):
             self.unsubmitted += value
         elif isinstance(request, requests.WaitRun) and value:
-            stored = self._store.history.run(request.id)
+            stored = stored_run(self._store.history, request.id)
             require(value["state"] == stored.state in FINAL, "a reported outcome is on disk", value, stored)
 
     def _acknowledge(self, call):
@@ -104,7 +105,7 @@ class Promises(Witness):
         if request.unique:
             self._check_name(call, found=existed)
         for run_id, payload in zip(call.value["ids"], request.calls, strict=True):
-            require(self._store.history.run(run_id), "an acknowledged run is on disk", run_id)
+            require(stored_run(self._store.history, run_id), "an acknowledged run is on disk", run_id)
             if existed:
                 continue
             require(run_id not in self.records, "an id is never reused", run_id)
@@ -125,7 +126,7 @@ class Promises(Witness):
         for record in self._records_of(call.request.job):
             if record.id not in call.value:
                 record.changes.remove(call)
-                run = self._store.history.run(record.id, brief=True)
+                run = stored_run(self._store.history, record.id)
                 require(run.state in FINAL, "a job's cancel misses no run", call, run)
 
     def _check_name(self, call, found):
@@ -226,7 +227,7 @@ class Promises(Witness):
 
     def _check_occurrence(self, mark, others):
         first = self._run_of_slot.setdefault((mark.job, mark.due, *mark.args), mark.run)
-        occurrence = self._store.history.run(mark.run).occurrence
+        occurrence = stored_run(self._store.history, mark.run).occurrence
         if mark.due.is_integer():  # a calendar's slot, as no other time is so round
             require(first == mark.run, "an occurrence fires once", mark, "and run", first)
         begun = self._occurrences[mark.job]

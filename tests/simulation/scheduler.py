@@ -7,6 +7,7 @@ from rota_supervisor import messages
 from rota_supervisor.core.events import ClockStepped
 from rota_supervisor.core.runs.due import LEAD_S
 from rota_supervisor.core.turn import Core
+from rota_supervisor.scheduler.home_files import HomeFiles
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.conditions import ExposedStore
 
@@ -23,7 +24,11 @@ class Scheduler:
         self._store = SqliteStore(node.home.store)
         setup = next(message for message in briefing if isinstance(message, messages.Setup))
         self._core = Core(
-            ExposedStore(self._store, node.weather, self), node.home, setup, node.timeline.now, LEAD_S
+            ExposedStore(self._store, node.weather, self),
+            HomeFiles(node.home),
+            setup,
+            node.timeline.now,
+            LEAD_S,
         )
         self._mailbox = list(briefing)
         self._wake_at = math.inf

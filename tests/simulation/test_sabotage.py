@@ -4,18 +4,21 @@ import pytest
 from msgspec.structs import replace
 
 from rota_protocol.journal.reader import Journal
+from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
 from rota_supervisor.core.runs import retry_policy
+from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.runs.started_keys import StartedKeys
 from rota_supervisor.core.turn import Core
-from rota_supervisor.core.workers.extra_workers import ExtraWorkers
 from rota_supervisor.store.sqlite.queue import SqliteQueue
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.promises import Broken
 from simulation.world import simulate
 
 
-def keys_bind_only_within_a_job(add, queue, runs, *rest):
-    return add(queue, replace(runs, keys=[key and f"{runs.job}/{key}" for key in runs.keys]), *rest)
+def keys_bind_only_within_a_job(add, queue, batch, now):
+    return add(
+        queue, [replace(runs, keys=[key and f"{runs.job}/{key}" for key in runs.keys]) for runs in batch], now
+    )
 
 
 def a_stale_outcome_passes_for_the_current_claims(read, journal, *args, **kwargs):
@@ -43,8 +46,8 @@ def timers_fire_early(admit, queue, now, *rest):
     return admit(queue, now + 0.05, *rest)
 
 
-def concurrency_is_ignored(take, queue, job, limit, min_priority, _, start):
-    return take(queue, job, limit, min_priority, None, start)
+def concurrency_is_ignored(take, queue, wanted):
+    return take(queue, [replace(one, concurrency=None) for one in wanted])
 
 
 def no_receipt_is_kept(*_):
@@ -52,7 +55,7 @@ def no_receipt_is_kept(*_):
 
 
 def a_commit_is_not_durable(commit, store):
-    (store.rollback if store.history.run(50) else lambda: commit(store))()
+    (store.rollback if store.history.runs([50]) else lambda: commit(store))()
 
 
 def a_slow_commit_counts_against_the_worker(*_):
@@ -69,12 +72,12 @@ def a_damaged_journal_says_that_nothing_started(read, journal, *args, **kwargs):
     return reading._replace(horizon=2**53) if was_damaged else reading
 
 
-def workers_are_lent_without_end(loan, lending, pool, workers):
-    return loan(lending, pool, [worker for worker in workers if worker.claims][-3:])
+def extra_workers_have_no_ceiling(allowance, extra_workers, pool, workers):
+    return allowance(extra_workers, pool, [worker for worker in workers if worker.claims][-3:])
 
 
 def a_running_run_is_not_given_the_new_key(*_):
-    return False
+    return []
 
 
 def a_jobs_cancel_spares_its_waiting_runs(*_):
@@ -89,20 +92,20 @@ SABOTAGE = [
     (Journal, "read", a_batch_is_never_taken_back, "no run waits while a worker is idle"),
     (SqliteQueue, "admit", timers_fire_early, "no run starts early"),
     (SqliteQueue, "take", concurrency_is_ignored, "concurrency holds"),
-    (SqliteStore, "save_receipt", no_receipt_is_kept, "a resent request takes effect once"),
+    (SqliteStore, "save_receipts", no_receipt_is_kept, "a resent request takes effect once"),
     (SqliteStore, "commit", a_commit_is_not_durable, "an acknowledged run is on disk"),
     (Core, "note_sent", a_slow_commit_counts_against_the_worker, "work goes on in proportion"),
     (retry_policy, "_flaw", an_outcome_is_taken_on_trust, "the history is true"),
     (Journal, "read", a_damaged_journal_says_that_nothing_started, "a run never overlaps itself"),
-    (ExtraWorkers, "loan", workers_are_lent_without_end, "a pool has a ceiling"),
-    (StartedKeys, "_is_at_work", a_running_run_is_not_given_the_new_key, "a changed key covers older runs"),
-    (SqliteQueue, "withdraw_job", a_jobs_cancel_spares_its_waiting_runs, "a job's cancel misses no run"),
+    (ExtraWorkers, "allowance", extra_workers_have_no_ceiling, "a pool has a ceiling"),
+    (StartedKeys, "_at_work", a_running_run_is_not_given_the_new_key, "a changed key covers older runs"),
+    (Completion, "cancel_job", a_jobs_cancel_spares_its_waiting_runs, "a job's cancel misses no run"),
 ]
 # These show only under one kind of trouble, which few seeds have by themselves.
 SHOWN_BY = {
     a_slow_commit_counts_against_the_worker: "slow disk alone",
     a_damaged_journal_says_that_nothing_started: "journal overwritten",
-    workers_are_lent_without_end: "many waiting parents",
+    extra_workers_have_no_ceiling: "many waiting parents",
     a_running_run_is_not_given_the_new_key: "key template changed",
 }
 

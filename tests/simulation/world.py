@@ -18,6 +18,7 @@ from simulation.node import Node, Witness
 from simulation.outcomes import UNUSABLE
 from simulation.promises import REMOVABLE, Promises, require
 from simulation.timeline import Timeline
+from support.stores import stored_run
 
 _KEY = "user:{user}"
 _RETRIES = {"retries": 2, "backoff": 0.05}
@@ -192,8 +193,8 @@ class World:
         while not condition():
             if self._timeline.mono > deadline:
                 history = self._store.history
-                left = [i for s in State if s not in FINAL for i in history.runs(s, None, None, None, 2)]
-                require(False, "everything ends", "waited for", what, [history.run(i) for i in left])
+                left = [i for s in State if s not in FINAL for i in history.ids(s, None, None, None, 2)]
+                require(False, "everything ends", "waited for", what, [stored_run(history, i) for i in left])
             self._timeline.run_for(0.1)
 
 

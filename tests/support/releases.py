@@ -73,7 +73,7 @@ class Release:
                     "        look_at = self._scheduler.send(messages.Novelty()) or 0.0\n",
                 ),
             ],
-            "rota_supervisor/store/records.py": [
+            "rota_supervisor/store/job_records.py": [
                 ("    terminating: bool = False\n", "    terminating: bool = False\n    colour: str = ''\n"),
                 (
                     "    retry_of: int | None = None\n",

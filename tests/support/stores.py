@@ -4,13 +4,14 @@ import itertools
 from collections import Counter
 
 from rota_protocol.messages.model import State
+from rota_supervisor.core.runs import transitions
+from rota_supervisor.store.changes import ChangeSet
 from rota_supervisor.store.postgres.cluster.heartbeat import Member
 from rota_supervisor.store.postgres.store import PostgresStore
-from rota_supervisor.store.records import NewRuns, Settlement
+from rota_supervisor.store.run_records import NewRuns, Selection, WaitReason, Wanted, key_gate
 from rota_supervisor.store.sqlite.store import SqliteStore
 
 NOW = 1_800_000_000.0
-ANY_PRIORITY = -(2**31)
 
 _seqs = itertools.count(1)
 
@@ -22,6 +23,10 @@ def open_sqlite(folder):
 def open_postgres(url, name="node", schema="rota"):
     # The lease also bounds the pauses within a transaction, which a test on a busy machine may stretch.
     return PostgresStore(url, schema, Member(name, name, 1, 120.0), "UTC")
+
+
+def stored_run(history, run_id):
+    return history.runs([run_id], whole=True).get(run_id)
 
 
 class Driver:
@@ -47,10 +52,15 @@ class Driver:
         self.store.begin()
 
     def new_runs(self, job="job", count=1, key=None, due=NOW, priority=0, payload=b"\x92\x90\x80", **more):
-        return NewRuns(job, [payload] * count, [key] * count, due, priority, **more)
+        return NewRuns([payload] * count, [key] * count, job, due, priority, **more)
 
     def add(self, job="job", now=NOW, **options):
-        return list(self.queue.add(self.new_runs(job, **options), now))
+        runs, earliest = self.new_runs(job, **options), self.queue.next_due()
+        runs.state = transitions.state_when_new(runs, now, earliest is not None and earliest <= now)
+        return list(self.queue.add([runs], now)[0])
+
+    def take(self, job="job", limit=100, **more):
+        return self.queue.take([Wanted(job, limit, **more)])[0]
 
     def assign(self, claims):
         for claim in claims:
@@ -60,24 +70,53 @@ class Driver:
         return claims
 
     def claim(self, job="job", limit=100, concurrency=None):
-        self.queue.pass_keys()
-        return self.assign(self.queue.take(job, limit, ANY_PRIORITY, concurrency).claims)
+        self.queue.open_gates()
+        return self.assign(self.take(job, limit, concurrency=concurrency).claims)
+
+    def settle(self, settlements):
+        earlier = self.history.outputs([one.claim.id for one in settlements])
+        self.queue.apply(transitions.settle(settlements, earlier))
 
     def end(self, claim, state=State.SUCCEEDED, started=NOW, ended=NOW, **more):
         if state is State.SUCCEEDED:
             more.setdefault("result", b"\xc0")
-        self.queue.settle([Settlement(claim, state, started, ended, **more)])
-        self.queue.pass_keys()
+        self.settle([transitions.Settlement(claim, state, started, ended, **more)])
+        self.queue.open_gates()
+
+    def select(self, job, state, **more):
+        return self.queue.select(Selection(job, [state], **more), 0, 100)
+
+    def step_aside(self, job):
+        self.queue.open_gates()
+        runs = self.select(job, State.READY, has_key=True)
+        self.queue.apply(transitions.block(runs, WaitReason.JOB))
+        return runs
+
+    def step_in(self, job):
+        runs = self.select(job, State.BLOCKED, waits_for=WaitReason.JOB)
+        self.queue.apply(transitions.unblock(runs))
+        self.queue.apply(ChangeSet(gates_to_open=[key_gate(run.key) for run in runs]))
+
+    def release_occurrence(self, job, number):
+        runs = self.select(job, State.BLOCKED, waits_for=WaitReason.EARLIER_OCCURRENCE, occurrence=number)
+        self.queue.apply(transitions.unblock(runs))
+
+    def named(self, name):
+        """None while another transaction has the name."""
+        return self.queue.named([name]).get(name)
+
+    def holders(self, key):
+        return self.history.gate(key_gate(key)).holders
 
     def run(self, run_id):
-        self.queue.pass_keys()
-        return self.history.run(run_id)
+        self.queue.open_gates()
+        return stored_run(self.history, run_id)
 
     def states(self, *run_ids):
         return [self.run(run_id).state for run_id in run_ids]
 
     def check_counts(self):
         self.commit()
-        runs = [self.run(run_id) for run_id in self.history.runs(None, None, None, None, 10**6)]
+        runs = [self.run(run_id) for run_id in self.history.ids(None, None, None, None, 10**6)]
         assert +Counter(self.history.counts()) == Counter(run.state for run in runs)
         assert self.history.size() == sum(run.size for run in runs if run.ended is not None)

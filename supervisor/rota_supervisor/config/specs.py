@@ -15,10 +15,14 @@ from rota_protocol.messages import job_table
 from rota_protocol.messages.model import Parameter, RunInfo
 from rota_protocol.messages.work import AskDelay, CallFunction, Function, RunProgram, Work
 from rota_protocol.values import codec
+from rota_supervisor.config.job_kinds import (
+    JobKind,
+    group_schedule_name,
+    kind_by_name,
+    next_delay_name,
+    subject_of,
+)
 from rota_supervisor.config.settings import GROUP_OPTIONS, Config, JobTable
-
-DELAY_PREFIX = "rota.next_delay:"
-GROUP_PREFIX = "rota.group:"
 
 TASKS_CONCURRENCY = 5
 _DELAY_TIMEOUT_S = 60.0
@@ -27,7 +31,7 @@ _NOT_INHERITED = (*SCHEDULE_OPTIONS, "group", "enabled")
 
 
 class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
-    """All that the scheduler knows of a job. One with no `work` is a group's schedule."""
+    """All that the scheduler knows of a job. A group's schedule has no `work`."""
 
     name: str
     layer: Layer
@@ -52,13 +56,13 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
             return str(error)
         return None
 
-    @property
-    def is_internal(self) -> bool:
-        return self.name.startswith("rota.")
-
-    @property
-    def runs_rows(self) -> bool:
-        return isinstance(self.work, RunProgram) and self.work.claims_row
+    @functools.cached_property
+    def kind(self) -> JobKind:
+        if self.is_reminder:
+            return JobKind.REMINDER
+        if isinstance(self.work, RunProgram) and self.work.claims_row:
+            return JobKind.TABLE_ROWS
+        return kind_by_name(self.name)
 
     def occurrence_calls(self, tasks: list[Any] | None = None) -> list[codec.Call]:
         """What one occurrence calls the job with."""
@@ -92,7 +96,7 @@ def no_functions(app: str) -> str:
 
 
 def title(name: str) -> str:
-    return f"group {name.removeprefix(GROUP_PREFIX)!r}" if name.startswith(GROUP_PREFIX) else f"job {name!r}"
+    return f"group {subject_of(name)!r}" if kind_by_name(name) is JobKind.GROUP_SCHEDULE else f"job {name!r}"
 
 
 def resolve(config: Config, functions: Iterable[Function], one_off_name: str) -> dict[str, JobSpec]:
@@ -113,7 +117,7 @@ def resolve(config: Config, functions: Iterable[Function], one_off_name: str) ->
     for name in (*declared, *config.jobs):
         spec_of(name)
     for name, layer in config.groups.items():
-        specs[GROUP_PREFIX + name] = group_spec(name, layer, config)
+        specs[group_schedule_name(name)] = group_spec(name, layer, config)
     specs[one_off_name] = _one_off_spec(one_off_name, config)
     if config.job_table:
         if job_table.JOB in specs:
@@ -126,12 +130,12 @@ def resolve(config: Config, functions: Iterable[Function], one_off_name: str) ->
 
 def derive(name: str, layer: Layer, config: Config, lookup: Lookup, known: Iterable[str]) -> JobSpec:
     """The spec of a job that `add_job` made, or gave new options."""
-    if name.startswith(GROUP_PREFIX):
-        return group_spec(name.removeprefix(GROUP_PREFIX), layer, config)
+    if kind_by_name(name) is JobKind.GROUP_SCHEDULE:
+        return group_spec(subject_of(name), layer, config)
     declared = lookup(name)
     if declared is None:
         return _build(name, layer, None, config, lookup, known)
-    if declared.runs_rows:
+    if declared.kind is JobKind.TABLE_ROWS:
         raise Refused(f"job {name!r} takes its options from [job_table] alone")
     if layer.get("command") or layer.get("method") not in (None, name):
         raise Refused(
@@ -145,7 +149,7 @@ def derive(name: str, layer: Layer, config: Config, lookup: Lookup, known: Itera
 def group_spec(group: str, layer: Layer, config: Config) -> JobSpec:
     defaults = {option: config.defaults[option] for option in GROUP_OPTIONS if option in config.defaults}
     fixed = {"interval_from": "grid", "timezone": config.timezone}
-    return JobSpec(GROUP_PREFIX + group, stack(fixed, defaults, layer), None)
+    return JobSpec(group_schedule_name(group), stack(fixed, defaults, layer), None)
 
 
 def delay_spec(spec: JobSpec) -> JobSpec | None:
@@ -154,7 +158,7 @@ def delay_spec(spec: JobSpec) -> JobSpec | None:
     if options.next_delay is None:
         return None
     layer = {"pool": options.pool, "priority": options.priority, "timeout": _DELAY_TIMEOUT_S}
-    return JobSpec(DELAY_PREFIX + spec.name, layer, AskDelay(options.next_delay), [Parameter("previous")])
+    return JobSpec(next_delay_name(spec.name), layer, AskDelay(options.next_delay), [Parameter("previous")])
 
 
 def check_references(spec: JobSpec, config: Config, specs: dict[str, JobSpec]) -> None:
@@ -171,7 +175,7 @@ def check_references(spec: JobSpec, config: Config, specs: dict[str, JobSpec]) -
     handler = specs.get(options.on_failure)
     if handler is None and config.database:
         return
-    if handler is None or handler.is_internal:
+    if handler is None or handler.kind.is_internal:
         raise Refused(
             f"{where}: on_failure names no job: {options.on_failure!r}{suggest(options.on_failure, specs)}"
         )
@@ -191,11 +195,11 @@ def _build(
         raise Refused(f"job {name!r} has a command and also {'a method' if method else 'a function'}")
     if method:
         base = lookup(method)
-        if base and base.runs_rows:
+        if base and base.kind is JobKind.TABLE_ROWS:
             raise Refused(
                 f"job {name!r}: {method!r} runs only the rows of its table, so it cannot be a method"
             )
-        if base is None or base.is_internal:
+        if base is None or base.kind.is_internal:
             raise Refused(f"job {name!r}: method names no job: {method!r}{suggest(method, known)}")
         inherited = {option: value for option, value in base.layer.items() if option not in _NOT_INHERITED}
         return _finish(name, stack(inherited, layer), base.work, base.parameters, base.is_reminder)

@@ -9,14 +9,14 @@ from rota_protocol.messages.model import PeerInfo, State, Status
 from rota_protocol.values import codec, times
 from rota_protocol.values.text import counted
 from rota_supervisor.core.context import Context, log
+from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.requests.waiters import Waiters
 from rota_supervisor.core.runs import retry_policy
 from rota_supervisor.core.runs.completion import Completion
-from rota_supervisor.core.workers.dispatcher import Dispatcher
+from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.core.workers.registry import Registry
-from rota_supervisor.store.cluster import Cluster
-from rota_supervisor.store.records import Hint, Settlement
+from rota_supervisor.store.cluster import Cluster, Hint
 
 
 class OtherNodes:
@@ -43,7 +43,7 @@ class OtherNodes:
         if is_poll and context.is_loaded:
             self._take_over()
         if is_poll or Hint.WORK in hints:
-            context.runs_due = context.jobs_due = float("-inf")
+            context.look_for_due()
             self._dispatcher.resync()
         if is_poll or Hint.CANCEL in hints:
             self._learn_of_cancels()
@@ -75,25 +75,26 @@ class OtherNodes:
                             settlement, options, f"its node, {node}, stopped renewing its lease"
                         )
                     )
-            self._completion.record(settlements)
+            self._completion.settle(settlements)
             if claims:
                 taken = counted(len(claims), "run")
                 context.report(logging.WARNING, "node %s is gone; took over %s", node, taken)
 
     def _learn_of_cancels(self) -> None:
-        busy = [worker for worker in self._registry.workers.values() if worker.claims]
-        cancelled = set(self._cluster.cancelled()) if busy else set()
-        for worker in busy if cancelled else ():
-            for claim in worker.claims.values():
-                if claim.id in cancelled and not claim.cancelling:
-                    claim.cancelling, worker.recall_at = True, float("-inf")
-                    self._registry.to_check[worker] = None
+        if any(worker.claims for worker in self._registry.workers):
+            known = {
+                claim.id
+                for worker in self._registry.workers
+                for claim in worker.claims.values()
+                if claim.cancelling
+            }
+            for worker in self._registry.note_cancelled(set(self._cluster.cancelled()) - known).values():
+                self._registry.recall_now(worker)
 
     def _answer_waiters(self) -> None:
         topics = list(self._waiters.by_topic)
         if run_ids := [topic for topic in topics if isinstance(topic, int)]:
-            for run_id in self._cluster.ended(run_ids):
-                self._completion.announce(run_id)
+            self._completion.announce(self._cluster.ended(run_ids))
         for job, number in (topic for topic in topics if isinstance(topic, tuple)):
             if all(one.number != number for one in self._context.store.jobs.state(job).occurrences):
                 self._waiters.answer((job, number), codec.NIL)

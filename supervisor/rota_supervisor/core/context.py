@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import functools
 import logging
-import math
 from collections.abc import Callable
 
 from msgspec import Raw
 
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Problem, ProblemCode, Reply
-from rota_protocol.system.home import Home
-from rota_supervisor.core.deadlines import Deadlines
+from rota_supervisor.core.deadlines import Deadline, Deadlines, NextDue
 from rota_supervisor.core.events import Answered, Asked, Effect, Now
+from rota_supervisor.core.work_files import WorkFiles
 from rota_supervisor.messages import Children, LogLosses, Setup
+from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import Store
-from rota_supervisor.store.records import Hint
 
 log = logging.getLogger("rota.scheduler")
 
@@ -26,12 +25,23 @@ _SMALL_REPLY_BYTES = 4096
 
 
 class NotYet(Exception):
-    """The client should send its request again in a moment."""
+    """The client should send its request again in a moment. `is_queued` says that it only waits its turn."""
+
+    def __init__(self, reason: str, is_queued: bool = False) -> None:
+        super().__init__(reason)
+        self.is_queued = is_queued
+
+
+def too_many_large_replies() -> NotYet:
+    return NotYet("it is busy with other large replies", is_queued=True)
 
 
 class Context:
-    def __init__(self, store: Store, home: Home, setup: Setup, now: Now, lead_s: float) -> None:
-        self.store, self.home, self.setup, self.now = store, home, setup, now
+    def __init__(self, store: Store, files: WorkFiles, setup: Setup, now: Now, lead_s: float) -> None:
+        self.store = store
+        self.files = files
+        self.setup = setup
+        self.now = now
         self.config = setup.config
         # How far ahead of its time a timer may be handed to a worker.
         self.lead_s = lead_s
@@ -43,12 +53,12 @@ class Context:
         # Why the store cannot be written, while it cannot.
         self.outage: str | None = None
         self.deadlines = Deadlines()
-        # Only the earliest timer of each kind is known here; each wake asks the store's due index.
-        self.runs_due = math.inf
-        self.jobs_due = math.inf
-        # Released whatever becomes of the transaction.
+        # Only the earliest due time of any timer, and of any schedule, is kept here. The store has the others.
+        self.runs_due = NextDue()
+        self.jobs_due = NextDue()
+        # These leave whatever becomes of the transaction.
         self.effects: list[Effect] = []
-        # Released, and done, only once it is committed.
+        # These leave, or are called, only once it is committed.
         self.staged: list[Effect] = []
         self.after_commit: list[Callable[[], object]] = []
         self.after_rollback: list[Callable[[], object]] = []
@@ -86,19 +96,27 @@ class Context:
     def has_replied_enough(self) -> bool:
         return self.reply_bytes > _REPLY_BYTES_PER_TURN
 
+    def look_for_due(self) -> None:
+        """For when the store may hold timers or schedules that this scheduler has not heard of."""
+        self.runs_due.set_by(self.now.wall)
+        self.jobs_due.set_by(self.now.wall)
+
+    def turn_again(self, after_s: float = 0.0) -> None:
+        self.deadlines.set_by(Deadline.NEXT_TURN, self.now.mono + after_s)
+
     def tell_others(self, hint: Hint) -> None:
         if self.store.cluster:
             self.store.cluster.tell(hint)
 
     def answer(self, asked: Asked, encoded: bytes) -> None:
         if len(encoded) > _SMALL_REPLY_BYTES and self.has_replied_enough:
-            return self.put_off(asked)
+            return self.put_off(asked, too_many_large_replies())
         self.reply_bytes += len(encoded)
         reply = Reply(channel=asked.request.channel, seq=asked.request.seq, value=Raw(encoded))
         self.staged.append(Answered(asked.peer, requests.encode(reply)))
 
-    def put_off(self, asked: Asked) -> None:
-        self.staged.append(declined(asked, "unavailable", "it is busy with other large replies", queued=True))
+    def put_off(self, asked: Asked, why: NotYet) -> None:
+        self.staged.append(declined(asked, "unavailable", str(why), why.is_queued))
 
     def decline(self, asked: Asked, code: ProblemCode, message: str) -> None:
         self.staged.append(declined(asked, code, message))

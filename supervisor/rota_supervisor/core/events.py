@@ -7,7 +7,7 @@ from msgspec import Struct
 from rota_protocol.messages.requests import Request
 from rota_protocol.messages.work import Dispatch
 from rota_supervisor.messages import FromScheduler, ToScheduler
-from rota_supervisor.store.records import Hint
+from rota_supervisor.store.cluster import Hint
 
 
 class Now(Struct, frozen=True, gc=False):

@@ -32,12 +32,14 @@ class Transactions:
         self._on_commit, self._on_rollback, self._isolate = on_commit, on_rollback, isolate
         self._failure: StoreError | None = None
         self.retry_at = 0.0
-        # The request that is to blame if the turn raises now.
-        self.serving: Asked | None = None
+        # Set for the rest of a turn in which a set of requests raised, to find the one that is to blame.
+        self._serves_apart = False
 
     def run(self, asked: list[Asked], apply: Callable[[], None]) -> None:
         """A request that makes the turn raise is refused and taken out of `asked`, and the turn is replayed."""
-        context, store, replays = self._context, self._context.store, 0
+        context, store = self._context, self._context.store
+        replays = 0
+        self._serves_apart = False
         if self._failure and context.now.mono < self.retry_at:
             return self._serve_without_writing(asked, self._failure)
         while True:
@@ -46,14 +48,16 @@ class Transactions:
                 apply()
                 store.commit()
             except Exception as error:
-                culprit, failure = self.serving, self._abandon(error)
-                if failure is None and culprit is None:
+                suspects, self._router.serving = self._router.serving, ()
+                failure = self._abandon(error)
+                if failure is None and not suspects:
                     if not self._isolate():
                         raise
+                elif failure is None and len(suspects) > 1:
+                    self._serves_apart = True
                 elif failure is None:
-                    assert culprit
                     log.exception("a request could not be served")
-                    asked.remove(culprit)
+                    asked.remove(culprit := suspects[0])
                     context.effects.append(declined(culprit, "refused", f"internal error: {error!r:.200}"))
                 elif isinstance(failure, Conflict) and replays < _REPLAYS:
                     replays += 1
@@ -62,6 +66,10 @@ class Transactions:
                     return self._serve_without_writing(asked, failure)
             else:
                 return self._release()
+
+    def serve(self, asked: list[Asked], after_each_set: Callable[[], None]) -> None:
+        for part in [[one] for one in asked] if self._serves_apart else [asked]:
+            self._router.serve(part, after_each_set)
 
     def _release(self) -> None:
         context = self._context
@@ -78,7 +86,7 @@ class Transactions:
 
     def _abandon(self, error: Exception) -> StoreError | None:
         """Undoes the turn. Returns the store's failure, if that is what the error is."""
-        context, self.serving = self._context, None
+        context = self._context
         context.store.rollback()
         context.staged.clear()
         context.reply_bytes = 0
@@ -102,7 +110,7 @@ class Transactions:
             try:
                 context.store.begin()
                 if not one.request.changes:
-                    self._router.serve(one)
+                    self._router.serve([one], lambda: None)
                 elif not self._router.repeat_answer(one):
                     context.decline(one, code, str(failure))
             except Exception:
@@ -114,3 +122,4 @@ class Transactions:
             context.effects += context.staged
             context.staged.clear()
             context.store.rollback()
+        self._router.serving = ()

@@ -11,37 +11,43 @@ from collections.abc import Iterable
 
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import NodeInfo, State
-from rota_protocol.system.home import Home
 from rota_supervisor import messages
 from rota_supervisor.core.cluster import OtherNodes
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.deadlines import Deadline
+from rota_supervisor.core.dispatch.batch_size import BatchSizes
+from rota_supervisor.core.dispatch.dispatcher import Dispatcher
+from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
 from rota_supervisor.core.drain import Drain, wind_up_reminders
 from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Hinted, Now, WorkerNotified
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.reports import status
 from rota_supervisor.core.reports.why import Why
+from rota_supervisor.core.requests.change_runs import RunChanges
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.jobs import JobRequests
+from rota_supervisor.core.requests.read_runs import RunReads
+from rota_supervisor.core.requests.recall import Recall
 from rota_supervisor.core.requests.router import Router
-from rota_supervisor.core.requests.runs import RunRequests
 from rota_supervisor.core.requests.submit import Submits
 from rota_supervisor.core.requests.waiters import Waiter, Waiters
+from rota_supervisor.core.runs import absent_jobs
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.runs.due import DueRuns
 from rota_supervisor.core.runs.key_changes import KeyChanges
+from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.pruning import SHORTAGE, Pruning
 from rota_supervisor.core.transactions import Transactions
+from rota_supervisor.core.work_files import WorkFiles
 from rota_supervisor.core.workers import stopping
 from rota_supervisor.core.workers.autoscaler import Autoscaler
-from rota_supervisor.core.workers.batch_size import BatchSizes
-from rota_supervisor.core.workers.dispatcher import Dispatcher
-from rota_supervisor.core.workers.extra_workers import ExtraWorkers
 from rota_supervisor.core.workers.journal_reader import JournalReader
 from rota_supervisor.core.workers.outcomes import Outcomes
-from rota_supervisor.core.workers.registry import Registry, Worker
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import Store
-from rota_supervisor.store.records import Hint
 
 _UPKEEP_EVERY_S = 1.0
 _SCHEDULES_NAMED = 20
@@ -49,9 +55,9 @@ _SCHEDULES_NAMED = 20
 
 class Core:
     def __init__(
-        self, store: Store, home: Home, setup: messages.Setup, now: Now, lead_s: float = 0.0
+        self, store: Store, files: WorkFiles, setup: messages.Setup, now: Now, lead_s: float = 0.0
     ) -> None:
-        self.context = context = Context(store, home, setup, now, lead_s)
+        self.context = context = Context(store, files, setup, now, lead_s)
         self._catalog = catalog = Catalog(context)
         self._registry = registry = Registry(context, catalog)
         self._due_runs = DueRuns(context, registry)
@@ -65,30 +71,29 @@ class Core:
             context, catalog, registry, batch_sizes, extra_workers, self._key_changes
         )
         self._autoscaler = Autoscaler(context, catalog, registry, dispatcher, batch_sizes, extra_workers)
-        self._recurrence = recurrence = Recurrence(context, catalog, waiters)
-        self._completion = completion = Completion(context, catalog, dispatcher, recurrence, waiters)
-        self._outcomes = Outcomes(journals, completion)
+        writer = RunWriter(context)
+        self._recurrence = recurrence = Recurrence(context, catalog, waiters, writer)
+        self._completion = completion = Completion(context, catalog, dispatcher, recurrence, waiters, writer)
+        self._outcomes = Outcomes(registry, journals, completion)
         self._other_nodes = store.cluster and OtherNodes(
             context, store.cluster, catalog, registry, dispatcher, completion, waiters
         )
         self._hints: set[Hint] = set()
         deadlocks = Deadlocks(context, catalog, registry, waiters)
-        runs = RunRequests(context, registry, journals, completion, deadlocks, recurrence)
-        jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher)
+        recall = Recall(context, registry, journals, completion)
+        reads = RunReads(context, registry, deadlocks)
+        changes = RunChanges(context, registry, recall, completion, recurrence)
+        jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher, writer)
         self._router = Router(
             context,
             waiters,
             {
-                requests.Submit: Submits(context, catalog, pruning, runs.unstarted).submit,
-                requests.GetRun: runs.get,
-                requests.ListRuns: runs.page,
-                requests.WaitRun: runs.wait,
-                requests.GetOutput: runs.output,
-                requests.GetAttempts: runs.attempts,
-                requests.Cancel: runs.cancel,
-                requests.CancelJob: runs.cancel_job,
-                requests.RetryRun: runs.retry,
-                requests.Reschedule: runs.reschedule,
+                requests.ListRuns: reads.page,
+                requests.GetOutput: reads.output,
+                requests.GetAttempts: reads.attempts,
+                requests.CancelJob: changes.cancel_job,
+                requests.RetryRun: changes.retry,
+                requests.Reschedule: changes.reschedule,
                 requests.ListJobs: jobs.describe,
                 requests.AddJob: jobs.add,
                 requests.RemoveJob: jobs.remove,
@@ -100,6 +105,12 @@ class Core:
                 requests.ListSpans: lambda asked: store.history.spans(asked.since, asked.limit),
                 requests.GetStatus: self._status,
                 requests.GetStats: lambda _: status.stats(context, completion.metrics),
+            },
+            {
+                requests.Submit: Submits(context, catalog, pruning, recall, writer).submit,
+                requests.GetRun: reads.get,
+                requests.WaitRun: reads.get,
+                requests.Cancel: changes.cancel,
             },
         )
         self._drain = Drain(context, registry, waiters)
@@ -114,12 +125,17 @@ class Core:
     def sleep_s(self, now: Now) -> float:
         """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
         context = self.context
-        sleep_s = context.deadlines.earliest() - now.mono
+        monotonic = [context.deadlines.earliest()]
+        wall = []
         if context.outage:
-            return max(0.0, min(sleep_s, self._transactions.retry_at - now.mono))
-        fires_jobs = context.is_loaded and not context.draining
-        due = min(self._due_runs.wake_at(), context.jobs_due if fires_jobs else math.inf)
-        return max(0.0, min(sleep_s, due - now.wall))
+            monotonic.append(self._transactions.retry_at)
+        else:
+            wall.append(self._due_runs.wake_at())
+            if context.is_loaded and not context.draining:
+                wall.append(context.jobs_due.at)
+        waits_s = [at - now.mono for at in monotonic if at is not None]
+        waits_s += [at - now.wall for at in wall if at is not None]
+        return max(0.0, min(waits_s, default=math.inf))
 
     def cares_for(self, hints: set[Hint]) -> bool:
         """Every run that ends anywhere makes a hint, and few are awaited."""
@@ -139,11 +155,11 @@ class Core:
         woken = self._wake()
         self._transactions.run(asked, lambda: self._apply(asked, woken))
         for worker in self._registry.to_check:
-            stopping.watch(context, worker)
-        self._registry.to_check = dict.fromkeys(self._outcomes.unread)  # they come first in the next turn
+            stopping.watch(context, self._registry, worker)
+        self._registry.end_checks(self._outcomes.unread)
         if self._outcomes.unread:
-            context.deadlines.set("again", now.mono)
-        if self._registry.has_changed and not self._must_resync:
+            context.turn_again()
+        if self._registry.pools_need_sizing and not self._must_resync:
             self._autoscaler.resize()
         if context.draining:
             self._drain.follow(knows_claims=not self._must_resync)
@@ -155,22 +171,19 @@ class Core:
             action(mono)
 
     def close(self) -> None:
-        for worker in self._registry.workers.values():
-            if worker.journal:
-                worker.journal.close()
+        self._registry.close()
 
     def _observe(self, event: Event) -> None:
         context, registry = self.context, self._registry
         if isinstance(event, WorkerNotified):
-            if worker := registry.workers.get(event.worker):
-                worker.silent_until = 0.0
-                registry.to_check[worker] = None
+            registry.note_notified(event.worker)
         elif isinstance(event, messages.WorkerUp):
             registry.arrive(event)
         elif isinstance(event, messages.WorkerGone):
             registry.leave(event)
         elif isinstance(event, messages.Children):
-            context.children, registry.has_changed = event, True
+            context.children = event
+            registry.pools_need_sizing = True
         elif isinstance(event, messages.Setup):
             context.setup, context.config = event, event.config
             self._batch_sizes.forget()
@@ -189,24 +202,24 @@ class Core:
         if self._other_nodes and isinstance(event, messages.Setup | messages.Drain):
             self._other_nodes.describe_self()
 
-    def _wake(self) -> set[object]:
-        woken: set[object] = set()
+    def _wake(self) -> set[Deadline]:
+        woken = set()
         for name in self.context.deadlines.pop_due(self.context.now.mono):
             if isinstance(name, Worker):
-                self._registry.to_check[name] = None
+                self._registry.check(name)
             elif isinstance(name, Waiter):
                 self._waiters.expire(name)
-            else:
+            elif isinstance(name, Deadline):
                 woken.add(name)
         return woken
 
-    def _apply(self, asked: list[Asked], woken: set[object]) -> None:
+    def _apply(self, asked: list[Asked], woken: set[Deadline]) -> None:
         context, now = self.context, self.context.now
         self._outcomes.begin_transaction()
         if (cluster := context.store.cluster) and cluster.catalog_has_changed:
             self._catalog.is_stale = True
         if context.has_frozen_attempts and cluster and now.mono < (lease := cluster.lease).stop_at:
-            # Reading the claims under a fresh lease kills what was taken over, and nothing more can be until it ends.
+            # A resync kills the attempts that another node took over. No more can be taken over while this lease lasts.
             self._must_resync = True
             context.staged.append(messages.Thaw(lease))
             context.after_commit.append(lambda: setattr(context, "has_frozen_attempts", False))
@@ -217,60 +230,61 @@ class Core:
             context.after_commit.append(self._hints.clear)
         if self._stepped_s is not None and context.is_loaded:
             self._recurrence.realign(self._stepped_s)
+            context.look_for_due()
             context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
         if self._registry.to_check:
             self._outcomes.store(self._registry.to_check)
             wind_up_reminders(context, self._catalog, self._registry.to_check)
-        for one in asked:
-            self._transactions.serving = one
-            self._router.serve(one)
-            if self._catalog.is_stale:
-                self._resync()
-        self._transactions.serving = None
-        if context.jobs_due <= now.wall and context.is_loaded and not context.draining:
+        if asked:
+            self._transactions.serve(asked, self._resync_if_stale)
+        if context.jobs_due.is_reached(now.wall) and context.is_loaded and not context.draining:
             self._recurrence.fire_due()
         self._key_changes.advance()
         self._due_runs.admit()
         self._dispatcher.dispatch()
-        self._autoscaler.measure_demand("pools" in woken)
-        if now.mono >= self._upkeep_at or "prune" in woken:
+        self._autoscaler.measure_demand(Deadline.MEASURE_DEMAND in woken)
+        if now.mono >= self._upkeep_at or Deadline.PRUNE in woken:
             self._keep_up()
+
+    def _resync_if_stale(self) -> None:
+        if self._catalog.is_stale:
+            self._resync()
 
     def _resync(self) -> None:
         context = self.context
         if self._catalog.is_stale:
             changed, cluster = self._catalog.sync(), context.store.cluster
             # A job whose nodes are only down keeps its schedule's times, as it does on one machine.
-            changed = sorted(set(changed).difference(cluster.parked if cluster else ()))
+            changed = sorted(set(changed).difference(cluster.jobs_of_gone_nodes if cluster else ()))
             context.store.jobs.load(changed, lock=True)
             counts = context.store.history.counts_by_job() if changed else {}
             for name in changed:
                 self._recurrence.follow(name)
                 if name in self._catalog.present and State.BLOCKED in counts.get(name, ()):
-                    context.store.queue.step_in(name)
+                    absent_jobs.step_in(context, name)
             if self._other_nodes:
-                context.jobs_due = -math.inf
+                context.jobs_due.set_by(context.now.wall)
                 self._other_nodes.check_peers()
         if self._must_resync:
             self._must_resync = False
             self._registry.resync()
-            context.runs_due = context.jobs_due = -math.inf
+            context.look_for_due()
         self._key_changes.resync()
         self._dispatcher.resync()
 
     def _keep_up(self) -> None:
         context = self.context
         self._upkeep_at = context.now.mono + _UPKEEP_EVERY_S
-        self._registry.has_changed = True
+        self._registry.pools_need_sizing = True
         context.store.tidy(context.now.wall)
         if self._pruning.prune():
-            context.deadlines.set("prune", context.now.mono)
+            context.deadlines.set(Deadline.PRUNE, context.now.mono)
 
     def _note_commit(self) -> None:
         self._catalog.is_uncommitted = False
         self._drain.note_commit()
         if self._catalog.is_stale:
-            self.context.deadlines.set("again", self.context.now.mono)
+            self.context.turn_again()
 
     def _note_rollback(self) -> None:
         self._must_resync = True

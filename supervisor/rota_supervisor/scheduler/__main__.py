@@ -22,6 +22,7 @@ from rota_supervisor.core.turn import Core
 from rota_supervisor.messages import Fatal, Setup, ToScheduler
 from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.heartbeat import Heartbeat
+from rota_supervisor.scheduler.home_files import HomeFiles
 from rota_supervisor.scheduler.loop import Loop
 from rota_supervisor.scheduler.mailbox import Mailbox
 from rota_supervisor.store import open_store
@@ -61,7 +62,7 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
     # A large submit makes many short-lived objects, and each collection would walk all the others.
     gc.freeze()
     gc.set_threshold(50_000)
-    core = Core(store, home, setups[0], clock.now(), LEAD_S)
+    core = Core(store, HomeFiles(home), setups[0], clock.now(), LEAD_S)
     Loop(core, mailbox, link, clock, heartbeat, selector).run(briefing)
     if cluster and core.context.draining:
         cluster.describe_self(Status.INACTIVE, str(times.zone(core.context.config.timezone)))

@@ -19,7 +19,7 @@ from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.heartbeat import Heartbeat
 from rota_supervisor.scheduler.mailbox import Mailbox
 from rota_supervisor.scheduler.stream import Stream
-from rota_supervisor.store.records import Hint
+from rota_supervisor.store.cluster import Hint
 
 # Caps every sleep, so that a step of the wall clock is noticed, and the supervisor hears from us.
 _LONGEST_SLEEP_S = 1.0

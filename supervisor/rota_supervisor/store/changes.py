@@ -1,87 +1,69 @@
-"""The account of a turn's changes to runs, from which come the counts and the scheduler's hints."""
+"""Changes to stored runs, as data. `core.runs.transitions` decides them, and a store only applies them."""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
-from rota_protocol.messages.model import FINAL, TRANSITIONS, State
-from rota_supervisor.store.records import Claim, Move, Rank, Settlement
+from msgspec import Struct, field
+
+from rota_protocol.journal.output import Output
+from rota_protocol.messages.model import State
+from rota_supervisor.store.run_records import AttemptRow, Claim, Gate, RunRow, WaitReason
 
 
-class Changes:
-    """What a transaction has done to runs so far. Every change of state passes its check."""
+class Columns(TypedDict, total=False):
+    """The columns of a run that a change may set, beside its state."""
 
-    def __init__(self) -> None:
-        self.reset()
+    waits_for: WaitReason | None
+    gate: str | None
+    key: str | None
+    priority: int
+    line: int
+    due: float
+    started: float | None
+    ended: float | None
+    attempts: int
+    failures: int
+    losses: int
+    cancelling: bool
+    unique_name: str | None
+    occurrence: int | None
+    size: int
+    options: str | None
+    error: bytes | None
+    payload: bytes
+    result: bytes | None
 
-    def reset(self) -> None:
-        # Changes to the number of runs and to their bytes, by state and job.
-        self.counts: defaultdict[tuple[State, str], list[int]] = defaultdict(lambda: [0, 0])
-        self.readied: dict[str, Rank] = {}
-        self.earliest_due = math.inf
 
-    def moved(self, job: str, old: State | None, new: State | None, runs: int = 1, size: int = 0) -> None:
-        """`size` is what the runs take as history, which they enter or leave."""
-        if new not in TRANSITIONS[old]:
-            raise AssertionError(f"a run of {job} may not go from {old} to {new}")
-        if old is not None:
-            count = self.counts[old, job]
-            count[0] -= runs
-            if old in FINAL:
-                count[1] -= size
-        if new is not None:
-            count = self.counts[new, job]
-            count[0] += runs
-            if new in FINAL:
-                count[1] += size
+class Update(Struct):
+    """Runs that go from one state to one state, and have the same columns set.
 
-    def succeeded(self, jobs: list[str], sizes: list[int]) -> None:
-        distinct = set(jobs)
-        for job in distinct:
-            own = sizes if len(distinct) == 1 else [s for j, s in zip(jobs, sizes, strict=True) if j == job]
-            self.moved(job, State.RUNNING, State.SUCCEEDED, len(own), sum(own))
+    They are rows that were read under a lock, or claims. Claims are either all being cancelled, or none is.
+    """
 
-    def put_back(self, claims: Iterable[Claim]) -> None:
-        for claim in claims:
-            self.moved(claim.job, State.RUNNING, State.READY)
-            self.ready(claim.job, claim.priority, claim.line)
+    runs: Sequence[RunRow | Claim]
+    state: State
+    # By column, a value for each run.
+    each: dict[str, list[Any]]
+    # The columns that become null for all.
+    cleared: tuple[str, ...] = ()
 
-    def rekeyed(self, job: str, moves: Iterable[Move]) -> list[str]:
-        """Returns the keys that those runs let go of."""
-        freed = []
-        for run, state, _, holding, _ in moves:
-            if state is not run.state:
-                self.moved(job, run.state, state)
-            if state is State.SCHEDULED:
-                self.scheduled(run.due)
-            if run.holding and not holding and run.key is not None:
-                freed.append(run.key)
-        return freed
 
-    def settled(self, settlement: Settlement, size: int) -> None:
-        claim = settlement.claim
-        self.moved(claim.job, State.RUNNING, settlement.state, size=size)
-        if settlement.state is State.READY:
-            self.ready(claim.job, claim.priority, claim.line)
-        elif settlement.state is State.SCHEDULED:
-            self.scheduled(settlement.due)
+class ChangeSet(Struct):
+    """It changes each run at most once."""
 
-    def take_counts(self) -> list[tuple[str, str, int, int]]:
-        """The changes that are not written yet: job, state, runs and bytes."""
-        changes = [
-            (job, state.value, runs, size)
-            for (state, job), (runs, size) in self.counts.items()
-            if runs or size
-        ]
-        self.counts.clear()
-        return changes
+    updates: list[Update] = field(default_factory=list)
+    new_attempts: list[AttemptRow] = field(default_factory=list)
+    outputs: dict[int, Output] = field(default_factory=dict)
+    # A gate's name, and a run that lets go of it if it holds it.
+    releases: list[tuple[str, int]] = field(default_factory=list)
+    # Gates at which runs have begun to wait. Those that are released or set need not be named.
+    gates_to_open: list[str] = field(default_factory=list)
+    # A new capacity and next start for each. Their holders stay as they are.
+    gates: list[Gate] = field(default_factory=list)
 
-    def ready(self, job: str, priority: int, line: int) -> None:
-        rank = (-priority, line)
-        if job not in self.readied or rank < self.readied[job]:
-            self.readied[job] = rank
-
-    def scheduled(self, due: float) -> None:
-        self.earliest_due = min(self.earliest_due, due)
+    def touched_gates(self) -> list[str]:
+        """Each gate that may have room for a run of its line afterwards, once."""
+        released = [name for name, _ in self.releases]
+        return list(dict.fromkeys([*released, *self.gates_to_open, *(gate.name for gate in self.gates)]))

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from enum import StrEnum
 from typing import Protocol
 
 from rota_protocol.messages.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
-from rota_supervisor.store.records import Claim, Hint
+from rota_supervisor.store.run_records import Claim
+
+
+class Hint(StrEnum):
+    """A reason to look at a shared store. One may be lost at any time, so `POLL` stands for the first three."""
+
+    WORK = "work"
+    ENDED = "ended"
+    CANCEL = "cancel"
+    POLL = "poll"
+    # This node's lease ran out, and another took its runs.
+    TAKEN_OVER = "taken over"
 
 
 class Cluster(Protocol):
@@ -26,7 +38,7 @@ class Cluster(Protocol):
         """The store's time less the monotonic time."""
 
     @property
-    def parked(self) -> Collection[str]:
+    def jobs_of_gone_nodes(self) -> Collection[str]:
         """The jobs that only nodes which are gone have."""
 
     def fileno(self) -> int:
@@ -36,6 +48,9 @@ class Cluster(Protocol):
 
     def tell(self, hint: Hint) -> None:
         """The others hear it once the turn is committed."""
+
+    def lock_catalog(self) -> None:
+        """Until the turn ends no other node can change the jobs. Raises Conflict if one has done so."""
 
     def describe_self(self, status: Status, timezone: str) -> None: ...
 

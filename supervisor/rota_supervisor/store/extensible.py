@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field, inspect, msgpack
 
-G = TypeVar("G", bound="Extensible")
+E = TypeVar("E", bound="Extensible")
 
 _UNKNOWN = "unknown_fields"
 
@@ -16,7 +16,7 @@ class Extensible(Struct, omit_defaults=True, forbid_unknown_fields=True, kw_only
     unknown_fields: dict[str, Any] = field(default_factory=dict)
 
 
-def decode(data: bytes, kind: type[G]) -> G:
+def decode(data: bytes, kind: type[E]) -> E:
     try:
         return msgpack.decode(data, type=kind)
     except msgspec.ValidationError:
@@ -37,7 +37,8 @@ def _gather(value: Any, kind: inspect.Type) -> Any:
     elif isinstance(kind, inspect.ListType) and isinstance(value, list):
         return [_gather(item, kind.item_type) for item in value]
     elif isinstance(kind, inspect.StructType) and isinstance(value, dict):
-        known = {one.name: _gather(value.pop(one.name), one.type) for one in kind.fields if one.name in value}
+        types = {one.encode_name: one.type for one in kind.fields if one.encode_name in value}
+        known = {name: _gather(value.pop(name), field_type) for name, field_type in types.items()}
         return known | {_UNKNOWN: value}
     return value
 

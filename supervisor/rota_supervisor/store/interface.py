@@ -1,36 +1,57 @@
-"""What the core needs of a store. Every operation belongs to the transaction of one turn.
+"""What the core needs of a store. Every operation belongs to the transaction of one turn, and takes a set.
 
-Keys, `concurrency` and `unique` are decided in here and never from the core's memory, so that one database can
-arbitrate between several nodes. An operation that changes runs notes it in the `changes`.
+Gates, `concurrency` and `unique` are decided by the database and never from the core's memory, so that one database
+can arbitrate between several nodes. An operation that changes runs notes it in the `summary`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
-from rota_supervisor.store.changes import Changes
+from rota_supervisor.store.changes import ChangeSet
 from rota_supervisor.store.cluster import Cluster
-from rota_supervisor.store.records import (
-    FIRST,
+from rota_supervisor.store.job_records import JobRow, JobState
+from rota_supervisor.store.run_records import (
     AttemptRow,
     Claim,
+    Gate,
     HistoryEntry,
-    JobRow,
-    JobState,
-    KeyedRun,
-    Move,
     NewRuns,
     Rank,
-    Receipt,
-    Room,
     RunRow,
-    Settlement,
+    Selection,
     Taken,
+    Wanted,
 )
+from rota_supervisor.store.summary import Summary
+
+RECEIPT_LIFE_S = 86400.0
+
+
+class Receipt(NamedTuple):
+    """The answer to the last change that a client's channel asked for."""
+
+    seq: int
+    answer: bytes
+
+
+class Room(NamedTuple):
+    """Bytes that can still be stored. History gives way earlier than runs are refused."""
+
+    for_history: int
+    for_runs: int
+    for_one_commit: int
+
+
+class Migration(NamedTuple):
+    """`oldest_reader` is the lowest schema version whose code can still use the store afterwards."""
+
+    oldest_reader: int
+    script: str
 
 
 class StoreError(Exception):
@@ -43,10 +64,6 @@ class StoreBusy(StoreError):
 
 class Conflict(StoreBusy):
     """The turn rested on something that is no longer so, such as a claim's token. Replay it at once."""
-
-
-class NameBusy(Exception):
-    """A `unique` name cannot be looked at for now. The turn itself can go on."""
 
 
 def disk_full(location: str) -> str:
@@ -62,97 +79,71 @@ class Progress(Protocol):
 
 
 class Queue(Protocol):
-    """Runs that have not ended. A key that is freed passes to the next in its line, by `pass_keys` at the latest."""
+    """Changing runs."""
 
-    def add(self, runs: NewRuns, now: float) -> Sequence[int]:
-        """Their ids. Those that are due get in line, behind any overdue timer of their key."""
+    def add(self, batch: Sequence[NewRuns], now: float) -> list[Sequence[int]]:
+        """The ids of each."""
 
-    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> float | None:
-        """Puts due timers in line, earliest first. Returns when the next is due.
+    def apply(self, changes: ChangeSet) -> None:
+        """Raises Conflict if a claim's token is stale, or the claim does not know that its run is being cancelled."""
 
-        Those without a key may go `lead_s` ahead of their time. One with a key could overtake another of it.
+    def select(self, selection: Selection, after: int, limit: int) -> list[RunRow]:
+        """The first of those runs whose id is above `after`, locked."""
+
+    def named(self, names: Collection[str]) -> dict[str, list[RunRow]]:
+        """By `unique` name, the runs that wait or are claimed for their first attempt. Nobody else can add one now.
+
+        A name is left out if another open transaction is submitting under it.
         """
 
-    def pass_keys(self) -> None:
-        """Gives every free key that has a blocked run to the first of them. A commit does so too."""
+    def next_due(self) -> float | None:
+        """The earliest time of any timer, or of any gate's next start."""
+
+    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> float | None:
+        """Puts due timers in line, earliest first, and opens due gates. Returns when to do so again.
+
+        A timer without a key may go `lead_s` ahead of its time. One with a key could overtake another of that key.
+        """
+
+    def open_gates(self) -> None:
+        """Each gate with room lets in the first runs of its line, which go to the back of the ready line.
+
+        A store may do so sooner, and does so before it commits.
+        """
 
     def heads(self) -> dict[str, Rank]:
         """The best ready run of each job that has one."""
 
-    def take(
-        self, job: str, limit: int, min_priority: int, concurrency: int | None, start: Rank = FIRST
-    ) -> Taken:
-        """The job's best ready runs, fewer if they are large. The caller must `assign` them all.
-
-        The caller knows of none that ranks before `start`, so the store need not look there.
-        """
-
-    def take_run(self, run: RunRow, concurrency: int | None) -> Taken:
-        """That ready run alone, out of its turn."""
+    def take(self, wanted: Sequence[Wanted]) -> list[Taken]:
+        """Ready runs for each, locked; fewer if they are large. They stay ready unless they are assigned."""
 
     def assign(self, claims: Sequence[Claim], now: float) -> None:
-        """Marks runs of one job as running, under the tokens that they have been given."""
+        """Marks runs as running, under the tokens that they have been given."""
 
     def claims(self) -> list[Claim]:
-        """What this node's workers hold."""
-
-    def settle(self, settlements: Sequence[Settlement]) -> None:
-        """Raises Conflict if a token is stale, or a claim does not know that its run is being cancelled."""
-
-    def named(self, unique: str) -> list[RunRow]:
-        """The runs of that name that wait or are claimed for their first attempt. Nobody else can add one now."""
-
-    def withdraw(self, run: RunRow, now: float) -> None:
-        """Cancels a waiting run."""
-
-    def withdraw_job(self, job: str, now: float) -> list[tuple[int, int | None]]:
-        """Cancels all the job's waiting runs. Returns the id and the occurrence of each."""
-
-    def ask_cancel(self, run_ids: list[int]) -> list[int]:
-        """Notes that those of them that are running are to end as cancelled, and returns those."""
-
-    def unfinished(self, job: str, states: Sequence[State], after: int, limit: int) -> list[KeyedRun]:
-        """The job's next runs in those states, by id and locked; fewer if they are large."""
-
-    def move(self, job: str, moves: Sequence[Move]) -> None: ...
-
-    def requeue(self, run: RunRow, due: float, replacement: NewRuns | None = None) -> None:
-        """Makes a waiting or ended run `scheduled`; an ended one starts afresh."""
-
-    def join_occurrence(self, run: RunRow, number: int, must_wait: bool) -> None:
-        """For an ended run that was just requeued."""
-
-    def step_aside(self, job: str, limit: int) -> bool:
-        """Makes ready runs of an absent job give up their keys. Returns whether any did."""
-
-    def step_in(self, job: str) -> None:
-        """Puts them back in their old places."""
-
-    def release_occurrence(self, job: str, number: int) -> None:
-        """Its turn has come: its runs become `scheduled`."""
+        """What this node's workers have been given."""
 
 
 class History(Protocol):
-    """Reading runs, and pruning finished ones."""
+    """Reading runs, and pruning those that have ended."""
 
-    def run(self, run_id: int, *, brief: bool = False, lock: bool = False) -> RunRow | None:
-        """`brief` leaves out the payload and result. `lock` comes before any change to the run."""
+    def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
+        """`whole` reads payloads and results however large they are. `lock` comes before any change to a run."""
 
-    def runs(
+    def ids(
         self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
     ) -> list[int]:
-        """Ids, newest first."""
+        """Newest first."""
 
     def spans(self, since: float, limit: int) -> list[Span]:
         """The runs that ended last, latest first, back to `since`."""
 
-    def holder(self, key: str) -> int | None:
-        """The run that has the key."""
+    def gate(self, name: str) -> Gate: ...
 
     def place(self, run: RunRow) -> int:
-        """How many blocked runs are ahead of it on its key."""
+        """How many runs are ahead of it at the gate where it waits."""
 
-    def output(self, run_id: int) -> Output: ...
+    def outputs(self, ids: Collection[int]) -> dict[int, Output]: ...
 
     def attempts(self, run_id: int) -> list[AttemptRow]: ...
 
@@ -164,10 +155,10 @@ class History(Protocol):
         """The earliest due time among each job's first ready and first blocked run."""
 
     def size(self) -> int:
-        """Bytes of finished runs."""
+        """Bytes of the runs that have ended."""
 
     def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
-        """The failed runs, or the other finished ones, that ended first."""
+        """The failed runs, or the other ended ones, that ended first."""
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None: ...
 
@@ -196,7 +187,7 @@ class Jobs(Protocol):
 
 
 class Store(Protocol):
-    changes: Changes
+    summary: Summary
     # For people, and without a password.
     location: str
     is_new: bool
@@ -227,10 +218,9 @@ class Store(Protocol):
     def explain(self, error: Exception) -> StoreError | None:
         """What an error of the database's driver means. None if the store is not at fault."""
 
-    def receipt(self, channel: bytes) -> Receipt | None:
-        """The answer to the last change that a client's channel asked for."""
+    def receipts(self, channels: Collection[bytes]) -> dict[bytes, Receipt]: ...
 
-    def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None: ...
+    def save_receipts(self, receipts: Mapping[bytes, Receipt], now: float) -> None: ...
 
     def room(self) -> Room | None:
         """None if the store's disk cannot be seen from here."""

@@ -14,7 +14,11 @@ from psycopg import sql
 from rota_protocol.errors import Refused
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.system.home import Home
-from rota_supervisor.store import MIGRATED_SUFFIX
+from rota_supervisor.config.job_kinds import (
+    kind_by_name,
+    one_off_name,
+)
+from rota_supervisor.store import MIGRATED_SUFFIX, columns
 from rota_supervisor.store.postgres.cluster import identity
 from rota_supervisor.store.postgres.jobs import terms
 from rota_supervisor.store.postgres.schema import migrations
@@ -24,12 +28,10 @@ from rota_supervisor.store.sqlite.file.opening import open_database
 _TIMEOUT_S = 600.0
 # One-off programs stay with their node, so in a cluster their job bears its name.
 _JOB = f"iif(job = '{ONE_OFF_JOB}', :one_off, job)"
-_RUN = """id, line, created, due, started, ended, size, occurrence, parent, seq, priority, attempts, failures, losses,
-          hold, holding, has_own_key, state, key, unique_name, worker, error, payload, result"""
-_ATTEMPT = "run, number, started, ended, error"
 _TABLES = {
-    f"runs({_RUN}, job)": f"select {_RUN}, {_JOB} from runs",
-    f"attempts({_ATTEMPT})": f"select {_ATTEMPT} from attempts order by rowid",
+    f"attempts({columns.ATTEMPT})": f"select {columns.ATTEMPT} from attempts order by rowid",
+    "gates(name, capacity, next_start)": "select name, capacity, next_start from gates",
+    "gate_holders(gate, place, run)": "select gate, place, run from gate_holders",
     "outputs(run, total, data)": "select run, total, data from outputs",
     "counts(writer, job, state, runs, bytes)": f"select 0, {_JOB}, state, runs, bytes from counts",
     "job_states(name, next_due, state)": f"select name, next_due, state from job_states where name <> '{ONE_OFF_JOB}'",
@@ -53,7 +55,7 @@ def move_to_postgres(home: Home, url: str, schema_name: str) -> Moved:
             if source.execute("select 1 from runs where state = 'running'").fetchone():
                 raise Refused("the node was killed with runs under way; start it, stop it, and migrate then")
             try:
-                moved = _copy(source, target, f"{ONE_OFF_JOB}@{identity.node_name(home)}")
+                moved = _copy(source, target, one_off_name(identity.node_name(home)))
             except psycopg.Error as error:
                 raise Refused(f"nothing was moved: {target.explain(error) or error}") from None
             except sqlite3.Error as error:
@@ -91,7 +93,11 @@ def _copy(source: sqlite3.Connection, target: Session, one_off: str) -> Moved:
     if target.value("select exists (select from nodes where status <> 'inactive' and expires > now())"):
         raise Refused(f"a node is running on {target.location}; stop it first")
     target.script("truncate nodes, declarations, jobs, job_states, counts, receipts")
-    for table, query in _TABLES.items():
+    names = ", ".join(
+        name for (name,) in source.execute("select name from pragma_table_info('runs') where name <> 'job'")
+    )
+    runs_table = {f"runs({names}, job)": f"select {names}, {_JOB} from runs"}
+    for table, query in (runs_table | _TABLES).items():
         _fill(target, table, source.execute(query, {"one_off": one_off}))
     jobs = source.execute(
         "select name, present, added, spec from jobs where name <> ?", [ONE_OFF_JOB]
@@ -102,7 +108,7 @@ def _copy(source: sqlite3.Connection, target: Session, one_off: str) -> Moved:
     # Unlike setval, this is undone with the transaction.
     for sequence, last in (("run_ids", max(meta["last_id"], last_id or 0)), ("lines", meta["line_ceiling"])):
         target.execute(sql.SQL("alter sequence {} restart {}").format(sql.Identifier(sequence), last + 1))
-    return Moved(runs, sum(not job[0].startswith("rota.") for job in jobs), target.location)
+    return Moved(runs, sum(not kind_by_name(job[0]).is_internal for job in jobs), target.location)
 
 
 def _fill(target: Session, table: str, rows: Iterable[Sequence[Any]]) -> None:

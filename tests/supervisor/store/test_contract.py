@@ -3,28 +3,17 @@
 import itertools
 
 import pytest
+from msgspec.structs import replace
 
 from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
-from rota_supervisor.store.interface import Conflict
-from rota_supervisor.store.records import MAX_ATTEMPTS_KEPT, Hold, JobRow, JobState, Receipt, Settlement
-from support.stores import ANY_PRIORITY, NOW, Driver, open_postgres, open_sqlite
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def opener(request, tmp_path):
-    if request.param == "sqlite":
-        return lambda: open_sqlite(tmp_path)
-    url = request.getfixturevalue("database_url")
-    return lambda: open_postgres(url)
-
-
-@pytest.fixture
-def db(opener):
-    driver = Driver(opener())
-    yield driver
-    driver.check_counts()
-    driver.store.close()
+from rota_supervisor.core.runs import transitions
+from rota_supervisor.core.runs.transitions import Settlement
+from rota_supervisor.store import columns
+from rota_supervisor.store.interface import Conflict, Receipt
+from rota_supervisor.store.job_records import JobRow, JobState
+from rota_supervisor.store.run_records import MAX_ATTEMPTS_KEPT, WaitReason, Wanted
+from support.stores import NOW
 
 
 def test_runs_are_taken_by_priority_and_then_in_order(db):
@@ -36,13 +25,13 @@ def test_runs_are_taken_by_priority_and_then_in_order(db):
 def test_a_take_says_what_is_left(db):
     db.add(count=3)
     db.add(priority=-1)
-    first = db.queue.take("job", 2, ANY_PRIORITY, None)
+    first = db.take("job", 2)
     db.assign(first.claims)
     assert (len(first.claims), first.rest[0], first.at_limit) == (2, 0, False)
-    second = db.queue.take("job", 5, 0, None)
+    second = db.take("job", 5, min_priority=0)
     db.assign(second.claims)
     assert (len(second.claims), second.rest[0]) == (1, 1)
-    last = db.queue.take("job", 5, ANY_PRIORITY, None)
+    last = db.take("job", 5)
     db.assign(last.claims)
     assert (len(last.claims), last.rest) == (1, None)
 
@@ -52,7 +41,7 @@ def test_a_take_may_start_where_the_last_one_stopped(db):
     db.commit()
     start, order = db.queue.heads()["job"], []
     while start:
-        taken = db.queue.take("job", 2, ANY_PRIORITY, None, start)
+        taken = db.take("job", 2, start=start)
         order += db.assign(taken.claims)
         start = taken.rest
     assert [claim.id for claim in order] == ids
@@ -61,7 +50,7 @@ def test_a_take_may_start_where_the_last_one_stopped(db):
 def test_a_batch_of_large_runs_is_cut_short(db):
     payload = bytes(range(256)) * 2400
     db.add(count=5, payload=payload)
-    taken = db.queue.take("job", 5, ANY_PRIORITY, None)
+    taken = db.take("job", 5)
     assert [claim.payload for claim in taken.claims] == [payload] * 2
     assert taken.rest
 
@@ -87,12 +76,12 @@ def test_timers_are_admitted_when_due_and_earliest_first(db):
 def test_a_key_goes_to_its_runs_in_turn_whatever_their_priority(db):
     ids = [db.add(key="k", priority=priority)[0] for priority in (0, 1, 2)]
     assert db.states(*ids) == ["ready", "blocked", "blocked"]
-    assert (db.history.holder("k"), db.history.place(db.history.run(ids[2]))) == (ids[0], 1)
+    assert (db.holders("k"), db.history.place(db.run(ids[2]))) == ([ids[0]], 1)
     for run_id in ids:
         (claim,) = db.claim()
         assert claim.id == run_id
         db.end(claim)
-    assert db.history.holder("k") is None
+    assert db.holders("k") == []
 
 
 def test_a_new_run_goes_behind_an_overdue_timer_of_its_key(db):
@@ -121,7 +110,7 @@ def test_a_run_in_back_off_keeps_its_key_only_if_told_to(db, keeps_key, next_sta
 
 def test_concurrency_counts_running_runs(db):
     db.add(count=5)
-    taken = db.queue.take("job", 10, ANY_PRIORITY, 2)
+    taken = db.take("job", 10, concurrency=2)
     db.assign(taken.claims)
     assert (len(taken.claims), taken.at_limit) == (2, True)
     assert db.claim(concurrency=2) == []
@@ -153,7 +142,7 @@ def test_claims_outlast_the_scheduler_and_ids_are_never_reused(db, opener):
     _, newest = db.add(count=2, key=None)
     held, done = db.claim()
     db.end(done)
-    db.queue.ask_cancel([held.id])
+    db.queue.apply(transitions.ask_to_cancel([db.run(held.id)]))
     db.history.delete(db.history.oldest(False, 10))
     db.commit()
     db.reopen(opener)
@@ -165,32 +154,33 @@ def test_claims_outlast_the_scheduler_and_ids_are_never_reused(db, opener):
 
 def test_a_turn_that_is_rolled_back_leaves_nothing(db):
     db.add(key="k", count=3)
-    db.store.save_receipt(b"channel", Receipt(1, b"yes"), NOW)
+    db.store.save_receipts({b"channel": Receipt(1, b"yes")}, NOW)
     db.rollback()
-    assert db.history.runs(None, None, None, None, 10) == []
-    assert db.store.receipt(b"channel") is None
+    assert db.history.ids(None, None, None, None, 10) == []
+    assert db.store.receipts([b"channel"]) == {}
     assert db.states(*db.add(key="k")) == ["ready"]
 
 
 def test_a_name_belongs_to_a_run_until_it_starts(db):
-    (run_id,) = db.add(unique="name")
-    assert [run.id for run in db.queue.named("name")] == [run_id]
+    (run_id,) = db.add(unique_name="name")
+    assert [run.id for run in db.named("name")] == [run_id]
     (claim,) = db.claim()
-    assert [run.state for run in db.queue.named("name")] == ["running"]
+    assert [run.state for run in db.named("name")] == ["running"]
     db.end(claim, State.SCHEDULED, due=NOW + 1, error=b"e", failed=True)
-    assert db.queue.named("name") == []
+    assert db.named("name") == []
 
 
 def test_withdrawing_or_moving_the_holder_passes_the_key_on(db):
     ids = db.add(key="k", count=3)
-    db.queue.withdraw(db.run(ids[0]), NOW)
-    db.queue.requeue(db.run(ids[1]), NOW + 60)
+    db.queue.apply(transitions.cancel([db.run(ids[0])], NOW))
+    db.queue.apply(transitions.reschedule(db.run(ids[1]), NOW + 60))
     assert db.states(*ids) == ["cancelled", "scheduled", "ready"]
 
 
 def test_a_replacement_brings_its_arguments_key_and_priority(db):
     first, second = db.add(key="old", count=2)
-    db.queue.requeue(db.run(first), NOW + 1, db.new_runs(key="new", payload=b"new", priority=4))
+    replacement = db.new_runs(key="new", payload=b"new", priority=4, due=NOW + 1)
+    db.queue.apply(transitions.replace([(db.run(first), replacement)]))
     run = db.run(first)
     assert (run.payload, run.key, run.priority, run.due) == (b"new", "new", 4, NOW + 1)
     assert db.states(second) == ["ready"]
@@ -201,11 +191,12 @@ def test_a_retried_run_can_wait_for_its_occurrences_turn(db):
     for claim in db.claim():
         db.end(claim, State.FAILED, error=b"first", failed=True)
     for run, must_wait in zip(map(db.run, ids), (False, True), strict=True):
-        db.queue.requeue(run, NOW)
-        db.queue.join_occurrence(run, 7 + must_wait, must_wait)
+        db.queue.apply(transitions.retry(run, NOW, 7 + must_wait))
+        if must_wait:
+            db.queue.apply(transitions.block([db.run(run.id)], WaitReason.EARLIER_OCCURRENCE))
     db.queue.admit(NOW, 10)
     assert [(claim.id, claim.occurrence) for claim in db.claim()] == [(ids[0], 7)]
-    db.queue.release_occurrence(run.job, 8)
+    db.release_occurrence(run.job, 8)
     db.queue.admit(NOW, 10)
     assert [(claim.id, claim.occurrence) for claim in db.claim()] == [(ids[1], 8)]
 
@@ -213,13 +204,13 @@ def test_a_retried_run_can_wait_for_its_occurrences_turn(db):
 def test_a_failed_run_starts_afresh_and_keeps_its_past(db):
     (run_id,) = db.add()
     db.end(db.claim()[0], State.FAILED, error=b"first", failed=True, output=Output(3, b"one"))
-    db.queue.requeue(db.run(run_id), NOW)
+    db.queue.apply(transitions.retry(db.run(run_id), NOW))
     db.queue.admit(NOW, 10)
     (claim,) = db.claim()
     assert (claim.attempt, claim.failures) == (2, 0)
     db.end(claim, output=Output(3, b"two"), result=b"\x01")
     assert [attempt.error for attempt in db.history.attempts(run_id)] == [b"first"]
-    assert db.history.output(run_id) == Output(6, b"onetwo")
+    assert db.history.outputs([run_id]) == {run_id: Output(6, b"onetwo")}
     assert (db.run(run_id).result, db.run(run_id).error) == (b"\x01", None)
 
 
@@ -236,12 +227,10 @@ def test_runs_of_an_absent_job_step_aside_and_come_back_in_their_places(db):
     db.store.jobs.declare({})
     absent = db.add("absent", key="k", count=2)
     others = db.add(key="k", count=2)
-    db.queue.pass_keys()
-    while db.queue.step_aside("absent", 10):
-        db.queue.pass_keys()
+    assert [len(db.step_aside("absent")) for _ in range(3)] == [1, 1, 0]
     (claim,) = db.claim()
     assert claim.id == others[0]
-    db.queue.step_in("absent")
+    db.step_in("absent")
     db.end(claim)
     for run_id in absent:
         (claim,) = db.claim("absent")
@@ -251,9 +240,11 @@ def test_runs_of_an_absent_job_step_aside_and_come_back_in_their_places(db):
 
 
 def test_an_occurrence_waits_until_it_is_released(db):
-    second, third = (db.add(occurrence=number, hold=Hold.EARLIER_OCCURRENCE, key="k")[0] for number in (2, 3))
+    second, third = (
+        db.add(occurrence=number, waits_for=WaitReason.EARLIER_OCCURRENCE, key="k")[0] for number in (2, 3)
+    )
     assert db.states(second, third) == ["blocked", "blocked"]
-    db.queue.release_occurrence("job", 2)
+    db.release_occurrence("job", 2)
     db.queue.admit(NOW, 10)
     assert db.states(second, third) == ["ready", "blocked"]
 
@@ -263,7 +254,7 @@ def test_runs_are_listed_newest_first_under_every_filter(db):
         db.add(job, key=key, due=NOW + delay)
     db.end(db.claim("a", limit=1)[0])
     db.commit()
-    everything = [db.run(run_id) for run_id in db.history.runs(None, None, None, None, 1000)]
+    everything = [db.run(run_id) for run_id in db.history.ids(None, None, None, None, 1000)]
     assert [run.id for run in everything] == list(range(27, 0, -1))
     for state, job, key, before in itertools.product(
         [None, *State], [None, "a", "z"], [None, "k"], [None, 12]
@@ -274,7 +265,7 @@ def test_runs_are_listed_newest_first_under_every_filter(db):
             if state in (None, run.state) and job in (None, run.job) and key in (None, run.key)
             if before is None or run.id < before
         ]
-        assert db.history.runs(state, job, key, before, 4) == expected[:4]
+        assert db.history.ids(state, job, key, before, 4) == expected[:4]
 
 
 def test_history_is_pruned_oldest_first_and_whole(db):
@@ -287,7 +278,7 @@ def test_history_is_pruned_oldest_first_and_whole(db):
     assert [span.id for span in db.history.spans(NOW + 2, 10)] == [ids[0], ids[1]]
     assert db.history.size() > 0
     db.history.delete(db.history.oldest(False, 10) + db.history.oldest(True, 10))
-    assert (db.history.size(), db.history.run(ids[0]), db.history.output(ids[0])) == (0, None, Output())
+    assert (db.history.size(), db.run(ids[0]), db.history.outputs(ids)) == (0, None, {})
 
 
 def test_the_oldest_due_time_is_that_of_a_waiting_run(db):
@@ -312,19 +303,87 @@ def test_jobs_and_their_states_are_kept(db):
 
 
 def test_a_receipt_answers_for_a_day(db):
-    db.store.save_receipt(b"old", Receipt(1, b"x"), NOW - 3 * 86400)
-    db.store.save_receipt(b"new", Receipt(1, b"x"), NOW)
-    db.store.save_receipt(b"new", Receipt(2, b"y"), NOW)
+    db.store.save_receipts({b"old": Receipt(1, b"x")}, NOW - 3 * 86400)
+    db.store.save_receipts({b"new": Receipt(1, b"x")}, NOW)
+    db.store.save_receipts({b"new": Receipt(2, b"y")}, NOW)
     db.store.tidy(NOW)
     db.store.tidy(NOW + 3600)
-    assert (db.store.receipt(b"old"), db.store.receipt(b"new")) == (None, Receipt(2, b"y"))
+    assert db.store.receipts([b"old", b"new"]) == {b"new": Receipt(2, b"y")}
 
 
 def test_users_text_stays_text(db):
     text = '\'); drop table runs; -- "{a,b}" \\ %s NULL é😀'
-    (run_id,) = db.add(text, key=text, unique=text, payload=b"\x00\xff")
+    (run_id,) = db.add(text, key=text, unique_name=text, payload=b"\x00\xff")
     db.add(text, key="NULL")
-    assert [run.id for run in db.queue.named(text)] == [run_id]
+    assert [run.id for run in db.named(text)] == [run_id]
     assert [(c.job, c.key) for c in db.claim(text)] == [(text, text), (text, "NULL")]
-    db.queue.settle([Settlement(claim, State.SUCCEEDED, NOW, NOW, b"\x00") for claim in db.queue.claims()])
+    db.settle([Settlement(claim, State.SUCCEEDED, NOW, NOW, b"\x00") for claim in db.queue.claims()])
     assert db.run(run_id).payload == b"\x00\xff"
+
+
+def test_the_runs_of_several_submits_are_stored_together_and_keep_their_own_values(db):
+    batch = [
+        db.new_runs("a", count=2, key="k", priority=3, payload=b"a", options='{"key":"k"}'),
+        db.new_runs("b", count=0),
+        db.new_runs("c", count=5003, payload=b"c", due=NOW + 1, state=State.SCHEDULED, failed_run=9),
+        db.new_runs("d", payload=b"d", unique_name="name", occurrence=4),
+    ]
+    ids = db.queue.add(batch, NOW)
+    db.queue.open_gates()
+    stored = db.history.runs([run_id for own in ids for run_id in own])
+    assert [run_id for own in ids for run_id in own] == sorted(stored)
+    for runs, own in zip(batch, ids, strict=True):
+        assert [(stored[run_id].payload, stored[run_id].key) for run_id in own] == list(
+            zip(runs.payloads, runs.keys, strict=True)
+        )
+        for name in columns.SHARED_BY_NEW_RUNS:
+            assert all(getattr(stored[run_id], name) == getattr(runs, name) for run_id in own)
+    assert db.states(*ids[0], ids[2][-1], *ids[3]) == ["ready", "blocked", "scheduled", "ready"]
+    db.queue.apply(transitions.cancel([stored[run_id] for run_id in ids[2]], NOW))
+    db.history.delete(db.history.oldest(False, 10_000))
+
+
+def test_one_take_serves_several_jobs_each_by_its_own_terms(db):
+    a, b, c = db.add("a", count=3), db.add("b", count=3), db.add("c", count=3)
+    db.commit()
+    alone = db.run(c[1])
+    taken = db.queue.take(
+        [
+            Wanted("a", 2),
+            Wanted("none", 1),
+            Wanted("b", 9, concurrency=1),
+            Wanted("c", 1, start=(-alone.priority, alone.line), only=alone.id),
+        ]
+    )
+    assert [[claim.id for claim in one.claims] for one in taken] == [a[:2], [], b[:1], [alone.id]]
+    assert [one.at_limit for one in taken] == [False, False, True, False]
+    db.assign([claim for one in taken for claim in one.claims])
+    assert db.history.counts()[State.RUNNING] == 4
+
+
+def test_large_values_are_read_only_on_request(db):
+    (run_id,) = db.add(payload=bytes(10_000))
+    brief, whole = (db.history.runs([run_id], whole=whole)[run_id] for whole in (False, True))
+    assert (brief.payload, brief.payload_size, whole.payload) == (None, 10_000, bytes(10_000))
+
+
+def test_a_success_is_stored_alike_with_output_and_without(db):
+    ids = db.add(count=2)
+    for claim in db.claim():
+        db.end(claim, State.READY, error=b"lost", keeps_key=True, lost=True)
+    for claim, output in zip(db.claim(), [None, Output(0, b"")], strict=True):
+        db.end(claim, result=b"\x07", ended=NOW + 1, output=output)
+    plain, general = (replace(db.run(run_id), id=0, line=0, seq=0) for run_id in ids)
+    assert plain == general
+
+
+def test_an_outcome_that_missed_a_cancel_is_rejected(db):
+    (run_id,) = db.add()
+    (claim,) = db.claim()
+    db.queue.apply(transitions.ask_to_cancel([db.run(run_id)]))
+    db.commit()
+    with pytest.raises(Conflict):
+        db.end(claim)
+    db.rollback()
+    db.end(db.queue.claims()[0], State.CANCELLED, error=b"cancelled")
+    assert db.states(run_id) == ["cancelled"]

@@ -7,9 +7,9 @@ import psycopg
 import pytest
 
 from rota_protocol.errors import Refused
+from rota_supervisor.store.interface import Migration
 from rota_supervisor.store.postgres.schema import migrations as postgres_schema
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import Migration
 from rota_supervisor.store.sqlite.file import schema as sqlite_schema
 from support.stores import Driver, open_postgres, open_sqlite
 
@@ -37,7 +37,7 @@ def versions(request, tmp_path):
         db.connect()
         try:
             db.begin(60)
-            postgres_schema.migrate(db, [*postgres_schema.MIGRATIONS, migration])
+            postgres_schema.migrate(db, [*postgres_schema.MIGRATIONS, migration], own_node="node")
             db.script("commit")
         finally:
             db.close()

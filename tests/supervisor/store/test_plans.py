@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from rota_protocol.messages.model import State
+from rota_supervisor.core.runs import transitions
 from support.stores import NOW, Driver, open_postgres
 
 ROWS_READ = """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
@@ -11,12 +12,12 @@ ROWS_READ = """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
 
 
 def live_a_little(db, key):
-    (timer,) = db.add("small", due=NOW + 1, unique=key)
+    (timer,) = db.add("small", due=NOW + 1, unique_name=key)
     keyed = db.add("small", key=key, count=3)
-    db.queue.named(key)
-    db.queue.requeue(db.run(timer), NOW)
+    db.named(key)
+    db.queue.apply(transitions.reschedule(db.run(timer), NOW))
     db.queue.admit(NOW, 10)
-    db.queue.withdraw(db.run(keyed[2]), NOW)
+    db.queue.apply(transitions.cancel([db.run(keyed[2])], NOW))
     for claim in db.claim("small", concurrency=5):
         db.end(claim, State.READY, started=None, charged=False, keeps_key=True)
     db.queue.claims()
@@ -24,11 +25,11 @@ def live_a_little(db, key):
         for claim in db.claim("small"):
             db.end(claim, state)
     db.queue.heads()
-    db.history.holder(key)
+    db.holders(key)
     db.history.oldest_due()
     db.history.spans(NOW, 5)
     for state, job, of_key in ((None, None, None), (State.SUCCEEDED, "small", None), (None, None, key)):
-        db.history.runs(state, job, of_key, None, 5)
+        db.history.ids(state, job, of_key, None, 5)
     db.history.delete(db.history.oldest(True, 5))
 
 
@@ -46,7 +47,7 @@ def test_work_does_not_grow_with_the_table(database_url, rounds_before_analyze):
     db.commit()
     before = db.store._db.value(ROWS_READ)
     live_a_little(db, "late")
-    db.history.holder("deep")
+    db.holders("deep")
     db.states(*db.add("big", key="deep"))
     assert db.store._db.value(ROWS_READ) - before < 1000
     db.store.close()

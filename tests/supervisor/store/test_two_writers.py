@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rota_protocol.messages.model import State
-from rota_supervisor.store.interface import Conflict, NameBusy
-from rota_supervisor.store.records import JobRow, Receipt, Settlement
-from support.stores import ANY_PRIORITY, NOW, Driver, open_postgres
+from rota_supervisor.core.runs import transitions
+from rota_supervisor.core.runs.transitions import Settlement
+from rota_supervisor.store.interface import Conflict, Receipt
+from rota_supervisor.store.job_records import JobRow
+from support.stores import NOW, Driver, open_postgres
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def test_no_run_is_taken_twice(nodes):
     ids = a.add(count=4)
     a.commit()
     assert [claim.id for claim in a.claim(limit=3)] == ids[:3]
-    taken = b.queue.take("job", 3, ANY_PRIORITY, None)
+    taken = b.take("job", 3)
     assert ([claim.id for claim in taken.claims], taken.rest) == (ids[3:], None)
 
 
@@ -45,7 +47,7 @@ def test_a_run_that_queues_while_its_key_is_freed_gets_it(nodes, freer_commits_f
     (claim,) = a.claim()
     a.commit()
     (newcomer,) = b.add(key="k")
-    a.queue.settle([Settlement(claim, State.SUCCEEDED, NOW, NOW, b"\xc0")])
+    a.settle([Settlement(claim, State.SUCCEEDED, NOW, NOW, b"\xc0")])
     for node in (a, b) if freer_commits_first else (b, a):
         node.commit()
     assert a.states(newcomer) == ["ready"]
@@ -54,8 +56,8 @@ def test_a_run_that_queues_while_its_key_is_freed_gets_it(nodes, freer_commits_f
 def test_a_free_key_goes_to_one_of_two_who_want_it(nodes):
     a, b = nodes
     ids = [*a.add(key="k"), *b.add(key="k")]
-    a.queue.pass_keys()
-    assert isinstance(conflict_of(b, b.queue.pass_keys), Conflict)
+    a.queue.open_gates()
+    assert isinstance(conflict_of(b, b.queue.open_gates), Conflict)
     ids[1:] = b.add(key="k")
     a.commit()
     b.commit()
@@ -67,7 +69,7 @@ def test_a_limit_is_counted_by_one_node_at_a_time(nodes):
     a.add(count=5)
     a.commit()
     assert len(a.claim(limit=1, concurrency=2)) == 1
-    assert b.queue.take("job", 5, ANY_PRIORITY, 2).is_contended
+    assert b.take("job", 5, concurrency=2).is_contended
     a.commit()
     assert len(b.claim(concurrency=2)) == 1
 
@@ -85,13 +87,12 @@ def test_timers_are_admitted_by_one_node_at_a_time(nodes):
 
 def test_a_name_is_looked_at_by_one_node_at_a_time(nodes):
     a, b = nodes
-    assert a.queue.named("n") == []
-    (run_id,) = a.add(unique="n")
-    with pytest.raises(NameBusy):
-        b.queue.named("n")
-    assert b.queue.named("other") == []
+    assert a.named("n") == []
+    (run_id,) = a.add(unique_name="n")
+    assert b.named("n") is None
+    assert b.named("other") == []
     a.commit()
-    assert [run.id for run in b.queue.named("n")] == [run_id]
+    assert [run.id for run in b.named("n")] == [run_id]
 
 
 def test_an_outcome_that_missed_a_cancel_is_rejected(nodes):
@@ -99,7 +100,7 @@ def test_an_outcome_that_missed_a_cancel_is_rejected(nodes):
     (run_id,) = a.add()
     (claim,) = a.claim()
     a.commit()
-    b.queue.ask_cancel([run_id])
+    b.queue.apply(transitions.ask_to_cancel([b.run(run_id)]))
     b.commit()
     assert isinstance(conflict_of(a, lambda: a.end(claim)), Conflict)
     assert a.store.cluster.cancelled() == [run_id]
@@ -107,11 +108,11 @@ def test_an_outcome_that_missed_a_cancel_is_rejected(nodes):
 
 def test_a_request_that_is_carried_out_twice_at_once_is_stored_once(nodes):
     a, b = nodes
-    a.store.save_receipt(b"channel", Receipt(1, b"x"), NOW)
-    assert b.store.receipt(b"channel") is None
+    a.store.save_receipts({b"channel": Receipt(1, b"x")}, NOW)
+    assert b.store.receipts([b"channel"]) == {}
     with ThreadPoolExecutor(1) as thread:
         second = thread.submit(
-            conflict_of, b, lambda: b.store.save_receipt(b"channel", Receipt(1, b"y"), NOW)
+            conflict_of, b, lambda: b.store.save_receipts({b"channel": Receipt(1, b"y")}, NOW)
         )
         a.commit()
         assert isinstance(second.result(), Conflict)

@@ -9,13 +9,19 @@ import msgspec
 
 from rota_protocol.errors import NotFound, Refused, suggest
 from rota_protocol.jobs.options import Layer, Options, stack
-from rota_protocol.messages.work import ONE_OFF_JOB, Function
+from rota_protocol.messages.work import Function
 from rota_protocol.values import times
 from rota_supervisor.config import specs
+from rota_supervisor.config.job_kinds import (
+    JobKind,
+    kind_by_name,
+    one_off_name,
+    subject_of,
+)
 from rota_supervisor.config.settings import Config
-from rota_supervisor.config.specs import DELAY_PREFIX, JobSpec
+from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context, log
-from rota_supervisor.store.records import JobRow
+from rota_supervisor.store.job_records import JobRow
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _decode_spec = msgspec.msgpack.Decoder(JobSpec).decode
@@ -30,10 +36,10 @@ class Catalog:
     def __init__(self, context: Context) -> None:
         self._context = context
         cluster = context.store.cluster
-        self.one_off_name = f"{ONE_OFF_JOB}@{cluster.name}" if cluster else ONE_OFF_JOB
+        self.one_off_name = one_off_name(cluster.name if cluster else None)
         # The config under which jobs are added: in a cluster it has the defaults that all nodes go by.
         self._common = context.config
-        # Whether all nodes go by this one's versions of its jobs.
+        # Whether this node's version of each of its jobs is the one in force on all nodes.
         self._is_uniform = True
         self._own: dict[str, JobSpec] | None = None
         self._declared: dict[str, JobSpec] = {}
@@ -46,7 +52,7 @@ class Catalog:
         # The key template that a job had until this turn, where it has changed.
         self.former_keys: dict[str, str | None] = {}
         self.is_stale = True
-        # Memory is ahead of the store until the turn commits.
+        # It has changes that the turn has not committed yet, and must be read again if the turn fails.
         self.is_uncommitted = False
 
     def declare(self, functions: Iterable[Function]) -> None:
@@ -178,12 +184,12 @@ class Catalog:
         return self._added.get(name)
 
     def names(self) -> Iterable[str]:
-        return (name for name, spec in self.known.items() if not spec.is_internal)
+        return (name for name, spec in self.known.items() if not spec.kind.is_internal)
 
     def find(self, name: str) -> JobSpec:
         """A job that users may name."""
         spec = self.known.get(name)
-        if spec is None or spec.is_internal:
+        if spec is None or spec.kind.is_internal:
             hint = suggest(name, self.names()) or "; if it is new, run `rota reload`"
             raise NotFound(f"unknown job {name!r:.200}{hint}")
         return spec
@@ -196,7 +202,7 @@ class Catalog:
         ]
 
     def _remedy(self, name: str) -> str:
-        if name.startswith(specs.GROUP_PREFIX) and name in self._added:
+        if kind_by_name(name) is JobKind.GROUP_SCHEDULE and name in self._added:
             return "; call the group's `schedule` again"
         return "; call `add_job` again, or remove the job" if name in self._added else ""
 
@@ -208,7 +214,7 @@ class Catalog:
         return self.local.get(name) or _delay_spec(name, self.local)
 
     def is_present(self, name: str) -> bool:
-        return name.removeprefix(DELAY_PREFIX) in self.present
+        return (subject_of(name) if kind_by_name(name) is JobKind.NEXT_DELAY else name) in self.present
 
     def options(self, name: str) -> Options:
         spec = self.runnable(name) or self.known.get(name) or _delay_spec(name, self.known)
@@ -224,5 +230,5 @@ class Catalog:
 
 
 def _delay_spec(name: str, among: dict[str, JobSpec]) -> JobSpec | None:
-    owner = among.get(name.removeprefix(DELAY_PREFIX)) if name.startswith(DELAY_PREFIX) else None
+    owner = among.get(subject_of(name)) if kind_by_name(name) is JobKind.NEXT_DELAY else None
     return owner and specs.delay_spec(owner)

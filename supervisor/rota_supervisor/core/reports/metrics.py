@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import BOUNDS_S, PERIOD_S, Histogram, Period
-from rota_supervisor.store.records import Settlement
+from rota_supervisor.core.runs.transitions import Settlement
 
 _PERIODS_KEPT = 360
 

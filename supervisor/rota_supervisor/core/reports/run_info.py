@@ -11,7 +11,7 @@ from msgspec import Raw
 from rota_protocol.jobs.options import Options
 from rota_protocol.messages.model import Attempt, RunInfo, State
 from rota_protocol.values import codec, failures, times
-from rota_supervisor.store.records import AttemptRow, RunRow
+from rota_supervisor.store.run_records import AttemptRow, RunRow
 
 _split_call = msgspec.msgpack.Decoder(tuple[Raw, Raw]).decode
 
@@ -32,8 +32,9 @@ def _call(payload: bytes, has_succeeded: bool) -> tuple[Any, Any]:
         return [], {}
 
 
-def run_info(run: RunRow, progress: tuple[float, float | None] | None = None) -> RunInfo:
-    call = _call(run.payload, run.state is State.SUCCEEDED) if run.payload else ([], {})
+def run_info(run: RunRow, progress: tuple[float, float | None] | None = None, brief: bool = False) -> RunInfo:
+    """`brief` leaves out the arguments and the result. Otherwise the row must be whole."""
+    call = _call(run.payload, run.state is State.SUCCEEDED) if run.payload and not brief else ([], {})
     return RunInfo(
         id=run.id,
         job=run.job,
@@ -43,12 +44,12 @@ def run_info(run: RunRow, progress: tuple[float, float | None] | None = None) ->
         due=times.moment(run.due),
         started=moment(run.started),
         ended=moment(run.ended),
-        result=Raw(run.result) if run.result else None,
+        result=Raw(run.result) if run.result and not brief else None,
         error=str(failures.unpack(run.error)) if run.error else None,
         args=call[0],
         kwargs=call[1],
         priority=run.priority,
-        unique=run.unique,
+        unique=run.unique_name,
         created=times.moment(run.created),
         worker=run.worker,
         progress=progress,

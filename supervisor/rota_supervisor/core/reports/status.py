@@ -11,7 +11,8 @@ from rota_protocol.values.text import counted
 from rota_supervisor.core.cluster import problems_among
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.reports.metrics import Metrics
-from rota_supervisor.core.workers.registry import Registry, Worker
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workers.worker import Phase, Worker
 
 
 def node_info(
@@ -36,13 +37,15 @@ def node_info(
     return NodeInfo(
         status=Status.TERMINATING if context.draining else Status.ACTIVE,
         pid=context.setup.pid,
-        home=str(context.home.path),
+        home=context.files.home,
         store=context.store.location,
         started=times.moment(context.setup.started),
         scheduler=scheduler,
         gateways=gateways,
         pools=pools,
-        workers=[_worker_info(context, w) for w in registry.workers.values() if not (w.gone or w.is_retired)],
+        workers=[
+            _worker_info(context, w) for w in registry.workers if not (w.gone or w.phase is Phase.RETIRED)
+        ],
         runs=runs,
         problems=problems,
         store_error=store_error,
@@ -85,7 +88,7 @@ def stats(context: Context, metrics: Metrics) -> Stats:
 
 
 def awaited_by_drain(context: Context, registry: Registry) -> str | None:
-    running = [activity for worker in registry.workers.values() for activity in _activity(context, worker)]
+    running = [activity for worker in registry.workers for activity in _activity(context, worker)]
     if not running:
         return context.outage and f"outcomes to be stored: {context.outage}"
     named = ", ".join(f"run {run.id} of {run.job} ({times.spoken(run.elapsed)})" for run in running[:5])

@@ -10,14 +10,17 @@ from rota_protocol.messages import job_table, requests
 from rota_protocol.messages.model import FINAL, State, Status
 from rota_protocol.values import failures, times
 from rota_protocol.values.text import counted, first_line
+from rota_supervisor.config.job_kinds import (
+    JobKind,
+)
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.requests.jobs import JobRequests
-from rota_supervisor.core.requests.runs import find_run
 from rota_supervisor.core.requests.waiters import Waiters
+from rota_supervisor.core.runs import lookup
 from rota_supervisor.core.runs.started_keys import awaited_for
 from rota_supervisor.core.workers.registry import Registry
-from rota_supervisor.store.records import Hold, RunRow
+from rota_supervisor.store.run_records import RunRow, WaitReason
 
 _ABSENT = "no worker knows this job; it runs once the job is back, by `rota reload` or by `add_job`"
 
@@ -39,7 +42,7 @@ class Why:
             return f"Job {request.job} {self._job(request.job)}."
         if request.id is None:
             raise Refused("name a run or a job")
-        run = find_run(self._context, request.id, brief=True)
+        run = lookup.existing_run(self._context, request.id)
         return f"Run {run.id} of {run.job} {self._run(run)}."
 
     def _run(self, run: RunRow) -> str:
@@ -48,7 +51,7 @@ class Why:
         if run.state is State.RUNNING:
             return self._running(run)
         reasons = [self._timer(run)] if run.state is State.SCHEDULED else []
-        if run.state is State.BLOCKED and run.hold != Hold.JOB_ABSENT:
+        if run.state is State.BLOCKED and run.waits_for is not WaitReason.JOB:
             reasons.append(self._blocked(run))
         if not self._catalog.is_present(run.job):
             reasons.append(_ABSENT)
@@ -71,7 +74,7 @@ class Why:
         return f"{ended}{cause}; `rota retry {run.id}` runs it again"
 
     def _running(self, run: RunRow) -> str:
-        worker = self._registry.workers.get(run.worker or "")
+        worker = self._registry.get(run.worker)
         where = f"in worker {worker.pid} of pool {worker.pool}" if worker else "on another node"
         if worker and worker.journal and (run.seq or 0) > worker.journal.horizon:
             return f"has been handed to worker {worker.pid} of pool {worker.pool}, and is about to start"
@@ -95,14 +98,14 @@ class Why:
 
     def _blocked(self, run: RunRow) -> str:
         history = self._context.store.history
-        if run.hold == Hold.EARLIER_OCCURRENCE:
+        if run.waits_for is WaitReason.EARLIER_OCCURRENCE:
             return "it was triggered or retried during an earlier occurrence of the job, and starts when that has ended"
-        if run.hold == Hold.STARTED_UNDER_OLD_KEY:
+        if run.waits_for is WaitReason.RUN_UNDER_OLD_KEY:
             others = (
                 " and ".join(f"run {other}" for other in awaited_for(self._context, run.key)) or "another run"
             )
             return f"{others} started before a deploy made {run.key!r} its key too; it starts when that has ended"
-        holder = history.run(history.holder(run.key or "") or 0, brief=True)
+        holder = lookup.run(self._context, lookup.key_holder(self._context, run.key) or 0)
         if holder is None:  # another node has just freed the key
             return f"key {run.key!r} is passing to the next run in its line"
         doing = (
@@ -161,7 +164,7 @@ class Why:
         info = self._jobs.info(spec)
         if not info.available:
             return "is not in the code or config now; its runs wait, and its schedule is stopped, until it is back"
-        if spec.runs_rows:
+        if spec.kind is JobKind.TABLE_ROWS:
             parts = ["runs each row of its table when that is due, whether it is enabled or not"]
         elif info.status is Status.TERMINATING:
             parts = ["was disabled, and its current occurrence is still ending", *self._unfinished(name)]
@@ -177,7 +180,7 @@ class Why:
             ]
         elif info.is_executing:
             parts = [f"runs {info.schedule}; its next time is set when the current occurrence ends"]
-        elif self._context.store.jobs.state(name).asking:
+        elif self._context.store.jobs.state(name).delay_run:
             parts = ["is waiting for its next_delay function to answer"]
         else:
             parts = [f"has the schedule {info.schedule!r}, which never fires again"]
@@ -196,8 +199,8 @@ class Why:
         store = self._context.store
         current = store.jobs.state(name).occurrences[0].number
         for state in (State.RUNNING, State.SCHEDULED, State.READY, State.BLOCKED):
-            for run_id in store.history.runs(state, name, None, None, 20):
-                if (run := store.history.run(run_id, brief=True)) and run.occurrence == current:
+            for run_id in store.history.ids(state, name, None, None, 20):
+                if (run := lookup.run(self._context, run_id)) and run.occurrence == current:
                     return [f"run {run.id} {self._run(run)}", f"`rota cancel {run.id}` ends that run"]
         return []
 

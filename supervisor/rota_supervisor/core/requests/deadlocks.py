@@ -6,8 +6,9 @@ from rota_protocol.messages.model import FINAL, WAITING, State
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.requests.waiters import Waiters
+from rota_supervisor.core.runs import lookup
 from rota_supervisor.core.workers.registry import Registry
-from rota_supervisor.store.records import Claim, Hold, RunRow
+from rota_supervisor.store.run_records import Claim, RunRow, WaitReason
 
 
 class Deadlocks:
@@ -26,26 +27,24 @@ class Deadlocks:
             return "it cannot go on until the waiting run has ended (through a key, a concurrency limit or a wait)"
         return None
 
-    def holds_up(self, caller: Claim, job: str) -> bool:
-        """Whether the job's current occurrence cannot end before the caller does."""
+    def must_end_first(self, caller: Claim, job: str) -> bool:
+        """Whether the caller must end before the job's current occurrence can."""
         return self._occurrence_needs(job, caller, set())
 
     def _occurrence_needs(self, job: str, caller: Claim, seen: set[int]) -> bool:
         history = self._context.store.history
-        waiting = (run_id for state in WAITING for run_id in history.runs(state, job, None, None, 100))
+        waiting = [run_id for state in WAITING for run_id in history.ids(state, job, None, None, 100)]
         ids = [claim.id for claim in self._running(job) if claim.occurrence]
-        ids += [run_id for run_id in waiting if (run := history.run(run_id, brief=True)) and run.occurrence]
+        ids += [run.id for run in history.runs(waiting).values() if run.occurrence]
         return any(self._needs_id(run_id, caller, seen) for run_id in ids)
 
     def _running(self, job: str) -> list[Claim]:
-        return [
-            c for worker in self._registry.workers.values() for c in worker.claims.values() if c.job == job
-        ]
+        return [c for worker in self._registry.workers for c in worker.claims.values() if c.job == job]
 
     def _needs_id(self, run_id: int, caller: Claim, seen: set[int]) -> bool:
         if run_id == caller.id:
             return True
-        run = None if run_id in seen else self._context.store.history.run(run_id, brief=True)
+        run = None if run_id in seen else lookup.run(self._context, run_id)
         seen.add(run_id)
         return run is not None and self._needs(run, caller, seen)
 
@@ -60,14 +59,14 @@ class Deadlocks:
                 else self._occurrence_needs(topic[0], caller, seen)
                 for topic in awaited
             )
-        holder = None if run.key is None or run.holding else self._context.store.history.holder(run.key)
+        holder = None if run.holds_key else lookup.key_holder(self._context, run.key)
         if holder is not None and self._needs_id(holder, caller, seen):
             return True
         running = self._running(run.job)
-        if run.hold == Hold.EARLIER_OCCURRENCE:
+        if run.waits_for is WaitReason.EARLIER_OCCURRENCE:
             return any(c.occurrence and self._needs_id(c.id, caller, seen) for c in running)
         limit = self._catalog.concurrency(run.job)
-        # Places that are all taken by runs that wait for this job's waiting runs never come free either.
+        # A running run that waits for a waiting run of its own job cannot end while the job is at its limit.
         return (
             limit is not None
             and len(running) >= limit
@@ -76,7 +75,5 @@ class Deadlocks:
 
     def _awaits_own_job(self, claim: Claim) -> bool:
         topics = self._waiters.awaited_by(f"{claim.worker}/{claim.seq}")
-        runs = (
-            self._context.store.history.run(topic, brief=True) for topic in topics if isinstance(topic, int)
-        )
-        return any(run and run.job == claim.job and run.state in WAITING for run in runs)
+        runs = self._context.store.history.runs([topic for topic in topics if isinstance(topic, int)])
+        return any(run.job == claim.job and run.state in WAITING for run in runs.values())

@@ -13,15 +13,20 @@ from rota_protocol.jobs.options import MAX_TASKS, OWNER_OPTIONS, check_job_name,
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, JobInfo, State, Status
 from rota_protocol.values import codec
+from rota_supervisor.config.job_kinds import (
+    group_schedule_name,
+)
 from rota_supervisor.config.settings import read_group
-from rota_supervisor.config.specs import GROUP_PREFIX, JobSpec
+from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence, check_room, is_enabled
 from rota_supervisor.core.reports import run_info
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.waiters import Wait
-from rota_supervisor.core.workers.dispatcher import Dispatcher
+from rota_supervisor.core.runs import absent_jobs, lookup
+from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.workers.registry import Registry
 
 
@@ -34,9 +39,11 @@ class JobRequests:
         recurrence: Recurrence,
         deadlocks: Deadlocks,
         dispatcher: Dispatcher,
+        writer: RunWriter,
     ) -> None:
         self._context, self._catalog, self._registry = context, catalog, registry
         self._recurrence, self._deadlocks, self._dispatcher = recurrence, deadlocks, dispatcher
+        self._writer = writer
 
     def describe(self, request: requests.ListJobs) -> list[JobInfo]:
         if request.job is not None or request.group is not None:
@@ -65,7 +72,7 @@ class JobRequests:
         schedules, dues = [run_info.schedule_text(options)], [state.next_due if available else None]
         skipped = state.skipped
         for group in options.group:
-            if group_spec := self._catalog.present.get(GROUP_PREFIX + group):
+            if group_spec := self._catalog.present.get(group_schedule_name(group)):
                 text = run_info.schedule_text(group_spec.options)
                 schedules.append(text and f"{text}, with group {group}")
                 group_state = store.jobs.state(group_spec.name)
@@ -74,9 +81,9 @@ class JobRequests:
         started, ended, outcome = state.last_started, state.last_ended, state.last_outcome
         if not options.recurs and any(counts[final] for final in FINAL):
             newest = max(
-                run_id for final in FINAL for run_id in store.history.runs(final, spec.name, None, None, 1)
+                run_id for final in FINAL for run_id in store.history.ids(final, spec.name, None, None, 1)
             )
-            run = store.history.run(newest, brief=True)
+            run = lookup.run(self._context, newest)
             if run and run.started and run.ended and run.ended > (ended or 0):
                 started, ended, outcome = run.started, run.ended, run.state
         return JobInfo(
@@ -121,7 +128,7 @@ class JobRequests:
         counts = store.history.counts(name)
         if counts[State.READY] or counts[State.BLOCKED]:
             if name in self._catalog.present:
-                store.queue.step_in(name)
+                absent_jobs.step_in(self._context, name)
             self._dispatcher.resync()
 
     def _check_guest_may_change(self, name: str) -> None:
@@ -129,10 +136,9 @@ class JobRequests:
             raise Forbidden(f"job {name!r} names a program or code, so only the node's owner may change it")
 
     def schedule_group(self, request: requests.ScheduleGroup) -> None:
-        name = GROUP_PREFIX + request.group
-        if (
-            self._catalog.added(name) is None
-        ):  # a stored schedule can be dropped after its last member has left
+        name = group_schedule_name(request.group)
+        # A stored schedule can be dropped after the group's last member has left.
+        if self._catalog.added(name) is None:
             self._chosen(None, request.group)
         if layer := read_group(_decoded(request.options, dict, "options"), f"group {request.group!r}"):
             self._catalog.add(name, layer)
@@ -148,7 +154,7 @@ class JobRequests:
                 if state.occurrences and not request.enabled:
                     state.terminating = True
                     under_way[spec.name] = state.occurrences[0].number
-        for worker in self._registry.workers.values():  # a reminder loop is told to wind up
+        for worker in self._registry.workers:  # a reminder loop is told to wind up
             if any(claim.job in under_way for claim in worker.claims.values()):
                 self._context.deadlines.set(worker, self._context.now.mono)
         return under_way
@@ -164,7 +170,7 @@ class JobRequests:
         if request.occurrence not in open_numbers:
             return None
         if calling := self._registry.claim_of(request.caller):
-            if self._deadlocks.holds_up(calling[1], request.job):
+            if self._deadlocks.must_end_first(calling[1], request.job):
                 return None  # the occurrence cannot end before its caller does
             counts = self._context.store.history.counts(request.job)
             if self._context.draining and not counts[State.RUNNING] and any(counts[s] for s in WAITING):
@@ -187,7 +193,7 @@ class JobRequests:
         ids: list[int] = []
         for runs in prepared:
             with self._recurrence.editing(runs.job) as state:
-                ids += self._recurrence.open(runs, state, scheduled=False)
+                ids += self._writer.add([self._recurrence.open(runs, state, scheduled=False)])[0]
         return ids
 
     def _chosen(self, job: str | None, group: str | None) -> list[JobSpec]:

@@ -1,8 +1,12 @@
-"""Routing each request to its handler, and making a resent change take effect once."""
+"""Routing a turn's requests to their handlers, and making a resent change take effect once.
+
+Requests of different channels are concurrent, so those of one kind are served together, whatever came between them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -10,13 +14,15 @@ import msgspec
 from rota_protocol.errors import Forbidden, NotFound, Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Held, Problem, Request
-from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
 from rota_supervisor.core.events import Asked
 from rota_supervisor.core.requests.waiters import Wait, Waiters
-from rota_supervisor.store.interface import NameBusy
-from rota_supervisor.store.records import Receipt
+from rota_supervisor.store.interface import Receipt
 
-Handlers = dict[type[Request], Callable[[Any], Any]]
+# A handler answers with a value or a `Wait`, or raises `Refused` or `NotYet` before it has changed anything.
+Handlers = dict[type[Request], Callable[[Any], object]]
+# A handler of sets answers each request in order, and gives those two exceptions as answers.
+SetHandlers = dict[type[Request], Callable[[list[Any]], Iterable[object]]]
 
 # Begins the receipt of a refusal. No msgpack value begins with it.
 _REFUSAL = b"\xc1"
@@ -33,58 +39,100 @@ _NEED_THE_APP = (
     requests.ScheduleGroup,
     requests.Why,
 )
-_MAY_READ_MUCH = (requests.GetRun, requests.ListRuns, requests.WaitRun, requests.GetOutput)
+_MAY_READ_MUCH = (requests.ListRuns, requests.GetOutput)
 _CODES: dict[type, requests.ProblemCode] = {NotFound: "not_found", Forbidden: "forbidden"}
 
 
 class Router:
-    def __init__(self, context: Context, waiters: Waiters, handlers: Handlers) -> None:
-        self._context, self._waiters, self._handlers = context, waiters, handlers
+    def __init__(
+        self, context: Context, waiters: Waiters, handlers: Handlers, set_handlers: SetHandlers
+    ) -> None:
+        self._context = context
+        self._waiters = waiters
+        self._handlers = handlers
+        self._set_handlers = set_handlers
+        # One of these is to blame if the turn raises now.
+        self.serving: Sequence[Asked] = ()
 
-    def serve(self, asked: Asked) -> None:
-        """A handler that refuses does so before it has changed anything."""
-        context, request = self._context, asked.request
-        if request.changes and self.repeat_answer(asked):
-            return
-        if context.has_replied_enough and isinstance(request, _MAY_READ_MUCH):
-            return context.put_off(asked)
-        try:
-            if not context.is_loaded and isinstance(request, _NEED_THE_APP):
-                raise NotYet("it is still importing its app")
-            value = self._handlers[type(request)](request)
-        except Refused as error:
-            problem = Problem(_CODES.get(type(error), "refused"), str(error))
-            # A copy of the request may be on its way, and must not succeed after its client was told no.
-            self._keep_receipt(request, _REFUSAL + requests.encode(problem))
-            context.decline(asked, problem.code, problem.message)
-            return
-        except (NotYet, NameBusy) as error:
-            context.decline(asked, "unavailable", str(error))
-            return
-        if isinstance(value, Wait) and isinstance(request, Held):
-            self._waiters.hold(asked, value, request.hold)
-            return
-        encoded = requests.encode(value)
-        self._keep_receipt(request, encoded)
-        context.answer(asked, encoded)
-
-    def _keep_receipt(self, request: Request, answer: bytes) -> None:
-        if request.changes and request.channel:
-            self._context.store.save_receipt(
-                request.channel, Receipt(request.seq, answer), self._context.now.wall
-            )
+    def serve(self, asked: Sequence[Asked], after_each_set: Callable[[], None]) -> None:
+        self.serving = asked
+        channels = {one.request.channel for one in asked if one.request.changes and one.request.channel}
+        receipts = self._context.store.receipts(channels) if channels else {}
+        new_receipts: dict[bytes, Receipt] = {}
+        for same_kind in self._sets(asked):
+            same_kind = [one for one in same_kind if not self._repeat(one, receipts.get(one.request.channel))]
+            if same_kind:
+                self.serving = same_kind
+                for one, answer in zip(
+                    same_kind, self._answers([one.request for one in same_kind]), strict=True
+                ):
+                    channel = one.request.channel
+                    if (final := self._reply(one, answer)) and one.request.changes and channel:
+                        receipts[channel] = new_receipts[channel] = Receipt(one.request.seq, final)
+                after_each_set()
+        self.serving = asked
+        if new_receipts:
+            self._context.store.save_receipts(new_receipts, self._context.now.wall)
+        self.serving = ()
 
     def repeat_answer(self, asked: Asked) -> bool:
         """Answers a change that has been made already. Returns whether this was one."""
+        channel = asked.request.channel
+        return bool(channel) and self._repeat(asked, self._context.store.receipts([channel]).get(channel))
+
+    def _sets(self, asked: Sequence[Asked]) -> Iterable[Sequence[Asked]]:
+        """A channel's second request comes after all first ones, so that each channel keeps its order."""
+        if len(asked) == 1:
+            return [asked]
+        earlier: Counter[bytes] = Counter()
+        rounds: list[dict[object, list[Asked]]] = []
+        for index, one in enumerate(asked):
+            kind, channel = type(one.request), one.request.channel
+            if earlier[channel] == len(rounds):
+                rounds.append({})
+            rounds[earlier[channel]].setdefault(kind if kind in self._set_handlers else index, []).append(one)
+            earlier[channel] += 1
+        return [same_kind for sets in rounds for same_kind in sets.values()]
+
+    def _answers(self, same_kind: list[Request]) -> Iterable[object]:
+        context, request = self._context, same_kind[0]
+        if handler := self._set_handlers.get(type(request)):
+            return handler(same_kind)
+        if context.has_replied_enough and isinstance(request, _MAY_READ_MUCH):
+            return [too_many_large_replies()]
+        if not context.is_loaded and isinstance(request, _NEED_THE_APP):
+            return [NotYet("it is still importing its app")]
+        try:
+            return [self._handlers[type(request)](request)]
+        except (Refused, NotYet) as error:
+            return [error]
+
+    def _reply(self, asked: Asked, answer: object) -> bytes | None:
+        """Returns the answer as a receipt keeps it, if it is final."""
+        if isinstance(answer, Refused):
+            problem = Problem(_CODES.get(type(answer), "refused"), str(answer))
+            self._context.decline(asked, problem.code, problem.message)
+            # A copy of the request may be on its way, and must not succeed after its client was told no.
+            return _REFUSAL + requests.encode(problem)
+        if isinstance(answer, NotYet):
+            self._context.put_off(asked, answer)
+            return None
+        if isinstance(answer, Wait) and isinstance(asked.request, Held):
+            self._waiters.add(asked, answer, asked.request.hold)
+            return None
+        encoded = requests.encode(answer)
+        self._context.answer(asked, encoded)
+        return encoded
+
+    def _repeat(self, asked: Asked, receipt: Receipt | None) -> bool:
         context, request = self._context, asked.request
-        receipt = context.store.receipt(request.channel) if request.channel else None
-        if receipt is None or receipt.seq < request.seq:
+        if receipt is None or receipt.seq < request.seq or not request.changes:
             return False
-        if receipt.seq == request.seq and receipt.answer.startswith(_REFUSAL):
+        if receipt.seq > request.seq:
+            context.decline(asked, "refused", f"seq {request.seq} is behind this channel's {receipt.seq}")
+        elif receipt.answer.startswith(_REFUSAL):
             problem = msgspec.msgpack.decode(receipt.answer[1:], type=Problem)
             context.decline(asked, problem.code, problem.message)
-        elif receipt.seq == request.seq:
-            context.answer(asked, receipt.answer)
         else:
-            context.decline(asked, "refused", f"seq {request.seq} is behind this channel's {receipt.seq}")
+            context.answer(asked, receipt.answer)
         return True

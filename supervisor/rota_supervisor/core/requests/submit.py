@@ -1,101 +1,133 @@
-"""Checking submits, and storing them as runs."""
+"""Checking a turn's submits, and storing them as runs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from rota_protocol.errors import Forbidden, Refused
 from rota_protocol.jobs.signature import check_key
+from rota_protocol.jobs.submit_options import encode_stored
 from rota_protocol.messages import requests
+from rota_protocol.messages.requests import Submit, Submitted
 from rota_protocol.messages.work import ONE_OFF_JOB
-from rota_protocol.values import codec, times
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.requests.recall import Recall
+from rota_supervisor.core.runs import new_runs, transitions
+from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.pruning import Pruning
 from rota_supervisor.store.interface import disk_full
-from rota_supervisor.store.records import ROW_BYTES, NewRuns, RunRow
+from rota_supervisor.store.run_records import ROW_BYTES, NewRuns, RunRow
 
 # While the app is still being imported, submits wait this long before the stored catalogue judges them.
 _AWAIT_CODE_S = 3.0
 
-
-def prepare(spec: JobSpec, payloads: list[bytes], due: float, key: str | None = None) -> NewRuns:
-    """Checks each call against the job's parameters, and fills in its key."""
-    signature, keys = spec.signature, []
-    for index, payload in enumerate(payloads):
-        try:
-            args, kwargs = codec.check_call(payload)
-            signature.check(args, kwargs)
-            keys.append(key or signature.key(args, kwargs))
-        except Refused as error:
-            raise Refused(f"call {index}: {error}" if len(payloads) > 1 else str(error)) from None
-    return NewRuns(spec.name, payloads, keys, due, spec.options.priority, has_own_key=key is not None)
-
-
-def due_time(now: float, delay: float | None, at: float | None) -> float:
-    if at is None:
-        return (
-            now if delay is None else times.checked(now + times.seconds(delay, "delay"), "now plus the delay")
-        )
-    if delay is not None:
-        raise Refused("give delay or at, not both")
-    return times.checked(at, "at")
+Answer = Submitted | Refused | NotYet
 
 
 class Submits:
     def __init__(
-        self, context: Context, catalog: Catalog, pruning: Pruning, unstarted: Callable[[str], list[RunRow]]
+        self, context: Context, catalog: Catalog, pruning: Pruning, recall: Recall, writer: RunWriter
     ) -> None:
-        self._context, self._catalog, self._unstarted = context, catalog, unstarted
+        self._context = context
+        self._catalog = catalog
         self._pruning = pruning
-        self._born = context.now.mono
+        self._recall = recall
+        self._writer = writer
+        self._started_at = context.now.mono
 
-    def submit(self, request: requests.Submit) -> requests.Submitted:
-        context = self._context
-        runs = self._checked(request) if context.is_loaded else self._checked_while_loading(request)
-        fits = self._pruning.make_room(sum(map(len, runs.payloads)) + ROW_BYTES * len(runs.payloads))
-        if context.store.refusal or not fits:
-            raise Refused(context.store.refusal or disk_full(context.store.location))
-        queue = context.store.queue
-        if runs.unique is not None and (twins := self._unstarted(runs.unique)):
-            twin = twins[-1]
-            if twin.job != runs.job:
-                raise Refused(
-                    f"the name {runs.unique!r} is taken by run {twin.id} of another job, {twin.job}"
+    def submit(self, submits: list[Submit]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        to_add: dict[int, NewRuns] = {}
+        size = 0
+        for index, request in enumerate(submits):
+            try:
+                runs = (
+                    self._checked(request)
+                    if self._context.is_loaded
+                    else self._checked_while_loading(request)
                 )
-            if request.replace:
-                queue.requeue(twin, runs.due, runs)
-            return requests.Submitted([twin.id], existed=True)
-        return requests.Submitted(list(queue.add(runs, context.now.wall)))
+                size += self._make_room(runs, size)
+                to_add[index] = runs
+            except (Refused, NotYet) as error:
+                answers[index] = error
+        repeats = self._apply_unique_names(submits, to_add, answers)
+        ids = dict(zip(to_add, self._writer.add(list(to_add.values())), strict=True))
+        answers |= {index: Submitted(list(own)) for index, own in ids.items()}
+        for index, first in repeats.items():
+            run_id, job = ids[first][0], to_add[first].job
+            is_same_job = self._spec(submits[index]).name == job
+            answers[index] = Submitted([run_id], True) if is_same_job else _taken(submits[index], run_id, job)
+        return [answers[index] for index in range(len(submits))]
 
-    def _checked_while_loading(self, request: requests.Submit) -> NewRuns:
-        if self._context.now.mono > self._born + _AWAIT_CODE_S:
+    def _make_room(self, runs: NewRuns, unwritten: int) -> int:
+        """Returns their bytes. The disk does not show those of the turn's earlier submits yet."""
+        store, size = self._context.store, sum(map(len, runs.payloads)) + ROW_BYTES * len(runs.payloads)
+        if not self._pruning.make_room(size, unwritten) or store.refusal:
+            raise Refused(store.refusal or disk_full(store.location))
+        return size
+
+    def _apply_unique_names(
+        self, submits: list[Submit], to_add: dict[int, NewRuns], answers: dict[int, Answer]
+    ) -> dict[int, int]:
+        """Takes out of `to_add` each submit whose name is taken, and answers it if a stored run has the name.
+
+        Returns the others, each with the earlier submit of this turn that has the name. All are known by their index.
+        """
+        named = [(index, runs, runs.unique_name) for index, runs in to_add.items() if runs.unique_name]
+        if not named:
+            return {}
+        stored = self._recall.unstarted({name for _, _, name in named})
+        first_of: dict[str, int] = {}
+        repeats: dict[int, int] = {}
+        replacements: dict[int, tuple[RunRow, NewRuns]] = {}
+        for index, runs, name in named:
+            twins, replaces = stored[name], submits[index].replace
+            if isinstance(twins, NotYet):
+                answers[index] = twins
+            elif twins and twins[-1].job != runs.job:
+                answers[index] = _taken(submits[index], twins[-1].id, twins[-1].job)
+            elif twins:
+                answers[index] = Submitted([twins[-1].id], existed=True)
+                if replaces:
+                    replacements[twins[-1].id] = twins[-1], runs
+            elif (first := first_of.setdefault(name, index)) != index:
+                repeats[index] = first
+                if replaces and to_add[first].job == runs.job:
+                    to_add[first] = runs
+            else:
+                continue
+            del to_add[index]
+        self._context.store.queue.apply(transitions.replace(replacements.values()))
+        return repeats
+
+    def _checked_while_loading(self, request: Submit) -> NewRuns:
+        if self._context.now.mono > self._started_at + _AWAIT_CODE_S:
             try:
                 return self._checked(request)
             except Refused:
                 pass
         raise NotYet("it is still importing its app")
 
-    def _checked(self, request: requests.Submit) -> NewRuns:
+    def _checked(self, request: Submit) -> NewRuns:
         if len(request.calls) > requests.MAX_CALLS:
             raise Refused(f"a submit takes at most {requests.MAX_CALLS:,} calls")
         if request.unique is not None and len(request.calls) != 1:
             raise Refused("unique names one run, so it takes exactly one call")
         if request.replace and request.unique is None:
             raise Refused("replace needs unique, to name the run that it replaces")
-        runs = prepare(
+        runs = new_runs.prepare(
             self._spec(request),
             [bytes(call) for call in request.calls],
-            due_time(self._context.now.wall, request.delay, request.at),
+            new_runs.due_time(self._context.now.wall, request.delay, request.at),
             None if request.key is None else check_key(request.key, "key"),
         )
-        runs.unique = None if request.unique is None else check_key(request.unique, "unique")
+        runs.unique_name = None if request.unique is None else check_key(request.unique, "unique")
+        runs.options = encode_stored(request)
         if request.priority is not None:
             runs.priority = request.priority
         return runs
 
-    def _spec(self, request: requests.Submit) -> JobSpec:
+    def _spec(self, request: Submit) -> JobSpec:
         if request.job != ONE_OFF_JOB:
             return self._catalog.find(request.job)
         if request.guest:
@@ -104,3 +136,7 @@ class Submits:
         if spec is None:
             raise Refused("the node has not loaded its jobs")
         return spec
+
+
+def _taken(request: Submit, run_id: int, job: str) -> Refused:
+    return Refused(f"the name {request.unique!r} is taken by run {run_id} of another job, {job}")

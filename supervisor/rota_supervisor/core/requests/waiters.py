@@ -1,4 +1,4 @@
-"""Requests that are held until a run or an occurrence ends."""
+"""Long polls: requests that are answered when a run or an occurrence ends."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from rota_supervisor.core.context import Context, declined
 from rota_supervisor.core.events import Asked
-from rota_supervisor.core.workers.registry import Worker
+from rota_supervisor.core.workers.worker import Worker
 
 # A run's id, or a job's name and the number of an occurrence.
 Topic = int | tuple[str, int]
-# A job that waits asks again as soon as its request expires; this bridges the moment between.
+# A job that waits asks again as soon as its request expires. It counts as waiting for this long meanwhile.
 _RENEWAL_S = 0.5
 
 
@@ -30,7 +30,7 @@ class Waiter:
     asked: Asked
     topic: Topic
     pending: str
-    is_held: bool = True
+    is_unanswered: bool = True
 
 
 class Waiters:
@@ -40,7 +40,7 @@ class Waiters:
         self.by_topic: dict[Hashable, dict[Waiter, None]] = {}
         self._by_caller: defaultdict[str, dict[Waiter, None]] = defaultdict(dict)
 
-    def hold(self, asked: Asked, wait: Wait, hold_s: float) -> None:
+    def add(self, asked: Asked, wait: Wait, timeout_s: float) -> None:
         request, (topic, pending) = asked.request, wait
         if earlier := self._by_channel.get(request.channel):
             self._drop(earlier)
@@ -50,21 +50,21 @@ class Waiters:
         self.by_topic.setdefault(topic, {})[waiter] = None
         if request.caller:
             self._by_caller[request.caller][waiter] = None
-        self._context.deadlines.set(waiter, self._context.now.mono + hold_s)
+        self._context.deadlines.set(waiter, self._context.now.mono + timeout_s)
 
     def answer(self, topic: Topic, encoded: bytes) -> None:
         for waiter in list(self.by_topic.get(topic, ())):
-            if waiter.is_held:
+            if waiter.is_unanswered:
                 self._context.answer(waiter.asked, encoded)
-                self._context.after_rollback.append(functools.partial(setattr, waiter, "is_held", True))
-                waiter.is_held = False
+                self._context.after_rollback.append(functools.partial(setattr, waiter, "is_unanswered", True))
+                waiter.is_unanswered = False
             self._context.after_commit.append(functools.partial(self._drop, waiter))
 
     def expire(self, waiter: Waiter) -> None:
-        was_held, waiter.is_held = waiter.is_held, False
-        if was_held:
+        was_unanswered, waiter.is_unanswered = waiter.is_unanswered, False
+        if was_unanswered:
             self._context.effects.append(declined(waiter.asked, "pending", waiter.pending))
-        if was_held and waiter.asked.request.caller:
+        if was_unanswered and waiter.asked.request.caller:
             self._await_renewal(waiter, self._context.now.mono)
             self._context.after_sending.append(functools.partial(self._await_renewal, waiter))
         else:
@@ -76,7 +76,7 @@ class Waiters:
 
     def refuse(self, caller: str, reason: str) -> None:
         for waiter in list(self._by_caller.get(caller, ())):
-            if waiter.is_held:
+            if waiter.is_unanswered:
                 self._context.effects.append(declined(waiter.asked, "refused", reason))
                 self._drop(waiter)
 

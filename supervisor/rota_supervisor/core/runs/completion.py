@@ -5,30 +5,34 @@ from __future__ import annotations
 import functools
 import logging
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from rota_protocol.client.calls import answer
-from rota_protocol.errors import Refused
 from rota_protocol.messages import requests
-from rota_protocol.messages.model import FINAL, RunInfo, State
-from rota_protocol.values import codec, failures, times
+from rota_protocol.messages.model import FINAL, State
+from rota_protocol.values import failures, times
 from rota_protocol.values.text import first_line
-from rota_supervisor.config.specs import DELAY_PREFIX
+from rota_supervisor.config.job_kinds import JobKind, kind_by_name, subject_of
 from rota_supervisor.core.context import Context, log
+from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
-from rota_supervisor.core.reports import run_info
 from rota_supervisor.core.reports.metrics import Metrics
-from rota_supervisor.core.requests import submit
+from rota_supervisor.core.reports.run_info import run_info
 from rota_supervisor.core.requests.waiters import Waiters
-from rota_supervisor.core.workers.dispatcher import Dispatcher
-from rota_supervisor.store.records import Hint, RunRow, Settlement
+from rota_supervisor.core.runs import lookup, on_failure, transitions
+from rota_supervisor.core.runs.new_runs import RunWriter
+from rota_supervisor.core.runs.transitions import Settlement
+from rota_supervisor.store.cluster import Hint
+from rota_supervisor.store.run_records import RunRow, Selection
 
 
-class _Part(NamedTuple):
-    """What one attempt adds to its occurrence."""
+class _Moved(NamedTuple):
+    """A run that has ended, or whose attempt has."""
 
-    occurrence: int
+    id: int
+    job: str
+    occurrence: int | None
     state: State
     started: float | None
     ended: float
@@ -43,120 +47,106 @@ class Completion:
         dispatcher: Dispatcher,
         recurrence: Recurrence,
         waiters: Waiters,
+        writer: RunWriter,
     ) -> None:
-        self._context, self._catalog = context, catalog
-        self._dispatcher, self._recurrence, self._waiters = dispatcher, recurrence, waiters
+        self._context = context
+        self._catalog = catalog
+        self._dispatcher = dispatcher
+        self._recurrence = recurrence
+        self._waiters = waiters
+        self._writer = writer
         self.metrics = Metrics()
 
-    def record(self, settlements: list[Settlement]) -> None:
+    def settle(self, settlements: list[Settlement]) -> None:
         if not settlements:
             return
-        self._context.store.queue.settle(settlements)
-        jobs = {settlement.claim.job for settlement in settlements}
+        context, store = self._context, self._context.store
+        # A run's `size` is 0 unless an earlier attempt has left something.
+        may_have_output = [one.claim.id for one in settlements if one.output and one.claim.size]
+        earlier_outputs = store.history.outputs(may_have_output) if may_have_output else {}
+        store.queue.apply(transitions.settle(settlements, earlier_outputs))
+        jobs = {one.claim.job for one in settlements}
         self._dispatcher.made_room(jobs)
-        self._context.tell_others(Hint.ENDED)
+        context.tell_others(Hint.ENDED)
         for job in jobs:
-            own = (
-                settlements
-                if len(jobs) == 1
-                else [settlement for settlement in settlements if settlement.claim.job == job]
-            )
-            self._context.after_commit.append(
-                functools.partial(self.metrics.add, job, own, self._context.now.wall)
-            )
-        awaited = self._waiters.by_topic
-        look_at_all = log.isEnabledFor(logging.DEBUG) or any(job.startswith(DELAY_PREFIX) for job in jobs)
-        parts: defaultdict[str, list[_Part]] = defaultdict(list)
-        for settlement in settlements:
-            claim = settlement.claim
-            if claim.occurrence:
-                parts[claim.job].append(
-                    _Part(
-                        claim.occurrence,
-                        settlement.state,
-                        settlement.started,
-                        settlement.ended,
-                        settlement.error,
+            own = settlements if len(jobs) == 1 else [one for one in settlements if one.claim.job == job]
+            context.after_commit.append(functools.partial(self.metrics.add, job, own, context.now.wall))
+        awaited, moved = self._waiters.by_topic, []
+        look_at_all = log.isEnabledFor(logging.DEBUG) or JobKind.NEXT_DELAY in map(kind_by_name, jobs)
+        for one in settlements:
+            claim = one.claim
+            if one.state is not State.SUCCEEDED or claim.occurrence or claim.id in awaited or look_at_all:
+                self._log(one)
+                moved.append(
+                    _Moved(
+                        claim.id, claim.job, claim.occurrence, one.state, one.started, one.ended, one.error
                     )
                 )
-            if settlement.state is not State.SUCCEEDED or claim.id in awaited or look_at_all:
-                self._log(settlement)
-                if settlement.state in FINAL:
-                    self._follow_up(claim.id, claim.job, settlement.state)
-                elif claim.job.startswith(DELAY_PREFIX):
-                    self._recurrence.delay_put_back(claim.job.removeprefix(DELAY_PREFIX), claim.id)
-        for job in sorted(parts):
-            self._add_to_occurrences(job, parts[job])
+        self._follow_up(moved)
 
-    def withdraw(self, run: RunRow) -> None:
-        """Cancels a waiting run."""
-        now = self._context.now.wall
-        self._context.store.queue.withdraw(run, now)
-        self._context.tell_others(Hint.ENDED)
-        self._follow_up(run.id, run.job, State.CANCELLED)
-        if run.occurrence:
-            self._add_to_occurrences(run.job, [_Part(run.occurrence, State.CANCELLED, None, now, None)])
+    def cancel(self, waiting: Sequence[RunRow]) -> None:
+        self._follow_up(self._cancel(waiting))
 
-    def withdraw_job(self, job: str) -> list[int]:
+    def cancel_job(self, job: str) -> list[int]:
         """Cancels all its waiting runs, and returns their ids."""
+        moved: list[_Moved] = []
+        # Another node may move a run into a state that has been passed already, so it ends on a pass that finds none.
+        while True:
+            before = len(moved)
+            for state in (State.BLOCKED, State.SCHEDULED, State.READY):
+                for runs in lookup.pages(self._context, Selection(job, [state])):
+                    moved += self._cancel(runs)
+            if len(moved) == before:
+                break
+        self._follow_up(moved)
+        return [run.id for run in moved]
+
+    def _cancel(self, waiting: Sequence[RunRow]) -> list[_Moved]:
         now = self._context.now.wall
-        withdrawn = self._context.store.queue.withdraw_job(job, now)
-        self._context.tell_others(Hint.ENDED)
-        for run_id, _ in withdrawn:
-            self._follow_up(run_id, job, State.CANCELLED)
-        if parts := [_Part(number, State.CANCELLED, None, now, None) for _, number in withdrawn if number]:
-            self._add_to_occurrences(job, parts)
-        return [run_id for run_id, _ in withdrawn]
+        if waiting:
+            self._context.store.queue.apply(transitions.cancel(waiting, now))
+            self._context.tell_others(Hint.ENDED)
+        return [_Moved(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
 
-    def announce(self, run_id: int) -> None:
-        """Answers those who wait for the run, if it has ended."""
-        run = self._context.store.history.run(run_id)
-        if run and run.state in FINAL:
-            self._waiters.answer(run_id, requests.encode(run_info.run_info(run)))
+    def announce(self, run_ids: Collection[int]) -> None:
+        """Answers those who wait for these runs, if they have ended."""
+        for run in self._context.store.history.runs(run_ids).values() if run_ids else ():
+            if run.state in FINAL:
+                self._waiters.answer(run.id, requests.encode(run_info(lookup.whole(self._context, run))))
 
-    def _follow_up(self, run_id: int, job: str, state: State) -> None:
-        if run_id in self._waiters.by_topic:
-            self.announce(run_id)
-        if job.startswith(DELAY_PREFIX):
-            self._recurrence.delay_answered(job.removeprefix(DELAY_PREFIX), run_id)
-        elif state is State.FAILED and (handler := self._catalog.options(job).on_failure):
-            self._report_failure(run_id, handler)
+    def _follow_up(self, moved: list[_Moved]) -> None:
+        if not moved:
+            return
+        self.announce([run.id for run in moved if run.state in FINAL and run.id in self._waiters.by_topic])
+        failed: list[int] = []
+        of_occurrences: defaultdict[str, list[_Moved]] = defaultdict(list)
+        with self._writer.gathering():
+            for run in moved:
+                if run.occurrence:
+                    of_occurrences[run.job].append(run)
+                if kind_by_name(run.job) is JobKind.NEXT_DELAY:
+                    self._recurrence.follow_delay_run(subject_of(run.job), run.id, run.state in FINAL)
+                elif run.state is State.FAILED and self._catalog.options(run.job).on_failure:
+                    failed.append(run.id)
+            for runs in on_failure.handler_runs(self._context, self._catalog, failed):
+                self._writer.add_soon(runs)
+            self._context.store.jobs.load(sorted(of_occurrences), lock=True)
+            for job in sorted(of_occurrences):
+                self._add_to_occurrences(job, of_occurrences[job])
 
-    def _add_to_occurrences(self, job: str, parts: list[_Part]) -> None:
+    def _add_to_occurrences(self, job: str, runs: list[_Moved]) -> None:
         with self._recurrence.editing(job) as state:
             by_number = {occurrence.number: occurrence for occurrence in state.occurrences}
-            for part in parts:
-                occurrence = by_number[part.occurrence]
-                if part.started is not None:
-                    occurrence.started = min(occurrence.started or part.started, part.started)
-                if part.state not in FINAL:
+            for run in runs:
+                occurrence = by_number[run.occurrence or 0]
+                if run.started is not None:
+                    occurrence.started = min(occurrence.started or run.started, run.started)
+                if run.state not in FINAL:
                     continue
                 occurrence.remaining -= 1
-                occurrence.ended = max(occurrence.ended or part.ended, part.ended)
-                if part.state is not State.SUCCEEDED and occurrence.outcome is not State.FAILED:
-                    occurrence.outcome, occurrence.error = part.state, part.error
-
-    def _report_failure(self, run_id: int, handler: str) -> None:
-        context, history = self._context, self._context.store.history
-        failed = cause = history.run(run_id)
-        assert failed
-        while cause:  # a handler never hears of its own failure, however many others lie between
-            if cause.job == handler:
-                return
-            cause = history.run(cause.parent, brief=True) if cause.parent else None
-        info = answer(requests.encode(run_info.run_info(failed)), RunInfo).as_dict()
-        try:
-            spec = self._catalog.find(handler)
-            try:
-                payload = codec.encode_call(*spec.failure_call(info))
-            except Refused:  # the arguments were near a limit already
-                payload = codec.encode_call(*spec.failure_call(info | {"args": [], "kwargs": {}}))
-            runs = submit.prepare(spec, [payload], context.now.wall)
-        except Refused as error:
-            context.report(logging.ERROR, "on_failure of run %d cannot run: %s", run_id, error, run=run_id)
-            return
-        runs.parent = run_id
-        context.store.queue.add(runs, context.now.wall)
+                occurrence.ended = max(occurrence.ended or run.ended, run.ended)
+                if run.state is not State.SUCCEEDED and occurrence.outcome is not State.FAILED:
+                    occurrence.outcome, occurrence.error = run.state, run.error
 
     def _log(self, settlement: Settlement) -> None:
         claim, state = settlement.claim, settlement.state

@@ -6,8 +6,6 @@ timer is claimed a few milliseconds ahead, and its worker waits for the moment. 
 
 from __future__ import annotations
 
-import math
-
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.workers.registry import Registry
 
@@ -17,25 +15,27 @@ _TIMERS_PER_TURN = 2000
 
 class DueRuns:
     def __init__(self, context: Context, registry: Registry) -> None:
-        self._context, self._registry = context, registry
-        # A timer that could not go ahead is next looked at when it is due.
-        self._tried_for = -math.inf
+        self._context = context
+        self._registry = registry
+        # The due time of a timer that could not go ahead of its time, and is next looked at when it is due.
+        self._tried_for: float | None = None
 
-    def wake_at(self) -> float:
-        due = self._context.runs_due
-        return due if due == self._tried_for else due - self._context.lead_s
+    def wake_at(self) -> float | None:
+        due = self._context.runs_due.at
+        return due if due is None or due == self._tried_for else due - self._context.lead_s
 
     def admit(self) -> None:
-        context, changes, now = self._context, self._context.store.changes, self._context.now.wall
-        context.runs_due, changes.earliest_due = min(context.runs_due, changes.earliest_due), math.inf
-        if self.wake_at() > now:
+        context, now = self._context, self._context.now.wall
+        summary, runs_due = context.store.summary, context.runs_due
+        runs_due.set_by(summary.earliest_due)
+        summary.earliest_due = None
+        if (wake_at := self.wake_at()) is None or wake_at > now:
             return
         lead_s = context.lead_s if self._every_pool_has_time() else 0.0
-        if context.runs_due <= now + lead_s:
-            due = context.store.queue.admit(now, _TIMERS_PER_TURN, lead_s)
-            context.runs_due = math.inf if due is None else due
-        if context.runs_due <= now + context.lead_s:
-            self._tried_for = context.runs_due
+        if runs_due.is_reached(now + lead_s):
+            runs_due.at = context.store.queue.admit(now, _TIMERS_PER_TURN, lead_s)
+        if runs_due.is_reached(now + context.lead_s):
+            self._tried_for = runs_due.at
 
     def _every_pool_has_time(self) -> bool:
         pools = (self._registry.current(pool) for pool in self._context.config.pools)

@@ -7,7 +7,8 @@ import logging
 
 from rota_protocol.messages.model import State
 from rota_supervisor.core.context import Context
-from rota_supervisor.store.records import HistoryEntry, Room
+from rota_supervisor.store.interface import Room
+from rota_supervisor.store.run_records import HistoryEntry
 
 _FAILURES_KEPT_LONGER = 4
 _ROWS_PER_STEP = 1000
@@ -26,11 +27,11 @@ class Pruning:
         self._context = context
         self._spare_bytes = 0
         self._room: Room | None = None
-        self._short_until = float("-inf")
+        self._short_until: float | None = None
 
     @property
     def is_short_of_room(self) -> bool:
-        return self._context.now.mono < self._short_until
+        return self._short_until is not None and self._context.now.mono < self._short_until
 
     @property
     def is_disk_tight(self) -> bool:
@@ -43,9 +44,15 @@ class Pruning:
         self._measure(0)
         return self._step(self._context.store.history.size() - self._context.config.keep_size)[1]
 
-    def make_room(self, size: int) -> bool:
-        """Before that many bytes are stored. The oldest history gives way to them. Returns whether they fit."""
-        room = self._measure(size) if size > self._spare_bytes else None
+    def make_room(self, size: int, unwritten: int = 0) -> bool:
+        """Before that many bytes are stored. The oldest history gives way to them. Returns whether they fit.
+
+        `unwritten` are bytes for which room has been made, and which the store has not been given yet.
+        """
+        room = None
+        if size > self._spare_bytes:
+            size += unwritten
+            room = self._measure(size)
         self._spare_bytes -= size
         return room is None or size <= min(room.for_runs, room.for_one_commit)
 
@@ -74,15 +81,15 @@ class Pruning:
             for failed in (False, True)
             if excess > 0 or any(age_s(run) > keep_s for run in history.oldest(failed, 1))
         ]
-        doomed: list[HistoryEntry] = []
+        to_delete: list[HistoryEntry] = []
         freed = 0
         for run in heapq.merge(*kinds, key=age_s, reverse=True):
             if freed >= excess and age_s(run) <= keep_s:
                 break
-            doomed.append(run)
+            to_delete.append(run)
             freed += run.size
-            if len(doomed) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP:
+            if len(to_delete) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP:
                 break
-        if doomed:
-            history.delete(doomed)
-        return len(doomed), len(doomed) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP
+        if to_delete:
+            history.delete(to_delete)
+        return len(to_delete), len(to_delete) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP

@@ -10,7 +10,8 @@ from rota_protocol.jobs.options import Options
 from rota_protocol.messages.model import ErrorInfo, State
 from rota_protocol.messages.work import Outcome, OutcomeKind, Stop
 from rota_protocol.values import codec, failures, times
-from rota_supervisor.store.records import Claim, Settlement
+from rota_supervisor.core.runs.transitions import Settlement
+from rota_supervisor.store.run_records import Claim
 
 _JITTER = 0.25
 _check_framing = msgspec.msgpack.Decoder(msgspec.Raw).decode

@@ -12,7 +12,9 @@ from itertools import islice
 
 from rota_protocol.messages.model import State
 from rota_supervisor.core.context import Context
-from rota_supervisor.store.records import Claim, Hold, Move
+from rota_supervisor.core.deadlines import Deadline
+from rota_supervisor.core.runs import lookup, transitions
+from rota_supervisor.store.run_records import Claim, RunRow, WaitReason
 
 # It is stored as the state of a job of this reserved name.
 _RECORD = "rota.started_keys"
@@ -23,6 +25,11 @@ _CHECK_EVERY_S = 0.25
 def awaited_for(context: Context, key: str | None) -> list[int]:
     started = context.store.jobs.state(_RECORD).started_keys
     return [run_id for run_id, new_key in started.items() if new_key == key]
+
+
+def is_between_attempts(run: RunRow) -> bool:
+    """Whether it has kept its key since an earlier attempt, as an `ordered` run does through its back-off."""
+    return bool(run.holds_key and run.attempts and run.state is not State.BLOCKED)
 
 
 class StartedKeys:
@@ -45,47 +52,45 @@ class StartedKeys:
         """Returns those that need not wait."""
         if not self._started or set(self._started.values()).isdisjoint(claim.key for claim in claims):
             return claims
-        queue, free = self._context.store.queue, []
         with self._editing() as started:
-            for claim in claims:
-                if any(key == claim.key and self._is_at_work(run_id, key) for run_id, key in started.items()):
-                    (run,) = queue.unfinished(claim.job, [State.READY], claim.id - 1, 1)
-                    queue.move(
-                        claim.job, [Move(run, State.BLOCKED, run.key, True, Hold.STARTED_UNDER_OLD_KEY)]
-                    )
-                else:
-                    free.append(claim)
-        return free
+            keys = {claim.key for claim in claims}
+            at_work = self._at_work({run_id: key for run_id, key in started.items() if key in keys})
+            taken = {started[run_id] for run_id in at_work}
+            if must_wait := [claim.id for claim in claims if claim.key in taken]:
+                runs = self._context.store.history.runs(must_wait, lock=True).values()
+                self._context.store.queue.apply(transitions.block(runs, WaitReason.RUN_UNDER_OLD_KEY))
+        return [claim for claim in claims if claim.key not in taken]
 
     def release(self) -> None:
         """It polls, because the started run may end on another node."""
         if not self._started:
             return
         if (now := self._context.now.mono) >= self._check_at:
-            self._check_at, over = now + _CHECK_EVERY_S, []
-            for run_id, key in list(islice(self._started.items(), _CHECKS_PER_TURN)):
+            self._check_at = now + _CHECK_EVERY_S
+            checked = dict(islice(self._started.items(), _CHECKS_PER_TURN))
+            for run_id in checked:
                 self._started[run_id] = self._started.pop(run_id)  # the others are checked first next time
-                over += [] if self._is_at_work(run_id, key) else [run_id]
-            if over:
+            if over := sorted(checked.keys() - self._at_work(checked)):
                 self._release(over)
-        self._context.deadlines.set_by("started keys", self._check_at)
+        self._context.deadlines.set_by(Deadline.CHECK_STARTED_KEYS, self._check_at)
 
     def _release(self, over: list[int]) -> None:
-        store = self._context.store
+        context = self._context
         with self._editing() as started:
             keys = [started.pop(run_id) for run_id in over if run_id in started]
-            for key in sorted(set(keys).difference(started.values())):
-                holder = store.history.run(store.history.holder(key) or 0, brief=True, lock=True)
-                if holder and holder.hold == Hold.STARTED_UNDER_OLD_KEY:
-                    (run,) = store.queue.unfinished(holder.job, [State.BLOCKED], holder.id - 1, 1)
-                    store.queue.move(holder.job, [Move(run, State.SCHEDULED, key, True, Hold.NONE)])
+            freed = sorted(set(keys).difference(started.values()))
+            holders = [holder for key in freed if (holder := lookup.key_holder(context, key))]
+            runs = context.store.history.runs(holders, lock=True).values()
+            blocked = [run for run in runs if run.waits_for is WaitReason.RUN_UNDER_OLD_KEY]
+            context.store.queue.apply(transitions.unblock(blocked))
 
-    def _is_at_work(self, run_id: int, new_key: str) -> bool:
-        """An `ordered` run keeps its key through its back-off too."""
-        run = self._context.store.history.run(run_id, brief=True)
-        if run is None or run.key == new_key:
-            return False
-        return run.state is State.RUNNING or bool(run.holding and run.attempts and not run.hold)
+    def _at_work(self, new_keys: dict[int, str]) -> list[int]:
+        """Those of the started runs that are still running, or between two attempts, under their old keys."""
+        return [
+            run.id
+            for run in self._context.store.history.runs(new_keys).values()
+            if run.key != new_keys[run.id] and (run.state is State.RUNNING or is_between_attempts(run))
+        ]
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[dict[int, str]]:

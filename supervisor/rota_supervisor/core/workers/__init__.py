@@ -1,1 +1,1 @@
-"""The node's workers: giving them runs, reading their outcomes, stopping them, and sizing the pools."""
+"""The node's workers: what each has been given, reading its outcomes, stopping it, and sizing the pools."""

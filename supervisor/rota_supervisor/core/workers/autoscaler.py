@@ -7,18 +7,20 @@ import math
 from rota_protocol.messages.model import State
 from rota_supervisor.config.settings import Pool
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.deadlines import Deadline
+from rota_supervisor.core.dispatch.batch_size import BatchSizes
+from rota_supervisor.core.dispatch.dispatcher import Dispatcher
+from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
 from rota_supervisor.core.jobs.catalog import Catalog
-from rota_supervisor.core.workers.batch_size import BatchSizes
-from rota_supervisor.core.workers.dispatcher import Dispatcher
-from rota_supervisor.core.workers.extra_workers import ExtraWorkers
 from rota_supervisor.core.workers.journal_reader import BATCH_TIMEOUT_S
-from rota_supervisor.core.workers.registry import Registry, Worker
-from rota_supervisor.messages import Retire, Want
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.messages import Want
 
 # Long enough to learn that a burst is of short runs, which would be over before a new worker had started.
 _GROW_AFTER_S = 0.025
 _BACKLOG_S_PER_WORKER = 0.5
-# Runs shorter than this keep the scheduler busy, not the workers.
+# For runs shorter than this the scheduler is the bottleneck, so another worker would not help.
 _WORTH_A_WORKER_S = 0.0002
 
 
@@ -42,20 +44,24 @@ class Autoscaler:
         starved = self._dispatcher.starved
         if is_time:
             self._demand = {pool: self._workers_needed(pool) for pool in starved}
-            self._registry.has_changed = True
+            self._registry.pools_need_sizing = True
         elif self._demand:
             self._demand = {pool: demand for pool, demand in self._demand.items() if pool in starved}
         for pool in starved:
             workers = self._registry.current(pool)
             if sum(not worker.needs_recycling for worker in workers) < self._ceiling(pool, workers):
-                self._context.deadlines.set_by("pools", self._context.now.mono + _GROW_AFTER_S)
+                self._context.deadlines.set_by(
+                    Deadline.MEASURE_DEMAND, self._context.now.mono + _GROW_AFTER_S
+                )
 
     def _ceiling(self, pool: str, workers: list[Worker]) -> int:
-        engaged = sum(1 for worker in workers if worker.claims and not worker.needs_recycling)
-        return max(self._context.config.pools[pool].max, engaged + self._dispatcher.to_lend.get(pool, 0))
+        busy = sum(1 for worker in workers if worker.claims and not worker.needs_recycling)
+        return max(self._context.config.pools[pool].max, busy + self._dispatcher.extra_needed.get(pool, 0))
 
     def _workers_needed(self, name: str) -> int:
-        pool, workers, needed = self._context.config.pools[name], self._registry.current(name), 0.0
+        pool = self._context.config.pools[name]
+        workers = self._registry.current(name)
+        needed = 0.0
         for job in self._dispatcher.waiting_jobs(name):
             counts = self._context.store.history.counts(job)
             limit, usual_s = self._catalog.concurrency(job), self._batch_sizes.usual_s(job)
@@ -74,24 +80,25 @@ class Autoscaler:
             if needed >= pool.max:
                 break
         stuck_since = self._context.now.mono - BATCH_TIMEOUT_S
-        all_stuck = all(worker.needs_recycling or worker.dispatched_at < stuck_since for worker in workers)
-        return max(math.ceil(needed), all_stuck, self._dispatcher.to_lend.get(name, 0))
+        all_stuck = all(
+            worker.needs_recycling or worker.dispatched_at is None or worker.dispatched_at < stuck_since
+            for worker in workers
+        )
+        return max(math.ceil(needed), all_stuck, self._dispatcher.extra_needed.get(name, 0))
 
     def resize(self) -> None:
         context = self._context
-        self._registry.has_changed = False
+        self._registry.pools_need_sizing = False
         if not context.is_loaded or context.draining:
             return
         leaving = [
-            w
-            for w in self._registry.workers.values()
-            if w.generation < context.setup.generation and not w.gone
+            w for w in self._registry.workers if w.generation < context.setup.generation and not w.gone
         ]
         sizes, needed = {}, {}
         for name, pool in context.config.pools.items():
             sizes[name], spare = self._size(name, pool)
             leaving += spare
-            if self._dispatcher.to_lend.get(name) and self._extra_workers.is_stuck(
+            if self._dispatcher.extra_needed.get(name) and self._extra_workers.is_stuck(
                 workers := self._registry.current(name)
             ):
                 needed[name] = len(workers) + 1
@@ -100,9 +107,8 @@ class Autoscaler:
             self._wanted = wanted
             context.effects.append(wanted)
         for worker in leaving:
-            if not worker.claims and not worker.is_retired:
-                worker.is_retired = True
-                context.effects.append(Retire(worker.id))
+            if not worker.claims:
+                self._registry.retire(worker)
 
     def _size(self, name: str, pool: Pool) -> tuple[int, list[Worker]]:
         workers, idle_since = self._registry.current(name), self._context.now.mono - pool.idle_timeout

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 
-from rota_protocol.journal.output import Output, read_spool
+from rota_protocol.journal.output import Output
 from rota_protocol.journal.reader import Executing, Reading
 from rota_protocol.messages.model import State
 from rota_protocol.messages.work import Outcome
 from rota_protocol.values import times
 from rota_supervisor.core.context import Context, log
+from rota_supervisor.core.dispatch.batch_size import SHORT_S, BatchSizes
 from rota_supervisor.core.runs import retry_policy
 from rota_supervisor.core.runs.pruning import Pruning
-from rota_supervisor.core.workers.batch_size import SHORT_S, BatchSizes
-from rota_supervisor.core.workers.registry import Registry, Worker, remove_work_file
-from rota_supervisor.store.records import Claim, Settlement
+from rota_supervisor.core.runs.transitions import Settlement
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workers.worker import Phase, Worker
+from rota_supervisor.store.run_records import Claim
 
 # A batch that has begun loses its unstarted rest after this long.
 BATCH_TIMEOUT_S = 0.075
@@ -26,7 +28,10 @@ _OUTPUT_WITHOUT_ROOM_BYTES = 4096
 
 
 def _start_time(claim: Claim, converted: float) -> float:
-    """Noise must not make a start look early. A clock that was set back may: pauses count from these times."""
+    """Converting between the clocks can put a start just before its due time, and that is corrected.
+
+    A larger gap means that the wall clock was set back. It is kept, because back-offs count from these times.
+    """
     return claim.due if 0 < claim.due - converted < _CLOCK_NOISE_S else converted
 
 
@@ -57,38 +62,37 @@ class JournalReader:
             return []
         reading = None
         if worker.journal:
-            reading = worker.journal.read(worker.last_seq if recall or self._is_overdue(worker) else 0)
+            reading = worker.journal.read(worker.last_seq if recall or self._should_recall(worker) else 0)
         if reading is None or not worker.has_journal:
             if not worker.gone:
-                if not worker.is_killed:
+                if worker.phase is not Phase.KILLED:
                     log.error("the journal of worker %d cannot be read; ending that worker", worker.pid)
                 self._registry.kill(worker)
                 return []
             # As after a reboot, nothing says which runs of a batch had started.
             reading = Reading(worker.last_seq, dict.fromkeys(worker.claims, Executing(0, now.mono)), [])
         settlements = self._finished(worker, reading.outcomes)
-        for seq, claim in list(worker.claims.items()):
+        over = []
+        for seq, claim in worker.claims.items():
             executing = reading.executing.get(seq)
             if executing is None and seq <= reading.horizon:
-                settlements.append(retry_policy.unstarted(worker.claims.pop(seq), now.wall))
+                settlements.append(retry_policy.unstarted(claim, now.wall))
+                over.append(seq)
             elif executing and worker.gone:
-                settlements.append(self._died(worker, worker.claims.pop(seq), executing, reading))
+                settlements.append(self._died(worker, claim, executing, reading))
+                over.append(seq)
             elif executing and now.mono - executing.started > SHORT_S:
-                self._batch_sizes.distrust(claim.job)
-        worker.has_queue = len(worker.claims) > len(reading.executing.keys() & worker.claims.keys())
-        went_well = settlements and settlements[-1].started is not None
-        if went_well and len(worker.claims) == 1 and not (worker.has_queue or worker.together):
-            worker.nearly_free_at = now.mono
-        if not worker.claims:
-            worker.idle_since = now.mono
-            self._registry.has_changed |= (
-                worker.needs_recycling or worker.generation != self._context.setup.generation
-            )
+                self._batch_sizes.note_long_run(claim.job)
+        self._registry.remove_claims(worker, over)
+        has_ended_an_attempt = bool(settlements) and settlements[-1].started is not None
+        self._registry.note_executing(worker, reading.executing, has_ended_an_attempt)
         return settlements
 
-    def _is_overdue(self, worker: Worker) -> bool:
+    def _should_recall(self, worker: Worker) -> bool:
         now = self._context.now.mono
-        if worker.gone or now >= worker.recall_at or worker.needs_recycling:
+        if worker.gone or worker.dispatched_at is None or worker.needs_recycling:
+            return True
+        if worker.recall_at is not None and now >= worker.recall_at:
             return True
         age_s = now - worker.dispatched_at
         if age_s < BATCH_TIMEOUT_S or worker.journal is None:
@@ -97,16 +101,19 @@ class JournalReader:
         if horizon >= worker.last_seq or (not worker.together and horizon >= next(iter(worker.claims))):
             return True
         if age_s >= PICKUP_TIMEOUT_S:
-            worker.silent_until = now + PICKUP_TIMEOUT_S
+            self._registry.note_silent(worker, PICKUP_TIMEOUT_S)
             return True
         return False
 
     def _finished(self, worker: Worker, outcomes: list[Outcome]) -> list[Settlement]:
         now, read_before = self._context.now, self.bytes_read
-        to_wall, settlements, total_s, size = now.wall - now.mono, [], 0.0, 0
+        to_wall = now.wall - now.mono
+        settlements: list[Settlement] = []
+        total_s = 0.0
+        size = 0
         earliest, latest = times.EARLIEST - to_wall, times.LATEST - to_wall
-        for outcome in outcomes:
-            claim = worker.claims.pop(outcome.seq, None)
+        claims = self._registry.remove_claims(worker, [outcome.seq for outcome in outcomes])
+        for outcome, claim in zip(outcomes, claims, strict=True):
             if claim is None:  # committed already; the worker forgets it at its next dispatch
                 continue
             if not earliest <= outcome.started <= outcome.ended <= latest:
@@ -132,12 +139,12 @@ class JournalReader:
     def _died(self, worker: Worker, claim: Claim, executing: Executing, reading: Reading) -> Settlement:
         assert worker.gone
         now, options = self._context.now, worker.options[claim.job]
-        self._batch_sizes.distrust(claim.job)
+        self._batch_sizes.note_long_run(claim.job)
         started = _start_time(
             claim, max(times.EARLIEST, min(executing.started, now.mono) + now.wall - now.mono)
         )
-        last_words = worker.gone.last_output if len(reading.executing) == 1 else b""
-        output = self._output(worker, claim).then(Output(len(last_words), last_words))
+        last_output = worker.gone.last_output if len(reading.executing) == 1 else b""
+        output = self._output(worker, claim).then(Output(len(last_output), last_output))
         settlement = Settlement(
             claim, State.FAILED, started, max(started, now.wall), output=output if output.total else None
         )
@@ -147,18 +154,19 @@ class JournalReader:
             return retry_policy.lost(
                 settlement, options, f"the journal of its worker (pid {worker.pid}) was damaged"
             )
-        if worker.is_killed or any(other.stop for other in reading.executing.values()):
+        if worker.phase is Phase.KILLED or any(other.stop for other in reading.executing.values()):
             return retry_policy.interrupted(settlement, options, "its worker was killed to stop another run")
-        self._batch_sizes.suspects[claim.job] += worker.slots > 1
+        if worker.slots > 1:
+            self._batch_sizes.note_death_in_shared_worker(claim.job)
         return retry_policy.lost(settlement, options, worker.gone.cause)
 
     def _output(self, worker: Worker, claim: Claim) -> Output:
-        path = self._context.home.spool(worker.id, claim.seq)
-        self._context.after_commit.append(functools.partial(remove_work_file, path))
-        output = read_spool(path)
+        remove = functools.partial(self._context.files.remove_output, worker.id, claim.seq)
+        self._context.after_commit.append(remove)
+        output = self._context.files.read_output(worker.id, claim.seq)
         self.bytes_read += len(output.data)
         if self._pruning.is_disk_tight:
-            remove_work_file(path)  # the commit needs its room, and output is the lesser loss if that fails
+            remove()  # the commit needs its room, and output is the lesser loss if that fails
         if self._pruning.make_room(self.bytes_read) or len(output.data) <= _OUTPUT_WITHOUT_ROOM_BYTES:
             return output
         last = output.data[-_OUTPUT_WITHOUT_ROOM_BYTES:]

@@ -7,12 +7,15 @@ from collections.abc import Iterable
 from rota_supervisor.core.context import log
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.workers.journal_reader import JournalReader
-from rota_supervisor.core.workers.registry import Worker
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workers.worker import Worker
 
 
 class Outcomes:
-    def __init__(self, journals: JournalReader, completion: Completion) -> None:
-        self._journals, self._completion = journals, completion
+    def __init__(self, registry: Registry, journals: JournalReader, completion: Completion) -> None:
+        self._registry = registry
+        self._journals = journals
+        self._completion = completion
         # Those that the turn had no room for.
         self.unread: list[Worker] = []
         self._being_stored: list[Worker] = []
@@ -33,18 +36,18 @@ class Outcomes:
             self._being_stored.append(worker)
             settlements += self._journals.collect(worker)
             if self._stores_apart:
-                self._completion.record(settlements)
+                self._completion.settle(settlements)
                 settlements, self._being_stored = [], []
-        self._completion.record(settlements)
+        self._completion.settle(settlements)
         self._being_stored = []
 
     def isolate(self) -> bool:
         """For a turn that raised: narrows the error down to one journal, and gives that up. False if it cannot."""
-        suspects = [worker.journal for worker in self._being_stored if worker.journal and worker.has_journal]
+        suspects = [worker for worker in self._being_stored if worker.has_journal]
         if len(self._being_stored) > 1:
             self._stores_apart = True
         elif suspects:
             log.exception("the outcomes of worker %d could not be stored", self._being_stored[0].pid)
-            suspects[0].is_damaged = True
+            self._registry.distrust_journal(suspects[0])
         self._being_stored = []
         return bool(suspects)

@@ -1,163 +1,243 @@
-"""The node's workers as the scheduler sees them, and what each one holds."""
+"""The node's workers, and the only place where a worker's state changes."""
 
 from __future__ import annotations
 
-import contextlib
-from dataclasses import dataclass, field
-from pathlib import Path
+import functools
+from collections.abc import Collection, Iterable
 
-import msgspec
-
-from rota_protocol.jobs.options import Options
-from rota_protocol.journal.reader import Journal
-from rota_protocol.messages.work import AskDelay, CallFunction, Function, Work
+from rota_protocol.messages.model import State
+from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context, log
 from rota_supervisor.core.jobs.catalog import Catalog
-from rota_supervisor.messages import Kill, WorkerGone, WorkerUp
-from rota_supervisor.store.records import Claim
-
-Functions = dict[str, Function]
-
-
-def remove_work_file(path: Path) -> None:
-    with contextlib.suppress(OSError):  # a job can put anything in its place
-        path.unlink()
-
-
-@dataclass(eq=False, slots=True)
-class Worker:
-    id: str
-    journal: Journal | None
-    pid: int = 0
-    pool: str = ""
-    generation: int = 0
-    slots: int = 1
-    functions: Functions = field(default_factory=dict)
-    claims: dict[int, Claim] = field(default_factory=dict)
-    # The options under which each job's runs were dispatched, which a reload does not change.
-    options: dict[str, Options] = field(default_factory=dict)
-    last_seq: int = 0
-    # Its claims run side by side, and not one after another.
-    together: bool = False
-    dispatched_at: float = float("-inf")
-    idle_since: float = 0.0
-    # Set while it is given nothing, because it did not pick up its last dispatch.
-    silent_until: float = 0.0
-    # Some of its claims may not have started yet.
-    has_queue: bool = False
-    recall_at: float = 0.0
-    # The turn that found it on the last run of a batch, behind which the next batch may queue.
-    nearly_free_at: float = float("-inf")
-    # One of its runs has been asked to stop, so it may have to be killed.
-    is_stopping: bool = False
-    is_killed: bool = False
-    is_retired: bool = False
-    gone: WorkerGone | None = None
-
-    @property
-    def needs_recycling(self) -> bool:
-        return self.journal is None or self.journal.needs_recycling
-
-    @property
-    def has_journal(self) -> bool:
-        return self.journal is not None and not self.journal.is_damaged
-
-    def can_do(self, work: Work | None) -> bool:
-        needs = (
-            work.name if isinstance(work, CallFunction) else work.job if isinstance(work, AskDelay) else None
-        )
-        return needs is None or needs in self.functions
-
-    def shares(self, work: Work | None) -> bool:
-        """Whether it would run this beside other runs."""
-        return self.slots > 1 and isinstance(work, CallFunction) and self.functions[work.name].is_async
+from rota_supervisor.core.workers.declared_functions import DeclaredFunctions
+from rota_supervisor.core.workers.worker import Phase, Worker
+from rota_supervisor.messages import Kill, Retire, WorkerGone, WorkerUp
+from rota_supervisor.store.run_records import Claim, RunRow
 
 
 class Registry:
     def __init__(self, context: Context, catalog: Catalog) -> None:
-        self._context, self._catalog = context, catalog
-        self.workers: dict[str, Worker] = {}
-        # Those whose journals this turn must read.
-        self.to_check: dict[Worker, None] = {}
-        # Autoscaler must be sized again.
-        self.has_changed = True
-        self._decoded: dict[bytes, Functions] = {}
-        self._declared: list[Functions] | None = None
-        self._newest: Functions = {}
+        self._context = context
+        self._catalog = catalog
+        self._functions = DeclaredFunctions(catalog)
+        self._workers: dict[str, Worker] = {}
+        self._to_check: dict[Worker, None] = {}
+        self.pools_need_sizing = True
+
+    @property
+    def workers(self) -> Collection[Worker]:
+        return self._workers.values()
+
+    @property
+    def to_check(self) -> Collection[Worker]:
+        """Those whose journals this turn must read."""
+        return self._to_check
+
+    def get(self, worker_id: str | None) -> Worker | None:
+        return self._workers.get(worker_id or "")
 
     def current(self, pool: str) -> list[Worker]:
         """Those that may be given new runs, oldest first."""
         generation = self._context.setup.generation
         return [
             worker
-            for worker in self.workers.values()
+            for worker in self._workers.values()
             if worker.pool == pool
             and worker.generation == generation
-            and not (worker.gone or worker.is_retired or worker.is_killed)
+            and worker.phase is Phase.KEPT
+            and not worker.gone
         ]
 
+    def worker_of(self, run: RunRow) -> Worker | None:
+        """The worker that has the run's claim, if it is on this node."""
+        worker = self.get(run.worker) if run.state is State.RUNNING else None
+        return worker if worker and run.seq in worker.claims else None
+
+    def claim_of(self, token: str | None) -> tuple[Worker, Claim] | None:
+        """The attempt that a request's `caller` names, if it is running here."""
+        worker_id, _, seq = (token or "").rpartition("/")
+        worker = self._workers.get(worker_id)
+        claim = worker.claims.get(int(seq)) if worker and seq.isdecimal() else None
+        return (worker, claim) if worker and claim else None
+
+    # Workers come and go.
+
     def arrive(self, up: WorkerUp) -> None:
-        journal = Journal.find(self._context.home.journal(up.id))
-        worker = Worker(
-            up.id, journal, up.pid, up.pool, up.generation, up.slots, self._functions(up.functions)
+        journal = self._context.files.open_journal(up.id)
+        functions = self._functions.decode(up.functions)
+        worker = self._workers[up.id] = Worker(
+            up.id, journal, up.pid, up.pool, up.generation, up.slots, functions
         )
         worker.last_seq = journal.horizon if journal else 0
         worker.idle_since = self._context.now.mono
         if journal and self._context.draining:
             journal.set_draining()
-        self.workers[up.id] = worker
-        self.has_changed = True
+        self.pools_need_sizing = True
         if up.generation == self._context.setup.generation:
-            self._newest = worker.functions
+            self._functions.newest = functions
             self._declare()
 
     def leave(self, gone: WorkerGone) -> None:
-        worker = self._known(gone.id)
+        if gone.id not in self._workers:
+            self._workers[gone.id] = Worker(gone.id, self._context.files.open_journal(gone.id))
+        worker = self._workers[gone.id]
         worker.gone = gone
-        self.to_check[worker] = None
-        self.has_changed = True
+        self.check(worker)
+        self.pools_need_sizing = True
 
     def forget(self, worker: Worker) -> None:
-        """For a dead worker, once all that it held is committed."""
-        self.workers.pop(worker.id, None)
-        self.to_check.pop(worker, None)
+        """For a dead worker, once what became of its claims is committed."""
+        self._workers.pop(worker.id, None)
+        self._to_check.pop(worker, None)
         self._context.deadlines.cancel(worker)
         if worker.journal:
             worker.journal.close()
-        for path in self._context.home.work.glob(f"{worker.id}.*"):
-            remove_work_file(path)
+        self._context.files.remove_all(worker.id)
         self._declare()
+
+    def kill(self, worker: Worker) -> None:
+        worker.phase = Phase.KILLED
+        self.pools_need_sizing = True
+        self._context.effects.append(Kill(worker.id))
+
+    def retire(self, worker: Worker) -> None:
+        if worker.phase is Phase.KEPT:
+            worker.phase = Phase.RETIRED
+            self._context.effects.append(Retire(worker.id))
 
     def follow_setup(self) -> None:
-        self._newest, self._declared = self._functions(self._context.setup.functions), None
-        self._decoded = {bytes(self._context.setup.functions): self._newest}
+        self._functions.begin_generation(self._context.setup.functions)
         self._declare()
-        self.recall_all()
+        self._recall_all()
 
-    def recall_all(self) -> None:
-        """Takes back every run that has not started."""
-        self.has_changed = True
-        for worker in self.workers.values():
+    def begin_drain(self) -> None:
+        for worker in self._workers.values():
+            if worker.journal:
+                worker.journal.set_draining()
+        self._recall_all()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            if worker.journal:
+                worker.journal.close()
+
+    def _declare(self) -> None:
+        if self._context.is_loaded:
+            generation = self._context.setup.generation
+            self._functions.declare(
+                w.functions for w in self.workers if w.generation == generation and not w.gone
+            )
+
+    # Their journals are read.
+
+    def check(self, worker: Worker) -> None:
+        self._to_check[worker] = None
+
+    def end_checks(self, unread: Iterable[Worker]) -> None:
+        """Those that this turn had no room for come first in the next."""
+        self._to_check = dict.fromkeys(unread)
+
+    def note_notified(self, worker_id: str) -> None:
+        if worker := self._workers.get(worker_id):
+            worker.silent_until = None
+            self.check(worker)
+
+    def note_silent(self, worker: Worker, for_s: float) -> None:
+        worker.silent_until = self._context.now.mono + for_s
+
+    def note_executing(self, worker: Worker, seqs: Collection[int], has_ended_an_attempt: bool) -> None:
+        """After a read of its journal, once the claims that are over have been removed."""
+        now = self._context.now.mono
+        worker.has_queue = any(seq not in seqs for seq in worker.claims)
+        if has_ended_an_attempt and len(worker.claims) == 1 and not (worker.has_queue or worker.together):
+            worker.nearly_free_at = now
+        if not worker.claims:
+            worker.idle_since = now
+            self.pools_need_sizing |= (
+                worker.needs_recycling or worker.generation != self._context.setup.generation
+            )
+
+    def note_stopping(self, worker: Worker, is_stopping: bool) -> None:
+        worker.is_stopping = is_stopping
+
+    def distrust_journal(self, worker: Worker) -> None:
+        if worker.journal:
+            worker.journal.is_damaged = True
+
+    # They are given claims, and claims are taken from them.
+
+    def give(self, worker: Worker, spec: JobSpec, claims: list[Claim], together: bool) -> None:
+        """Gives each claim its token."""
+        now, seq = self._context.now.mono, worker.last_seq
+        for claim in claims:
+            seq += 1
+            claim.worker, claim.seq = worker.id, seq
+            worker.claims[seq] = claim
+        worker.last_seq = seq
+        worker.options[spec.name] = spec.options
+        worker.together = together
+        worker.has_queue = True
+        worker.dispatched_at = now
+        worker.recall_at = None
+        self._context.after_sending.append(functools.partial(self._note_sent, worker, now))
+
+    def _note_sent(self, worker: Worker, given_at: float, sent_at: float) -> None:
+        """A worker's time to pick up its runs counts from when they left, however long the commit took."""
+        if worker.dispatched_at == given_at:
+            worker.dispatched_at = sent_at
+            if worker.recall_at is not None:
+                worker.recall_at += sent_at - given_at
+
+    def remove_claims(self, worker: Worker, seqs: Iterable[int]) -> list[Claim | None]:
+        """None stands for one that it no longer has."""
+        pop = worker.claims.pop
+        return [pop(seq, None) for seq in seqs]
+
+    def recall_by(self, worker: Worker, at: float) -> float:
+        """Has its unstarted claims taken back at the first read of its journal after that time. Returns the time."""
+        worker.recall_at = at if worker.recall_at is None else min(worker.recall_at, at)
+        return worker.recall_at
+
+    def recall_now(self, worker: Worker) -> None:
+        self.recall_by(worker, self._context.now.mono)
+        self.check(worker)
+
+    def _recall_all(self) -> None:
+        self.pools_need_sizing = True
+        for worker in self._workers.values():
             if worker.claims:
-                worker.recall_at = float("-inf")
-                self.to_check[worker] = None
+                self.recall_now(worker)
+
+    def note_cancelled(self, run_ids: Collection[int]) -> dict[int, Worker]:
+        """Those runs are to end as cancelled. Returns the worker of each that is on this node."""
+        found = {}
+        for worker in self._workers.values():
+            for claim in worker.claims.values():
+                if claim.id in run_ids:
+                    found[claim.id] = worker
+                    if not claim.cancelling:
+                        claim.cancelling = True
+                        self._context.after_rollback.append(
+                            functools.partial(setattr, claim, "cancelling", False)
+                        )
+        return found
 
     def resync(self) -> None:
-        """Learns from the store what each worker holds: at a start, and after a turn that failed."""
+        """Learns each worker's claims from the store: at a start, and after a turn that failed."""
         claims = self._context.store.queue.claims()
-        for worker in self.workers.values():
+        for worker in self._workers.values():
             worker.claims = {}
             if worker.gone:
-                self.to_check[worker] = None
+                self.check(worker)
         for claim in claims:
-            if claim.worker not in self.workers:
+            if claim.worker not in self._workers:
                 self.leave(WorkerGone(claim.worker, "the node went down while it was running"))
-            worker = self.workers[claim.worker]
+            worker = self._workers[claim.worker]
             worker.claims[claim.seq] = claim
             worker.last_seq = max(worker.last_seq, claim.seq)
             worker.has_queue = True
             worker.options.setdefault(claim.job, self._catalog.options(claim.job))
-        for worker in self.workers.values():
+        for worker in self._workers.values():
             if (
                 worker.journal
                 and not worker.gone
@@ -167,41 +247,4 @@ class Registry:
                     "worker %d is executing a run that another node has taken over; ending it", worker.pid
                 )
                 self.kill(worker)
-        self.recall_all()
-
-    def kill(self, worker: Worker) -> None:
-        worker.is_killed = self.has_changed = True
-        self._context.effects.append(Kill(worker.id))
-
-    def claim_of(self, token: str | None) -> tuple[Worker, Claim] | None:
-        """The attempt that a request's `caller` names, if it is running here."""
-        worker_id, _, seq = (token or "").rpartition("/")
-        worker = self.workers.get(worker_id)
-        claim = worker.claims.get(int(seq)) if worker and seq.isdecimal() else None
-        return (worker, claim) if worker and claim else None
-
-    def _known(self, worker_id: str) -> Worker:
-        if worker_id not in self.workers:
-            self.workers[worker_id] = Worker(worker_id, Journal.find(self._context.home.journal(worker_id)))
-        return self.workers[worker_id]
-
-    def _functions(self, catalogue: msgspec.Raw) -> Functions:
-        data = bytes(catalogue)
-        if data not in self._decoded:
-            self._decoded[data] = {f.name: f for f in msgspec.msgpack.decode(data, type=list[Function])}
-        return self._decoded[data]
-
-    def _declare(self) -> None:
-        """A replacement imports what is on disk, so workers may differ. The node has what any of them has."""
-        if not self._context.is_loaded:
-            return
-        generation = self._context.setup.generation
-        living = [w.functions for w in self.workers.values() if w.generation == generation and not w.gone]
-        versions = list(
-            {id(functions): functions for functions in reversed([*living, self._newest])}.values()
-        )
-        if versions != self._declared:
-            self._declared = versions
-            self._catalog.declare(
-                {n: f for functions in reversed(versions) for n, f in functions.items()}.values()
-            )
+        self._recall_all()

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import starmap
 
 from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
-from rota_supervisor.store.changes import Changes
+from rota_supervisor.store import columns
+from rota_supervisor.store.postgres import arrays
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, HistoryEntry, RunRow
-
-WHOLE_RUN = f"select {RUN_COLUMNS}, payload, result from runs"
-BRIEF_RUN = f"select {RUN_COLUMNS}, null, null from runs"
-CLAIM = """id, job, key, due, attempts + (state = 'ready')::int, failures, losses, occurrence, priority, line,
-           size + octet_length(payload)"""
+from rota_supervisor.store.run_records import AttemptRow, Gate, HistoryEntry, RunRow
+from rota_supervisor.store.summary import Summary
 
 _ALL = "select id from runs where id < %(before)s::bigint order by id desc limit %(limit)s::int"
 _OF_KEY = """
@@ -32,6 +30,10 @@ _OF_STATE_OR_JOB = """
         order by -id limit %(limit)s::int) newest
     order by id desc limit %(limit)s::int
 """
+_GATE = """
+    select (select capacity from gates where name = %(name)s), (select next_start from gates where name = %(name)s),
+           array (select run from gate_holders where gate = %(name)s order by place)
+"""
 _OLDEST_DUE = """
     select min(due) from (
         select job, state from counts where state in ('ready', 'blocked')
@@ -39,14 +41,14 @@ _OLDEST_DUE = """
     lateral (select due from runs where state = kinds.state and job = kinds.job order by -id desc limit 1) first
 """
 _DELETE = """
-    with doomed as (
+    with deleted as (
         delete from runs where id = any (array (
             select id from runs where id = any (%b::bigint[]) and coalesce(ended, 'infinity') <= %s
             for update skip locked))
         returning id, job, state, size),
-    their_outputs as (delete from outputs where run = any (array (select id from doomed))),
-    their_attempts as (delete from attempts where run = any (array (select id from doomed)))
-    select job, state, count(*), sum(size)::bigint from doomed group by job, state
+    their_outputs as (delete from outputs where run = any (array (select id from deleted))),
+    their_attempts as (delete from attempts where run = any (array (select id from deleted)))
+    select job, state, count(*), sum(size)::bigint from deleted group by job, state
 """
 _ADD_TO_COUNTS = """
     insert into counts select pg_backend_pid(), * from unnest(%s::text[], %s::text[], %s::bigint[], %s::bigint[])
@@ -66,22 +68,16 @@ _FOLD_COUNTS = """
 """
 
 
-def read_output(db: Session, run_id: int) -> Output:
-    return Output(*db.row("select total, data from outputs where run = %s::bigint", [run_id]) or ())
-
-
 class PostgresHistory:
-    def __init__(self, db: Session, changes: Changes) -> None:
-        self._db, self._changes = db, changes
+    def __init__(self, db: Session, summary: Summary) -> None:
+        self._db, self._summary = db, summary
 
-    def run(self, run_id: int, *, brief: bool = False, lock: bool = False) -> RunRow | None:
-        query = (
-            f"{BRIEF_RUN if brief else WHOLE_RUN} where id = %s::bigint {'for no key update' if lock else ''}"
-        )
-        row = self._db.row(query, [run_id])
-        return RunRow(*row) if row else None
+    def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
+        query = f"""select {columns.WHOLE_RUN if whole else columns.RUN} from runs where id = any (%s::bigint[])
+                    {"order by id for no key update" if lock else ""}"""
+        return {run.id: run for run in starmap(RunRow, self._db.rows(query, [arrays.literal(list(ids))]))}
 
-    def runs(
+    def ids(
         self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
     ) -> list[int]:
         self.write_counts()
@@ -90,24 +86,27 @@ class PostgresHistory:
         given = {"state": state and state.value, "job": job, "key": key, "before": below, "limit": limit}
         return self._db.column(query, given)
 
-    def holder(self, key: str) -> int | None:
-        holder: int | None = self._db.value("select id from runs where key = %s and holding", [key])
-        return holder
+    def gate(self, name: str) -> Gate:
+        capacity, next_start, holders = self._db.row(_GATE, {"name": name})
+        return Gate(name, holders=holders) if capacity is None else Gate(name, capacity, next_start, holders)
 
     def place(self, run: RunRow) -> int:
-        query = "select count(*) from runs where state = 'blocked' and hold = 0 and key = %s and line < %s::bigint"
-        return int(self._db.value(query, [run.key, run.line]))
+        query = "select count(*) from runs where gate = %s and line < %s::bigint"
+        return int(self._db.value(query, [run.gate, run.line]))
 
-    def output(self, run_id: int) -> Output:
-        return read_output(self._db, run_id)
+    def outputs(self, ids: Collection[int]) -> dict[int, Output]:
+        query = "select run, total, data from outputs where run = any (%s::bigint[])"
+        return {
+            run: Output(total, data) for run, total, data in self._db.rows(query, [arrays.literal(list(ids))])
+        }
 
     def attempts(self, run_id: int) -> list[AttemptRow]:
-        query = "select number, started, ended, error from attempts where run = %s::bigint order by position"
+        query = f"select {columns.ATTEMPT} from attempts where run = %s::bigint order by position"
         return [AttemptRow(*row) for row in self._db.rows(query, [run_id])]
 
     def spans(self, since: float, limit: int) -> list[Span]:
-        query = """select latest.* from unnest(array[false, true]) failed, lateral (
-                       select id, job, state, key, worker, started, ended from runs
+        query = f"""select latest.* from unnest(array[false, true]) failed, lateral (
+                       select {columns.SPAN} from runs
                        where ended >= %(since)s and (state = 'failed') = failed
                        order by ended desc limit %(limit)s::int) latest
                    order by ended desc limit %(limit)s::int"""
@@ -141,21 +140,18 @@ class PostgresHistory:
         return int(self._db.value("select coalesce(sum(bytes), 0)::bigint from counts"))
 
     def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
-        query = """select id, job, state, ended, size from runs
-                   where ended is not null and (state = 'failed') = %s order by ended limit %s::int"""
-        rows = self._db.rows(query, [failed, limit])
-        return [
-            HistoryEntry(run_id, job, State(state), ended, size) for run_id, job, state, ended, size in rows
-        ]
+        query = f"""select {columns.HISTORY_ENTRY} from runs
+                    where ended is not null and (state = 'failed') = %s order by ended limit %s::int"""
+        return [HistoryEntry(*row) for row in self._db.rows(query, [failed, limit])]
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
         """Leaves those that another node is deleting, or has retried since."""
         given = [[run.id for run in runs], max(run.ended for run in runs)]
         for job, state, how_many, size in self._db.rows(_DELETE, given):
-            self._changes.moved(job, State(state), None, how_many, size)
+            self._summary.moved(job, State(state), None, how_many, size)
 
     def write_counts(self) -> None:
-        if changes := self._changes.take_counts():
+        if changes := self._summary.take_counts():
             self._db.execute(_ADD_TO_COUNTS, [list(column) for column in zip(*changes, strict=True)])
 
     def fold_counts(self) -> None:

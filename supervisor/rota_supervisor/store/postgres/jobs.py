@@ -16,8 +16,8 @@ from rota_protocol.jobs.signature import key_text
 from rota_protocol.values import codec
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.store.interface import Conflict
+from rota_supervisor.store.job_records import JobRow, JobState
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import JobRow, JobState
 
 _DECLARE = """
     with given as (select * from unnest(%(jobs)s::text[], %(specs)b::bytea[]) as given(job, spec)),
@@ -59,7 +59,7 @@ class PostgresJobs:
     def __init__(self, db: Session, node: str) -> None:
         self._db, self._node = db, node
         self.version = -1
-        self.parked: set[str] = set()
+        self.jobs_of_gone_nodes: set[str] = set()
         self.has_raised_version = False
         self.end_turn(was_committed=False)
 
@@ -73,7 +73,7 @@ class PostgresJobs:
         self._unwritten_dues: dict[str, float | None] = {}
 
     def declare(self, specs: dict[str, bytes]) -> dict[str, bytes]:
-        self.version = self._db.value("select catalog from meta for no key update")
+        self.version = self._db.value("select catalog_version from meta for no key update")
         given = {"node": self._node, "jobs": list(specs), "specs": list(specs.values()) or None}
         is_back = self._db.execute(
             "update nodes set gone = false where id = %s and gone", [self._node]
@@ -81,19 +81,19 @@ class PostgresJobs:
         if self._db.value(_DECLARE, given) or is_back:
             self.raise_version()
         rows = self._db.rows(_DECLARED)
-        self.parked = {job for job, gone, _ in rows if gone}
+        self.jobs_of_gone_nodes = {job for job, gone, _ in rows if gone}
         return {job: spec for job, gone, spec in rows if not gone}
 
     def raise_version(self) -> None:
         if not self.has_raised_version:
-            query = "update meta set catalog = catalog + 1 where catalog = %s::bigint"
+            query = "update meta set catalog_version = catalog_version + 1 where catalog_version = %s::bigint"
             if not self._db.execute(query, [self.version]).rowcount:
                 raise Conflict(_STALE)
             self.version, self.has_raised_version = self.version + 1, True
 
-    def insist_on_catalog(self) -> None:
+    def lock_catalog(self) -> None:
         """Until the turn ends, no other node can change it."""
-        if self._db.value("select catalog from meta for share") != self.version:
+        if self._db.value("select catalog_version from meta for share") != self.version:
             raise Conflict(_STALE)
 
     def rows(self) -> list[JobRow]:
@@ -122,7 +122,7 @@ class PostgresJobs:
         if lock:
             self._locked.update(wanted)
             # Whoever had a lock may have put in a new schedule, which ours would take for a mistake.
-            if self.version >= 0 and self._db.value("select catalog from meta") != self.version:
+            if self.version >= 0 and self._db.value("select catalog_version from meta") != self.version:
                 raise Conflict(_STALE)
 
     def state(self, name: str, *, lock: bool = False) -> JobState:
@@ -166,7 +166,7 @@ class PostgresJobs:
 def terms(encoded_spec: bytes | None) -> str | None:
     """What `submit` in SQL needs to know of a job. None for one that users may not name."""
     spec = msgspec.msgpack.decode(encoded_spec, type=JobSpec) if encoded_spec else None
-    if spec is None or spec.is_internal:
+    if spec is None or spec.kind.is_internal:
         return None
     parameters, key_parts = spec.parameters, FIELD.split(spec.options.key) if spec.options.key else []
     described: dict[str, Any] = {

@@ -60,7 +60,7 @@ class Lock(IntEnum):
     NODE = 1
     ADMISSION = 2
     UPKEEP = 3
-    KEY = 4
+    GATE = 4
     CONCURRENCY = 5
 
 
@@ -201,9 +201,10 @@ class Session:
         query = "select count(pg_advisory_xact_lock(%s::int, number)) from unnest(%b::int[]) number"
         self.execute(query, [self._lock_space + kind, numbers])
 
-    def try_lock(self, kind: Lock, name: str = "") -> bool:
-        query = "select pg_try_advisory_xact_lock(%s::int, %s::int)"
-        return bool(self.value(query, [self._lock_space + kind, _lock_number(name)]))
+    def try_lock(self, kind: Lock, names: Iterable[str] = ("",)) -> list[bool]:
+        """For each name, whether its lock was free."""
+        query = "select pg_try_advisory_xact_lock(%s::int, number) from unnest(%b::int[]) number"
+        return self.column(query, [self._lock_space + kind, [_lock_number(name) for name in names]])
 
     def own_lock(self, kind: Lock, name: str) -> str:
         """An expression that takes a lock which no other name shares."""

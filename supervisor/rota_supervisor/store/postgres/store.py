@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 import psycopg
 from psycopg import sql
 
 from rota_protocol.errors import Refused
-from rota_supervisor.store.changes import Changes
-from rota_supervisor.store.interface import Conflict, StoreError
+from rota_supervisor.store.cluster import Hint
+from rota_supervisor.store.interface import RECEIPT_LIFE_S, Conflict, Receipt, StoreError
+from rota_supervisor.store.postgres import arrays
 from rota_supervisor.store.postgres.cluster.heartbeat import Heartbeat, Member
 from rota_supervisor.store.postgres.cluster.peers import PostgresCluster
 from rota_supervisor.store.postgres.history import PostgresHistory
@@ -19,7 +20,7 @@ from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.schema import migrations
 from rota_supervisor.store.postgres.session import Lock, Session
-from rota_supervisor.store.records import RECEIPT_LIFE_S, Hint, Receipt
+from rota_supervisor.store.summary import Summary
 
 _LEAST_TIMEOUT_S = 4.0
 _MIGRATION_TIMEOUT_S = 600.0
@@ -30,6 +31,12 @@ _LOCK_WAIT_S = (0.15, 0.35)
 _COMMIT_MEMORY = 0.95
 _SWEEP_EVERY_S = 600.0
 _SWEPT_AT_ONCE = 10_000
+
+_SAVE_RECEIPTS = """
+    insert into receipts(at, channel, seq, answer) select %s, * from unnest(%b::bytea[], %s::bigint[], %b::bytea[])
+    on conflict (channel) do update set seq = excluded.seq, at = excluded.at, answer = excluded.answer
+    where receipts.seq < excluded.seq
+"""
 
 
 class PostgresStore:
@@ -50,13 +57,13 @@ class PostgresStore:
         self._heartbeat = Heartbeat(Session(url, schema_name, timeout_s), member, timezone)
         self.location, self.is_new = db.location, False
         self.refusal: str | None = None
-        self.changes = Changes()
+        self.summary = Summary()
         self.jobs = PostgresJobs(db, member.id)
-        self.queue = PostgresQueue(db, self.changes, self.jobs, member.id)
-        self.history = PostgresHistory(db, self.changes)
+        self.queue = PostgresQueue(db, self.summary, member.id)
+        self.history = PostgresHistory(db, self.summary)
         self.cluster = PostgresCluster(db, self._heartbeat, self.queue, self.jobs)
         # The lock waits out a commit of ours that was under way when its connection broke.
-        self._opening = f"select catalog, {db.own_lock(Lock.NODE, member.id)} from meta"
+        self._opening = f"select catalog_version, {db.own_lock(Lock.NODE, member.id)} from meta"
         self._is_migrated = False
         self._sweep_at = 0.0
         self._commit_s = 0.0
@@ -73,7 +80,7 @@ class PostgresStore:
         try:
             db.connect()
             db.begin(_MIGRATION_TIMEOUT_S)
-            self.is_new = migrations.migrate(db)
+            self.is_new = migrations.migrate(db, own_node=self._heartbeat.member.id)
             db.script("commit")
             self._is_migrated = True
         finally:
@@ -104,7 +111,7 @@ class PostgresStore:
 
     def commit(self) -> None:
         self.jobs.write()
-        self.queue.pass_keys()
+        self.queue.open_gates()
         self.history.write_counts()
         hints = self.cluster.to_tell
         if self.jobs.has_raised_version:
@@ -121,8 +128,8 @@ class PostgresStore:
         self.jobs.end_turn(was_committed=True)
 
     def rollback(self) -> None:
-        self.changes.reset()
-        self.queue.keys.forget()
+        self.summary.reset()
+        self.queue.gates.forget()
         self.jobs.end_turn(was_committed=False)
         self.cluster.to_tell.clear()
         self._db.rollback()
@@ -130,24 +137,23 @@ class PostgresStore:
     def explain(self, error: Exception) -> StoreError | None:
         return self._db.explain(error)
 
-    def receipt(self, channel: bytes) -> Receipt | None:
-        row = self._db.row("select seq, answer from receipts where channel = %b", [channel])
-        return Receipt(*row) if row else None
+    def receipts(self, channels: Collection[bytes]) -> dict[bytes, Receipt]:
+        query = "select channel, seq, answer from receipts where channel = any (%b::bytea[])"
+        return {
+            channel: Receipt(seq, answer) for channel, seq, answer in self._db.rows(query, [list(channels)])
+        }
 
-    def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None:
-        saved = self._db.execute(
-            """insert into receipts values (%b, %s::bigint, %s, %b) on conflict (channel) do update
-               set seq = excluded.seq, at = excluded.at, answer = excluded.answer where receipts.seq < excluded.seq""",
-            [channel, receipt.seq, now, receipt.answer],
-        )
-        if not saved.rowcount:
-            raise Conflict("the request has been carried out already")
+    def save_receipts(self, receipts: Mapping[bytes, Receipt], now: float) -> None:
+        seqs, answers = zip(*receipts.values(), strict=True)
+        saved = self._db.execute(_SAVE_RECEIPTS, [now, list(receipts), arrays.literal(seqs), list(answers)])
+        if saved.rowcount < len(receipts):
+            raise Conflict("a request has been carried out already")
 
     def room(self) -> None:
         return None
 
     def tidy(self, now: float) -> None:
-        if not self._db.try_lock(Lock.UPKEEP):
+        if not all(self._db.try_lock(Lock.UPKEEP)):
             return
         self.history.fold_counts()
         if time.monotonic() >= self._sweep_at:

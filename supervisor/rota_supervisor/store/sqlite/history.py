@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import starmap
 
 from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
-from rota_supervisor.store.changes import Changes
-from rota_supervisor.store.records import RUN_COLUMNS, AttemptRow, HistoryEntry, RunRow
-
-WHOLE_RUN = f"select {RUN_COLUMNS}, payload, result from runs"
-BRIEF_RUN = f"select {RUN_COLUMNS}, null, null from runs"
+from rota_supervisor.store import columns
+from rota_supervisor.store.run_records import AttemptRow, Gate, HistoryEntry, RunRow
+from rota_supervisor.store.sqlite.statements import json_list
+from rota_supervisor.store.summary import Summary
 
 _ALL = "select id from runs where id < :before order by id desc limit :limit"
 _OF_KEY = """
@@ -37,19 +37,16 @@ _OF_STATE_OR_JOB = """
 """
 
 
-def read_output(db: sqlite3.Connection, run_id: int) -> Output:
-    return Output(*db.execute("select total, data from outputs where run = ?", (run_id,)).fetchone() or ())
-
-
 class SqliteHistory:
-    def __init__(self, db: sqlite3.Connection, changes: Changes) -> None:
-        self._db, self._changes = db, changes
+    def __init__(self, db: sqlite3.Connection, summary: Summary) -> None:
+        self._db, self._summary = db, summary
 
-    def run(self, run_id: int, *, brief: bool = False, lock: bool = False) -> RunRow | None:
-        row = self._db.execute(f"{BRIEF_RUN if brief else WHOLE_RUN} where id = ?", (run_id,)).fetchone()
-        return RunRow(*row) if row else None
+    def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
+        query = f"""select {columns.WHOLE_RUN if whole else columns.RUN} from runs
+                    where id in (select value from json_each(?))"""
+        return {run.id: run for run in starmap(RunRow, self._db.execute(query, (json_list(ids),)))}
 
-    def runs(
+    def ids(
         self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
     ) -> list[int]:
         self.write_counts()
@@ -59,26 +56,32 @@ class SqliteHistory:
         return [run_id for (run_id,) in self._db.execute(query, given)]
 
     def spans(self, since: float, limit: int) -> list[Span]:
-        query = """select id, job, state, key, worker, started, ended from runs indexed by runs_ended
+        query = f"""select {columns.SPAN} from runs indexed by runs_ended
                    where ended >= ? and (state = 'failed') = ? order by ended desc limit ?"""
-        rows = [row for failed in (False, True) for row in self._db.execute(query, (since, failed, limit))]
-        rows.sort(key=lambda row: row[-1], reverse=True)
-        return [Span(*row) for row in rows[:limit]]
+        spans = [
+            Span(*row) for failed in (False, True) for row in self._db.execute(query, (since, failed, limit))
+        ]
+        return sorted(spans, key=lambda span: span.ended, reverse=True)[:limit]
 
-    def holder(self, key: str) -> int | None:
-        row = self._db.execute("select id from runs where key = ? and holding = 1", (key,)).fetchone()
-        return int(row[0]) if row else None
+    def gate(self, name: str) -> Gate:
+        settings = self._db.execute(
+            "select capacity, next_start from gates where name = ?", (name,)
+        ).fetchone()
+        gate = Gate(name, *settings or ())
+        query = "select run from gate_holders where gate = ? order by run"
+        gate.holders = [run_id for (run_id,) in self._db.execute(query, (name,))]
+        return gate
 
     def place(self, run: RunRow) -> int:
-        query = """select count(*) from runs indexed by runs_blocked
-                   where state = 'blocked' and hold = 0 and key = ? and line < ?"""
-        return int(self._db.execute(query, (run.key, run.line)).fetchone()[0])
+        query = "select count(*) from runs indexed by runs_at_gate where gate = ? and line < ?"
+        return int(self._db.execute(query, (run.gate, run.line)).fetchone()[0])
 
-    def output(self, run_id: int) -> Output:
-        return read_output(self._db, run_id)
+    def outputs(self, ids: Collection[int]) -> dict[int, Output]:
+        query = "select run, total, data from outputs where run in (select value from json_each(?))"
+        return {run: Output(total, data) for run, total, data in self._db.execute(query, (json_list(ids),))}
 
     def attempts(self, run_id: int) -> list[AttemptRow]:
-        query = "select number, started, ended, error from attempts where run = ? order by rowid"
+        query = f"select {columns.ATTEMPT} from attempts where run = ? order by rowid"
         return [AttemptRow(*row) for row in self._db.execute(query, (run_id,))]
 
     def counts(self, job: str | None = None) -> dict[State, int]:
@@ -111,15 +114,12 @@ class SqliteHistory:
         return int(self._db.execute("select total(bytes) from counts").fetchone()[0])
 
     def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
-        query = """select id, job, state, ended, size from runs indexed by runs_ended
-                   where ended is not null and (state = 'failed') = ? order by ended limit ?"""
-        rows = self._db.execute(query, (failed, limit))
-        return [
-            HistoryEntry(run_id, job, State(state), ended, size) for run_id, job, state, ended, size in rows
-        ]
+        query = f"""select {columns.HISTORY_ENTRY} from runs indexed by runs_ended
+                    where ended is not null and (state = 'failed') = ? order by ended limit ?"""
+        return [HistoryEntry(*row) for row in self._db.execute(query, (failed, limit))]
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
-        ids = str([run.id for run in runs])
+        ids = json_list(run.id for run in runs)
         self._db.execute("delete from runs where id in (select value from json_each(?))", (ids,))
         self._db.execute("delete from outputs where run in (select value from json_each(?))", (ids,))
         self._db.execute("delete from attempts where run in (select value from json_each(?))", (ids,))
@@ -128,12 +128,12 @@ class SqliteHistory:
             "update meta set value = max(value, ?) where name = 'last_id'", (max(run.id for run in runs),)
         )
         for run in runs:
-            self._changes.moved(run.job, run.state, None, size=run.size)
+            self._summary.moved(run.job, run.state, None, size=run.size)
 
     def write_counts(self) -> None:
-        if self._changes.counts:
+        if self._summary.counts:
             self._db.executemany(
                 """insert into counts(job, state, runs, bytes) values (?, ?, ?, ?) on conflict (job, state)
                    do update set runs = runs + excluded.runs, bytes = bytes + excluded.bytes""",
-                self._changes.take_counts(),
+                self._summary.take_counts(),
             )

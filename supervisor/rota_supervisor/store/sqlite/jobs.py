@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Sequence
 
-from rota_supervisor.store.records import JobRow, JobState
+from rota_supervisor.store.job_records import JobRow, JobState
 
 
 class SqliteJobs:

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from rota_protocol.system.home import is_still_at
-from rota_supervisor.store.changes import Changes
-from rota_supervisor.store.interface import Progress, StoreBusy, StoreError, disk_full
-from rota_supervisor.store.records import RECEIPT_LIFE_S, Receipt, Room
+from rota_supervisor.store.interface import (
+    RECEIPT_LIFE_S,
+    Progress,
+    Receipt,
+    Room,
+    StoreBusy,
+    StoreError,
+    disk_full,
+)
 from rota_supervisor.store.sqlite.file.disk import Disk
 from rota_supervisor.store.sqlite.file.opening import open_database
 from rota_supervisor.store.sqlite.history import SqliteHistory
 from rota_supervisor.store.sqlite.jobs import SqliteJobs
 from rota_supervisor.store.sqlite.queue import SqliteQueue
+from rota_supervisor.store.summary import Summary
 
 T = TypeVar("T")
 
@@ -32,15 +39,15 @@ class SqliteStore:
         self.is_new = path is None or not path.exists()
         self.cluster = None
         self.refusal: str | None = None
-        self.changes = Changes()
+        self.summary = Summary()
         self._progress = progress
         self._db = self._on_disk(lambda: open_database(path))
         self._db.set_progress_handler(progress.pulse if progress else None, _STEPS_PER_PULSE)
         self._opened = (path, path.stat()) if path else None
         self._disk = Disk(self._db, path) if path else None
         self._swept_at = 0.0
-        self.queue = SqliteQueue(self._db, self.changes)
-        self.history = SqliteHistory(self._db, self.changes)
+        self.queue = SqliteQueue(self._db, self.summary)
+        self.history = SqliteHistory(self._db, self.summary)
         self.jobs = SqliteJobs(self._db)
         self.room()
 
@@ -52,7 +59,7 @@ class SqliteStore:
         self._on_disk(self._db.commit)
 
     def rollback(self) -> None:
-        self.changes.reset()
+        self.summary.reset()
         self.queue.lines.forget()
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
@@ -72,14 +79,14 @@ class SqliteStore:
             return StoreError(self.refusal)
         return StoreError(f"the store {self.location} is failing: {error}")
 
-    def receipt(self, channel: bytes) -> Receipt | None:
-        row = self._db.execute("select seq, answer from receipts where channel = ?", (channel,)).fetchone()
-        return Receipt(*row) if row else None
+    def receipts(self, channels: Collection[bytes]) -> dict[bytes, Receipt]:
+        query = "select seq, answer from receipts where channel = ?"
+        return {channel: Receipt(*row) for channel in channels for row in self._db.execute(query, (channel,))}
 
-    def save_receipt(self, channel: bytes, receipt: Receipt, now: float) -> None:
-        self._db.execute(
+    def save_receipts(self, receipts: Mapping[bytes, Receipt], now: float) -> None:
+        self._db.executemany(
             "replace into receipts(channel, seq, at, answer) values (?, ?, ?, ?)",
-            (channel, receipt.seq, now, receipt.answer),
+            [(channel, receipt.seq, now, receipt.answer) for channel, receipt in receipts.items()],
         )
 
     def room(self) -> Room | None:

@@ -43,4 +43,6 @@ def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
     if generation.error:
         raise Refused(generation.error)
     functions = msgspec.msgpack.decode(generation.functions, type=list[Function])
-    return [spec for spec in specs.resolve(config, functions, ONE_OFF_JOB).values() if not spec.is_internal]
+    return [
+        spec for spec in specs.resolve(config, functions, ONE_OFF_JOB).values() if not spec.kind.is_internal
+    ]

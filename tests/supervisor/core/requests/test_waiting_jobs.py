@@ -2,7 +2,7 @@
 
 from rota_protocol.messages import requests
 from rota_protocol.values import codec
-from rota_supervisor.core.workers.extra_workers import DEEPEST_WAIT
+from rota_supervisor.core.dispatch.extra_workers import DEEPEST_WAIT
 from support.simulated_node import ONE_WORKER, TWO_WORKERS
 
 

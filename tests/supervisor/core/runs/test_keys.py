@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 import rota
-from rota_supervisor.store.records import Sweep
+from rota_supervisor.store.job_records import Sweep
 from support.simulated_node import ONE_WORKER, TWO_WORKERS
 
 BY_USER = {"key": "user:{user}"}

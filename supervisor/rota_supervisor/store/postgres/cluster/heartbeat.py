@@ -1,4 +1,4 @@
-"""A node's standing in the database: its lease, the database's clock, and other nodes' hints.
+"""A node's row in the database: its lease, the database's clock, and other nodes' hints.
 
 It has a thread and a connection of its own, because the lease must be renewed during a long turn too. The
 supervisor, not the lease, is what notices a scheduler that hangs.
@@ -19,9 +19,10 @@ import psycopg
 from psycopg import sql
 
 from rota_protocol.messages.model import Status
+from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import StoreBusy, StoreError
+from rota_supervisor.store.postgres.schema.migrations import MIGRATIONS
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import Hint
 
 _RENEWALS_PER_LEASE = 10
 _POLL_S = 1.0
@@ -29,12 +30,14 @@ _POLL_S = 1.0
 _POOLED_POLL_S = 0.2
 _RECONNECT_S = 0.2
 
-_RENEW = """
+_RENEW = f"""
     with before as (select gone from nodes where id = %(id)s for no key update)
-    insert into nodes values (%(id)s, %(name)s, %(pid)s, %(timezone)s, %(status)s, %(lease)s, now() + %(lease)s,
-                              coalesce((select gone from before), false))
+    insert into nodes(id, name, pid, timezone, status, lease, expires, gone, schema_version)
+    values (%(id)s, %(name)s, %(pid)s, %(timezone)s, %(status)s, %(lease)s, now() + %(lease)s,
+            coalesce((select gone from before), false), {len(MIGRATIONS)})
     on conflict (id) do update set pid = excluded.pid, timezone = excluded.timezone, status = excluded.status,
-                                   lease = excluded.lease, expires = excluded.expires
+                                   lease = excluded.lease, expires = excluded.expires,
+                                   schema_version = excluded.schema_version
     returning gone
 """
 

@@ -7,12 +7,13 @@ from collections.abc import Collection
 
 from rota_protocol.messages.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
+from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import StoreError
 from rota_supervisor.store.postgres.cluster.heartbeat import Heartbeat
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.session import Session
-from rota_supervisor.store.records import Claim, Hint
+from rota_supervisor.store.run_records import Claim
 
 # As a share of the lease.
 _STOP_BEFORE = 0.25
@@ -60,14 +61,17 @@ class PostgresCluster:
         return self._heartbeat.clock_offset_s
 
     @property
-    def parked(self) -> Collection[str]:
-        return self._jobs.parked
+    def jobs_of_gone_nodes(self) -> Collection[str]:
+        return self._jobs.jobs_of_gone_nodes
 
     def fileno(self) -> int:
         return self._heartbeat.fileno()
 
     def take_hints(self) -> set[Hint]:
         return self._heartbeat.take_hints()
+
+    def lock_catalog(self) -> None:
+        self._jobs.lock_catalog()
 
     def describe_self(self, status: Status, timezone: str) -> None:
         self._heartbeat.status, self._heartbeat.timezone = status, timezone

@@ -10,8 +10,8 @@ import psycopg
 from psycopg import sql
 
 from rota_protocol.errors import Refused
+from rota_supervisor.store.interface import Migration
 from rota_supervisor.store.postgres.session import Lock, Session
-from rota_supervisor.store.records import Migration
 
 
 def _scripts(*names: str) -> str:
@@ -21,11 +21,20 @@ def _scripts(*names: str) -> str:
 MIGRATIONS = [
     Migration(1, _scripts("1_tables.sql", "1_submit.sql")),
     Migration(1, _scripts("2_keys_and_ids.sql")),
+    Migration(3, _scripts("3_gates.sql", "3_submit.sql")),
 ]
 _TIMEOUT_S = 30.0
 
+# Before version 3 the table had no `schema_version`, so the column is read in a way that allows for its absence.
+_OLDER_NODES = """
+    select name, pid from nodes
+    where id <> %s and status <> 'inactive' and expires > clock_timestamp()
+      and coalesce((to_jsonb(nodes) ->> 'schema_version')::integer, 0) < %s
+    order by name
+"""
 
-def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS) -> bool:
+
+def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS, own_node: str = "") -> bool:
     """Part of the caller's transaction. Returns whether the store is new."""
     encoding = db.value("show server_encoding")
     if encoding not in ("UTF8", "SQL_ASCII"):
@@ -42,9 +51,22 @@ def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS) -> bool:
         db.execute(sql.SQL("create schema {}").format(sql.Identifier(db.schema)))
     _refuse_newer(db, version, oldest_reader, len(migrations))
     for number, migration in enumerate(migrations[version:], version + 1):
+        if version and migration.oldest_reader > version:
+            _refuse_while_older_nodes_live(db, migration.oldest_reader, own_node)
         db.script(migration.script)
         db.execute("update meta set version = %s, oldest_reader = %s", [number, migration.oldest_reader])
     return version == 0
+
+
+def _refuse_while_older_nodes_live(db: Session, oldest_reader: int, own_node: str) -> None:
+    """The lock keeps a node from renewing its lease or joining until the migration is over."""
+    db.script("lock table nodes in share row exclusive mode")
+    if older := db.rows(_OLDER_NODES, [own_node, oldest_reader]):
+        names = ", ".join(f"{name} (pid {pid})" for name, pid in older)
+        raise Refused(
+            f"{db.location} needs a migration that older nodes cannot work with, and these are alive: {names}. "
+            "Nothing was changed; stop them, or if one was killed wait for its lease to run out, and start again"
+        )
 
 
 def check_database(url: str, schema: str) -> None:

@@ -13,7 +13,7 @@ import sqlite3
 from pathlib import Path
 
 from rota_protocol.system.home import Home
-from rota_supervisor.store.records import Room
+from rota_supervisor.store.interface import Room
 
 _RESERVE_BYTES = 6 * 2**20
 _HEADROOM_BYTES = 2**20

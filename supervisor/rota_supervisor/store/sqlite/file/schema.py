@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from rota_protocol.errors import Refused
-from rota_supervisor.store.records import Migration
+from rota_supervisor.store.interface import Migration
 
 APPLICATION_ID = 0x526F7461  # "Rota"
 
@@ -72,6 +72,67 @@ MIGRATIONS = [
     ),
     # Whether the submit named the key, which a new template then leaves alone. Null where that was not noted.
     Migration(1, "alter table runs add column has_own_key integer"),
+    # SQLite 3.34 cannot drop a column, so the table is made again.
+    Migration(
+        3,
+        """
+        -- Only a gate that differs from a key's defaults has a row.
+        create table gates(name text primary key, capacity integer not null, next_start real) without rowid;
+        create index gates_due on gates(next_start) where next_start is not null;
+        -- `place` is 0 at a gate of capacity one, so that the database refuses a second holder. Elsewhere it is `run`.
+        create table gate_holders(gate text not null, place integer not null, run integer not null,
+                                  primary key (gate, place)) without rowid;
+        insert into gate_holders select 'key:' || key, 0, id from runs where holding = 1 and key is not null;
+
+        -- Large values come last, so that reading the other columns never walks their pages.
+        create table new_runs(
+            id integer primary key,
+            job text not null,
+            state text not null,
+            waits_for text check ((waits_for is not null) = (state = 'blocked')),
+            gate text,
+            key text,
+            priority integer not null,
+            line integer not null default 0,
+            created real not null,
+            due real not null,
+            started real,
+            ended real,
+            attempts integer not null default 0,
+            failures integer not null default 0,
+            losses integer not null default 0,
+            cancelling integer not null default 0,
+            unique_name text,
+            occurrence integer,
+            failed_run integer,
+            worker text,
+            seq integer,
+            size integer not null default 0,
+            options text,
+            error blob,
+            payload blob not null,
+            result blob
+        );
+        insert into new_runs
+        select id, job, state,
+               iif(state = 'blocked', case hold when 0 then 'gate' when 1 then 'job' when 2 then 'earlier_occurrence'
+                                                when 3 then 'run_under_old_key' end, null),
+               iif(state = 'blocked' and hold = 0, 'key:' || key, null),
+               key, priority, line, created, due, started, ended, attempts, failures, losses, cancelling, unique_name,
+               occurrence, parent, worker, seq, size,
+               case has_own_key when 1 then json_object('key', key) when 0 then '{}' end, error, payload, result
+        from runs;
+        drop table runs;
+        alter table new_runs rename to runs;
+        create index runs_by_state on runs(state, job);
+        create index runs_due on runs(due) where state = 'scheduled';
+        create index runs_ready on runs(job, priority desc, line) where state = 'ready';
+        create index runs_at_gate on runs(gate, line) where gate is not null;
+        create index runs_by_key on runs(key) where key is not null;
+        create index runs_named on runs(unique_name) where unique_name is not null and ended is null;
+        create index runs_ended on runs(state = 'failed', ended) where ended is not null
+        """,
+    ),
 ]
 
 

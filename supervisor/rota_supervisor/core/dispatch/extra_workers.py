@@ -1,4 +1,4 @@
-"""ExtraWorkers a full pool more workers for the runs that its jobs wait for, and for no others.
+"""Allowing a full pool extra workers for the runs that its jobs wait for, and for no others.
 
 A job that waits keeps its worker, so a pool that is full of such jobs could never run what they wait for. Up to
 twice the pool's `max`, every awaited run may get a worker. Past that only the newest waiting run is served, one run
@@ -14,9 +14,11 @@ from rota_protocol.messages.model import State
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.requests.waiters import Topic, Waiters
+from rota_supervisor.core.runs import lookup
 from rota_supervisor.core.runs.started_keys import awaited_for
-from rota_supervisor.core.workers.registry import Registry, Worker
-from rota_supervisor.store.records import Hold, RunRow
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.store.run_records import RunRow, WaitReason
 
 DEEPEST_WAIT = 16
 _READS_PER_TURN = 50
@@ -24,7 +26,7 @@ _READ_ON_AFTER_S = 0.1
 _RUNS_OF_AN_OCCURRENCE = 16
 
 
-class Loan(NamedTuple):
+class Allowance(NamedTuple):
     """How many more workers may be put to work, and the ready runs that they may take, most urgent first."""
 
     workers: int
@@ -44,25 +46,25 @@ class ExtraWorkers:
     def is_stuck(self, workers: list[Worker]) -> bool:
         return bool(workers) and all(map(self._waiters.is_waiting, workers))
 
-    def loan(self, pool: str, workers: list[Worker]) -> Loan | None:
+    def allowance(self, pool: str, workers: list[Worker]) -> Allowance | None:
         most = self._context.config.pools[pool].max
-        engaged = sum(bool(worker.claims) for worker in workers)
-        working = engaged - sum(map(self._waiters.is_waiting, workers))
-        if working == engaged or (working and engaged >= 2 * most):
+        busy = sum(bool(worker.claims) for worker in workers)
+        working = busy - sum(map(self._waiters.is_waiting, workers))
+        if working == busy or (working and busy >= 2 * most):
             return None
         claims = {
             token: found[1] for token in self._waiters.callers if (found := self._registry.claim_of(token))
         }
         callers = sorted(claims, key=lambda token: -claims[token].id)
-        if engaged < 2 * most:
-            return Loan(max(0, min(most - working, 2 * most - engaged)), self._ready_runs(pool, callers))
+        if busy < 2 * most:
+            return Allowance(max(0, min(most - working, 2 * most - busy)), self._ready_runs(pool, callers))
         runs = self._ready_runs(pool, callers[:1])
-        if engaged < 2 * most + DEEPEST_WAIT:
-            return Loan(1, runs)
+        if busy < 2 * most + DEEPEST_WAIT:
+            return Allowance(1, runs)
         if run := next(runs, None):
             self._waiters.refuse(
                 callers[0],
-                f"cannot wait for run {run.id} of {run.job}: {engaged} workers of pool {pool!r} are waiting "
+                f"cannot wait for run {run.id} of {run.job}: {busy} workers of pool {pool!r} are waiting "
                 f"for other runs, which is its limit (twice its max, and {DEEPEST_WAIT})",
             )
         return None
@@ -73,7 +75,7 @@ class ExtraWorkers:
         for index in range(self._read_from.pop(pool, 0), len(topics)):
             if len(seen) >= _READS_PER_TURN:
                 self._read_from[pool] = index
-                self._context.deadlines.set_by("again", self._context.now.mono + _READ_ON_AFTER_S)
+                self._context.turn_again(_READ_ON_AFTER_S)
                 return
             for run in self._needed_by(topics[index], seen):
                 spec = self._catalog.runnable(run.job)
@@ -89,23 +91,23 @@ class ExtraWorkers:
             seen.add(topic)
             if isinstance(topic, tuple):
                 for state in (State.BLOCKED, State.RUNNING, State.READY):
-                    topics += history.runs(state, topic[0], None, None, _RUNS_OF_AN_OCCURRENCE)
-            elif (run := history.run(topic, brief=True)) is None:
+                    topics += history.ids(state, topic[0], None, None, _RUNS_OF_AN_OCCURRENCE)
+            elif (run := lookup.run(self._context, topic)) is None:
                 continue
             elif run.state is State.RUNNING:
                 topics += self._waiters.awaited_by(f"{run.worker}/{run.seq}")
-            elif run.hold == Hold.EARLIER_OCCURRENCE:
+            elif run.waits_for is WaitReason.EARLIER_OCCURRENCE:
                 topics.append((run.job, 0))
-            elif run.hold == Hold.STARTED_UNDER_OLD_KEY:
+            elif run.waits_for is WaitReason.RUN_UNDER_OLD_KEY:
                 topics += awaited_for(self._context, run.key)
             elif run.state is State.BLOCKED:
-                topics += filter(None, [history.holder(run.key or "")])
-            elif run.state is State.READY and (holders := self._holders_of_every_place(run.job)):
-                topics += holders
+                topics += filter(None, [lookup.key_holder(self._context, run.key)])
+            elif run.state is State.READY and (running := self._running_at_limit(run.job)):
+                topics += running
             elif run.state is State.READY:
                 yield run
 
-    def _holders_of_every_place(self, job: str) -> list[int]:
+    def _running_at_limit(self, job: str) -> list[int]:
         history, limit = self._context.store.history, self._catalog.concurrency(job)
-        running = history.runs(State.RUNNING, job, None, None, limit) if limit else []
+        running = history.ids(State.RUNNING, job, None, None, limit) if limit else []
         return running if len(running) == limit else []

@@ -12,24 +12,33 @@ _BYTES_PER_S = 20e6
 
 
 class BatchSizes:
-    """A batch is never longer than the job's streak of short runs, so trust is earned and is lost at once."""
+    """A batch is never longer than the job's streak of short runs, which one long run ends."""
 
     def __init__(self) -> None:
+        # For each job that is known to be short: its usual time, and its streak.
         self._seen: dict[str, tuple[float, int]] = {}
-        # How many of each job's next runs get a worker to themselves: as many as died in a shared one,
-        # so that the run that killed it cannot use up its neighbours' reruns.
-        self.suspects: Counter[str] = Counter()
+        self._to_run_alone: Counter[str] = Counter()
+
+    def note_death_in_shared_worker(self, job: str) -> None:
+        """One more of its runs gets a worker to itself, so that the run that killed it cannot kill others again."""
+        self._to_run_alone[job] += 1
+
+    def must_run_alone(self, job: str) -> bool:
+        return self._to_run_alone[job] > 0
+
+    def note_run_alone(self, job: str) -> None:
+        self._to_run_alone[job] -= 1
 
     def observe(self, job: str, total_s: float, runs: int, size: int) -> None:
         """`size` is the bytes of their results and output."""
         mean_s = (total_s + size / _BYTES_PER_S) / runs
         usual_s, streak = self._seen.get(job, (mean_s, 0))
         if mean_s > SHORT_S:
-            self.distrust(job)
+            self.note_long_run(job)
         else:
             self._seen[job] = (usual_s + (mean_s - usual_s) * min(1.0, 0.3 * runs), streak + runs)
 
-    def distrust(self, job: str) -> None:
+    def note_long_run(self, job: str) -> None:
         self._seen.pop(job, None)
 
     def forget(self) -> None:

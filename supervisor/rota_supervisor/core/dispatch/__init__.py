@@ -1,0 +1,1 @@
+"""Deciding which ready runs go to which workers."""

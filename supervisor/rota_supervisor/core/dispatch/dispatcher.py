@@ -1,0 +1,261 @@
+"""Handing ready runs to workers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from rota_protocol.messages.work import Assignment, Dispatch
+from rota_supervisor.config.specs import JobSpec
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.dispatch import free_workers
+from rota_supervisor.core.dispatch.batch_size import BatchSizes
+from rota_supervisor.core.dispatch.claiming import Claiming
+from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
+from rota_supervisor.core.dispatch.ready_jobs import ReadyJobs
+from rota_supervisor.core.events import Send
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.runs import absent_jobs
+from rota_supervisor.core.runs.key_changes import KeyChanges
+from rota_supervisor.core.workers.journal_reader import BATCH_TIMEOUT_S
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.store.cluster import Hint
+from rota_supervisor.store.run_records import Claim, Rank, RunRow, Wanted
+
+# While a worker is idle, the unstarted rest of another's batch comes back this soon.
+_SHARE_AFTER_S = 0.005
+# When to try again for a job whose running runs another node is counting.
+_CONTENDED_S = 0.003
+_ASIDE_STEPS_PER_TURN = 100
+_BYTES_PER_TURN = 16 * 2**20
+_MOST_JOBS_READ_AHEAD = 100
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        context: Context,
+        catalog: Catalog,
+        registry: Registry,
+        batch_sizes: BatchSizes,
+        extra_workers: ExtraWorkers,
+        key_changes: KeyChanges,
+    ) -> None:
+        self._context = context
+        self._catalog = catalog
+        self._registry = registry
+        self._batch_sizes = batch_sizes
+        self._extra_workers = extra_workers
+        self._key_changes = key_changes
+        self._ready = ReadyJobs(catalog)
+        self._claiming = Claiming(context)
+        self._bytes_given = 0
+        # The jobs that this turn has given something to start, of which other nodes may need to hear.
+        self._startable: set[str] = set()
+        # Those of them that have new ready runs.
+        self._readied: set[str] = set()
+        # The pools whose due runs found no worker in the last turn.
+        self.starved: set[str] = set()
+        # How many more workers each pool needs for the runs that its jobs wait for.
+        self.extra_needed: dict[str, int] = {}
+
+    def resync(self) -> None:
+        self._ready.reset(self._context.store.queue.heads())
+
+    def made_room(self, jobs: Iterable[str]) -> None:
+        for job in jobs:
+            if job in self._ready.at_limit:
+                self._ready.offer(job, self._ready.at_limit.pop(job))
+                self._startable.add(job)
+
+    def waiting_jobs(self, pool: str) -> Iterable[str]:
+        return self._ready.of_pool(pool)
+
+    def dispatch(self) -> None:
+        context, cluster = self._context, self._context.store.cluster
+        self._note_readied()
+        self.starved.clear()
+        self.extra_needed.clear()
+        self._bytes_given = 0
+        self._claiming = Claiming(context)
+        has_lease = cluster is None or context.now.mono < cluster.lease.stop_at
+        if has_lease and context.is_loaded and not context.draining:
+            self._serve_pools()
+            self._claiming.write()
+        if cluster and self._has_work_for_others():
+            cluster.tell(Hint.WORK)
+        self._startable.clear()
+        self._readied.clear()
+
+    def _has_work_for_others(self) -> bool:
+        if any(job in self._ready or not self._catalog.runnable(job) for job in self._startable):
+            return True
+        # The node whose run will make room under a limit must know that another run waits for it.
+        return bool(self._claiming.unused_jobs) or not self._readied.isdisjoint(self._ready.at_limit)
+
+    def _note_readied(self) -> None:
+        self._context.store.queue.open_gates()
+        readied = self._context.store.summary.readied
+        self._startable.update(readied)
+        self._readied.update(readied)
+        for job, rank in readied.items():
+            self._ready.offer(job, rank)
+        readied.clear()
+
+    def _serve_pools(self) -> None:
+        if self._ready.absent:
+            self._step_aside()
+        has_batches = any(worker.has_batch for worker in self._registry.workers)
+        for pool in self._context.config.pools:
+            if has_batches or self._ready.best(pool):
+                self._serve(pool)
+
+    def _step_aside(self) -> None:
+        for _ in range(_ASIDE_STEPS_PER_TURN):
+            if not self._ready.absent:
+                return
+            job = self._ready.absent.pop()
+            if absent_jobs.step_aside(self._context, job):
+                self._ready.absent.add(job)
+            self._note_readied()
+        self._context.turn_again()
+
+    def _serve(self, pool: str) -> None:
+        context, workers = self._context, self._registry.current(pool)
+        # Where memory is short, the last free worker must not go to one more job that will wait.
+        serves_only_awaited = context.shortage(pool) and self._serve_awaited(pool, workers)
+        free = [] if serves_only_awaited else free_workers.within_max(context, pool, workers)
+        passed_over = []
+        while free and self._bytes_given <= _BYTES_PER_TURN and (head := self._ready.pop(pool)):
+            spec = self._catalog.runnable(head[1])
+            if spec and not self._hand_out(pool, spec, head[0], free):
+                passed_over.append(head)
+        if self._bytes_given > _BYTES_PER_TURN:
+            context.turn_again()
+        for rank, job in passed_over:
+            self._ready.offer(job, rank)
+        if self._ready.best(pool):
+            self.starved.add(pool)
+            if not serves_only_awaited and self._extra_workers.is_needed:
+                self._serve_awaited(pool, workers)
+        if any(not worker.claims for worker in free):
+            self._share_batches(workers)
+
+    def _share_batches(self, workers: list[Worker]) -> None:
+        now = self._context.now.mono
+        for worker in workers:
+            if worker.has_batch and not worker.together:
+                recall_at = self._registry.recall_by(worker, (worker.dispatched_at or now) + _SHARE_AFTER_S)
+                self._context.deadlines.set_by(worker, max(recall_at, now + 0.001))
+
+    def _serve_awaited(self, pool: str, workers: list[Worker]) -> bool:
+        """Starts the runs that the pool's jobs wait for. Returns whether the pool may have extra workers for them."""
+        self._claiming.write()  # the search reads the states of runs
+        if (allowance := self._extra_workers.allowance(pool, workers)) is None:
+            return False
+        idle, sharing, _ = free_workers.available(self._context, pool, workers)
+        room = allowance.workers
+        lacking = 0
+        while (room or sharing) and (run := next(allowance.runs, None)):
+            spec = self._catalog.runnable(run.job)
+            if spec is None or self._key_changes.must_wait(spec):
+                continue
+            able = (w for w in [*sharing, *idle[:room]] if w.can_do(spec.work) and self._room(w, spec))
+            if (worker := next(able, None)) is None:
+                lacking += bool(room)
+                room = max(0, room - 1)
+            elif claims := self._take_run(run):
+                room -= worker in idle
+                self._give(worker, spec, claims)
+                self._claiming.write()
+                idle, sharing, _ = free_workers.available(self._context, pool, workers)
+        self.extra_needed[pool] = lacking
+        return True
+
+    def _take_run(self, run: RunRow) -> list[Claim]:
+        concurrency = self._catalog.concurrency(run.job)
+        taken = self._claiming.take(
+            Wanted(run.job, 1, concurrency, start=(-run.priority, run.line), only=run.id)
+        )
+        if taken.is_contended:
+            self._context.turn_again(_CONTENDED_S)
+        return self._key_changes.fit_to_start(run.job, taken.claims)
+
+    def _hand_out(self, pool: str, spec: JobSpec, rank: Rank, free: list[Worker]) -> bool:
+        """Whether any of the free workers could take the job. Those that get runs may leave `free`."""
+        if self._key_changes.must_wait(spec):
+            return False
+        able = [worker for worker in free if worker.can_do(spec.work)]
+        rooms = {worker: room for worker in able if (room := self._room(worker, spec))}
+        if not rooms:
+            if able:  # let one worker run empty, or a stream of async runs would keep this job out for ever
+                free.remove(min(able, key=lambda worker: len(worker.claims)))
+            return False
+        rival = self._ready.best(pool)
+        takers = list(rooms)[:1] if rival else list(rooms)
+        wanted = Wanted(
+            spec.name, sum(map(rooms.__getitem__, takers)), self._catalog.concurrency(spec.name), start=rank
+        )
+        if rival:
+            wanted.min_priority = -rival[0][0]
+        taken = self._claiming.take(wanted, lambda: self._likely_next(pool, free))
+        if taken.is_contended:
+            self._context.turn_again(_CONTENDED_S)
+            return False
+        self._ready.at_limit.pop(spec.name, None)
+        claims = self._key_changes.fit_to_start(spec.name, taken.claims)
+        takers = sorted(takers[: len(claims)], key=rooms.__getitem__)
+        given = 0
+        for index, worker in enumerate(takers):
+            share = min(rooms[worker], math.ceil((len(claims) - given) / (len(takers) - index)))
+            self._give(worker, spec, claims[given : given + share])
+            given += share
+            if not worker.together or len(worker.claims) >= worker.slots:
+                free.remove(worker)
+        if taken.rest and taken.at_limit and len(claims) == len(taken.claims):
+            self._ready.at_limit[spec.name] = taken.rest
+        elif taken.rest:
+            self._ready.offer(spec.name, taken.rest)
+        return True
+
+    def _likely_next(self, pool: str, free: list[Worker]) -> list[Wanted]:
+        places = sum(max(1, worker.slots - len(worker.claims)) for worker in free) - 1
+        heads = self._ready.first(pool, min(places, _MOST_JOBS_READ_AHEAD))
+        return [Wanted(job, 1, self._catalog.concurrency(job), start=rank) for rank, job in heads]
+
+    def _room(self, worker: Worker, spec: JobSpec) -> int:
+        return free_workers.room_for(worker, spec, self._batch_sizes)
+
+    def _give(self, worker: Worker, spec: JobSpec, claims: list[Claim]) -> None:
+        assert spec.work
+        context, options, unsettled = self._context, spec.options, list(worker.claims)
+        if runs_alone := self._batch_sizes.must_run_alone(spec.name):
+            self._batch_sizes.note_run_alone(spec.name)
+        self._registry.give(worker, spec, claims, together=worker.shares(spec.work) and not runs_alone)
+        self._claiming.assign(claims)
+        if (cluster := context.store.cluster) and worker.journal:
+            is_exclusive = options.concurrency or any(claim.key or claim.occurrence for claim in claims)
+            worker.journal.note_lease(cluster.lease.stop_at, worker.last_seq if is_exclusive else 0)
+        look_at = context.now.mono + min(BATCH_TIMEOUT_S, options.timeout or BATCH_TIMEOUT_S)
+        (context.deadlines.set_by if unsettled else context.deadlines.set)(worker, look_at)
+        limits = (options.timeout or math.inf, options.kill_after)
+        dispatch = Dispatch(
+            spec.name, spec.work, self._assignments(claims), unsettled, worker.together, *limits
+        )
+        context.staged.append(Send(worker.id, dispatch))
+
+    def _assignments(self, claims: list[Claim]) -> list[Assignment]:
+        context, wall, runs = self._context, self._context.now.wall, []
+        for claim in claims:
+            run = Assignment(claim.seq, claim.id, claim.attempt, claim.due, claim.payload)
+            # A retry falls due later, but the job is told the time at which its occurrence was due.
+            if claim.occurrence and claim.attempt > 1:
+                run.due = context.store.jobs.state(claim.job).occurrences[0].due
+            # It is further ahead than the lead only if the clock was set back after it fell due.
+            if claim.due > wall:
+                run.start_at = context.now.mono + min(claim.due - wall, context.lead_s)
+            runs.append(run)
+            self._bytes_given += claim.payload_size
+            claim.payload = b""
+        return runs

@@ -1,0 +1,73 @@
+"""Which workers can take runs now, and how many of a job's runs each can take."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rota_protocol.messages.work import RunProgram
+from rota_supervisor.config.specs import JobSpec
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.dispatch.batch_size import BatchSizes
+from rota_supervisor.core.workers.worker import Worker
+
+
+class Available(NamedTuple):
+    # The last used come first, so that the others reach their `idle_timeout`.
+    idle: list[Worker]
+    with_free_slots: list[Worker]
+    # These are on the last run of a batch.
+    nearly_free: list[Worker]
+
+
+def available(context: Context, pool: str, workers: list[Worker]) -> Available:
+    now = context.now.mono
+    found = Available([], [], [])
+    for worker in workers:
+        if worker.is_silent(now):
+            continue
+        if not worker.claims:
+            kind = found.idle
+        elif worker.together and len(worker.claims) < worker.slots and not worker.is_stopping:
+            kind = found.with_free_slots
+        elif worker.nearly_free_at == now and not worker.is_stopping:
+            kind = found.nearly_free
+        else:
+            continue
+        # While imports fail no replacement can start, so a worker that needs recycling is used still.
+        if not worker.needs_recycling or (worker.has_journal and context.imports_fail(pool)):
+            kind.append(worker)
+    if len(found.idle) > 1:
+        found.idle.sort(key=lambda worker: -worker.idle_since)
+    return found
+
+
+def within_max(context: Context, pool: str, workers: list[Worker]) -> list[Worker]:
+    """Those that may take any run. A worker whose job waits counts towards `max` like any other."""
+    room = context.config.pools[pool].max - sum(1 for worker in workers if worker.claims)
+    if room < 0:
+        return []
+    idle, with_free_slots, nearly_free = available(context, pool, workers)
+    return idle[:room] + with_free_slots or nearly_free
+
+
+def room_for(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
+    if batch_sizes.must_run_alone(spec.name):
+        return 0 if worker.claims else 1
+    if worker.shares(spec.work):
+        may_join = not worker.claims or (worker.together and _may_share(worker, spec))
+        return worker.slots - len(worker.claims) if may_join else 0
+    is_never_batched = isinstance(spec.work, RunProgram) or not spec.options.rerun_lost
+    size = 1 if is_never_batched else batch_sizes.batch_size(spec.name)
+    if not worker.claims:
+        return size
+    # The next batch may queue behind the last run of this one, so that the worker never waits for a commit.
+    is_same_job = all(claim.job == spec.name for claim in worker.claims.values())
+    return size if size > 1 and is_same_job and not worker.together else 0
+
+
+def _may_share(worker: Worker, spec: JobSpec) -> bool:
+    """A run that may not run again must not die of another job's crash, so such a job has workers of its own."""
+    other = next(iter(worker.claims.values())).job
+    if spec.options.rerun_lost:
+        return worker.options[other].rerun_lost > 0
+    return other == spec.name and all(claim.job == other for claim in worker.claims.values())

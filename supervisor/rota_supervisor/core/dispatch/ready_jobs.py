@@ -1,0 +1,68 @@
+"""Which jobs have ready runs, best first in each pool. It is only a hint of where to look: the store decides."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.store.run_records import Rank
+
+# The rank of a job's best ready run, and the job.
+Head = tuple[Rank, str]
+
+
+class ReadyJobs:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._ranks: dict[str, Rank] = {}
+        # A heap for each pool. An entry whose rank is no longer the job's is dropped when it comes to the top.
+        self._heaps: defaultdict[str, list[Head]] = defaultdict(list)
+        # The jobs whose ready runs wait for room under `concurrency`.
+        self.at_limit: dict[str, Rank] = {}
+        # The jobs that no node has, and whose ready runs must give up their keys.
+        self.absent: set[str] = set()
+
+    def __contains__(self, job: str) -> bool:
+        return job in self._ranks
+
+    def reset(self, heads: dict[str, Rank]) -> None:
+        for known in (self._ranks, self._heaps, self.at_limit, self.absent):
+            known.clear()
+        for job, rank in heads.items():
+            self.offer(job, rank)
+
+    def offer(self, job: str, rank: Rank) -> None:
+        spec = self._catalog.runnable(job)
+        # A take starts at this rank, so it must not pass the runs that wait for room.
+        rank = min(rank, self.at_limit.get(job, rank))
+        if spec is None:
+            if not self._catalog.is_present(job) and not self._catalog.options(job).ordered:
+                self.absent.add(job)
+        elif job not in self._ranks or rank < self._ranks[job]:
+            self._ranks[job] = rank
+            heapq.heappush(self._heaps[spec.options.pool], (rank, job))
+
+    def best(self, pool: str) -> Head | None:
+        heap = self._heaps[pool]
+        while heap and self._ranks.get(heap[0][1]) != heap[0][0]:
+            heapq.heappop(heap)
+        return heap[0] if heap else None
+
+    def pop(self, pool: str) -> Head | None:
+        if head := self.best(pool):
+            heapq.heappop(self._heaps[pool])
+            del self._ranks[head[1]]
+        return head
+
+    def first(self, pool: str, how_many: int) -> list[Head]:
+        heads: list[Head] = []
+        while len(heads) < how_many and (head := self.pop(pool)):
+            heads.append(head)
+        for rank, job in heads:
+            self.offer(job, rank)
+        return heads
+
+    def of_pool(self, pool: str) -> Iterable[str]:
+        return (job for rank, job in self._heaps[pool] if self._ranks.get(job) == rank)

@@ -1,0 +1,132 @@
+"""Answering requests that cancel, retry or reschedule runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rota_protocol.errors import Refused
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL, WAITING, State
+from rota_supervisor.config.job_kinds import JobKind, kind_by_name
+from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.core.jobs.recurrence import Recurrence
+from rota_supervisor.core.requests.recall import Recall
+from rota_supervisor.core.runs import lookup, new_runs, transitions
+from rota_supervisor.core.runs.completion import Completion
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.store.cluster import Hint
+from rota_supervisor.store.run_records import RunRow, WaitReason
+
+# Whether there was anything to cancel.
+Cancelled = bool | Refused | NotYet
+
+_EVERY_RUN = 2**31 - 1
+
+
+class RunChanges:
+    def __init__(
+        self,
+        context: Context,
+        registry: Registry,
+        recall: Recall,
+        completion: Completion,
+        recurrence: Recurrence,
+    ) -> None:
+        self._context = context
+        self._registry = registry
+        self._recall = recall
+        self._completion = completion
+        self._recurrence = recurrence
+
+    def cancel(self, cancels: list[requests.Cancel]) -> list[Cancelled]:
+        """Where two name the same waiting run, the second finds it cancelled already."""
+        ids = [one.id for one in cancels if one.id is not None and one.unique is None]
+        names = [one.unique for one in cancels if one.unique is not None and one.id is None]
+        by_id = iter(self._cancel_by_id(ids) if ids else ())
+        by_name = iter(self._cancel_by_name(names) if names else ())
+        return [
+            Refused("give either a run's id or its unique name")
+            if (one.id is None) == (one.unique is None)
+            else next(by_name if one.id is None else by_id)
+            for one in cancels
+        ]
+
+    def _cancel_by_id(self, ids: list[int]) -> list[Cancelled]:
+        found = self._recall.by_id(dict.fromkeys(ids))
+        chosen: dict[int, RunRow] = {}
+        answers: list[Cancelled] = []
+        for run in map(found.__getitem__, ids):
+            if isinstance(run, RunRow):
+                answers.append(
+                    run.state is State.RUNNING or (run.state not in FINAL and run.id not in chosen)
+                )
+                chosen[run.id] = run
+            else:
+                answers.append(run)
+        self._ask_to_cancel([run for run in chosen.values() if run.state is State.RUNNING])
+        self._completion.cancel([run for run in chosen.values() if run.state in WAITING])
+        return answers
+
+    def _cancel_by_name(self, names: list[str]) -> list[Cancelled]:
+        found = self._recall.unstarted(dict.fromkeys(names))
+        chosen: list[RunRow] = []
+        answers: list[Cancelled] = []
+        for name in names:
+            if isinstance(runs := found[name], NotYet):
+                answers.append(runs)
+            else:
+                answers.append(bool(runs))
+                chosen += runs
+                found[name] = []
+        self._completion.cancel(chosen)
+        return answers
+
+    def cancel_job(self, request: requests.CancelJob) -> list[int]:
+        """All in this one turn, so none of its runs can start meanwhile."""
+        job = request.job
+        if kind_by_name(job) is JobKind.NEXT_DELAY:
+            raise Refused(f"{job} is Rota's own; disable the job whose delay it computes")
+        self._recall.from_workers(
+            [
+                worker
+                for worker in self._registry.workers
+                if any(claim.job == job for claim in worker.claims.values())
+            ]
+        )
+        cancelled = self._completion.cancel_job(job)
+        running = self._context.store.history.ids(State.RUNNING, job, None, None, _EVERY_RUN)
+        runs = self._context.store.history.runs(running, lock=True).values()
+        self._ask_to_cancel(stopping := [run for run in runs if run.state is State.RUNNING])
+        if len(stopping) < len(running):  # another node has just ended those attempts, and may try them again
+            cancelled += self._completion.cancel_job(job)
+        return sorted([*cancelled, *(run.id for run in stopping)], reverse=True)
+
+    def _ask_to_cancel(self, running: Sequence[RunRow]) -> None:
+        if running:
+            self._context.store.queue.apply(transitions.ask_to_cancel(running))
+            if len(self._registry.note_cancelled({run.id for run in running})) < len(running):
+                self._context.tell_others(Hint.CANCEL)
+
+    def retry(self, request: requests.RetryRun) -> None:
+        run, now = lookup.existing_run(self._context, request.id, lock=True), self._context.now.wall
+        if run.state is State.SCHEDULED and run.attempts:  # it is in its back-off
+            self._context.store.queue.apply(transitions.reschedule(run, now))
+        elif run.state not in (State.FAILED, State.CANCELLED):
+            raise Refused(f"run {run.id} is {run.state}; only a failed or cancelled run can be retried")
+        elif run.occurrence:
+            self._recurrence.retry(run)
+        else:
+            self._context.store.queue.apply(transitions.retry(run, now))
+
+    def reschedule(self, request: requests.Reschedule) -> None:
+        due = new_runs.due_time(self._context.now.wall, request.delay, request.at)
+        run = self._recall.by_id([request.id])[request.id]
+        if not isinstance(run, RunRow):
+            raise run
+        if run.state not in WAITING:
+            raise Refused(f"run {run.id} is {run.state}; only a waiting run can be rescheduled")
+        if run.waits_for is WaitReason.EARLIER_OCCURRENCE:
+            raise Refused(
+                f"run {run.id} waits its turn behind an earlier occurrence, and has no time to move"
+            )
+        self._context.store.queue.apply(transitions.reschedule(run, due))

@@ -1,0 +1,85 @@
+"""Answering requests that read runs, or wait for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rota_protocol.errors import Refused
+from rota_protocol.journal.output import Output
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import FINAL, Attempt, RunInfo
+from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
+from rota_supervisor.core.reports import run_info
+from rota_supervisor.core.requests.deadlocks import Deadlocks
+from rota_supervisor.core.requests.waiters import Wait
+from rota_supervisor.core.runs import lookup
+from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.store.run_records import RunRow
+
+_PAGE_BYTES = 4 * 2**20
+# A page's rows are read this many at a time, because their errors may fill it early.
+_ROWS_READ_AT_ONCE = 200
+
+
+class RunReads:
+    def __init__(self, context: Context, registry: Registry, deadlocks: Deadlocks) -> None:
+        self._context = context
+        self._registry = registry
+        self._deadlocks = deadlocks
+
+    def get(
+        self, same_kind: list[requests.GetRun | requests.WaitRun]
+    ) -> Iterator[RunInfo | Wait | Refused | NotYet]:
+        """Each answer is made only once the last has been counted towards the turn's replies."""
+        context = self._context
+        runs = context.store.history.runs({request.id for request in same_kind})
+        for request in same_kind:
+            if (run := runs.get(request.id)) is None:
+                yield lookup.no_such_run(context, request.id)
+            elif isinstance(request, requests.WaitRun) and run.state not in FINAL:
+                yield self._wait(request, run)
+            else:
+                yield too_many_large_replies() if context.has_replied_enough else self._info(run)
+
+    def _wait(self, request: requests.WaitRun, run: RunRow) -> Wait | Refused:
+        if calling := self._registry.claim_of(request.caller):
+            worker, caller = calling
+            if obstacle := self._deadlocks.obstacle(caller, run):
+                return Refused(f"cannot wait for run {run.id} of {run.job}: {obstacle}")
+            if worker.has_queue and not worker.together:  # the awaited run may be next in this very batch
+                self._context.deadlines.set(worker, self._registry.recall_by(worker, self._context.now.mono))
+        return Wait(run.id, f"run {run.id} of {run.job} has not ended yet")
+
+    def page(self, request: requests.ListRuns) -> list[RunInfo]:
+        history = self._context.store.history
+        ids = history.ids(request.state, request.job, request.key, request.before, request.limit)
+        infos: list[RunInfo] = []
+        size = 0
+        for start in range(0, len(ids), _ROWS_READ_AT_ONCE):
+            runs = history.runs(ids[start : start + _ROWS_READ_AT_ONCE])
+            for run_id in sorted(runs, reverse=True):
+                run = runs[run_id] if request.brief else lookup.whole(self._context, runs[run_id])
+                infos.append(self._info(run, request.brief))
+                size += len(run.error or b"") + (
+                    0 if request.brief else run.payload_size + len(run.result or b"")
+                )
+                if size >= _PAGE_BYTES:
+                    return infos
+        return infos
+
+    def output(self, request: requests.GetOutput) -> requests.OutputPart:
+        run = lookup.existing_run(self._context, request.id)
+        output = self._context.store.history.outputs([run.id]).get(run.id, Output())
+        if (worker := self._registry.worker_of(run)) and run.seq:
+            output = output.then(self._context.files.read_output(worker.id, run.seq))
+        return requests.OutputPart(output.since(request.offset), output.total, run.state in FINAL)
+
+    def attempts(self, request: requests.GetAttempts) -> list[Attempt]:
+        run = lookup.existing_run(self._context, request.id)
+        return [run_info.attempt(row) for row in self._context.store.history.attempts(run.id)]
+
+    def _info(self, run: RunRow, brief: bool = False) -> RunInfo:
+        worker = self._registry.worker_of(run)
+        executing = worker.journal.executing().get(run.seq or 0) if worker and worker.journal else None
+        progress = executing.progress if executing else None
+        return run_info.run_info(run if brief else lookup.whole(self._context, run), progress, brief)

@@ -1,0 +1,211 @@
+"""What each change of a run's state does to its row and to its key. A store applies the result, and decides nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+from msgspec import Struct
+
+from rota_protocol.journal.output import Output
+from rota_protocol.messages.model import FINAL, State
+from rota_supervisor.store.changes import ChangeSet, Columns, Update
+from rota_supervisor.store.run_records import (
+    ROW_BYTES,
+    AttemptRow,
+    Claim,
+    NewRuns,
+    RunRow,
+    WaitReason,
+    key_gate,
+)
+
+SCHEDULED, BLOCKED, READY, SUCCEEDED = State.SCHEDULED, State.BLOCKED, State.READY, State.SUCCEEDED
+
+# Subtracted from a place in line, it gives one before every ordinary place.
+_AHEAD_OF_ALL = 2**62
+
+
+class Settlement(Struct, gc=False):
+    """What becomes of a claim, as `retry_policy` decides. One that never started has no `started`."""
+
+    claim: Claim
+    state: State
+    started: float | None
+    ended: float
+    result: bytes | None = None
+    error: bytes | None = None
+    output: Output | None = None
+    # Whether it counts among the run's attempts, its failures and its losses.
+    charged: bool = True
+    failed: bool = False
+    lost: bool = False
+    # For a run that goes back to `scheduled`.
+    due: float = 0.0
+    keeps_key: bool = False
+
+
+class _Builder:
+    """Gathers changes to single runs into as few updates as it can."""
+
+    def __init__(self) -> None:
+        self.changes = ChangeSet()
+        self._updates: dict[tuple[object, ...], Update] = {}
+
+    def move(self, run: RunRow | Claim, state: State, values: Columns, keeps_key: bool = False) -> None:
+        shape = (run.state, state, isinstance(run, Claim) and run.cancelling, *values)
+        if (update := self._updates.get(shape)) is None:
+            cleared = ("waits_for", "gate") if run.state is BLOCKED and state is not BLOCKED else ()
+            update = self._updates[shape] = Update([], state, {name: [] for name in values}, cleared)
+            self.changes.updates.append(update)
+        cast(list[RunRow | Claim], update.runs).append(run)
+        for name, value in values.items():
+            update.each[name].append(value)
+        # A run that waits at its key's gate has nothing to let go of.
+        if isinstance(run, RunRow) and run.key is not None and not (keeps_key or run.gate):
+            self.changes.releases.append((key_gate(run.key), run.id))
+
+
+def state_when_new(runs: NewRuns, now: float, is_any_timer_overdue: bool) -> State:
+    """An overdue timer may have the same key, so a keyed run then gets in line as a timer too, behind it."""
+    if runs.waits_for:
+        return BLOCKED
+    return SCHEDULED if runs.due > now or (is_any_timer_overdue and any(runs.keys)) else READY
+
+
+def settle(settlements: Sequence[Settlement], earlier_outputs: Mapping[int, Output]) -> ChangeSet:
+    builder = _Builder()
+    succeeded = [one for one in settlements if one.state is SUCCEEDED and one.output is None]
+    if len(succeeded) < len(settlements):
+        for one in settlements:
+            if one.state is not SUCCEEDED or one.output is not None:
+                _settle(builder, one, earlier_outputs.get(one.claim.id, Output()))
+    if succeeded:
+        builder.changes.updates.append(_succeed(succeeded))
+    # In the order of the attempts, which is the order in which their keys' next runs then get in line.
+    builder.changes.releases = [
+        (key_gate(key), one.claim.id) for one in settlements if (key := one.claim.key) and not one.keeps_key
+    ]
+    return builder.changes
+
+
+def _succeed(settlements: Sequence[Settlement]) -> Update:
+    """What `_settle` does for a success with no output. Most are such, so it is made a column at a time."""
+    claims = [one.claim for one in settlements]
+    results = [one.result or b"" for one in settlements]
+    sizes = [
+        ROW_BYTES + claim.size + claim.payload_size + len(result)
+        for claim, result in zip(claims, results, strict=True)
+    ]
+    times: dict[str, list[Any]] = {
+        "started": [one.started for one in settlements],
+        "ended": [one.ended for one in settlements],
+    }
+    return Update(claims, SUCCEEDED, {**times, "result": results, "size": sizes}, cleared=("error",))
+
+
+def _settle(builder: _Builder, settlement: Settlement, earlier_output: Output) -> None:
+    claim, state = settlement.claim, settlement.state
+    values: Columns = {"started": settlement.started, "attempts": claim.attempt - (not settlement.charged)}
+    size = claim.size + len(settlement.error or b"")
+    if settlement.output:
+        output = builder.changes.outputs[claim.id] = earlier_output.then(settlement.output)
+        size += len(output.data) - len(earlier_output.data)
+    if settlement.started is not None:
+        values |= {"error": settlement.error, "size": size}
+        values |= {"failures": claim.failures + settlement.failed, "losses": claim.losses + settlement.lost}
+    if state in FINAL:
+        size += ROW_BYTES + claim.payload_size + len(settlement.result or b"")
+        values |= {"ended": settlement.ended, "result": settlement.result, "size": size}
+    elif settlement.started is not None:
+        attempt = AttemptRow(
+            claim.id, claim.attempt, settlement.started, settlement.ended, settlement.error or b""
+        )
+        builder.changes.new_attempts.append(attempt)
+    if state is SCHEDULED:
+        values["due"] = settlement.due
+    if claim.cancelling:
+        values["cancelling"] = False
+    builder.move(claim, state, values)
+
+
+def cancel(waiting: Iterable[RunRow], now: float) -> ChangeSet:
+    builder = _Builder()
+    for run in waiting:
+        values: Columns = {"ended": now, "size": ROW_BYTES + run.size + run.payload_size}
+        builder.move(run, State.CANCELLED, values)
+    return builder.changes
+
+
+def ask_to_cancel(running: Iterable[RunRow]) -> ChangeSet:
+    """They end as cancelled once their attempts have stopped."""
+    builder = _Builder()
+    for run in running:
+        builder.move(run, run.state, {"cancelling": True}, keeps_key=True)
+    return builder.changes
+
+
+def reschedule(waiting: RunRow, due: float) -> ChangeSet:
+    """A run that holds its key while it is scheduled, as an `ordered` one does in its back-off, keeps it."""
+    builder = _Builder()
+    builder.move(waiting, SCHEDULED, {"due": due}, keeps_key=waiting.state is SCHEDULED)
+    return builder.changes
+
+
+def replace(replacements: Iterable[tuple[RunRow, NewRuns]]) -> ChangeSet:
+    """Each waiting run takes the arguments, time and options of a later submit under its `unique` name."""
+    builder = _Builder()
+    for run, new in replacements:
+        values: Columns = {"payload": new.payloads[0], "key": new.keys[0], "options": new.options}
+        builder.move(run, SCHEDULED, values | {"due": new.due, "priority": new.priority})
+    return builder.changes
+
+
+def retry(ended: RunRow, due: float, occurrence: int | None = None) -> ChangeSet:
+    """It starts afresh under the same id, and keeps the record of its attempts."""
+    builder = _Builder()
+    if ended.started is not None and ended.ended is not None and ended.error:
+        attempt = AttemptRow(ended.id, ended.attempts, ended.started, ended.ended, ended.error)
+        builder.changes.new_attempts.append(attempt)
+    values: Columns = {"due": due, "ended": None, "failures": 0, "losses": 0, "unique_name": None}
+    values |= {"occurrence": occurrence, "size": ended.size - ended.payload_size - ROW_BYTES}
+    builder.move(ended, SCHEDULED, values)
+    return builder.changes
+
+
+def block(runs: Iterable[RunRow], reason: WaitReason) -> ChangeSet:
+    """For any reason but a gate, at which the store itself blocks a run."""
+    builder = _Builder()
+    for run in runs:
+        values: Columns = {"waits_for": reason}
+        if (
+            reason is WaitReason.JOB
+        ):  # it was first in its key's line, and is to be so again when it comes back
+            values["line"] = run.line - _AHEAD_OF_ALL
+        builder.move(run, BLOCKED, values, keeps_key=reason is WaitReason.RUN_UNDER_OLD_KEY)
+    return builder.changes
+
+
+def unblock(runs: Iterable[RunRow]) -> ChangeSet:
+    """One that waited for its job goes back to its key's gate, which the caller opens once all are back."""
+    builder = _Builder()
+    for run in runs:
+        if run.waits_for is WaitReason.JOB and run.key is not None:
+            builder.move(
+                run, BLOCKED, {"waits_for": WaitReason.GATE, "gate": key_gate(run.key)}, keeps_key=True
+            )
+        else:
+            builder.move(run, SCHEDULED, {}, keeps_key=True)
+    return builder.changes
+
+
+def change_keys(new_keys: Iterable[tuple[RunRow, str | None]]) -> ChangeSet:
+    """A run that was in line gets in line again, as a timer that is due. Any other goes on waiting as it did."""
+    builder = _Builder()
+    for run, key in new_keys:
+        builder.move(run, SCHEDULED if is_in_line(run) else run.state, {"key": key})
+    return builder.changes
+
+
+def is_in_line(run: RunRow) -> bool:
+    return run.state is READY or run.waits_for in (WaitReason.GATE, WaitReason.RUN_UNDER_OLD_KEY)

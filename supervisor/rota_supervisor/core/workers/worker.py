@@ -1,0 +1,85 @@
+"""A worker as the scheduler sees it. Any part of the core may read one, and only the registry changes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from rota_protocol.jobs.options import Options
+from rota_protocol.messages.work import AskDelay, CallFunction, Function, Work
+from rota_supervisor.core.work_files import Journal
+from rota_supervisor.messages import WorkerGone
+from rota_supervisor.store.run_records import Claim
+
+Functions = dict[str, Function]
+
+
+class Phase(Enum):
+    """What the scheduler has told the supervisor to do with a worker."""
+
+    KEPT = auto()
+    RETIRED = auto()
+    KILLED = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Worker:
+    """Times are on the monotonic clock."""
+
+    id: str
+    journal: Journal | None
+    pid: int = 0
+    pool: str = ""
+    generation: int = 0
+    slots: int = 1
+    functions: Functions = field(default_factory=dict)
+    phase: Phase = Phase.KEPT
+    # Set once its process is dead.
+    gone: WorkerGone | None = None
+
+    # By seq, the runs that it has been given and whose outcomes are not stored yet.
+    claims: dict[int, Claim] = field(default_factory=dict)
+    last_seq: int = 0
+    # The options under which each job's runs were dispatched, which a reload does not change.
+    options: dict[str, Options] = field(default_factory=dict)
+    # Its claims run side by side, and not one after another.
+    together: bool = False
+    # Some of its claims may not have started yet.
+    has_queue: bool = False
+    # One of its runs has been asked to stop, so it may have to be killed.
+    is_stopping: bool = False
+
+    idle_since: float = 0.0
+    dispatched_at: float | None = None
+    # When its unstarted claims are to be taken back, if that is sooner than for any batch.
+    recall_at: float | None = None
+    # It is given nothing until then, because it did not pick up its last dispatch.
+    silent_until: float | None = None
+    # The turn that found it on the last run of a batch, behind which the next batch may queue.
+    nearly_free_at: float | None = None
+
+    @property
+    def needs_recycling(self) -> bool:
+        return self.journal is None or self.journal.needs_recycling
+
+    @property
+    def has_journal(self) -> bool:
+        return self.journal is not None and not self.journal.is_damaged
+
+    @property
+    def has_batch(self) -> bool:
+        """Whether it may have runs that another worker could start sooner."""
+        return self.has_queue and len(self.claims) > 1
+
+    def is_silent(self, now: float) -> bool:
+        return self.silent_until is not None and now < self.silent_until
+
+    def can_do(self, work: Work | None) -> bool:
+        needs = (
+            work.name if isinstance(work, CallFunction) else work.job if isinstance(work, AskDelay) else None
+        )
+        return needs is None or needs in self.functions
+
+    def shares(self, work: Work | None) -> bool:
+        """Whether it would run this beside other runs."""
+        return self.slots > 1 and isinstance(work, CallFunction) and self.functions[work.name].is_async

@@ -1,0 +1,53 @@
+"""The select lists that both stores share. Each is made from a record's field names, so the two cannot drift."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from rota_protocol.messages.stats import Span
+from rota_supervisor.store.run_records import (
+    KEY_GATE_PREFIX,
+    AttemptRow,
+    Claim,
+    HistoryEntry,
+    NewRuns,
+    RunRow,
+)
+
+_SMALL_BYTES = 4096
+
+
+def select_list(record: type[Struct], *, before: str | None = None, **computed: str) -> str:
+    """Each field is the column of its name, unless it is `computed`. Those from `before` on keep their defaults."""
+    names = record.__struct_fields__
+    return ", ".join(computed.get(name, name) for name in names[: names.index(before) if before else None])
+
+
+KEY_GATE = f"('{KEY_GATE_PREFIX}' || runs.key)"
+HOLDS_KEY = f"""(runs.key is not null and exists (
+    select 1 from gate_holders holder
+    where holder.gate = {KEY_GATE} and holder.place in (0, runs.id) and holder.run = runs.id))"""
+SMALL_PAYLOAD = f"case when length(payload) <= {_SMALL_BYTES} then payload end"
+_IS_SMALL = f"length(payload) + coalesce(length(result), 0) <= {_SMALL_BYTES}"
+
+WHOLE_RUN = select_list(RunRow, holds_key=HOLDS_KEY, payload_size="length(payload)")
+RUN = select_list(
+    RunRow,
+    holds_key=HOLDS_KEY,
+    payload_size="length(payload)",
+    payload=f"case when {_IS_SMALL} then payload end",
+    result=f"case when {_IS_SMALL} then result end",
+)
+# The claim that a ready run would become, up to its payload.
+NEW_CLAIM = select_list(Claim, before="payload", attempt="attempts + 1", payload_size="length(payload)")
+# The claim of a running run. Its worker has the payload already.
+CLAIM = select_list(
+    Claim, attempt="attempts", payload_size="length(payload)", payload="substr(payload, 1, 0)"
+)
+ATTEMPT = select_list(AttemptRow)
+SPAN = select_list(Span)
+HISTORY_ENTRY = select_list(HistoryEntry)
+# The columns that all the runs of one `NewRuns` share, and that are stored as they are given.
+SHARED_BY_NEW_RUNS = tuple(
+    name for name in NewRuns.__struct_fields__ if name not in ("payloads", "keys", "state", "waits_for")
+)

@@ -1,0 +1,86 @@
+"""What a store keeps of a job. Times are seconds since the epoch."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from msgspec import Struct, field
+
+from rota_protocol.messages.model import State
+from rota_supervisor.store import extensible
+from rota_supervisor.store.extensible import Extensible
+
+
+class Occurrence(Extensible):
+    number: int
+    due: float
+    remaining: int
+    scheduled: bool
+    started: float | None = None
+    ended: float | None = None
+    error: bytes | None = None
+    outcome: State = State.SUCCEEDED
+    # The past occurrence whose runs it tries again.
+    retry_of: int | None = None
+
+
+class Sweep(IntEnum):
+    IN_LINE = 0
+    TIMERS = 1
+    DONE = 2
+
+
+class KeyChange(Extensible):
+    """How far a job's waiting runs have taken its present key template. `former` are the ones before."""
+
+    former: list[str]
+    # The id at which the sweep stops.
+    through: int
+    sweep: Sweep = Sweep.IN_LINE
+    # The last id that the sweep has passed.
+    after: int = 0
+
+
+class JobState(Extensible):
+    """A field's `name` is the one that it is stored under."""
+
+    # Set by `enable` or `disable`, which outrank the `enabled` option.
+    enabled: bool | None = None
+    terminating: bool = False
+    # Identifies the schedule that `next_due` was computed from.
+    schedule_id: str | None = field(default=None, name="rhythm")
+    next_due: float | None = None
+    last_fire_time: float | None = field(default=None, name="last_slot")
+    # The first is under way and the others wait their turn.
+    occurrences: list[Occurrence] = field(default_factory=list)
+    occurrence_count: int = 0
+    # Fire times that are to run, one after another, once no occurrence is open.
+    backlog: list[float] = field(default_factory=list)
+    # The run that is calling `next_delay`, when its delay counts from, and how often it has failed.
+    delay_run: int | None = field(default=None, name="asking")
+    delay_from: float = field(default=0.0, name="asking_from")
+    delay_failures: int = field(default=0, name="asking_failures")
+    skipped: int = 0
+    last_started: float | None = None
+    last_ended: float | None = None
+    last_outcome: State | None = None
+    error: str | None = None
+    key_change: KeyChange | None = None
+    # Only in the record that `core.runs.started_keys` keeps: by run, the key that it would have now.
+    started_keys: dict[int, str] = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        return extensible.encode(self)
+
+    @staticmethod
+    def decode(data: bytes | None) -> JobState:
+        return extensible.decode(data, JobState) if data else JobState()
+
+
+class JobRow(Struct):
+    """`spec` and `added` are encoded. A job is `present` while some node has it."""
+
+    name: str
+    spec: bytes | None
+    added: bytes | None
+    present: bool

@@ -1,0 +1,90 @@
+"""What a transaction has done to runs so far. The stored counts and the core's hints both come from it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from rota_protocol.messages.model import FINAL, TRANSITIONS, State
+from rota_supervisor.store.changes import Update
+from rota_supervisor.store.run_records import Claim, Rank, RunRow
+
+
+class Summary:
+    """Every change of state is noted here, and so checked against `TRANSITIONS`."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # Changes to the number of runs and to their bytes, by state and job.
+        self.counts: defaultdict[tuple[State, str], list[int]] = defaultdict(lambda: [0, 0])
+        # For each job that has new ready runs, a rank that none of them comes before.
+        self.readied: dict[str, Rank] = {}
+        self.earliest_due: float | None = None
+
+    def moved(self, job: str, old: State | None, new: State | None, runs: int = 1, size: int = 0) -> None:
+        """`size` is what the runs take as history, which they enter or leave."""
+        if new not in TRANSITIONS[old]:
+            raise AssertionError(f"a run of {job} may not go from {old} to {new}")
+        if old is not None:
+            count = self.counts[old, job]
+            count[0] -= runs
+            if old in FINAL:
+                count[1] -= size
+        if new is not None:
+            count = self.counts[new, job]
+            count[0] += runs
+            if new in FINAL:
+                count[1] += size
+
+    def updated(self, update: Update) -> None:
+        runs, old, new = update.runs, update.runs[0].state, update.state
+        if new is State.SCHEDULED:
+            self.scheduled(min(update.each.get("due") or [run.due for run in runs]))
+        if new is old:
+            return
+        sizes = update.each["size"] if new in FINAL else [run.size for run in runs]
+        if len(_count_jobs(runs)) == 1:
+            self.moved(runs[0].job, old, new, len(runs), sum(sizes))
+        else:
+            for run, size in zip(runs, sizes, strict=True):
+                self.moved(run.job, old, new, 1, size)
+        if new is State.READY:
+            for run in runs:
+                self.ready(run.job, run.priority, run.line)
+
+    def assigned(self, claims: Sequence[Claim]) -> None:
+        for job, runs in _count_jobs(claims).items():
+            self.moved(job, State.READY, State.RUNNING, runs)
+
+    def let_in(self, runs: Counter[tuple[str, int]], first_line: int) -> None:
+        """Gates have let in so many runs of each job and priority."""
+        for (job, priority), how_many in runs.items():
+            self.moved(job, State.BLOCKED, State.READY, how_many)
+            self.ready(job, priority, first_line)
+
+    def take_counts(self) -> list[tuple[str, str, int, int]]:
+        """The changes that are not written yet: job, state, runs and bytes."""
+        changes = [
+            (job, state.value, runs, size)
+            for (state, job), (runs, size) in self.counts.items()
+            if runs or size
+        ]
+        self.counts.clear()
+        return changes
+
+    def ready(self, job: str, priority: int, line: int) -> None:
+        rank = (-priority, line)
+        if job not in self.readied or rank < self.readied[job]:
+            self.readied[job] = rank
+
+    def scheduled(self, due: float) -> None:
+        if self.earliest_due is None or due < self.earliest_due:
+            self.earliest_due = due
+
+
+def _count_jobs(runs: Sequence[RunRow | Claim]) -> Mapping[str, int]:
+    """Most sets are of one job, and for those a Counter would cost several times as much."""
+    jobs = [run.job for run in runs]
+    return {jobs[0]: len(jobs)} if jobs.count(jobs[0]) == len(jobs) else Counter(jobs)
