@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench generate
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -18,7 +18,11 @@ test: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m bench $(ARGS)
 
+generate: .venv/installed
+	$(BIN)/python scripts/generate_sync_client.py
+
 lint: .venv/installed
+	$(BIN)/python scripts/generate_sync_client.py --check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

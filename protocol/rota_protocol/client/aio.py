@@ -1,4 +1,8 @@
-"""The asyncio client: `sync`, with every call that reaches the node awaited."""
+"""The asyncio client, and its handles on runs, jobs and groups. One socket serves all of an event loop's calls.
+
+`make generate` writes the blocking client, sync.py, from this file. So the code below uses nothing from asyncio,
+and its docstrings must be true of both clients.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
 from rota_protocol.client import calls
+from rota_protocol.errors import Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
 from rota_protocol.values import codec
@@ -17,7 +22,7 @@ T = TypeVar("T")
 
 
 class AsyncClient(calls.BaseClient):
-    """Bound to no event loop, and carries any number of calls at once on one socket."""
+    """Connects on its first call. Safe to share between threads and event loops, and to use after a fork."""
 
     async def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
         data = await self.transport.call_async(self._signed(request), self.timeout, calls.wait_seconds(wait))
@@ -37,14 +42,16 @@ class AsyncClient(calls.BaseClient):
         replace: bool = False,
         connection: Any = None,
     ) -> AsyncRun[Any]:
+        """Returns once the run is on disk, or in the transaction of a psycopg `connection`.
+
+        `key` and `priority` default to the job's.
+        """
         payload = codec.encode_call(args, {} if kwargs is None else kwargs)
         request = calls.submit(job, [payload], key, delay, at, priority, unique, replace)
         if connection is None:
             stored = await self.ask(request, requests.Submitted)
         else:
-            from rota_protocol.client import sql_submit
-
-            stored = await sql_submit.submit_async(connection, request)
+            stored = await _submit_in_transaction(connection, request)
         return AsyncRun(self, stored.ids[0], stored.existed)
 
     async def submit_many(
@@ -57,8 +64,10 @@ class AsyncClient(calls.BaseClient):
         at: Time | None = None,
         priority: int | None = None,
     ) -> list[AsyncRun[Any]]:
+        """Stores a run for each list or dict of arguments: all of them, or none."""
         request = calls.submit(job, calls.payloads(arguments), key, delay, at, priority)
-        return [AsyncRun(self, run_id) for run_id in (await self.ask(request, requests.Submitted)).ids]
+        stored = await self.ask(request, requests.Submitted)
+        return [AsyncRun(self, run_id) for run_id in stored.ids]
 
     def run(self, run_id: int) -> AsyncRun[Any]:
         return AsyncRun(self, run_id)
@@ -76,6 +85,7 @@ class AsyncClient(calls.BaseClient):
         before: int | None = None,
         brief: bool = False,
     ) -> list[RunInfo]:
+        """Newest first. `before` is a run's id, for paging; `brief` leaves out arguments and results."""
         found: list[RunInfo] = []
         while len(found) < limit and (
             page := await self.ask(
@@ -96,6 +106,7 @@ class AsyncClient(calls.BaseClient):
         return await self.ask(requests.ListJobs(), list[JobInfo])
 
     async def add_job(self, name: str, **options: Any) -> AsyncJobHandle:
+        """Defines a job in the store; the same name again redefines it."""
         await self.ask(requests.AddJob(job=name, options=calls.options(options)), object)
         return AsyncJobHandle(self, name)
 
@@ -119,9 +130,11 @@ class AsyncRun(Generic[T]):
     existed: bool = field(default=False, compare=False)
 
     async def wait(self, timeout: Duration | None = None) -> RunInfo:
+        """The run's record once it has ended, however it did. Raises TimeoutError."""
         return await self.client.ask(requests.WaitRun(id=self.id), RunInfo, timeout)
 
     async def result(self, timeout: Duration | None = None) -> T:
+        """Raises RunFailed, RunCancelled or TimeoutError."""
         value: T = calls.result_of(await self.wait(timeout))
         return value
 
@@ -129,12 +142,15 @@ class AsyncRun(Generic[T]):
         return await self.client.ask(requests.GetRun(id=self.id), RunInfo)
 
     async def attempts(self) -> list[Attempt]:
+        """The attempts that did not end the run."""
         return await self.client.ask(requests.GetAttempts(id=self.id), list[Attempt])
 
     async def cancel(self) -> bool:
+        """False if it had already ended. A running one is asked to stop, and then killed."""
         return await self.client.cancel(self.id)
 
     async def retry(self) -> Self:
+        """Runs a failed or cancelled run again, under the same id and with fresh retries."""
         await self.client.ask(requests.RetryRun(id=self.id), object)
         return self
 
@@ -152,28 +168,35 @@ class AsyncRun(Generic[T]):
 
 @dataclass(frozen=True)
 class AsyncJobHandle:
+    """Every attribute asks the node; `info` takes one snapshot."""
+
     client: AsyncClient = field(repr=False)
     name: str
 
     async def info(self) -> JobInfo:
-        return (await self.client.ask(requests.ListJobs(job=self.name), list[JobInfo]))[0]
+        jobs = await self.client.ask(requests.ListJobs(job=self.name), list[JobInfo])
+        return jobs[0]
 
     @property
     async def status(self) -> Status:
-        return (await self.info()).status
+        info = await self.info()
+        return info.status
 
     @property
     async def is_executing(self) -> bool:
-        return (await self.info()).is_executing
+        info = await self.info()
+        return info.is_executing
 
     @property
     async def next_due(self) -> datetime | None:
-        return (await self.info()).next_due
+        info = await self.info()
+        return info.next_due
 
     async def enable(self) -> None:
         await self.client.ask(requests.SetEnabled(job=self.name, enabled=True), object)
 
     async def disable(self, wait: bool = True) -> None:
+        """Stops the schedule, and returns once the current occurrence has ended."""
         await _disable(self.client, requests.SetEnabled(job=self.name, enabled=False), wait)
 
     async def wait(self, timeout: Duration | None = None) -> None:
@@ -206,11 +229,30 @@ class AsyncGroup:
         await _disable(self.client, requests.SetEnabled(group=self.name, enabled=False), wait)
 
     async def trigger(self) -> list[AsyncRun[Any]]:
+        """Starts an occurrence of every enabled member."""
         ids = await self.client.ask(requests.Trigger(group=self.name), list[int])
         return [AsyncRun(self.client, run_id) for run_id in ids]
 
     async def schedule(self, **options: Any) -> None:
+        """Takes `cron`, `schedule` or `interval`, and their settings. With none, drops the stored schedule."""
         await self.client.ask(requests.ScheduleGroup(group=self.name, options=calls.options(options)), object)
+
+
+async def _submit_in_transaction(connection: Any, request: requests.Submit) -> requests.Submitted:
+    # psycopg is an optional dependency, and slow to import.
+    import psycopg.rows
+
+    from rota_protocol.client import sql_submit
+
+    if not isinstance(connection, psycopg.AsyncConnection):
+        raise Refused(f"connection must be a psycopg 3 AsyncConnection, not {type(connection).__qualname__}")
+    parameters = sql_submit.parameters(request)
+    with sql_submit.translate_errors():
+        async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+            await cursor.execute(sql_submit.FIND_SCHEMAS)
+            await cursor.execute(sql_submit.statement(await cursor.fetchall()), parameters)
+            ((run_id, existed),) = await cursor.fetchall()
+    return requests.Submitted([run_id], existed)
 
 
 async def _disable(client: AsyncClient, request: requests.SetEnabled, wait: bool) -> None:

@@ -1,4 +1,4 @@
-"""Submitting over the caller's own psycopg connection, so that the run commits or rolls back with their work."""
+"""The SQL of a submit over the caller's psycopg connection, which commits or rolls back with their own work."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any
 
 import psycopg
 from psycopg import sql
-from psycopg.rows import tuple_row
 from psycopg.types.json import Jsonb
 
 from rota_protocol.errors import NotFound, Refused
@@ -18,34 +17,13 @@ from rota_protocol.messages import requests
 from rota_protocol.system.home import find_config
 from rota_protocol.values import codec, times
 
-_STORES = """select nspname from pg_proc join pg_namespace on pg_namespace.oid = pronamespace
-             where proname = 'submit_encoded' order by nspname"""
+FIND_SCHEMAS = """select nspname from pg_proc join pg_namespace on pg_namespace.oid = pronamespace
+                  where proname = 'submit_encoded' order by nspname"""
 _SUBMIT = """select id, existed from {}.submit_encoded(
                  %s, %s, %s, %s, %s, coalesce(%s, clock_timestamp() + make_interval(secs => %s)), %s, %s::int)"""
 
 
-def submit(connection: Any, request: requests.Submit) -> requests.Submitted:
-    if not isinstance(connection, psycopg.Connection):
-        raise Refused(f"connection must be a psycopg 3 Connection, not {type(connection).__qualname__}")
-    values = _values(request)
-    with _refusals(), psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
-        ((run_id, existed),) = cursor.execute(_query(cursor.execute(_STORES).fetchall()), values).fetchall()
-    return requests.Submitted([run_id], existed)
-
-
-async def submit_async(connection: Any, request: requests.Submit) -> requests.Submitted:
-    if not isinstance(connection, psycopg.AsyncConnection):
-        raise Refused(f"connection must be a psycopg 3 AsyncConnection, not {type(connection).__qualname__}")
-    values = _values(request)
-    with _refusals():
-        async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as cursor:
-            await cursor.execute(_STORES)
-            await cursor.execute(_query(await cursor.fetchall()), values)
-            ((run_id, existed),) = await cursor.fetchall()
-    return requests.Submitted([run_id], existed)
-
-
-def _values(request: requests.Submit) -> list[Any]:
+def parameters(request: requests.Submit) -> list[Any]:
     if request.replace:
         raise Refused("replace cannot be used with connection; cancel the waiting run by its unique name")
     # What a node would refuse is refused here, where it leaves the caller's transaction intact.
@@ -74,7 +52,8 @@ def _for_key(value: object) -> str:
     return text if len(text) <= MAX_KEY_LENGTH and "\0" not in text else "-" * (MAX_KEY_LENGTH + 1)
 
 
-def _query(rows: Sequence[tuple[Any, ...]]) -> sql.Composed:
+def statement(rows: Sequence[tuple[Any, ...]]) -> sql.Composed:
+    """The statement that submits, given the rows that FIND_SCHEMAS returned."""
     schemas = [schema for (schema,) in rows]
     if not schemas:
         raise Refused("this database has no Rota store; start a node with it as `database` first")
@@ -91,7 +70,7 @@ def _query(rows: Sequence[tuple[Any, ...]]) -> sql.Composed:
 
 
 @contextlib.contextmanager
-def _refusals() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except psycopg.errors.InvalidParameterValue as error:

@@ -1,4 +1,5 @@
-"""The blocking client, and its handles on runs, jobs and groups. `aio` mirrors it for asyncio."""
+# Generated from aio.py by `make generate`. Do not edit.
+"""The blocking client, and its handles on runs, jobs and groups."""
 
 from __future__ import annotations
 
@@ -8,6 +9,7 @@ from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
 from rota_protocol.client import calls
+from rota_protocol.errors import Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
 from rota_protocol.values import codec
@@ -17,7 +19,7 @@ T = TypeVar("T")
 
 
 class Client(calls.BaseClient):
-    """Safe to share between threads and to use after a fork. It connects on its first call."""
+    """Connects on its first call. Safe to share between threads and event loops, and to use after a fork."""
 
     def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
         data = self.transport.call(self._signed(request), self.timeout, calls.wait_seconds(wait))
@@ -46,9 +48,7 @@ class Client(calls.BaseClient):
         if connection is None:
             stored = self.ask(request, requests.Submitted)
         else:
-            from rota_protocol.client import sql_submit
-
-            stored = sql_submit.submit(connection, request)
+            stored = _submit_in_transaction(connection, request)
         return Run(self, stored.ids[0], stored.existed)
 
     def submit_many(
@@ -63,7 +63,8 @@ class Client(calls.BaseClient):
     ) -> list[Run[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
         request = calls.submit(job, calls.payloads(arguments), key, delay, at, priority)
-        return [Run(self, run_id) for run_id in self.ask(request, requests.Submitted).ids]
+        stored = self.ask(request, requests.Submitted)
+        return [Run(self, run_id) for run_id in stored.ids]
 
     def run(self, run_id: int) -> Run[Any]:
         return Run(self, run_id)
@@ -170,19 +171,23 @@ class JobHandle:
     name: str
 
     def info(self) -> JobInfo:
-        return self.client.ask(requests.ListJobs(job=self.name), list[JobInfo])[0]
+        jobs = self.client.ask(requests.ListJobs(job=self.name), list[JobInfo])
+        return jobs[0]
 
     @property
     def status(self) -> Status:
-        return self.info().status
+        info = self.info()
+        return info.status
 
     @property
     def is_executing(self) -> bool:
-        return self.info().is_executing
+        info = self.info()
+        return info.is_executing
 
     @property
     def next_due(self) -> datetime | None:
-        return self.info().next_due
+        info = self.info()
+        return info.next_due
 
     def enable(self) -> None:
         self.client.ask(requests.SetEnabled(job=self.name, enabled=True), object)
@@ -221,13 +226,30 @@ class Group:
         _disable(self.client, requests.SetEnabled(group=self.name, enabled=False), wait)
 
     def trigger(self) -> list[Run[Any]]:
-        """An occurrence of every enabled member."""
+        """Starts an occurrence of every enabled member."""
         ids = self.client.ask(requests.Trigger(group=self.name), list[int])
         return [Run(self.client, run_id) for run_id in ids]
 
     def schedule(self, **options: Any) -> None:
         """Takes `cron`, `schedule` or `interval`, and their settings. With none, drops the stored schedule."""
         self.client.ask(requests.ScheduleGroup(group=self.name, options=calls.options(options)), object)
+
+
+def _submit_in_transaction(connection: Any, request: requests.Submit) -> requests.Submitted:
+    # psycopg is an optional dependency, and slow to import.
+    import psycopg.rows
+
+    from rota_protocol.client import sql_submit
+
+    if not isinstance(connection, psycopg.Connection):
+        raise Refused(f"connection must be a psycopg 3 Connection, not {type(connection).__qualname__}")
+    parameters = sql_submit.parameters(request)
+    with sql_submit.translate_errors():
+        with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+            cursor.execute(sql_submit.FIND_SCHEMAS)
+            cursor.execute(sql_submit.statement(cursor.fetchall()), parameters)
+            ((run_id, existed),) = cursor.fetchall()
+    return requests.Submitted([run_id], existed)
 
 
 def _disable(client: Client, request: requests.SetEnabled, wait: bool) -> None:
