@@ -9,6 +9,7 @@ import pytest
 import rota
 from rota.cli import commands
 from rota_protocol.jobs.options import Options
+from rota_protocol.jobs.submit_options import SubmitOptions
 from rota_protocol.messages import requests
 from rota_supervisor.config.settings import Pool, Settings
 from support.paths import ROOT
@@ -27,7 +28,9 @@ def test_each_operation_is_listed_with_its_fields(kind):
     }
 
 
-@pytest.mark.parametrize("kind", [Options, Settings, Pool, rota.RunInfo, rota.JobInfo, rota.NodeInfo])
+@pytest.mark.parametrize(
+    "kind", [Options, SubmitOptions, Settings, Pool, rota.RunInfo, rota.JobInfo, rota.NodeInfo]
+)
 def test_each_option_and_field_is_in_the_reference(kind):
     assert set(kind.__struct_fields__) <= set(re.findall(r"`\[?(\w+)(?:\.NAME)?\]?`", REFERENCE))
 

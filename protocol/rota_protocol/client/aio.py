@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 from rota_protocol.client import calls
 from rota_protocol.errors import Refused
+from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
 from rota_protocol.values import codec
@@ -34,20 +35,15 @@ class AsyncClient(calls.BaseClient):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
-        key: str | int | None = None,
-        delay: Duration | None = None,
-        at: Time | None = None,
-        priority: int | None = None,
-        unique: str | None = None,
-        replace: bool = False,
         connection: Any = None,
+        **options: Unpack[SubmitKeywords],
     ) -> AsyncRun[Any]:
         """Returns once the run is on disk, or in the transaction of a psycopg `connection`.
 
         `key` and `priority` default to the job's.
         """
         payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = calls.submit(job, [payload], key, delay, at, priority, unique, replace)
+        request = calls.submit(job, [payload], options)
         if connection is None:
             stored = await self.ask(request, requests.Submitted)
         else:
@@ -58,14 +54,11 @@ class AsyncClient(calls.BaseClient):
         self,
         job: str,
         arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
-        *,
-        key: str | int | None = None,
-        delay: Duration | None = None,
-        at: Time | None = None,
-        priority: int | None = None,
+        **options: Unpack[SubmitManyKeywords],
     ) -> list[AsyncRun[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
-        request = calls.submit(job, calls.payloads(arguments), key, delay, at, priority)
+        check_submit_many_keywords(options)
+        request = calls.submit(job, calls.payloads(arguments), options)
         stored = await self.ask(request, requests.Submitted)
         return [AsyncRun(self, run_id) for run_id in stored.ids]
 

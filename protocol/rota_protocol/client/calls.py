@@ -16,6 +16,7 @@ from rota_protocol.client import ambient
 from rota_protocol.client.ambient import find_transport
 from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused, RunCancelled, RunFailed, suggest
+from rota_protocol.jobs.submit_options import convert_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import RunInfo, State
 from rota_protocol.messages.requests import Request
@@ -69,31 +70,12 @@ def wait_seconds(timeout: Duration | None) -> float | None:
 
 
 def when(delay: Duration | None, at: Time | None) -> dict[str, Any]:
-    if delay is not None and at is not None:
-        raise Refused("give delay or at, not both")
-    if delay is not None:
-        return {"delay": times.seconds(delay, "delay")}
-    return {} if at is None else {"at": times.epoch(at, "at")}
+    return convert_keywords({"delay": delay, "at": at})
 
 
-def submit(
-    job: str,
-    payloads: list[bytes],
-    key: str | int | None,
-    delay: Duration | None,
-    at: Time | None,
-    priority: int | None,
-    unique: str | None = None,
-    replace: bool = False,
-) -> requests.Submit:
+def submit(job: str, payloads: list[bytes], keywords: Mapping[str, object]) -> requests.Submit:
     return requests.Submit(
-        job=getattr(job, "name", job),
-        calls=list(map(Raw, payloads)),
-        key=str(key) if isinstance(key, int) else key,
-        priority=priority,
-        unique=unique,
-        replace=replace,
-        **when(delay, at),
+        job=getattr(job, "name", job), calls=list(map(Raw, payloads)), **convert_keywords(keywords)
     )
 
 

@@ -1,15 +1,29 @@
-"""The options of a submit. This one type carries them from every entry point to the store."""
+"""The options of a submit, for every entry point: the clients, `job.options`, HTTP and the test kit.
+
+To add an option, give it a field in `SubmitOptions`, and a line in `SubmitManyKeywords` or, if it makes sense for
+one run only, in `SubmitKeywords`. A keyword of type `Duration` or `Time` is converted to seconds.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, TypedDict, get_args, get_type_hints
 
 import msgspec
 from msgspec import Struct
 
+from rota_protocol.errors import Refused, suggest
 from rota_protocol.jobs.options import Priority
+from rota_protocol.values import times
+from rota_protocol.values.times import Duration, Time
 
 
 class SubmitOptions(Struct, kw_only=True, omit_defaults=True):
-    """Durations are in seconds, and times in seconds since the epoch. None leaves it to the job."""
+    """The options as they are sent and stored.
+
+    Durations are in seconds, and times in seconds since the epoch. None means the job's own setting.
+    """
 
     key: str | None = None
     delay: float | None = None
@@ -17,6 +31,22 @@ class SubmitOptions(Struct, kw_only=True, omit_defaults=True):
     priority: Priority | None = None
     unique: str | None = None
     replace: bool = False
+
+
+class SubmitManyKeywords(TypedDict, total=False):
+    """The options as users write them, for one run or for many."""
+
+    key: str | int | None
+    delay: Duration | None
+    at: Time | None
+    priority: Priority | None
+
+
+class SubmitKeywords(SubmitManyKeywords, total=False):
+    """The options as users write them, for one run."""
+
+    unique: str | None
+    replace: bool
 
 
 # These have columns of their own, or act only at the submit. Every other option goes into the run's `options`.
@@ -32,3 +62,58 @@ def encode_stored(options: SubmitOptions) -> str:
 
 def decode_stored(column: str) -> SubmitOptions:
     return _decode(column)
+
+
+def struct_fields(types: Mapping[str, Any] | None = None) -> list[tuple[str, Any, Any]]:
+    """The options as fields for `msgspec.defstruct`, with their own types or else with `types`."""
+    return [
+        (
+            option.name,
+            option.type if types is None else types[option.name],
+            msgspec.field(default=option.default)
+            if option.default_factory is msgspec.NODEFAULT
+            else msgspec.field(default_factory=option.default_factory),
+        )
+        for option in msgspec.structs.fields(SubmitOptions)
+    ]
+
+
+def check_keywords(keywords: Mapping[str, object]) -> None:
+    for name in keywords:
+        if name not in KEYWORD_TYPES:
+            raise Refused(f"unknown option {name!r}{suggest(name, [*KEYWORD_TYPES, 'connection'])}")
+
+
+def check_submit_many_keywords(keywords: Mapping[str, object]) -> None:
+    allowed = SubmitManyKeywords.__optional_keys__
+    for name in keywords:
+        if name not in allowed:
+            raise Refused(f"submit_many has no option {name!r}{suggest(name, allowed)}")
+
+
+def convert_keywords(keywords: Mapping[str, object]) -> dict[str, Any]:
+    """Turns users' keywords into values of SubmitOptions' fields. The node checks their types and ranges."""
+    check_keywords(keywords)
+    fields = {}
+    for name, value in keywords.items():
+        if value is not None:
+            convert = _CONVERTERS[name]
+            fields[name] = value if convert is None else convert(value, name)
+    if "delay" in fields and "at" in fields:
+        raise Refused("give delay or at, not both")
+    return fields
+
+
+def _converter_for(keyword_type: Any) -> Callable[[Any, str], Any] | None:
+    accepted = get_args(keyword_type)
+    if timedelta in accepted:
+        return times.seconds
+    if datetime in accepted:
+        return times.epoch
+    return None
+
+
+KEYWORD_TYPES = get_type_hints(SubmitKeywords, include_extras=True)
+_CONVERTERS = {name: _converter_for(keyword_type) for name, keyword_type in KEYWORD_TYPES.items()}
+# A key is often a row's id, so a number stands for its text.
+_CONVERTERS["key"] = lambda key, _name: str(key) if isinstance(key, int) else key

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import explain
-from rota_protocol.jobs.submit_options import SubmitOptions
+from rota_protocol.jobs.submit_options import SubmitOptions, struct_fields
 from rota_protocol.messages.model import State
 from rota_protocol.values.codec import NIL
 
@@ -56,8 +56,9 @@ if TYPE_CHECKING:
 
 else:
     # msgspec allows a struct only one base that has fields, so the options' fields are copied in.
-    _fields = [(one.name, one.type, one.default) for one in msgspec.structs.fields(SubmitOptions)]
-    _ChangeWithOptions = msgspec.defstruct("_ChangeWithOptions", _fields, bases=(Change,), kw_only=True)
+    _ChangeWithOptions = msgspec.defstruct(
+        "_ChangeWithOptions", struct_fields(), bases=(Change,), kw_only=True
+    )
 
 
 class Submit(_ChangeWithOptions, kw_only=True, tag="submit"):

@@ -7,7 +7,7 @@ import inspect
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.client.sync import Client, Run
@@ -15,8 +15,8 @@ from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import check_job_name, read_layer
 from rota_protocol.jobs.signature import Signature
+from rota_protocol.jobs.submit_options import SubmitKeywords, check_keywords
 from rota_protocol.messages.work import Function
-from rota_protocol.values.times import Duration, Time
 from rota_workers.api.parameters import of_job
 
 P = ParamSpec("P")
@@ -67,30 +67,10 @@ class Job(Generic[P, Returned, Result]):
     async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
         return await self.options().submit_async(*args, **kwargs)
 
-    def options(
-        self,
-        *,
-        key: str | None = None,
-        delay: Duration | None = None,
-        at: Time | None = None,
-        priority: int | None = None,
-        unique: str | None = None,
-        replace: bool = False,
-        connection: Any = None,
-    ) -> Submitter[P, Result]:
+    def options(self, *, connection: Any = None, **options: Unpack[SubmitKeywords]) -> Submitter[P, Result]:
         """With a psycopg `connection`, the run is stored in that connection's transaction."""
-        return Submitter(
-            self,
-            {
-                "key": key,
-                "delay": delay,
-                "at": at,
-                "priority": priority,
-                "unique": unique,
-                "replace": replace,
-                "connection": connection,
-            },
-        )
+        check_keywords(options)
+        return Submitter(self, connection, options)
 
 
 @dataclass(frozen=True)
@@ -98,16 +78,18 @@ class Submitter(Generic[P, Result]):
     """A job with the options of one submit."""
 
     job: Job[P, Any, Result]
-    given: dict[str, Any]
+    connection: Any
+    options: SubmitKeywords
 
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
         self.job.signature.check(args, kwargs)
-        return Client.over(self.job.transport()).submit(self.job.name, args, kwargs, **self.given)
+        client = Client.over(self.job.transport())
+        return client.submit(self.job.name, args, kwargs, connection=self.connection, **self.options)
 
     async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
         self.job.signature.check(args, kwargs)
         client = AsyncClient.over(self.job.transport())
-        return await client.submit(self.job.name, args, kwargs, **self.given)
+        return await client.submit(self.job.name, args, kwargs, connection=self.connection, **self.options)
 
 
 def _version(function: Any) -> int:

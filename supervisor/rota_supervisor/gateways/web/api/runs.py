@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Annotated, Any
+import functools
+import operator
+from datetime import datetime, timedelta
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
-from msgspec import Struct, field
+from msgspec import Struct, defstruct, field
 
 from rota_protocol.client import calls
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.errors import Error, Refused
-from rota_protocol.jobs.options import Priority
+from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
 from rota_supervisor.gateways.web.access.proxies import link_root
@@ -35,14 +39,30 @@ class When(Struct, kw_only=True, forbid_unknown_fields=True):
     at: str | None = None
 
 
-class NewRun(When, kw_only=True):
+def _json_type(keyword_type: Any) -> Any:
+    """JSON has no timedelta or datetime, so a duration or a time comes in one of its other forms."""
+    if get_origin(keyword_type) not in (Union, UnionType):
+        return keyword_type
+    kept = [member for member in get_args(keyword_type) if member not in (timedelta, datetime)]
+    return functools.reduce(operator.or_, kept)
+
+
+if TYPE_CHECKING:
+    _JsonOptions = Struct
+else:
+    _JsonOptions = defstruct(
+        "_JsonOptions",
+        struct_fields({name: _json_type(keyword_type) for name, keyword_type in KEYWORD_TYPES.items()}),
+        kw_only=True,
+    )
+
+
+class NewRun(_JsonOptions, kw_only=True, forbid_unknown_fields=True):
+    """A job, its arguments, and the options of the submit. Durations and times are written as in When."""
+
     job: requests.Name
     args: list[Any] | None = field(default_factory=list)
     kwargs: dict[str, Any] | None = field(default_factory=dict)
-    key: str | int | None = None
-    priority: Priority | None = None
-    unique: str | None = None
-    replace: bool = False
 
 
 class Stored(Struct):
@@ -60,17 +80,8 @@ class Explanation(Struct):
 async def submit_run(request: Request, node: Node, wait_s: WaitSeconds) -> Response:
     """Answers 200 if `unique` named a waiting run, and 202 if the run outlasted `wait`."""
     new = await read_body(request, NewRun, empty={})
-    run = await node.submit(
-        new.job,
-        new.args or (),
-        new.kwargs,
-        key=None if new.key is None else str(new.key),
-        delay=new.delay,
-        at=new.at,
-        priority=new.priority,
-        unique=new.unique,
-        replace=new.replace,
-    )
+    options = {name: getattr(new, name) for name in KEYWORD_TYPES}
+    run = await node.submit(new.job, new.args or (), new.kwargs, **options)
     answer, status = {"id": run.id, "existed": run.existed}, 200 if run.existed else 201
     if wait_s:
         has_ended = await hold(request, wait_s, [run], AsyncRun.wait)
