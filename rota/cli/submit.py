@@ -32,7 +32,7 @@ def submit(words: tuple[str, ...], at: str | None, wait: bool, as_json: bool, **
     client = common.connect()
     # The parser drops the "--", so its place is read from the command line itself.
     if "--" in sys.argv and sys.argv[sys.argv.index("--") + 1 :] == list(words):
-        job, kwargs = ONE_OFF_JOB, _program(words)
+        job, kwargs = ONE_OFF_JOB, _program_arguments(words)
     else:
         job = words[0]
         kwargs = arguments.parse(words[1:], client.job(job).info().parameters) if words[1:] else {}
@@ -46,7 +46,7 @@ def submit(words: tuple[str, ...], at: str | None, wait: bool, as_json: bool, **
         runs.await_and_report(run, None, as_json)
 
 
-def _program(argv: tuple[str, ...]) -> dict[str, Any]:
+def _program_arguments(argv: tuple[str, ...]) -> dict[str, Any]:
     """The caller's PATH picks the program, as it would in their shell."""
     found = None if os.sep in argv[0] else shutil.which(argv[0])
     if not argv[0]:

@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from rota_protocol.client import calls
+from rota_protocol.client.base import BaseClient
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
@@ -22,11 +23,13 @@ from rota_protocol.values.times import Duration, Time
 T = TypeVar("T")
 
 
-class AsyncClient(calls.BaseClient):
+class AsyncClient(BaseClient):
     """Connects on its first call. Safe to share between threads and event loops, and to use after a fork."""
 
     async def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
-        data = await self.transport.call_async(self._signed(request), self.timeout, calls.wait_seconds(wait))
+        """Sends any request, and decodes the answer as `returns`. `wait` limits a long poll."""
+        request = self._with_caller(request)
+        data = await self.transport.call_async(request, self.timeout, calls.wait_seconds(wait))
         return calls.answer(data, returns)
 
     async def submit(
@@ -43,7 +46,7 @@ class AsyncClient(calls.BaseClient):
         `key` and `priority` default to the job's.
         """
         payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = calls.submit(job, [payload], options)
+        request = calls.submit_request(job, [payload], options)
         if connection is None:
             stored = await self.ask(request, requests.Submitted)
         else:
@@ -58,7 +61,7 @@ class AsyncClient(calls.BaseClient):
     ) -> list[AsyncRun[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
         check_submit_many_keywords(options)
-        request = calls.submit(job, calls.payloads(arguments), options)
+        request = calls.submit_request(job, calls.encode_calls(arguments), options)
         stored = await self.ask(request, requests.Submitted)
         return [AsyncRun(self, run_id) for run_id in stored.ids]
 
@@ -82,7 +85,7 @@ class AsyncClient(calls.BaseClient):
         found: list[RunInfo] = []
         while len(found) < limit and (
             page := await self.ask(
-                calls.list_runs(state, job, key, before, limit - len(found), brief), list[RunInfo]
+                calls.list_runs_request(state, job, key, before, limit - len(found), brief), list[RunInfo]
             )
         ):
             found += page
@@ -249,6 +252,6 @@ async def _submit_in_transaction(connection: Any, request: requests.Submit) -> r
 
 
 async def _disable(client: AsyncClient, request: requests.SetEnabled, wait: bool) -> None:
-    under_way = await client.ask(request, dict[str, int])
-    for job, occurrence in under_way.items() if wait else ():
+    open_occurrences = await client.ask(request, dict[str, int])
+    for job, occurrence in open_occurrences.items() if wait else ():
         await client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)

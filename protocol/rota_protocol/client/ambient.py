@@ -19,7 +19,7 @@ class Caller(Protocol):
     def token(self) -> str: ...
 
 
-# Process-wide, not per context: the threads of a program that embeds a node submit to it too.
+# This list is not a context variable, because all threads of a program that embeds a node submit to that node.
 _enclosing: list[Transport] = []
 _attempt: ContextVar[Caller | None] = ContextVar("rota_attempt", default=None)
 # Threads that a job starts do not inherit its context, so a worker's only attempt is also kept here.
@@ -47,11 +47,13 @@ def find_transport(home: PathLike | None) -> Transport:
     socket = None if given else os.getenv("ROTA_SOCKET")
     named = given or socket or os.getenv("ROTA_HOME") or ""
     # Walking the folders costs more than a submit does, so what it finds is trusted for up to a second.
-    return _look_up(given, int(time.monotonic()), socket, named, os.path.isabs(named) or current_folder())
+    return _cached_transport(
+        given, int(time.monotonic()), socket, named, os.path.isabs(named) or current_folder()
+    )
 
 
 @functools.lru_cache(maxsize=64)
-def _look_up(home: str | None, *circumstances: object) -> Transport:
+def _cached_transport(home: str | None, *cache_key: object) -> Transport:
     from rota_protocol.client.ipc import transport_to
 
     return transport_to(find_socket(home))
@@ -59,7 +61,7 @@ def _look_up(home: str | None, *circumstances: object) -> Transport:
 
 @contextlib.contextmanager
 def loading() -> Iterator[None]:
-    """A worker imports the app in here. A node that is starting answers nobody until that is over."""
+    """Marks a worker's import of the app, during which a call to a starting node would never be answered."""
     global _is_loading
     _is_loading = True
     try:

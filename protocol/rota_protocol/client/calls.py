@@ -1,4 +1,4 @@
-"""What the two clients share: turning users' arguments into requests, and answers into values."""
+"""Converts users' arguments into requests, and the node's answers into values."""
 
 from __future__ import annotations
 
@@ -7,48 +7,19 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
-from rota_protocol.client import ambient
-from rota_protocol.client.ambient import find_transport
-from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused, RunCancelled, RunFailed, suggest
 from rota_protocol.jobs.submit_options import convert_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import RunInfo, State
-from rota_protocol.messages.requests import Request
-from rota_protocol.system.home import PathLike
 from rota_protocol.values import codec, times
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
-
-
-class BaseClient:
-    def __init__(self, home: PathLike | None = None, timeout: Duration = 10) -> None:
-        self.transport = find_transport(home)
-        self.timeout = times.seconds(timeout, "timeout")
-        self.guest = False
-
-    @classmethod
-    def over(cls, transport: Transport, timeout: float = 10, guest: bool = False) -> Self:
-        """A guest may not define programs or name code to import, whoever owns the process."""
-        client = cls.__new__(cls)
-        client.transport, client.timeout, client.guest = transport, timeout, guest
-        return client
-
-    def _signed(self, request: Request) -> Request:
-        if ambient.is_loading_for(self.transport):
-            raise Refused(
-                "the app cannot call its node while it loads, as every new worker would repeat the call; "
-                'move the call into a job, or under `if __name__ == "__main__":`'
-            )
-        request.guest = self.guest
-        request.caller = ambient.caller_token()
-        return request
 
 
 @functools.cache
@@ -62,7 +33,7 @@ def answer(data: bytes, kind: type[T]) -> T:
 
 
 def wait_seconds(timeout: Duration | None) -> float | None:
-    """A deadline that has just passed gives a negative timeout, which means none left."""
+    """A negative timeout counts as zero, because a caller gets one from a deadline that has just passed."""
     if timeout is None or timeout == math.inf:
         return None
     is_past = isinstance(timeout, int | float) and timeout < 0
@@ -73,13 +44,13 @@ def when(delay: Duration | None, at: Time | None) -> dict[str, Any]:
     return convert_keywords({"delay": delay, "at": at})
 
 
-def submit(job: str, payloads: list[bytes], keywords: Mapping[str, object]) -> requests.Submit:
+def submit_request(job: str, payloads: list[bytes], keywords: Mapping[str, object]) -> requests.Submit:
     return requests.Submit(
         job=getattr(job, "name", job), calls=list(map(Raw, payloads)), **convert_keywords(keywords)
     )
 
 
-def payloads(calls: Iterable[object]) -> list[bytes]:
+def encode_calls(calls: Iterable[object]) -> list[bytes]:
     if isinstance(calls, Mapping | str) or not isinstance(calls, Iterable):
         raise Refused(f"submit_many takes a list of calls, not {type(calls).__qualname__}")
     listed = list(itertools.islice(calls, requests.MAX_CALLS + 1))
@@ -88,7 +59,7 @@ def payloads(calls: Iterable[object]) -> list[bytes]:
     return codec.encode_calls(listed)
 
 
-def list_runs(
+def list_runs_request(
     state: State | str | None,
     job: str | None,
     key: str | int | None,

@@ -1,4 +1,4 @@
-"""One request's life, without I/O: when to send it again, when to give up, and what the reply means."""
+"""The state of one request, without I/O: when to send it again, when to give up, and what the reply means."""
 
 from __future__ import annotations
 
@@ -12,55 +12,57 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Held, Problem, Reply, Request
 
 _FIRST_RESEND_S = 0.25
-_LAST_RESEND_S = 1.0
+_MAX_RESEND_S = 1.0
 _BUSY_PAUSE_S = 0.05
-# Even a wait of no length needs time for one answer.
-_LEAST_PATIENCE_S = 1.0
+# A wait with a timeout of zero must still leave the node time to answer once.
+_MIN_REPLY_TIMEOUT_S = 1.0
 # A process that wakes this much later than it asked to was frozen or suspended.
-_OVERSLEPT_S = 2.0
-_LONGEST_OUTAGE_S = 300.0
+_SUSPENDED_AFTER_S = 2.0
+_MAX_OUTAGE_S = 300.0
 
 
 @dataclass
 class Channel:
+    """Numbers a series of requests, so that the node can tell a resent request from a new one."""
+
     id: bytes = field(default_factory=lambda: os.urandom(16))
     seq: int = 0
 
 
-class Exchange:
+class PendingRequest:
     def __init__(
         self,
         request: Request,
         channel: Channel,
-        where: str,
+        socket_path: str,
         now: float,
         *,
         timeout_s: float,
         wait_s: float | None = None,
-        hold_s: float = 1.0,
+        long_poll_s: float = 1.0,
     ) -> None:
         channel.seq += 1
         request.v, request.channel, request.seq = requests.VERSION, channel.id, channel.seq
-        self._request, self._where = request, where
-        self._timeout_s, self._hold_s = timeout_s, hold_s
-        self._give_up_at = now + timeout_s
+        self._request, self._socket_path = request, socket_path
+        self._timeout_s, self._long_poll_s = timeout_s, long_poll_s
+        self._unavailable_at = now + timeout_s
         self._wait_until = math.inf if wait_s is None else now + wait_s
-        self._sit_out_until = math.inf if isinstance(request, Held) else now + _LONGEST_OUTAGE_S
+        self._tolerate_outage_until = math.inf if isinstance(request, Held) else now + _MAX_OUTAGE_S
         self._send_at = now
         self._resend_s = _FIRST_RESEND_S
         self._was_sent = False
-        self._cause: str | None = None
+        self._unavailable_reason: str | None = None
         self._frame = b""
-        # For a large request: what is sent in its place until the node has said that its turn has come.
-        self._question: bytes | None = None
-        self._has_turn = False
+        # ZeroMQ reads whatever is sent, so this small frame replaces a large one until the node has room.
+        self._ask_to_send_frame: bytes | None = None
+        self._may_send_large = False
         self._wake_at = math.inf
         self._encode(now)
 
     def _encode(self, now: float) -> None:
         if isinstance(self._request, Held):
-            self._request.hold = max(0.0, min(self._hold_s, self._wait_until - now))
-            self._give_up_at = now + self._request.hold + self._timeout_s
+            self._request.hold = max(0.0, min(self._long_poll_s, self._wait_until - now))
+            self._unavailable_at = now + self._request.hold + self._timeout_s
         try:
             self._frame = requests.encode(self._request)
         except (TypeError, ValueError, OverflowError) as error:
@@ -69,77 +71,86 @@ class Exchange:
             raise Refused(requests.too_large(len(self._frame)))
         if len(self._frame) > requests.LARGE_BYTES:
             request = self._request
-            self._question = requests.encode(
+            self._ask_to_send_frame = requests.encode(
                 requests.AskToSend(
                     v=request.v, channel=request.channel, seq=request.seq, size=len(self._frame)
                 )
             )
-        self._time_out_at = max(self._wait_until, now) + _LEAST_PATIENCE_S
+        self._time_out_at = max(self._wait_until, now) + _MIN_REPLY_TIMEOUT_S
 
-    def frame_due(self, now: float) -> bytes | None:
+    def frame_to_send(self, now: float) -> bytes | None:
         if now < self._send_at:
             return None
-        return self._frame if self._has_turn else self._question or self._frame
+        return self._frame if self._may_send_large else self._ask_to_send_frame or self._frame
 
-    def sent(self, now: float) -> None:
-        self._was_sent |= self._has_turn or self._question is None
-        self._has_turn = False
-        hold_s = self._request.hold if isinstance(self._request, Held) else 0.0
-        self._send_at = now + hold_s + self._resend_s
-        self._resend_s = min(2 * self._resend_s, _LAST_RESEND_S)
+    def mark_sent(self, now: float) -> None:
+        self._was_sent |= self._may_send_large or self._ask_to_send_frame is None
+        self._may_send_large = False
+        long_poll_s = self._request.hold if isinstance(self._request, Held) else 0.0
+        self._send_at = now + long_poll_s + self._resend_s
+        self._resend_s = min(2 * self._resend_s, _MAX_RESEND_S)
 
-    def patience(self, now: float) -> float:
+    def poll_timeout(self, now: float) -> float:
         """How long to wait for a reply, or for a connection. Raises when time is up."""
-        if now > self._wake_at + _OVERSLEPT_S:
-            self._give_up_at += now - self._wake_at
-        if now >= self._give_up_at:
+        if now > self._wake_at + _SUSPENDED_AFTER_S:
+            self._unavailable_at += now - self._wake_at
+        if now >= self._unavailable_at:
             raise self._unavailable()
         if now >= self._time_out_at:
-            raise TimeoutError(f"timed out, and no node is answering at {self._where}")
-        until = min(self._give_up_at, self._time_out_at, self._send_at if self._send_at > now else math.inf)
+            raise TimeoutError(f"timed out, and no node is answering at {self._socket_path}")
+        until = min(
+            self._unavailable_at, self._time_out_at, self._send_at if self._send_at > now else math.inf
+        )
         self._wake_at = min(until, now + 60.0)
         return self._wake_at - now
 
-    def take(self, reply: Reply, now: float) -> bytes | None:
-        """The encoded answer, if this reply is the last. Raises what the node refused with."""
+    def handle_reply(self, reply: Reply, now: float) -> bytes | None:
+        """Returns the encoded answer, or None if the request is still pending. Raises the node's error."""
         if reply.seq != self._request.seq or reply.channel != self._request.channel:
             return None
         if reply.error is None:
             return bytes(reply.value)
         code, message = reply.error.code, reply.error.message
-        if self._question and (code == "send" or (code == "refused" and not self._was_sent)):
-            # A node that does not know the question takes the request at once.
-            self._has_turn, self._send_at, self._give_up_at = True, now, now + self._timeout_s
+        if self._ask_to_send_frame and (code == "send" or (code == "refused" and not self._was_sent)):
+            # An older node refuses AskToSend as unknown, but accepts the large request without it.
+            self._may_send_large = True
+            self._send_at = now
+            self._unavailable_at = now + self._timeout_s
         elif code == "unavailable":
-            is_in_line = reply.error.queued and self._question
-            self._cause, self._send_at = message, now + (_LAST_RESEND_S if is_in_line else _BUSY_PAUSE_S)
-            # A job must not fail of an outage that its node is sitting out.
-            if reply.error.queued or (self._request.caller and now < self._sit_out_until):
-                self._give_up_at = max(self._give_up_at, self._send_at + self._timeout_s)
+            is_queued = reply.error.queued and self._ask_to_send_frame
+            self._unavailable_reason = message
+            self._send_at = now + (_MAX_RESEND_S if is_queued else _BUSY_PAUSE_S)
+            # A call from inside a job keeps waiting, so that an outage of the store does not fail the job.
+            if reply.error.queued or (self._request.caller and now < self._tolerate_outage_until):
+                self._unavailable_at = max(self._unavailable_at, self._send_at + self._timeout_s)
         elif code != "pending" or now >= self._wait_until:
             raise_problem(reply.error)
         else:
-            self._send_at, self._resend_s, self._cause = now, _FIRST_RESEND_S, None
+            self._send_at = now
+            self._resend_s = _FIRST_RESEND_S
+            self._unavailable_reason = None
             self._encode(now)
         return None
 
     def _unavailable(self) -> Unavailable:
         maybe_stored = self._was_sent and self._request.changes
-        if self._cause:
-            message = f"the node at {self._where} is unavailable: {self._cause}"
+        if self._unavailable_reason:
+            message = f"the node at {self._socket_path} is unavailable: {self._unavailable_reason}"
         elif self._was_sent:
-            message = f"the node at {self._where} did not answer within {self._timeout_s:g}s"
-        elif _is_forbidden(self._where):
-            message = f"permission denied for {self._where}; its owner can admit others with `socket_group`"
+            message = f"the node at {self._socket_path} did not answer within {self._timeout_s:g}s"
+        elif _is_forbidden(self._socket_path):
+            message = (
+                f"permission denied for {self._socket_path}; its owner can admit others with `socket_group`"
+            )
         else:
-            message = f"no node is running at {self._where}; {no_node_advice(os.path.dirname(self._where))}"
+            message = f"no node is running at {self._socket_path}; {no_node_advice(os.path.dirname(self._socket_path))}"
         if self._request.changes:
             message += " (the request may have been stored)" if maybe_stored else " (nothing was stored)"
         return Unavailable(message, maybe_stored)
 
 
 def no_node_advice(home: str) -> str:
-    """Where none has ever run, the caller is as likely to be in the wrong folder."""
+    """If no node has ever run in `home`, the caller may well be in the wrong folder."""
     elsewhere = "" if os.path.exists(home) else ", or if it runs elsewhere, go to its folder or set ROTA_HOME"
     return f"start one with `rota serve`{elsewhere}"
 

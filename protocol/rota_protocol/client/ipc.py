@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import zmq
 
-from rota_protocol.client.exchange import Channel, Exchange
+from rota_protocol.client.exchange import Channel, PendingRequest
 from rota_protocol.client.sockets import Socket, dealer, try_send
 from rota_protocol.messages.requests import Request, decode_reply
 
@@ -33,10 +33,10 @@ def transport_to(path: Path) -> IpcTransport:
 class IpcTransport:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.where = str(path)
-        self._forget()
+        self._path_text = str(path)
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._pid = os.getpid()
         self._idle: list[Socket] = []
         self._channels: list[Channel] = []
@@ -44,7 +44,7 @@ class IpcTransport:
 
     def _take_channel(self) -> Channel:
         if self._pid != os.getpid():
-            self._forget()
+            self._reset()
         try:
             return self._channels.pop()
         except IndexError:
@@ -58,7 +58,7 @@ class IpcTransport:
             socket.set(zmq.RCVTIMEO, _PROMPT_REPLY_MS)
             return socket
 
-    def _give_back(self, socket: Socket) -> None:
+    def _release_socket(self, socket: Socket) -> None:
         if len(self._idle) < _MAX_IDLE_SOCKETS:
             self._idle.append(socket)
         else:
@@ -68,13 +68,15 @@ class IpcTransport:
         channel = self._take_channel()
         socket = self._take_socket()
         try:
-            exchange = Exchange(request, channel, self.where, monotonic(), timeout_s=timeout_s, wait_s=wait_s)
-            while (answer := _step(exchange, socket)) is None:
+            pending = PendingRequest(
+                request, channel, self._path_text, monotonic(), timeout_s=timeout_s, wait_s=wait_s
+            )
+            while (answer := _send_and_poll(pending, socket)) is None:
                 pass
             return answer
         finally:
             self._channels.append(channel)
-            self._give_back(socket)
+            self._release_socket(socket)
 
     async def call_async(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
         import asyncio
@@ -85,18 +87,24 @@ class IpcTransport:
         loop = asyncio.get_running_loop()
         if loop not in self._multiplexers:
             self._multiplexers[loop] = Multiplexer(self._take_socket(), loop)
-        shared = self._multiplexers[loop]
+        multiplexer = self._multiplexers[loop]
         try:
-            # Many waiters renew their requests less often.
-            hold_s = min(1.0 + shared.load / 200, 10.0)
-            exchange = Exchange(
-                request, channel, self.where, monotonic(), timeout_s=timeout_s, wait_s=wait_s, hold_s=hold_s
+            # Long polls last longer when there are many, so that renewing them does not flood the node.
+            long_poll_s = min(1.0 + multiplexer.pending_count / 200, 10.0)
+            pending = PendingRequest(
+                request,
+                channel,
+                self._path_text,
+                monotonic(),
+                timeout_s=timeout_s,
+                wait_s=wait_s,
+                long_poll_s=long_poll_s,
             )
-            return await shared.carry(exchange, channel.id)
+            return await multiplexer.send_and_wait(pending, channel.id)
         finally:
             self._channels.append(channel)
-            if not shared.load:
-                self._give_back(self._multiplexers.pop(loop).detach())
+            if not multiplexer.pending_count:
+                self._release_socket(self._multiplexers.pop(loop).detach())
 
     def close(self) -> None:
         """Closes the idle sockets; a later call opens new ones."""
@@ -105,20 +113,20 @@ class IpcTransport:
             socket.close()
 
 
-def _step(exchange: Exchange, socket: Socket) -> bytes | None:
+def _send_and_poll(pending: PendingRequest, socket: Socket) -> bytes | None:
     now = monotonic()
     events = _POLLIN
-    if frame := exchange.frame_due(now):
+    if frame := pending.frame_to_send(now):
         if not try_send(socket, frame):
             events |= _POLLOUT
         else:
-            exchange.sent(now)
+            pending.mark_sent(now)
             # Most replies are prompt, and a blocking read saves the system calls of a poll.
             try:
-                return exchange.take(decode_reply(socket.recv()), monotonic())
+                return pending.handle_reply(decode_reply(socket.recv()), monotonic())
             except zmq.Again:
                 return None
-    ready = zmq.zmq_poll([(socket, events)], math.ceil(exchange.patience(now) * 1000))
+    ready = zmq.zmq_poll([(socket, events)], math.ceil(pending.poll_timeout(now) * 1000))
     if ready and ready[0][1] & _POLLIN:
-        return exchange.take(decode_reply(socket.recv()), monotonic())
+        return pending.handle_reply(decode_reply(socket.recv()), monotonic())
     return None

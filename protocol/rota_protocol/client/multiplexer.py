@@ -8,7 +8,7 @@ from time import monotonic
 
 import zmq
 
-from rota_protocol.client.exchange import Exchange
+from rota_protocol.client.exchange import PendingRequest
 from rota_protocol.client.sockets import Socket, try_send
 from rota_protocol.messages.requests import Reply, decode_reply
 
@@ -16,13 +16,13 @@ from rota_protocol.messages.requests import Reply, decode_reply
 class Multiplexer:
     def __init__(self, socket: Socket, loop: asyncio.AbstractEventLoop) -> None:
         self._socket, self._loop = socket, loop
-        # None in a queue says that the socket takes messages again.
+        # None in an inbox wakes a request that could not be sent, because the socket is writable again.
         self._inboxes: dict[bytes, asyncio.Queue[Reply | None]] = {}
         self._unsent: set[bytes] = set()
         loop.add_reader(socket.fileno(), self._deliver)
 
     @property
-    def load(self) -> int:
+    def pending_count(self) -> int:
         return len(self._inboxes)
 
     def detach(self) -> Socket:
@@ -30,24 +30,24 @@ class Multiplexer:
             self._loop.remove_reader(self._socket.fileno())
         return self._socket
 
-    async def carry(self, exchange: Exchange, channel: bytes) -> bytes:
+    async def send_and_wait(self, pending: PendingRequest, channel: bytes) -> bytes:
         inbox = self._inboxes[channel] = asyncio.Queue[Reply | None]()
         try:
             while True:
                 now = monotonic()
-                if frame := exchange.frame_due(now):
+                if frame := pending.frame_to_send(now):
                     if try_send(self._socket, frame):
-                        exchange.sent(now)
+                        pending.mark_sent(now)
                     else:
                         self._unsent.add(channel)
-                # ZeroMQ's descriptor is edge-triggered, and a send can swallow the edge.
+                # ZeroMQ's descriptor is edge-triggered, and a send can consume the event of a waiting reply.
                 self._deliver()
-                patience_s = exchange.patience(now) if inbox.empty() else None
+                timeout_s = pending.poll_timeout(now) if inbox.empty() else None
                 reply = None
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(patience_s):
+                    async with asyncio.timeout(timeout_s):
                         reply = await inbox.get()
-                if reply is not None and (answer := exchange.take(reply, monotonic())) is not None:
+                if reply is not None and (answer := pending.handle_reply(reply, monotonic())) is not None:
                     return answer
         finally:
             del self._inboxes[channel]

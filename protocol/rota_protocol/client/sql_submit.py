@@ -26,7 +26,7 @@ _SUBMIT = """select id, existed from {}.submit_encoded(
 def parameters(request: requests.Submit) -> list[Any]:
     if request.replace:
         raise Refused("replace cannot be used with connection; cancel the waiting run by its unique name")
-    # What a node would refuse is refused here, where it leaves the caller's transaction intact.
+    # The request is validated here, because an error in the database would abort the caller's transaction.
     request.v = requests.VERSION
     requests.decode_request(requests.encode(request))
     payload = bytes(request.calls[0])
@@ -36,8 +36,8 @@ def parameters(request: requests.Submit) -> list[Any]:
     return [
         request.job,
         payload,
-        Jsonb([_for_key(value) for value in args]),
-        Jsonb({name: _for_key(value) for name, value in kwargs.items()}),
+        Jsonb([_as_key_text(value) for value in args]),
+        Jsonb({name: _as_key_text(value) for name, value in kwargs.items()}),
         None if request.key is None else check_key(request.key, "key"),
         None if request.at is None else times.moment(request.at),
         request.delay,
@@ -46,8 +46,8 @@ def parameters(request: requests.Submit) -> list[Any]:
     ]
 
 
-def _for_key(value: object) -> str:
-    """The database reads an argument only to fill in the key. One that no key can hold stands as too long."""
+def _as_key_text(value: object) -> str:
+    """The database reads arguments only to fill in the key, so one unfit for a key is sent as overlong text."""
     text = key_text(value)
     return text if len(text) <= MAX_KEY_LENGTH and "\0" not in text else "-" * (MAX_KEY_LENGTH + 1)
 

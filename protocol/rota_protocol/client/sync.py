@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from rota_protocol.client import calls
+from rota_protocol.client.base import BaseClient
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
@@ -19,11 +20,13 @@ from rota_protocol.values.times import Duration, Time
 T = TypeVar("T")
 
 
-class Client(calls.BaseClient):
+class Client(BaseClient):
     """Connects on its first call. Safe to share between threads and event loops, and to use after a fork."""
 
     def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
-        data = self.transport.call(self._signed(request), self.timeout, calls.wait_seconds(wait))
+        """Sends any request, and decodes the answer as `returns`. `wait` limits a long poll."""
+        request = self._with_caller(request)
+        data = self.transport.call(request, self.timeout, calls.wait_seconds(wait))
         return calls.answer(data, returns)
 
     def submit(
@@ -40,7 +43,7 @@ class Client(calls.BaseClient):
         `key` and `priority` default to the job's.
         """
         payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = calls.submit(job, [payload], options)
+        request = calls.submit_request(job, [payload], options)
         if connection is None:
             stored = self.ask(request, requests.Submitted)
         else:
@@ -55,7 +58,7 @@ class Client(calls.BaseClient):
     ) -> list[Run[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
         check_submit_many_keywords(options)
-        request = calls.submit(job, calls.payloads(arguments), options)
+        request = calls.submit_request(job, calls.encode_calls(arguments), options)
         stored = self.ask(request, requests.Submitted)
         return [Run(self, run_id) for run_id in stored.ids]
 
@@ -79,7 +82,7 @@ class Client(calls.BaseClient):
         found: list[RunInfo] = []
         while len(found) < limit and (
             page := self.ask(
-                calls.list_runs(state, job, key, before, limit - len(found), brief), list[RunInfo]
+                calls.list_runs_request(state, job, key, before, limit - len(found), brief), list[RunInfo]
             )
         ):
             found += page
@@ -246,6 +249,6 @@ def _submit_in_transaction(connection: Any, request: requests.Submit) -> request
 
 
 def _disable(client: Client, request: requests.SetEnabled, wait: bool) -> None:
-    under_way = client.ask(request, dict[str, int])
-    for job, occurrence in under_way.items() if wait else ():
+    open_occurrences = client.ask(request, dict[str, int])
+    for job, occurrence in open_occurrences.items() if wait else ():
         client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)

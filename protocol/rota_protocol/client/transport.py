@@ -1,4 +1,4 @@
-"""What a client needs of the way to its node."""
+"""The interface between a client and its node, which ZeroMQ and the test kit both implement."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from rota_protocol.messages.requests import Request
 
 
 class Transport(Protocol):
-    """Each call returns the encoded answer. `wait_s` bounds a request that the node holds."""
+    """Each call returns the encoded answer. `wait_s` limits a long poll."""
 
     def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes: ...
 

@@ -16,14 +16,14 @@ from rota_protocol.values.codec import NIL
 VERSION = 1
 OLDEST_VERSION = 1
 MAX_MESSAGE_BYTES = 64 * 2**20
-# A client asks for its turn before it sends a request of more than this.
+# A client sends AskToSend before a larger request than this, so that the node can bound its memory.
 LARGE_BYTES = 256 * 1024
 MAX_CALLS = 200_000
 MAX_PAGE = 1000
 
 Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
-Hold = Annotated[float, Meta(ge=0, le=1e12)]
+LongPollSeconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Request(Struct, kw_only=True, tag_field="op", omit_defaults=True, forbid_unknown_fields=True):
@@ -34,9 +34,9 @@ class Request(Struct, kw_only=True, tag_field="op", omit_defaults=True, forbid_u
     v: int = 0
     channel: Annotated[bytes, Meta(max_length=32)] = b""
     seq: Number = 0
-    # Set by a gateway that acts for someone who is not the node's owner.
+    # A gateway sets this when it acts for someone other than the node's owner, who has more rights.
     guest: bool = False
-    # The attempt that is asking, when a job calls its own node.
+    # When a job calls its own node, this names its attempt, so that the node knows which run is waiting.
     caller: Name | None = None
 
 
@@ -45,9 +45,9 @@ class Change(Request, kw_only=True):
 
 
 class Held(Request, kw_only=True):
-    """Answered when the awaited thing happens, or with "pending" after `hold` seconds."""
+    """A long poll: answered when the awaited thing happens, or with "pending" after `hold` seconds."""
 
-    hold: Hold = 0.0
+    hold: LongPollSeconds = 0.0
 
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class ListRuns(Request, kw_only=True, tag="runs"):
     key: Name | None = None
     before: Number | None = None
     limit: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = 100
-    # Leaves out arguments and results, which may be large.
+    # A brief list leaves out arguments and results, because they may be large.
     brief: bool = False
 
 
@@ -189,7 +189,7 @@ class ScheduleGroup(Change, kw_only=True, tag="schedule_group"):
 
 
 class AskToSend(Request, kw_only=True, tag="ask_to_send"):
-    """It has the channel and `seq` of the large request that it stands for."""
+    """Asks for permission to send a large request, and has that request's channel and `seq`."""
 
     size: Annotated[int, Meta(ge=0, le=MAX_MESSAGE_BYTES)]
 
@@ -200,7 +200,7 @@ ProblemCode = Literal["refused", "forbidden", "not_found", "unavailable", "pendi
 class Problem(Struct, omit_defaults=True):
     code: ProblemCode
     message: str
-    # The node works, and the request only waits its turn.
+    # This is true if the node is healthy and the request is only queued, so the client should keep waiting.
     queued: bool = False
 
 

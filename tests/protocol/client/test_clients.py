@@ -69,7 +69,7 @@ def relay(project, home, drop):
     front.bind(f"ipc://{reachable(home / 'rota.sock')}")
     back.connect(f"ipc://{reachable(project.home / 'rota.sock')}")
 
-    def carry():
+    def forward():
         while not is_over.is_set():
             if front.poll(10):
                 peer, frame = front.recv_multipart()
@@ -79,7 +79,7 @@ def relay(project, home, drop):
                 if not drop(len(seen)):
                     front.send_multipart([peer, reply])
 
-    thread = threading.Thread(target=carry, daemon=True)
+    thread = threading.Thread(target=forward, daemon=True)
     thread.start()
     try:
         yield seen

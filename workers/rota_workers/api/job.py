@@ -42,7 +42,7 @@ class Job(Generic[P, Returned, Result]):
         self.delay_function: Callable[..., Any] | None = None
         if callable(options.get("next_delay")):
             self.delay_function = options["next_delay"]
-            options = options | {"next_delay": f"job:{name}#{_version(self.delay_function)}"}
+            options = options | {"next_delay": f"job:{name}#{_source_checksum(self.delay_function)}"}
         parameters = of_job(function)
         layer = read_layer(options, f"job {name!r}")
         self.signature = Signature(name, parameters, layer.get("key"))
@@ -58,7 +58,7 @@ class Job(Generic[P, Returned, Result]):
         return f"<rota job {self.name}>"
 
     def __reduce__(self) -> str:
-        """By name, as the function that it stands in for, so that a job's `multiprocessing` can call it."""
+        """A job is pickled by name, like a function, so that `multiprocessing` can call it."""
         return self.function.__qualname__
 
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
@@ -92,7 +92,7 @@ class Submitter(Generic[P, Result]):
         return await client.submit(self.job.name, args, kwargs, connection=self.connection, **self.options)
 
 
-def _version(function: Any) -> int:
+def _source_checksum(function: Any) -> int:
     """Changes when the function is edited, so that a reload asks it again."""
     try:
         return zlib.crc32(inspect.getsource(function).encode())

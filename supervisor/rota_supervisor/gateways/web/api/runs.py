@@ -86,9 +86,10 @@ async def submit_run(request: Request, node: Node, wait_s: WaitSeconds) -> Respo
     if wait_s:
         has_ended = await hold(request, wait_s, [run], AsyncRun.wait)
         status = status if has_ended else 202
-        with contextlib.suppress(Error):  # the id must reach the caller even so
+        # The run is stored, so the caller must get its id even if the node has stopped answering.
+        with contextlib.suppress(Error):
             answer |= (await run.info()).as_dict()
-    return reply(answer, status, {"Location": f"{_own_address(request)}/{run.id}"})
+    return reply(answer, status, {"Location": f"{_request_path(request)}/{run.id}"})
 
 
 @router.get("/runs", **described(list[RunInfo]))
@@ -111,18 +112,18 @@ async def list_runs(
 async def page_of_runs(
     node: AsyncClient, state: str | None, job: str, key: str, before: int | None, limit: int, brief: bool
 ) -> tuple[list[RunInfo], bool]:
-    """Also says whether older ones match. A short page does not tell: the node cuts one that grows large."""
+    """Also says whether older runs match. A short page may not be the last, as the node cuts large pages."""
     filters = (state or None, job or None, key or None)
-    runs = await node.ask(calls.list_runs(*filters, before, limit, brief), list[RunInfo])
+    runs = await node.ask(calls.list_runs_request(*filters, before, limit, brief), list[RunInfo])
     return runs, bool(runs and await node.runs(*filters, limit=1, before=runs[-1].id, brief=True))
 
 
 def next_page(request: Request, **cursor: object) -> dict[str, str]:
     query = request.url.include_query_params(**cursor).query
-    return {"Link": f'<{_own_address(request)}?{query}>; rel="next"'}
+    return {"Link": f'<{_request_path(request)}?{query}>; rel="next"'}
 
 
-def _own_address(request: Request) -> str:
+def _request_path(request: Request) -> str:
     return link_root(request) + quote(route_path(request))
 
 
@@ -176,7 +177,7 @@ async def retry_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSec
 async def reschedule_run(request: Request, node: Node, run_id: RunId) -> Response:
     """Moves a waiting run to another time. Answers 409 if it is not waiting."""
     when = await read_body(request, When, empty={})
-    asked = requests.Reschedule(id=run_id, **calls.when(when.delay, when.at))
+    reschedule = requests.Reschedule(id=run_id, **calls.when(when.delay, when.at))
     request.state.is_well_formed = True
-    await node.ask(asked, object)
+    await node.ask(reschedule, object)
     return reply(await node.run(run_id).info())

@@ -1,0 +1,37 @@
+"""The settings that both clients have, and what they add to each request."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from rota_protocol.client import ambient
+from rota_protocol.client.transport import Transport
+from rota_protocol.errors import Refused
+from rota_protocol.messages.requests import Request
+from rota_protocol.system.home import PathLike
+from rota_protocol.values import times
+from rota_protocol.values.times import Duration
+
+
+class BaseClient:
+    def __init__(self, home: PathLike | None = None, timeout: Duration = 10) -> None:
+        self.transport = ambient.find_transport(home)
+        self.timeout = times.seconds(timeout, "timeout")
+        self.guest = False
+
+    @classmethod
+    def over(cls, transport: Transport, timeout: float = 10, guest: bool = False) -> Self:
+        """A guest may not define programs or name code to import, whoever owns the process."""
+        client = cls.__new__(cls)
+        client.transport, client.timeout, client.guest = transport, timeout, guest
+        return client
+
+    def _with_caller(self, request: Request) -> Request:
+        if ambient.is_loading_for(self.transport):
+            raise Refused(
+                "the app cannot call its node while it loads, as every new worker would repeat the call; "
+                'move the call into a job, or under `if __name__ == "__main__":`'
+            )
+        request.guest = self.guest
+        request.caller = ambient.caller_token()
+        return request
