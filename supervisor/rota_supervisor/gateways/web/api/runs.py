@@ -58,7 +58,7 @@ else:
 
 
 class NewRun(_JsonOptions, kw_only=True, forbid_unknown_fields=True):
-    """A job, its arguments, and the options of the submit. Durations and times are written as in When."""
+    """A duration such as `delay` is seconds, or text such as "1h30m". `at` is ISO 8601 with an offset."""
 
     job: requests.Name
     args: list[Any] | None = field(default_factory=list)
