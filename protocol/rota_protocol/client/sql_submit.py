@@ -13,6 +13,7 @@ from psycopg.types.json import Jsonb
 
 from rota_protocol.errors import NotFound, Refused
 from rota_protocol.jobs.signature import MAX_KEY_LENGTH, check_key, key_text
+from rota_protocol.jobs.submit_options import encode_stored
 from rota_protocol.messages import requests
 from rota_protocol.system.home import find_config
 from rota_protocol.values import codec, times
@@ -20,7 +21,8 @@ from rota_protocol.values import codec, times
 FIND_SCHEMAS = """select nspname from pg_proc join pg_namespace on pg_namespace.oid = pronamespace
                   where proname = 'submit_encoded' order by nspname"""
 _SUBMIT = """select id, existed from {}.submit_encoded(
-                 %s, %s, %s, %s, %s, coalesce(%s, clock_timestamp() + make_interval(secs => %s)), %s, %s::int)"""
+                 %s, %s, %s, %s, %s, coalesce(%s, clock_timestamp() + make_interval(secs => %s)),
+                 %s, %s::int, %s::text)"""
 
 
 def parameters(request: requests.Submit) -> list[Any]:
@@ -43,6 +45,7 @@ def parameters(request: requests.Submit) -> list[Any]:
         request.delay,
         None if request.unique is None else check_key(request.unique, "unique"),
         request.priority,
+        encode_stored(request),
     ]
 
 
