@@ -1,4 +1,4 @@
-"""Submitting over the caller's own psycopg connection, so that the run commits or rolls back with their work."""
+"""The SQL of a submit over the caller's psycopg connection, which commits or rolls back with their own work."""
 
 from __future__ import annotations
 
@@ -9,46 +9,26 @@ from typing import Any
 
 import psycopg
 from psycopg import sql
-from psycopg.rows import tuple_row
 from psycopg.types.json import Jsonb
 
 from rota_protocol.errors import NotFound, Refused
 from rota_protocol.jobs.signature import MAX_KEY_LENGTH, check_key, key_text
+from rota_protocol.jobs.submit_options import encode_stored
 from rota_protocol.messages import requests
 from rota_protocol.system.home import find_config
 from rota_protocol.values import codec, times
 
-_STORES = """select nspname from pg_proc join pg_namespace on pg_namespace.oid = pronamespace
-             where proname = 'submit_encoded' order by nspname"""
+FIND_SCHEMAS = """select nspname from pg_proc join pg_namespace on pg_namespace.oid = pronamespace
+                  where proname = 'submit_encoded' order by nspname"""
 _SUBMIT = """select id, existed from {}.submit_encoded(
-                 %s, %s, %s, %s, %s, coalesce(%s, clock_timestamp() + make_interval(secs => %s)), %s, %s::int)"""
+                 %s, %s, %s, %s, %s, coalesce(%s, clock_timestamp() + make_interval(secs => %s)),
+                 %s, %s::int, %s::text)"""
 
 
-def submit(connection: Any, request: requests.Submit) -> requests.Submitted:
-    if not isinstance(connection, psycopg.Connection):
-        raise Refused(f"connection must be a psycopg 3 Connection, not {type(connection).__qualname__}")
-    values = _values(request)
-    with _refusals(), psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
-        ((run_id, existed),) = cursor.execute(_query(cursor.execute(_STORES).fetchall()), values).fetchall()
-    return requests.Submitted([run_id], existed)
-
-
-async def submit_async(connection: Any, request: requests.Submit) -> requests.Submitted:
-    if not isinstance(connection, psycopg.AsyncConnection):
-        raise Refused(f"connection must be a psycopg 3 AsyncConnection, not {type(connection).__qualname__}")
-    values = _values(request)
-    with _refusals():
-        async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as cursor:
-            await cursor.execute(_STORES)
-            await cursor.execute(_query(await cursor.fetchall()), values)
-            ((run_id, existed),) = await cursor.fetchall()
-    return requests.Submitted([run_id], existed)
-
-
-def _values(request: requests.Submit) -> list[Any]:
+def parameters(request: requests.Submit) -> list[Any]:
     if request.replace:
         raise Refused("replace cannot be used with connection; cancel the waiting run by its unique name")
-    # What a node would refuse is refused here, where it leaves the caller's transaction intact.
+    # The request is validated here, because an error in the database would abort the caller's transaction.
     request.v = requests.VERSION
     requests.decode_request(requests.encode(request))
     payload = bytes(request.calls[0])
@@ -58,23 +38,25 @@ def _values(request: requests.Submit) -> list[Any]:
     return [
         request.job,
         payload,
-        Jsonb([_for_key(value) for value in args]),
-        Jsonb({name: _for_key(value) for name, value in kwargs.items()}),
+        Jsonb([_as_key_text(value) for value in args]),
+        Jsonb({name: _as_key_text(value) for name, value in kwargs.items()}),
         None if request.key is None else check_key(request.key, "key"),
         None if request.at is None else times.moment(request.at),
         request.delay,
         None if request.unique is None else check_key(request.unique, "unique"),
         request.priority,
+        encode_stored(request),
     ]
 
 
-def _for_key(value: object) -> str:
-    """The database reads an argument only to fill in the key. One that no key can hold stands as too long."""
+def _as_key_text(value: object) -> str:
+    """The database reads arguments only to fill in the key, so one unfit for a key is sent as overlong text."""
     text = key_text(value)
     return text if len(text) <= MAX_KEY_LENGTH and "\0" not in text else "-" * (MAX_KEY_LENGTH + 1)
 
 
-def _query(rows: Sequence[tuple[Any, ...]]) -> sql.Composed:
+def statement(rows: Sequence[tuple[Any, ...]]) -> sql.Composed:
+    """The statement that submits, given the rows that FIND_SCHEMAS returned."""
     schemas = [schema for (schema,) in rows]
     if not schemas:
         raise Refused("this database has no Rota store; start a node with it as `database` first")
@@ -91,7 +73,7 @@ def _query(rows: Sequence[tuple[Any, ...]]) -> sql.Composed:
 
 
 @contextlib.contextmanager
-def _refusals() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except psycopg.errors.InvalidParameterValue as error:

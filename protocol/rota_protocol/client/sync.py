@@ -1,13 +1,17 @@
-"""The blocking client, and its handles on runs, jobs and groups. `aio` mirrors it for asyncio."""
+# Generated from aio.py by `make generate`. Do not edit.
+"""The blocking client, and its handles on runs, jobs and groups."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 from rota_protocol.client import calls
+from rota_protocol.client.base import BaseClient
+from rota_protocol.errors import Refused
+from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
 from rota_protocol.values import codec
@@ -16,11 +20,13 @@ from rota_protocol.values.times import Duration, Time
 T = TypeVar("T")
 
 
-class Client(calls.BaseClient):
-    """Safe to share between threads and to use after a fork. It connects on its first call."""
+class Client(BaseClient):
+    """Connects on its first call. Safe to share between threads and event loops, and to use after a fork."""
 
     def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
-        data = self.transport.call(self._signed(request), self.timeout, calls.wait_seconds(wait))
+        """Sends any request, and decodes the answer as `returns`. `wait` limits a long poll."""
+        request = self._with_caller(request)
+        data = self.transport.call(request, self.timeout, calls.wait_seconds(wait))
         return calls.answer(data, returns)
 
     def submit(
@@ -29,41 +35,32 @@ class Client(calls.BaseClient):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
-        key: str | int | None = None,
-        delay: Duration | None = None,
-        at: Time | None = None,
-        priority: int | None = None,
-        unique: str | None = None,
-        replace: bool = False,
         connection: Any = None,
+        **options: Unpack[SubmitKeywords],
     ) -> Run[Any]:
         """Returns once the run is on disk, or in the transaction of a psycopg `connection`.
 
         `key` and `priority` default to the job's.
         """
         payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = calls.submit(job, [payload], key, delay, at, priority, unique, replace)
+        request = calls.submit_request(job, [payload], options)
         if connection is None:
             stored = self.ask(request, requests.Submitted)
         else:
-            from rota_protocol.client import sql_submit
-
-            stored = sql_submit.submit(connection, request)
+            stored = _submit_in_transaction(connection, request)
         return Run(self, stored.ids[0], stored.existed)
 
     def submit_many(
         self,
         job: str,
         arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
-        *,
-        key: str | int | None = None,
-        delay: Duration | None = None,
-        at: Time | None = None,
-        priority: int | None = None,
+        **options: Unpack[SubmitManyKeywords],
     ) -> list[Run[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
-        request = calls.submit(job, calls.payloads(arguments), key, delay, at, priority)
-        return [Run(self, run_id) for run_id in self.ask(request, requests.Submitted).ids]
+        check_submit_many_keywords(options)
+        request = calls.submit_request(job, calls.encode_calls(arguments), options)
+        stored = self.ask(request, requests.Submitted)
+        return [Run(self, run_id) for run_id in stored.ids]
 
     def run(self, run_id: int) -> Run[Any]:
         return Run(self, run_id)
@@ -85,7 +82,7 @@ class Client(calls.BaseClient):
         found: list[RunInfo] = []
         while len(found) < limit and (
             page := self.ask(
-                calls.list_runs(state, job, key, before, limit - len(found), brief), list[RunInfo]
+                calls.list_runs_request(state, job, key, before, limit - len(found), brief), list[RunInfo]
             )
         ):
             found += page
@@ -170,19 +167,23 @@ class JobHandle:
     name: str
 
     def info(self) -> JobInfo:
-        return self.client.ask(requests.ListJobs(job=self.name), list[JobInfo])[0]
+        jobs = self.client.ask(requests.ListJobs(job=self.name), list[JobInfo])
+        return jobs[0]
 
     @property
     def status(self) -> Status:
-        return self.info().status
+        info = self.info()
+        return info.status
 
     @property
     def is_executing(self) -> bool:
-        return self.info().is_executing
+        info = self.info()
+        return info.is_executing
 
     @property
     def next_due(self) -> datetime | None:
-        return self.info().next_due
+        info = self.info()
+        return info.next_due
 
     def enable(self) -> None:
         self.client.ask(requests.SetEnabled(job=self.name, enabled=True), object)
@@ -221,7 +222,7 @@ class Group:
         _disable(self.client, requests.SetEnabled(group=self.name, enabled=False), wait)
 
     def trigger(self) -> list[Run[Any]]:
-        """An occurrence of every enabled member."""
+        """Starts an occurrence of every enabled member."""
         ids = self.client.ask(requests.Trigger(group=self.name), list[int])
         return [Run(self.client, run_id) for run_id in ids]
 
@@ -230,7 +231,24 @@ class Group:
         self.client.ask(requests.ScheduleGroup(group=self.name, options=calls.options(options)), object)
 
 
+def _submit_in_transaction(connection: Any, request: requests.Submit) -> requests.Submitted:
+    # psycopg is an optional dependency, and slow to import.
+    import psycopg.rows
+
+    from rota_protocol.client import sql_submit
+
+    if not isinstance(connection, psycopg.Connection):
+        raise Refused(f"connection must be a psycopg 3 Connection, not {type(connection).__qualname__}")
+    parameters = sql_submit.parameters(request)
+    with sql_submit.translate_errors():
+        with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+            cursor.execute(sql_submit.FIND_SCHEMAS)
+            cursor.execute(sql_submit.statement(cursor.fetchall()), parameters)
+            ((run_id, existed),) = cursor.fetchall()
+    return requests.Submitted([run_id], existed)
+
+
 def _disable(client: Client, request: requests.SetEnabled, wait: bool) -> None:
-    under_way = client.ask(request, dict[str, int])
-    for job, occurrence in under_way.items() if wait else ():
+    open_occurrences = client.ask(request, dict[str, int])
+    for job, occurrence in open_occurrences.items() if wait else ():
         client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)

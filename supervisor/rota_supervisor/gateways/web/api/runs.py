@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Annotated, Any
+import functools
+import operator
+from datetime import datetime, timedelta
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
-from msgspec import Struct, field
+from msgspec import Struct, defstruct, field
 
 from rota_protocol.client import calls
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.errors import Error, Refused
-from rota_protocol.jobs.options import Priority
+from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
 from rota_supervisor.gateways.web.access.proxies import link_root
@@ -35,14 +39,30 @@ class When(Struct, kw_only=True, forbid_unknown_fields=True):
     at: str | None = None
 
 
-class NewRun(When, kw_only=True):
+def _json_type(keyword_type: Any) -> Any:
+    """JSON has no timedelta or datetime, so a duration or a time comes in one of its other forms."""
+    if get_origin(keyword_type) not in (Union, UnionType):
+        return keyword_type
+    kept = [member for member in get_args(keyword_type) if member not in (timedelta, datetime)]
+    return functools.reduce(operator.or_, kept)
+
+
+if TYPE_CHECKING:
+    _JsonOptions = Struct
+else:
+    _JsonOptions = defstruct(
+        "_JsonOptions",
+        struct_fields({name: _json_type(keyword_type) for name, keyword_type in KEYWORD_TYPES.items()}),
+        kw_only=True,
+    )
+
+
+class NewRun(_JsonOptions, kw_only=True, forbid_unknown_fields=True):
+    """A duration such as `delay` is seconds, or text such as "1h30m". `at` is ISO 8601 with an offset."""
+
     job: requests.Name
     args: list[Any] | None = field(default_factory=list)
     kwargs: dict[str, Any] | None = field(default_factory=dict)
-    key: str | int | None = None
-    priority: Priority | None = None
-    unique: str | None = None
-    replace: bool = False
 
 
 class Stored(Struct):
@@ -60,24 +80,16 @@ class Explanation(Struct):
 async def submit_run(request: Request, node: Node, wait_s: WaitSeconds) -> Response:
     """Answers 200 if `unique` named a waiting run, and 202 if the run outlasted `wait`."""
     new = await read_body(request, NewRun, empty={})
-    run = await node.submit(
-        new.job,
-        new.args or (),
-        new.kwargs,
-        key=None if new.key is None else str(new.key),
-        delay=new.delay,
-        at=new.at,
-        priority=new.priority,
-        unique=new.unique,
-        replace=new.replace,
-    )
+    options = {name: getattr(new, name) for name in KEYWORD_TYPES}
+    run = await node.submit(new.job, new.args or (), new.kwargs, **options)
     answer, status = {"id": run.id, "existed": run.existed}, 200 if run.existed else 201
     if wait_s:
         has_ended = await hold(request, wait_s, [run], AsyncRun.wait)
         status = status if has_ended else 202
-        with contextlib.suppress(Error):  # the id must reach the caller even so
+        # The run is stored, so the caller must get its id even if the node has stopped answering.
+        with contextlib.suppress(Error):
             answer |= (await run.info()).as_dict()
-    return reply(answer, status, {"Location": f"{_own_address(request)}/{run.id}"})
+    return reply(answer, status, {"Location": f"{_request_path(request)}/{run.id}"})
 
 
 @router.get("/runs", **described(list[RunInfo]))
@@ -100,18 +112,18 @@ async def list_runs(
 async def page_of_runs(
     node: AsyncClient, state: str | None, job: str, key: str, before: int | None, limit: int, brief: bool
 ) -> tuple[list[RunInfo], bool]:
-    """Also says whether older ones match. A short page does not tell: the node cuts one that grows large."""
+    """Also says whether older runs match. A short page may not be the last, as the node cuts large pages."""
     filters = (state or None, job or None, key or None)
-    runs = await node.ask(calls.list_runs(*filters, before, limit, brief), list[RunInfo])
+    runs = await node.ask(calls.list_runs_request(*filters, before, limit, brief), list[RunInfo])
     return runs, bool(runs and await node.runs(*filters, limit=1, before=runs[-1].id, brief=True))
 
 
 def next_page(request: Request, **cursor: object) -> dict[str, str]:
     query = request.url.include_query_params(**cursor).query
-    return {"Link": f'<{_own_address(request)}?{query}>; rel="next"'}
+    return {"Link": f'<{_request_path(request)}?{query}>; rel="next"'}
 
 
-def _own_address(request: Request) -> str:
+def _request_path(request: Request) -> str:
     return link_root(request) + quote(route_path(request))
 
 
@@ -165,7 +177,7 @@ async def retry_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSec
 async def reschedule_run(request: Request, node: Node, run_id: RunId) -> Response:
     """Moves a waiting run to another time. Answers 409 if it is not waiting."""
     when = await read_body(request, When, empty={})
-    asked = requests.Reschedule(id=run_id, **calls.when(when.delay, when.at))
+    reschedule = requests.Reschedule(id=run_id, **calls.when(when.delay, when.at))
     request.state.is_well_formed = True
-    await node.ask(asked, object)
+    await node.ask(reschedule, object)
     return reply(await node.run(run_id).info())
