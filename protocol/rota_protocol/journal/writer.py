@@ -21,6 +21,7 @@ from rota_protocol.journal.layout import (
     LOG_BYTES,
     LOG_START,
     ONE_OUTCOME,
+    OTHER_LOG_START,
     OTHER_START,
     REVOKED,
     SEQ,
@@ -30,6 +31,7 @@ from rota_protocol.journal.layout import (
 from rota_protocol.messages.work import Outcome, Stop
 from rota_protocol.system import processes
 
+_LOG_BYTES_MASK = ONE_OUTCOME - 1
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -46,6 +48,7 @@ class JournalWriter:
         self._lane_starts = [shape.lane_start(lane) for lane in range(shape.lanes)]
         self._words = memoryview(self._map).cast("Q")
         self._floats = memoryview(self._map).cast("d")
+        self._log = memoryview(self._map)[self._log_offset :]
 
     def fileno(self) -> int:
         return self._fd
@@ -53,37 +56,59 @@ class JournalWriter:
     def close(self) -> None:
         self._words.release()
         self._floats.release()
+        self._log.release()
         self._map.close()
         os.close(self._fd)
 
     def begin(
-        self, seq: int, lane: int, now: float, timeout: float = math.inf, kill_after: float = 0.0
+        self,
+        seq: int,
+        lane: int,
+        now: float,
+        timeout: float = math.inf,
+        kill_after: float = 0.0,
+        previous: Outcome | None = None,
     ) -> bool:
-        """Starts the run, unless it was revoked first or its node's lease is running out."""
+        """Starts the run, unless it was revoked first or its node's lease is running out.
+
+        In either case it first finishes the lane's `previous` run, as `finish` does, under the same lock.
+        """
         words, floats, base = self._words, self._floats, self._lane_starts[lane]
         flock(self._fd, LOCK_EX)
-        allowed = seq > words[REVOKED] and seq > words[STARTED] and not 0 < floats[START_BY] < now
-        # A journal that a job has overwritten no longer shows what was revoked.
-        if allowed := allowed and words[LANES] == len(self._lane_starts):
+        try:
+            if previous is not None:
+                self._append(previous, base)
+            if seq <= words[REVOKED] or seq <= words[STARTED] or 0.0 < floats[START_BY] < now:
+                return False
+            if words[LANES] != len(self._lane_starts):
+                return False  # a job has overwritten the journal, which no longer shows what was revoked
             floats[base + BEGAN] = now
             floats[base + DEADLINE] = now + timeout
             floats[base + KILL_AFTER] = kill_after
             words[base + SEQ] = seq
             words[STARTED] = seq
-        flock(self._fd, LOCK_UN)
-        return allowed
+            return True
+        finally:
+            flock(self._fd, LOCK_UN)
 
     def finish(self, outcome: Outcome, lane: int) -> None:
         """Raises OSError, having changed nothing, if a large outcome finds the disk full."""
-        words, record = self._words, _encode(outcome)
         flock(self._fd, LOCK_EX)
         try:
-            log = words[LOG]
-            self._put(record, words[LOG_START + log // OTHER_START] + log % ONE_OUTCOME)
-            words[LOG] = log + ONE_OUTCOME + len(record)
-            words[self._lane_starts[lane] + SEQ] = 0
+            self._append(outcome, self._lane_starts[lane])
         finally:
             flock(self._fd, LOCK_UN)
+
+    def _append(self, outcome: Outcome, lane_start: int) -> None:
+        words, record = self._words, _encode(outcome)
+        log, size = words[LOG], len(record)
+        position = words[LOG_START if log < OTHER_START else OTHER_LOG_START] + (log & _LOG_BYTES_MASK)
+        if position + size <= LOG_BYTES:
+            self._log[position : position + size] = record
+        else:
+            self._write_log(record, position)
+        words[LOG] = log + ONE_OUTCOME + size
+        words[lane_start + SEQ] = 0
 
     def forget(self, below: int, but: Collection[int]) -> None:
         """Drops the outcomes that the scheduler has committed."""
@@ -99,7 +124,8 @@ class JournalWriter:
         records = b"".join(map(_encode, kept))
         new_start = 0 if len(records) <= start else start + used
         try:
-            self._put(records, new_start)
+            if records:
+                self._write_log(records, new_start)
         except OSError:
             return  # on a full disk the committed outcomes stay until the next dispatch
         other = 1 - words[LOG] // OTHER_START
@@ -110,11 +136,9 @@ class JournalWriter:
         if start + used > LOG_BYTES >= new_start + len(records):
             os.ftruncate(self._fd, len(self._map))
 
-    def _put(self, data: bytes, position: int) -> None:
-        offset = self._log_offset + position
-        if position + len(data) <= LOG_BYTES:
-            self._map[offset : offset + len(data)] = data
-        elif os.pwrite(self._fd, data, offset) < len(data):
+    def _write_log(self, data: bytes, position: int) -> None:
+        """Unlike a store into the map, this can extend the file."""
+        if os.pwrite(self._fd, data, self._log_offset + position) < len(data):
             raise OSError("the disk is full")
 
     def set_progress(self, seq: int, lane: int, done: float, total: float | None) -> None:

@@ -104,6 +104,52 @@ def test_a_revoked_run_cannot_start_and_a_started_one_cannot_be_revoked(worker, 
     assert [worker.begin(seq, 1, 6.0) for seq in (2, 3, 4)] == [False, False, True]
 
 
+@pytest.mark.parametrize("is_revoked", [False, True])
+def test_a_start_records_the_previous_outcome_even_if_it_is_refused(worker, scheduler, is_revoked):
+    outcome = Outcome(1, OutcomeKind.RETURNED, 0.0, 1.0, b"")
+    worker.begin(1, 0, 0.0)
+    scheduler.read(revoke_through=2 if is_revoked else 0)
+    assert worker.begin(2, 0, 1.0, previous=outcome) is not is_revoked
+    reading = scheduler.read()
+    assert (reading.outcomes, list(reading.executing)) == ([outcome], [] if is_revoked else [2])
+
+
+def test_no_run_starts_while_the_previous_outcome_finds_no_room(worker, scheduler, monkeypatch):
+    worker.begin(1, 0, 0.0)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr("os.pwrite", lambda *_: 0)
+        worker.begin(2, 0, 1.0, previous=Outcome(1, OutcomeKind.RETURNED, 0.0, 1.0, bytes(500_000)))
+    horizon, executing, outcomes = scheduler.read()
+    assert (horizon, list(executing), outcomes) == (1, [1], [])
+
+
+def test_every_instruction_between_two_runs_leaves_the_first_executing_or_finished(path, worker):
+    copy, states = path.with_name("copy"), []
+
+    def read_as_after_a_kill(frame, *_):
+        frame.f_trace_opcodes = True
+        copy.write_bytes(path.read_bytes())
+        with closing(Journal.find(copy)) as journal:
+            horizon, executing, outcomes = journal.read()
+        states.append((horizon, *executing, "finished" if outcomes else "unfinished"))
+        return read_as_after_a_kill
+
+    worker.begin(1, 0, 0.0)
+    outcome, tracer = Outcome(1, OutcomeKind.RETURNED, 0.0, 1.0, b""), sys.gettrace()
+    sys.settrace(read_as_after_a_kill)
+    try:
+        worker.begin(2, 0, 1.0, previous=outcome)
+    finally:
+        sys.settrace(tracer)
+    assert list(dict.fromkeys(states)) == [
+        (1, 1, "unfinished"),
+        (1, 1, "finished"),
+        (1, "finished"),
+        (1, 2, "finished"),
+        (2, 2, "finished"),
+    ]
+
+
 def test_a_dispatch_that_comes_twice_starts_once(worker):
     finish(worker, 1)
     assert not worker.begin(1, 0, 0.0)
