@@ -116,6 +116,9 @@ command = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
 UNDONE_WITHIN_A_BATCH = [
     "os.chdir('/')",
     "os.umask(0o777)",
+    "libc.chdir(b'/'); libc.umask(0o777)",
+    "[libc.dup2(os.open('jobs.py', os.O_RDONLY), fd) for fd in range(3)]",
+    "os.environ = {}",
     "signal.alarm(100)",
     "signal.setitimer(signal.ITIMER_PROF, 100, 100)",
     "signal.signal(signal.SIGTERM, signal.SIG_DFL)",

@@ -12,6 +12,9 @@ from rota_protocol.messages.work import Assignment, Stop
 from rota_protocol.values import times
 from rota_protocol.values.times import Duration
 
+# Reading an enum's member is slow, and every run needs this one.
+_NOT_STOPPED = Stop.NONE
+
 
 class Retry(Exception):
     """Raise it to run again after a while, without using one of the job's retries."""
@@ -38,10 +41,14 @@ class Current:
     def __init__(
         self, job: str, run: Assignment, worker: str, journal: JournalWriter, lane: int, pid: int
     ) -> None:
-        self.job, self._pid = job, pid
-        self._run, self._worker, self._journal, self.lane = run, worker, journal, lane
+        self.job = job
+        self.lane = lane
+        self._run = run
+        self._worker = worker
+        self._journal = journal
+        self._pid = pid
         self.interruptible = False
-        self.interrupted = Stop.NONE
+        self.interrupted: Stop = _NOT_STOPPED
 
     @property
     def id(self) -> int:

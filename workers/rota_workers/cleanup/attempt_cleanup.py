@@ -54,7 +54,7 @@ class AttemptCleanup:
     def note_start(self) -> Start:
         return Start(processes.ticks_now(), threading.enumerate())
 
-    async def outlast(self, attempt: Current, start: Start, executing: Collection[Current]) -> None:
+    async def await_leftovers(self, attempt: Current, start: Start, executing: Collection[Current]) -> None:
         """For one of several. What was born in its time may be a neighbour's, so the neighbours finish first."""
         import asyncio
 

@@ -6,22 +6,24 @@ import contextlib
 import os
 import resource
 import stat
-from collections.abc import Iterable
-from select import poll
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from os import SEEK_CUR, SEEK_SET, lseek
+from select import POLLIN, POLLNVAL, poll
 
 # The journal is read and written by position, so its descriptor's offset is free to serve as a mark.
 _OFFSET_MARK = 0x726F7461
 # A new descriptor gets the lowest free number, so those of a process that has just started are below this.
 _FIRST_NUMBERS = 64
 _MOST_DESCRIPTORS = 2**20
+_device_and_inode: Callable[[os.stat_result], tuple[int, int]] = attrgetter("st_dev", "st_ino")
 
 
 def _identity(fd: int) -> tuple[int, int] | None:
     try:
-        status = os.fstat(fd)
+        return _device_and_inode(os.fstat(fd))
     except OSError:
         return None
-    return status.st_dev, status.st_ino
 
 
 class Descriptor:
@@ -29,13 +31,13 @@ class Descriptor:
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
-        self._identity = _identity(fd)
+        self.identity = _identity(fd)
 
     def is_intact(self) -> bool:
-        return self.is_same_as(self.fd)
+        return _identity(self.fd) == self.identity
 
     def is_same_as(self, fd: int) -> bool:
-        return _identity(fd) == self._identity
+        return _identity(fd) == self.identity
 
 
 def open_so_far() -> list[Descriptor]:
@@ -51,27 +53,40 @@ def open_so_far() -> list[Descriptor]:
 class OwnDescriptors:
     """Make it once the app is loaded."""
 
-    def __init__(self, own: Iterable[Descriptor], journal_fd: int) -> None:
-        self._own, self._journal_fd = list({one.fd: one for one in own}.values()), journal_fd
+    def __init__(self, own: Iterable[Descriptor], journal_fd: int, pipe_fd: int) -> None:
+        identities = {one.fd: one.identity for one in own}
+        self._fds, self._identities = list(identities), list(identities.values())
+        self._journal_fd = journal_fd
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         limit = limit if 0 <= limit < _MOST_DESCRIPTORS else _MOST_DESCRIPTORS
         # When this number is taken, half of those that were free are in use.
         self._halfway = _next_free((_next_free(0) + limit) // 2)
-        poller = poll()
-        poller.register(self._halfway, 0)  # asked for no event, `poll` reports a number that is not open
-        self._poll_halfway = poller.poll
+        self._poller = poll()
+        self._poller.register(pipe_fd, POLLIN)
+        self._poller.register(self._halfway, 0)
+        self._usual_events = [(self._halfway, POLLNVAL)]  # how `poll` reports a number that is not open
         with contextlib.suppress(OSError):
-            os.lseek(journal_fd, _OFFSET_MARK, os.SEEK_SET)
+            lseek(journal_fd, _OFFSET_MARK, SEEK_SET)
 
-    def look_unchanged(self) -> bool:
-        """Cheap enough for every run. The journal's stands for all, as code that closes them spares none."""
+    def look_intact(self) -> bool:
+        """Cheap enough for every run. It checks only the journal's, as code that closes descriptors closes all."""
         try:
-            return os.lseek(self._journal_fd, 0, os.SEEK_CUR) == _OFFSET_MARK and bool(self._poll_halfway(0))
+            return lseek(self._journal_fd, 0, SEEK_CUR) == _OFFSET_MARK
+        except OSError:
+            return False
+
+    def are_quiet(self) -> bool:
+        """True if the output pipe is empty and descriptors are not running out. One system call answers both."""
+        try:
+            return self._poller.poll(0) == self._usual_events
         except OSError:
             return False
 
     def are_intact(self) -> bool:
-        return all(map(Descriptor.is_intact, self._own))
+        try:
+            return list(map(_device_and_inode, map(os.fstat, self._fds))) == self._identities
+        except OSError:
+            return False
 
     def are_running_out(self) -> bool:
         return _identity(self._halfway) is not None

@@ -18,7 +18,7 @@ class EnvironmentChanges:
     """
 
     def __init__(self) -> None:
-        self._environ = os.environ
+        self.environ = os.environ
         self._apps_threads = set(threading.enumerate()) - {threading.current_thread()}
         self._earlier: dict[bytes, bytes | None] = {}
         # `os.environ` and `os.environb` call these two for every change, before they make it themselves.
@@ -34,7 +34,7 @@ class EnvironmentChanges:
             self._earlier.setdefault(key, os.environb.get(key))
 
     def undo(self) -> None:
-        os.environ = self._environ  # noqa: B003
+        os.environ = self.environ  # noqa: B003
         if not self._earlier:
             return
         for key, value in self._earlier.copy().items():

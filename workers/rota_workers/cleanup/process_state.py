@@ -9,7 +9,7 @@ import resource
 import signal
 import sys
 from collections.abc import Callable, Iterable
-from os import fchdir, umask  # bound before they are watched
+from os import dup2, fchdir, umask  # bound at import, so that our own calls are not watched
 from typing import Any, NamedTuple, TextIO
 
 from rota_protocol.client import ambient
@@ -73,25 +73,32 @@ class ProcessState:
         """For runs that share the worker: the one that ended changed something, and none of the others has."""
         return ended in self._changed_by and self._changed_by.isdisjoint(executing)
 
-    def restore(self, thoroughly: bool, is_idle: bool) -> str | None:
-        """Names what was changed for good, if only a new worker will do.
+    def restore(self) -> str | None:
+        """For a worker that is executing nothing. Names what was changed for good, if only a new worker will do.
 
-        Unless `thoroughly`, it misses what C code did to signals, limits and the like. Unless `is_idle`, it leaves
-        the streams and the loop, as nothing says which of the runs has changed those.
+        This is quick enough for every run, but misses what C code did to signals, limits and the like.
         """
+        if self._changed_by or os.environ is not self._environment.environ:
+            return self.restore_thoroughly(is_idle=True)
         try:
-            if thoroughly := thoroughly or bool(self._changed_by):
-                self._signals.restore()  # first, as a job's timer may be about to fire
+            fchdir(self._folder_fd)
+            umask(self._umask)
+            return self._restore_streams_and_loop()
+        except Exception as error:
+            return _not_restored(error)
+
+    def restore_thoroughly(self, is_idle: bool) -> str | None:
+        """Unless `is_idle`, it leaves the streams and the loop, as nothing says which run has changed those."""
+        try:
+            self._signals.restore()  # first, as a job's timer may be about to fire
             self._environment.undo()
             fchdir(self._folder_fd)
             umask(self._umask)
-            if is_idle and not self._restore_streams():
-                return "its standard streams"
-            if is_idle and not self._loops.restore():
-                return "its event loop"
-            return self._restore_settings() if thoroughly else None
-        except Exception as error:  # streams and handlers may be a job's own objects
-            return f"what could not be put back ({type(error).__name__})"
+            if is_idle and (changed := self._restore_streams_and_loop()):
+                return changed
+            return self._restore_settings()
+        except Exception as error:
+            return _not_restored(error)
 
     def _restore_settings(self) -> str | None:
         for setting, kept in self._settings:
@@ -100,22 +107,30 @@ class ProcessState:
         self._changed_by.clear()
         return None
 
-    def _restore_streams(self) -> bool:
-        """False if a stream was closed, which log handlers may still hold."""
-        if sys.stdout is not self._stdout or sys.stderr is not self._stderr:
-            replaced = (
-                stream for stream in (sys.stdout, sys.stderr) if stream not in (self._stdout, self._stderr)
-            )
-            self._wrappers += filter(_reaches_output, replaced)
-            sys.stdout, sys.stderr = self._stdout, self._stderr
+    def _restore_streams_and_loop(self) -> str | None:
+        stdout, stderr = self._stdout, self._stderr
+        if sys.stdout is not stdout or sys.stderr is not stderr:
+            for stream in (sys.stdout, sys.stderr):
+                if stream not in (stdout, stderr) and _reaches_output(stream):
+                    self._wrappers.append(stream)
+            sys.stdout, sys.stderr = stdout, stderr
             if len(self._wrappers) > _MOST_WRAPPERS:
-                return False
+                return "its standard streams"
         for copy, fd in self._standard_fds:
-            os.dup2(copy, fd)
+            dup2(copy, fd)
         if getattr(self._stdin, "closed", False):  # the builtin `exit` closes it
             self._stdin = open(0, closefd=False)  # noqa: SIM115
         sys.stdin = self._stdin
-        return not (getattr(sys.stdout, "closed", False) or getattr(sys.stderr, "closed", False))
+        if getattr(stdout, "closed", False) or getattr(stderr, "closed", False):
+            return "its standard streams"  # a new stream would not help the log handlers that hold this one
+        if "asyncio" in sys.modules and not self._loops.restore():
+            return "its event loop"
+        return None
+
+
+def _not_restored(error: Exception) -> str:
+    """Streams and signal handlers may be a job's own objects, so restoring them can raise anything."""
+    return f"what could not be put back ({type(error).__name__})"
 
 
 def _settings() -> list[_Setting]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from time import monotonic
 
 from rota_protocol.journal.writer import JournalWriter
@@ -30,44 +30,48 @@ class Recycling:
         self._state, self._descriptors = state, descriptors
         self._runs_done = 0
         self._thorough_at = 0.0
-        # No run may start here any more. One that has only reached `max_runs` or `max_memory` is still fit.
+        # The worker is to be replaced, so it ends its batch.
+        self.is_needed = False
+        # No run may start here any more. A worker that has only reached `max_runs` or `max_memory` is still fit.
         self.is_unfit = False
 
     def begin_batch(self) -> None:
         self._thorough_at = monotonic() + _THOROUGH_EVERY_S
+        self.is_needed = self.is_unfit
 
     def after_run(
-        self, attempt: Current, others: Collection[Current], now: float, went_as_usual: bool
-    ) -> bool:
-        """Whether the worker should go on. `others` are the attempts that it is still executing."""
-        self._runs_done += 1
-        if not others:
-            self.restore(not went_as_usual or now > self._thorough_at)
-        elif self._state.has_changes_to_undo(attempt, others):
-            self.restore(thoroughly=True, is_idle=False)
-        if not went_as_usual and self._descriptors.are_running_out():
-            self._give_up("half of its descriptors are in use")
+        self, attempt: Current, others: Mapping[int, Current], now: float, went_as_usual: bool
+    ) -> None:
+        """`others` are the attempts that the worker is still executing."""
+        if others:
+            if self._state.has_changes_to_undo(attempt, others.values()):
+                self.restore_thoroughly(is_idle=False)
+        elif not went_as_usual or now > self._thorough_at:
+            self.restore_thoroughly()
+        elif changed := self._state.restore():
+            self._give_up(f"a job has changed {changed}")
         if attempt.interrupted and greenlets.hub():
             self._give_up("greenlets of a stopped run would wake in a later one")
-        if self.is_unfit:
-            return False
+        self._runs_done += 1
         launch = self._launch
         if (launch.max_runs and self._runs_done >= launch.max_runs) or (
-            launch.max_memory and _memory_bytes() > launch.max_memory
+            launch.max_memory and not self.is_unfit and _memory_bytes() > launch.max_memory
         ):
+            self.is_needed = True
             self._journal.ask_recycling()
-            return False
-        return True
 
-    def restore(self, thoroughly: bool, is_idle: bool = True) -> None:
-        if changed := self._state.restore(thoroughly, is_idle):
+    def check_free_descriptors(self) -> None:
+        if self._descriptors.are_running_out():
+            self._give_up("half of its descriptors are in use")
+
+    def restore_thoroughly(self, is_idle: bool = True) -> None:
+        if changed := self._state.restore_thoroughly(is_idle):
             self._give_up(f"a job has changed {changed}")
-        if thoroughly:
-            self.begin_batch()
+        self._thorough_at = monotonic() + _THOROUGH_EVERY_S
 
     def _give_up(self, reason: str) -> None:
         if not self.is_unfit:
-            self.is_unfit = True
+            self.is_unfit = self.is_needed = True
             self._journal.ask_recycling()
             self._capture.write_log(f"rota: replacing a worker, as {reason}\n".encode())
 

@@ -13,7 +13,7 @@ import signal
 # The `signal` module's versions are watched, may be patched by gevent, and take ten times as long.
 from _signal import getsignal, pthread_sigmask, set_wakeup_fd, setitimer  # type: ignore[import-not-found]
 from _signal import signal as set_handler
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rota_protocol.messages.launch import INTERRUPT_SIGNAL
@@ -44,6 +44,12 @@ def _action(number: int) -> Any:
     return action
 
 
+def _native_handlers(numbers: Iterable[int]) -> list[int]:
+    """The address of each signal's handler, or `_DEFAULT` or `_IGNORE`."""
+    action, sigaction = _Action(), _libc.sigaction
+    return [_DEFAULT if sigaction(number, None, action) else action[0] for number in numbers]
+
+
 def _disregard(*numbers: int) -> None:
     signals.disregard(*numbers)
     for number in numbers:
@@ -71,6 +77,7 @@ class SignalState:
         _disregard(*(n for n in signals.MEANINGLESS if n not in awaited and _action(n)[0] == _DEFAULT))
         self._handlers = list(map(getsignal, _ALL))
         self._actions = {number: _action(number) for number in _ALL}
+        self._native_handlers = _native_handlers(_STANDARD)
         self._mask = tuple(pthread_sigmask(signal.SIG_BLOCK, ()) - _NEEDED)
         self._wakeup_fd = set_wakeup_fd(-1)
         self.restore()
@@ -96,13 +103,11 @@ class SignalState:
                     set_handler(number, _DEFAULT if kept is None else kept)
                     _libc.sigaction(number, self._actions[number], None)
             self._handlers = list(map(getsignal, _ALL))
-        found = _Action()
-        for number in _STANDARD:
-            _libc.sigaction(number, None, found)
-            kept = self._actions[number]
-            # A handler in C belongs to a library that a run has loaded, such as a JVM, and that lives on.
-            if found[0] != kept[0] and (found[0] <= _IGNORE or number in _NEEDED):
-                _libc.sigaction(number, kept, None)
+        if (native := _native_handlers(_STANDARD)) != self._native_handlers:
+            for number, found, kept in zip(_STANDARD, native, self._native_handlers, strict=True):
+                # A handler in C belongs to a library that a run has loaded, such as a JVM, and that lives on.
+                if found != kept and (found <= _IGNORE or number in _NEEDED):
+                    _libc.sigaction(number, self._actions[number], None)
 
 
 @contextlib.contextmanager
@@ -126,7 +131,8 @@ def keeping_exit_statuses() -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def for_spawning() -> Iterator[None]:
     """Ignored and blocked signals would carry over to a program."""
-    with _handled_by(_DO_NOTHING, [number for number in _ALL if _action(number)[0] == _IGNORE]):
+    ignored = [number for number, found in zip(_ALL, _native_handlers(_ALL), strict=True) if found == _IGNORE]
+    with _handled_by(_DO_NOTHING, ignored):
         mask = pthread_sigmask(_SET_MASK, ())
         try:
             yield

@@ -43,6 +43,8 @@ class Capture:
         self._lock = RLock()
         self._spools: dict[int, Spool] = {}
         self._owner = 0
+        # The size of the spools of all runs that have ended.
+        self.spooled_bytes = 0
         self._waiting = poll()
         self._waiting.register(pipe_fd, POLLIN)
         threads.start(lambda: self._pump(on_read), report)
@@ -59,20 +61,17 @@ class Capture:
         """Gives the descriptors to a run that has the worker to itself."""
         self._owner = seq
 
-    def end(self, seq: int) -> int:
-        """How many bytes the run's spool takes; 0 if it printed nothing."""
+    def end(self, seq: int) -> bool:
+        """Whether the run printed anything. Call `drain` first, unless the pipe is known to be empty."""
         with self._lock:
-            if self._waiting.poll(0):  # spares a silent run the call
-                self.drain()
             self._owner = 0
-            spool = self._spools.pop(seq, None)
-        if spool is None:
-            return 0
-        try:
+            if seq not in self._spools:
+                return False
+            spool = self._spools.pop(seq)
+        with contextlib.suppress(OSError):
             spool.close()
-            return self._spool_path(seq).stat().st_size
-        except OSError:
-            return 1
+            self.spooled_bytes += self._spool_path(seq).stat().st_size
+        return True
 
     def end_without_descriptors(self, seq: int) -> bool:
         """As `end`, for a worker that is about to exit because a job closed or replaced its descriptors."""
@@ -117,7 +116,7 @@ class Capture:
             self._spools[seq] = Spool(self._spool_path(seq))
         return self._spools[seq]
 
-    def tell_apart(self, printing_seq: Callable[[], int | None]) -> None:
+    def route_streams(self, printing_seq: Callable[[], int | None]) -> None:
         """For runs that share the worker: `sys.stdout` and `sys.stderr` go by who is printing."""
         capture = self
 

@@ -41,7 +41,7 @@ class NodeSignals:
                 if signal.getsignal(number) == self._note:
                     signal.signal(number, signal.SIG_DFL)
 
-    def explain(self, failure: AttemptResult, started: float, is_program: bool) -> bool:
+    def caused(self, failure: AttemptResult, started: float, is_program: bool) -> bool:
         """Whether a program, or a function's subprocess, failed because every process was sent one."""
         figures = {
             name: value for name, value in failures.unpack(failure[1]).data.items() if type(value) is int

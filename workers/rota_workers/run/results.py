@@ -14,12 +14,12 @@ from rota_workers.api.current import Fail, Retry
 # How it ended, the encoded result or error, and the delay that a Retry asked for.
 AttemptResult = tuple[OutcomeKind, bytes, float | None]
 
-_RETURNED_NONE: AttemptResult = (OutcomeKind.RETURNED, codec.NIL, None)
+RETURNED_NONE: AttemptResult = (OutcomeKind.RETURNED, codec.NIL, None)
 
 
 def returned(value: Any) -> AttemptResult:
     if value is None:
-        return _RETURNED_NONE
+        return RETURNED_NONE
     try:
         return OutcomeKind.RETURNED, codec.encode(value, "the result"), None
     except BaseException as error:
@@ -34,7 +34,7 @@ def returned(value: Any) -> AttemptResult:
 def raised(error: BaseException) -> AttemptResult:
     kind = type(error)  # `isinstance` would ask the exception itself for its class
     if exit_status(error) == 0:
-        return _RETURNED_NONE
+        return RETURNED_NONE
     info = failures.describe(error)
     if issubclass(kind, Retry):
         try:

@@ -12,7 +12,7 @@ from types import CoroutineType
 from typing import Any, NoReturn
 
 from rota_protocol.messages.model import ErrorInfo, Previous
-from rota_protocol.messages.work import AskDelay, CallFunction, Work
+from rota_protocol.messages.work import AskDelay, CallFunction, RunProgram, Work
 from rota_protocol.values import codec, times
 from rota_workers.api.app import App
 from rota_workers.api.current import Current, Fail, Retry, current
@@ -21,7 +21,7 @@ from rota_workers.process.loading import import_name
 from rota_workers.run.event_loop import finished
 from rota_workers.run.job_table_row import run_row
 from rota_workers.run.programs import Programs
-from rota_workers.run.results import AttemptResult, exit_status, raised, returned
+from rota_workers.run.results import RETURNED_NONE, AttemptResult, exit_status, raised, returned
 
 Target = Callable[..., Any]
 
@@ -42,6 +42,10 @@ class Runner:
 
     def is_async(self, work: Work) -> bool:
         return isinstance(work, CallFunction) and self._app.jobs[work.name].declaration.is_async
+
+    def calls_user_code(self, work: Work) -> bool:
+        """Whether the work can change this process. A program cannot, but the hooks around it can."""
+        return not isinstance(work, RunProgram) or bool(self._app.run_hooks)
 
     def target(self, work: Work) -> Target:
         if isinstance(work, AskDelay):
@@ -70,7 +74,9 @@ class Runner:
                 attempt.interruptible = False
         except BaseException as error:
             return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
-        return returned(value) if getpid() == self._pid else _end_fork(0)
+        if getpid() != self._pid:
+            _end_fork(0)
+        return RETURNED_NONE if value is None else returned(value)
 
     async def call_async(self, target: Target, payload: bytes) -> AttemptResult:
         """For a task that was given a `new_context`."""
