@@ -13,7 +13,7 @@ _MOST_ROUNDS = 1000
 
 
 class LivelockCheck:
-    """A round is as many runs as were due when it began. So a backlog of any size is one, and a loop is many."""
+    """Counts rounds, each of as many runs as were due when it began. A backlog is one round; a loop is many."""
 
     def __init__(self, counts: Callable[[], dict[State, int]]) -> None:
         self._counts = counts

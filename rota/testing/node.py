@@ -97,7 +97,7 @@ class Node:
         end = times.checked(self._now + times.seconds(downtime, "downtime"), "the new time")
         if ambient.attempt() is not None:
             raise Refused("a test node cannot be restarted from inside one of its jobs")
-        self._settle()
+        self._run_until_idle()
         self._stop()
         self._now, self._app = end, app or self._app
         self._start()
@@ -110,7 +110,7 @@ class Node:
         generation.check(msgspec.Raw(msgspec.msgpack.encode(catalogue)))
         setup = messages.Setup(config, 1, generation.functions, os.getpid(), self._now)
         self._core = Core(self._store, self._home, setup, self._clocks())
-        outside_any_loop(self._hire("default").runner.start)
+        outside_any_loop(self._add_worker("default").runner.start)
         self._events.append(setup)
         self._turn()
 
@@ -125,15 +125,15 @@ class Node:
     def advance(self, duration: Duration = 0) -> None:
         """Lets time pass, and runs all that falls due on the way, each at its own time."""
         end = times.checked(self._now + times.seconds(duration), "the new time")
-        self._settle()
+        self._run_until_idle()
         while self._now < end:
             self._sleep(end)
-            self._settle()
+            self._run_until_idle()
 
     def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
-        is_a_look = not request.changes and ambient.attempt() is None
-        if is_a_look:
-            self._settle()
+        is_outside_read = not request.changes and ambient.attempt() is None
+        if is_outside_read:
+            self._run_until_idle()
         request.v = requests.VERSION
         if isinstance(request, Held):
             request.hold = times.LATEST if wait_s is None else wait_s
@@ -147,12 +147,12 @@ class Node:
         for _ in range(_LONGEST_WAIT_TURNS):
             self._turn()
             if replies:
-                if is_a_look and isinstance(request, Held):
-                    self._settle()  # such as the `on_failure` of the run that was waited for
+                if is_outside_read and isinstance(request, Held):
+                    self._run_until_idle()  # runs what the awaited run has caused, such as its `on_failure`
                 if replies[0].error:
                     raise_problem(replies[0].error)
                 return bytes(replies[0].value)
-            if not self._work() and not self._sleep(times.LATEST, or_stay=True):
+            if not self._work() and not self._sleep(times.LATEST, only_if_earlier=True):
                 break
         raise TimeoutError("what is being waited for will never end")
 
@@ -170,16 +170,16 @@ class Node:
             raise Unavailable("a test node works only inside its `with` block")
         return self._core
 
-    def _sleep(self, latest: float, or_stay: bool = False) -> bool:
-        """Moves to the core's next wake-up. With `or_stay`, not if that is only `latest`."""
+    def _sleep(self, latest: float, only_if_earlier: bool = False) -> bool:
+        """Moves the clock to the next wake-up. With `only_if_earlier`, it stays unless that is before `latest`."""
         wake_at = self._now + self._running_core().sleep_s(self._clocks())
-        if or_stay and wake_at >= latest:
+        if only_if_earlier and wake_at >= latest:
             return False
         self._livelock_check.reset()
         self._now = min(latest, max(wake_at, math.nextafter(self._now, math.inf)))
         return True
 
-    def _settle(self) -> None:
+    def _run_until_idle(self) -> None:
         if ambient.attempt() is None:
             self._livelock_check.reset()
         self._turn()
@@ -193,9 +193,8 @@ class Node:
             send = self._dispatches.popleft()
             self._workers[send.worker].take(send.dispatch)
             self._events.append(WorkerNotified(send.worker))
-            if (
-                send.worker in self._killed
-            ):  # a call cannot be killed, so its worker goes once it has returned
+            # A call on this thread cannot be killed, so its worker is removed once the call has returned.
+            if send.worker in self._killed:
                 self._workers.pop(send.worker).close()
                 self._events.append(messages.WorkerGone(send.worker, "was killed"))
                 self._fill_pools()
@@ -221,9 +220,9 @@ class Node:
     def _fill_pools(self) -> None:
         for pool, size in self._wanted.items():
             for _ in range(size - sum(worker.pool == pool for worker in self._workers.values())):
-                self._hire(pool)
+                self._add_worker(pool)
 
-    def _hire(self, pool: str) -> InlineWorker:
+    def _add_worker(self, pool: str) -> InlineWorker:
         name = f"inline{next(self._worker_numbers)}"
         self._workers[name] = worker = InlineWorker(
             name, pool, self._home, self._app, self._config.folder, lambda: self._clocks().mono

@@ -1,7 +1,7 @@
 """A journal is a header of 8-byte words, a lane of words for each run that may execute at once, and a log.
 
-A word is written in one store, and in an order that leaves the file true if the writer dies. A new format adds
-words at the end of the header or of a lane. The header gives both lengths, and a word that an older journal
+A word is written in one store, and in an order that leaves the file consistent if the writer dies. A new format
+adds words at the end of the header or of a lane. The header gives both lengths, and a word that an older journal
 lacks reads as zero, so two versions of Rota can share a journal while a node is upgraded.
 """
 

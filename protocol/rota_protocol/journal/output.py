@@ -37,7 +37,7 @@ class Output(NamedTuple):
 
 
 class Spool:
-    """The file is a count of the bytes written, then the head, then the tail as a ring."""
+    """The file is a count of the bytes written, then the head, then the tail as a circular buffer."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -47,7 +47,7 @@ class Spool:
     def write(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a full disk costs output, not the job
             while data:
-                fd, position, room = self._next_stretch()
+                fd, position, room = self._next_position()
                 written = os.pwrite(fd, data[:room], position)
                 self._count(fd, written)
                 data = data[written:]
@@ -56,9 +56,9 @@ class Spool:
         """The kernel moves the bytes, so whenever this process dies they are in the pipe or in the file."""
         if hasattr(os, "splice"):
             with contextlib.suppress(OSError):
-                # What a short move left in the pipe would pass for the next run's output.
+                # A splice may move only a part, and the rest would be taken for the next run's output.
                 while most and _has_bytes(pipe_fd):
-                    fd, position, room = self._next_stretch()
+                    fd, position, room = self._next_position()
                     moved = os.splice(pipe_fd, fd, min(room, most), None, position, os.SPLICE_F_NONBLOCK)
                     self._count(fd, moved)
                     most -= moved
@@ -66,7 +66,7 @@ class Spool:
         # The pipe must be emptied even if the file cannot take it.
         self.write(os.read(pipe_fd, most))
 
-    def _next_stretch(self) -> tuple[int, int, int]:
+    def _next_position(self) -> tuple[int, int, int]:
         """The descriptor, the position of the next byte, and how many fit there."""
         if self._fd is None:
             self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -94,7 +94,7 @@ def read_spool(path: Path) -> Output:
             content = file.read(min(os.fstat(file.fileno()).st_size, _COUNT_BYTES + 2 * HALF_BYTES))
     except OSError:
         return Output()
-    # The count is written after the bytes, so a writer that was killed may have left it behind.
+    # The count is written after the bytes, so it may be too low if the writer was killed.
     total, data = int.from_bytes(content[:_COUNT_BYTES]), content[_COUNT_BYTES:]
     total = max(min(total, _MOST_COUNTED), len(data))
     if len(data) < 2 * HALF_BYTES:

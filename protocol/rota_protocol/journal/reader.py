@@ -26,7 +26,7 @@ _IDENTITY_BYTES = (layout.LANES + 1) * WORD_BYTES
 _EMPTY_HEADER = memoryview(bytes(_HEADER_BYTES)).cast("Q")
 _MOST_SEQ = 2**53
 _STOPS = {stop.value: stop for stop in Stop}
-# These say that the reader is short of something, and nothing about the file.
+# These errors mean that the reading process is out of resources, not that the file is damaged.
 _OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _WORD, _FLOAT = struct.Struct("Q"), struct.Struct("d")
 
@@ -89,7 +89,7 @@ class Journal:
         os.close(self._fd)
 
     def read(self, revoke_through: int = 0) -> Reading:
-        """Never waits for long: a worker frozen inside the lock shows only what it is executing."""
+        """Never waits for long. If a frozen worker holds the lock, the reading has only what is executing."""
         for _ in range(20):
             try:
                 flock(self._fd, LOCK_EX | LOCK_NB)
@@ -140,7 +140,7 @@ class Journal:
         self._write(self._layout.lane_start(lane) + layout.WIND_UP_SEQ, seq)
 
     def note_lease(self, start_by: float, exclusive_through: int) -> None:
-        """Comes before each dispatch in a cluster. The seq is that of the last run that holds a key or a limit."""
+        """Call it before each dispatch in a cluster. The seq is of the last run that holds a key or a limit."""
         self._write_float(layout.START_BY, start_by)
         if exclusive_through:
             self._write(layout.EXCLUSIVE, exclusive_through)
@@ -149,7 +149,7 @@ class Journal:
         self._write_float(layout.FROZEN_AT, now)
 
     def note_thawed(self, frozen_s: float) -> None:
-        """Comes while the worker is still frozen. Its attempts get back the time that they lost."""
+        """Call it while the worker is still frozen. It extends its attempts' deadlines by the time frozen."""
         data = self._bytes(self._layout.log_offset)
         for attempt in self.executing().values() if data else ():
             at = self._layout.lane_start(attempt.lane) + layout.DEADLINE
@@ -163,7 +163,7 @@ class Journal:
         self._write(layout.NEEDS_RECYCLING, 1)
 
     def set_worker(self, pid: int) -> None:
-        """Records who to end, should the whole node be killed."""
+        """Records the process, so that it can be found and ended if the rest of its node is killed."""
         self._write(layout.TICKS, processes.start_ticks(pid) or 0)
         self._write(layout.PID, pid)
 
@@ -231,7 +231,7 @@ def _horizon(header: memoryview) -> int:
 
 
 def _executing(lane: int, data: memoryview, is_frozen: bool) -> Executing | None:
-    """None if no worker would have written the lane so."""
+    """None if the lane holds values that no worker would have written."""
     words, floats = data.cast("Q"), data.cast("d")
     seq, total = words[layout.SEQ], floats[layout.TOTAL]
     stop = _STOPS.get(words[layout.STOP]) if words[layout.STOP_SEQ] == seq else Stop.NONE

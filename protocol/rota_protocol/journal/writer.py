@@ -165,7 +165,7 @@ class JournalWriter:
         self._words[layout.NEEDS_RECYCLING] = 1
 
     def set_program(self, pid: int) -> None:
-        """Records who to end, should the whole node be killed."""
+        """Records the process, so that it can be found and ended if the rest of its node is killed."""
         self._words[layout.CHILD_TICKS] = processes.start_ticks(pid) or 0
         self._words[layout.CHILD_PID] = pid
 

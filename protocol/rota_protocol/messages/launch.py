@@ -24,7 +24,7 @@ class Launch(Struct, tag=True):
     max_runs: int | None = None
     max_memory: int | None = None
     log_level: str = "info"
-    # Of the node that it belongs to; one that only inspects an app belongs to none.
+    # Identifies the processes of the worker's node. It is None for a worker that only inspects an app.
     mark: str | None = None
     # The user's soft limit on descriptors. The supervisor has raised its own, which a child inherits.
     open_files: int | None = None

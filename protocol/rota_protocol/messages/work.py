@@ -11,7 +11,8 @@ from msgspec import Struct, field
 
 from rota_protocol.messages.model import Parameter
 
-# Routing ids of workers begin with this. A worker's only message is an empty one: "read my journal".
+# Routing ids of workers begin with this. A worker's only message is an empty notification that its
+# journal has something to read.
 WORKER_PREFIX = b"worker:"
 ONE_OFF_JOB = "rota.program"
 

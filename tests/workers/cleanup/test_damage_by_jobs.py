@@ -6,7 +6,7 @@ from support.nodes import PATIENCE_S
 
 APP = """
 @app.job(rerun_lost=1)
-def vandal(code):
+def damages_files(code):
     worker, seq = rota.current().token.split("/")
     journal, spool = (Path(os.environ["ROTA_HOME"], "work", f"{worker}.{end}") for end in ("journal", f"{seq}.out"))
     exec(code)
@@ -35,9 +35,9 @@ def node(shared_project):
 )
 def test_it_costs_only_that_run(node, code, state, request):
     name = str(request.node.callspec.indices["code"])
-    bystander = node.client.submit("held", [name])
+    other_run = node.client.submit("held", [name])
     node.await_mark(f"start {name}")
-    assert node.client.submit("vandal", [code]).wait(PATIENCE_S).state == state
+    assert node.client.submit("damages_files", [code]).wait(PATIENCE_S).state == state
     node.open_gate(name)
-    assert (bystander.result(PATIENCE_S), bystander.info().attempts) == (name, 1)
+    assert (other_run.result(PATIENCE_S), other_run.info().attempts) == (name, 1)
     assert (node.client.status().scheduler.restarts, len(node.client.runs()) > 1) == (0, True)

@@ -83,7 +83,7 @@ def imports_lazily():
     return os.environ.get("SET_BY_IMPORT")
 
 @app.job(pool="io")
-async def bystander(name):
+async def other_run(name):
     mark(f"{name} {os.getpid()}")
     await await_gate_async(name)
     return rota.current().attempt
@@ -227,7 +227,7 @@ def test_losing_its_descriptors_costs_only_that_worker(node, job, statement):
 @pytest.mark.parametrize("harm", ["os.close(LINK)", "os.dup2(1, LINK)"])
 def test_a_job_that_loses_the_link_is_not_taken_for_the_supervisors_death(node, harm):
     name = f"beside-{len(harm)}"
-    beside = node.client.submit("bystander", [name])
+    beside = node.client.submit("other_run", [name])
     node.await_mark(name)
     worker = call(node, "pid")
     link = "int(Path('/proc/self/cmdline').read_text().split('\\0')[-2])"
@@ -238,7 +238,7 @@ def test_a_job_that_loses_the_link_is_not_taken_for_the_supervisors_death(node, 
 
 
 def test_a_run_beside_others_is_undone_when_it_ends(node):
-    beside = node.client.submit("bystander", ["undone"])
+    beside = node.client.submit("other_run", ["undone"])
     node.await_mark("undone")
     call(
         node,
@@ -296,7 +296,7 @@ def test_stray_signals_disturb_no_job(node):
 
 
 def test_sigquit_is_for_the_node(node):
-    run = node.client.submit("bystander", ["sigquit"])
+    run = node.client.submit("other_run", ["sigquit"])
     node.kill(node.await_pids("sigquit")[0], signal.SIGQUIT)
     node.open_gate("sigquit")
     assert run.result(PATIENCE_S) == 1

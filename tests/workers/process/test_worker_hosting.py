@@ -91,7 +91,7 @@ def start_worker(project):
         os.close(fd)
 
 
-def test_the_app_gets_the_users_limit_on_descriptors_and_its_last_words_reach_the_log(start_worker):
+def test_the_app_gets_the_users_limit_on_descriptors_and_its_output_at_exit_reaches_the_log(start_worker):
     code = "import atexit, resource; atexit.register(print, resource.getrlimit(resource.RLIMIT_NOFILE)[0])"
     worker = start_worker(code, open_files=256)
     assert (worker.communicate(timeout=PATIENCE_S)[1], worker.returncode) == (b"256\n", 0)

@@ -50,10 +50,10 @@ async def living(pids):
 @app.job(rerun_lost=1)
 async def mixed(name):
     mark(f"mixed {name}")
-    if name == "poison":
-        await await_gate_async("poison")
+    if name == "crashing":
+        await await_gate_async("crashing")
         os._exit(1)
-    # Long enough for the poison to strike again, were the two put side by side.
+    # Long enough to be killed again, if the crashing run were put in the same worker.
     await asyncio.sleep(300 if rota.current().attempt == 1 else 0.2)
 """
 
@@ -64,7 +64,7 @@ def node(shared_project):
     return shared_project
 
 
-def test_runs_share_a_worker_and_keep_their_own_output_and_fate(node):
+def test_runs_share_a_worker_and_keep_their_own_output_and_outcome(node):
     names = [f"many-{number:02}" for number in range(20)]
     cancelled, *runs = node.client.submit_many("wait", [[name] for name in names])
     (worker,) = node.await_pids(names[-1])
@@ -78,21 +78,21 @@ def test_runs_share_a_worker_and_keep_their_own_output_and_fate(node):
 
 
 @pytest.mark.parametrize("job", ["block", "offload"])
-def test_when_the_worker_must_be_killed_bystanders_rerun_uncharged(node, job):
+def test_when_the_worker_must_be_killed_its_other_runs_rerun_uncharged(node, job):
     name = f"beside-{job}"
-    bystander = node.client.submit("wait", [name])
+    other_run = node.client.submit("wait", [name])
     (worker,) = node.await_pids(name)
     culprit = node.client.submit(job)
     node.await_mark(job)
     culprit.cancel()
     assert culprit.wait(PATIENCE_S).state == "cancelled"
     node.open_gate(name)
-    assert bystander.result(PATIENCE_S) != worker
-    assert bystander.info().attempts == 1
+    assert other_run.result(PATIENCE_S) != worker
+    assert other_run.info().attempts == 1
 
 
 def test_a_stopped_runs_key_is_held_until_its_children_are_gone(node):
-    bystander = node.client.submit("wait", ["beside-spawn"])
+    other_run = node.client.submit("wait", ["beside-spawn"])
     (worker,) = node.await_pids("beside-spawn")
     run = node.client.submit("spawn", key="k")
     after = node.client.submit("living", [node.await_pids("spawn")], key="k")
@@ -100,23 +100,23 @@ def test_a_stopped_runs_key_is_held_until_its_children_are_gone(node):
     node.open_gate("beside-spawn")
     assert after.result(PATIENCE_S) == []
     assert run.info().state == "cancelled"
-    assert bystander.result(PATIENCE_S) == worker
+    assert other_run.result(PATIENCE_S) == worker
 
 
-def test_a_run_that_clears_up_after_itself_is_stopped_at_no_cost_to_its_neighbours(node):
-    bystander = node.client.submit("wait", ["beside-tidy"])
+def test_a_run_that_clears_up_after_itself_is_stopped_at_no_cost_to_other_runs(node):
+    other_run = node.client.submit("wait", ["beside-tidy"])
     (worker,) = node.await_pids("beside-tidy")
     run = node.client.submit("tidy")
     node.await_mark("tidy")
     run.cancel()
     assert run.wait(PATIENCE_S).state == "cancelled"
     node.open_gate("beside-tidy")
-    assert bystander.result(PATIENCE_S) == worker
+    assert other_run.result(PATIENCE_S) == worker
 
 
-def test_a_run_that_kills_its_worker_does_not_use_up_its_neighbours_reruns(node):
-    innocent, poison = node.client.submit_many("mixed", [["innocent"], ["poison"]])
-    until(lambda: {"mixed innocent", "mixed poison"} <= set(node.marks))
-    node.open_gate("poison")
-    assert poison.wait(PATIENCE_S).state == "failed"
-    assert innocent.wait(PATIENCE_S).state == "succeeded"
+def test_a_run_that_kills_its_worker_does_not_use_up_the_reruns_of_others(node):
+    harmless, crashing = node.client.submit_many("mixed", [["harmless"], ["crashing"]])
+    until(lambda: {"mixed harmless", "mixed crashing"} <= set(node.marks))
+    node.open_gate("crashing")
+    assert crashing.wait(PATIENCE_S).state == "failed"
+    assert harmless.wait(PATIENCE_S).state == "succeeded"

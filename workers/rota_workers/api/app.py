@@ -80,12 +80,12 @@ class App:
         **options: Any,
     ) -> Job[..., Any, int]:
         """Declares a job that sends reminders for entities in your own database."""
-        from rota_workers.api.reminders import Reminders  # most apps never pay for it
+        from rota_workers.api.reminders import Reminders  # imported late, as most apps never need it
 
         loop = Reminders(get_next, bump, remind, deserialize, on_error, seconds(retry, "retry"))
         if "tasks" in options:
             raise Refused(f"reminders {name!r} take no tasks: get_next says what there is to do")
-        # The retries are the back-off of a `get_next` that fails.
+        # The default retries make the job back off while `get_next` is failing.
         fixed = {"interval": interval, "concurrency": concurrency}
         return self._add(
             Job(self.transport, loop.run, name, {"retries": 3} | options | fixed, is_reminder=True)

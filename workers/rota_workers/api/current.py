@@ -71,9 +71,9 @@ class Current:
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Costs no I/O, so call it as often as you like."""
-        figures = float(done), None if total is None else float(total)
+        amounts = float(done), None if total is None else float(total)
         if os.getpid() == self._pid:  # a forked child shares the journal, and may outlive the attempt
-            self._journal.set_progress(self._run.seq, self.lane, *figures)
+            self._journal.set_progress(self._run.seq, self.lane, *amounts)
 
     @property
     def stop_asked(self) -> Stop:

@@ -24,7 +24,7 @@ _KINDS = {
 
 
 def of_job(function: Callable[..., Any]) -> list[Parameter]:
-    """A decorator's wrapper decides which calls are valid. If it takes any, the function beneath lends its names."""
+    """A decorator's wrapper decides which calls are valid. If it takes any, the inner function's names apply."""
     own, inner = _own_and_inner(function)
     if own == inner:
         return inner

@@ -1,1 +1,1 @@
-"""Putting a worker back as it was after each attempt, or finding that it must be replaced."""
+"""Restoring a worker's process after each attempt, or finding that the worker needs recycling."""

@@ -1,6 +1,6 @@
-"""Ending what a stopped attempt leaves at work: processes, threads and tasks. Its key is held until then.
+"""Ending the processes, threads and tasks that a stopped attempt leaves running. Its key is held until then.
 
-A thread cannot be killed. While one may be working the attempt gets no outcome, and ends with its worker.
+A thread cannot be killed. If one keeps running, the attempt gets no outcome and its worker must exit.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from rota_workers.process.capture import report
 from rota_workers.run import event_loop
 from rota_workers.run.results import AttemptResult
 
-_THREAD_PATIENCE_S = 0.2
-_LOOK_EVERY_S = 0.01
+_THREAD_TIMEOUT_S = 0.2
+_POLL_EVERY_S = 0.01
 
 
 class Start(NamedTuple):
@@ -31,58 +31,62 @@ class Start(NamedTuple):
 
 
 class AttemptCleanup:
-    """Make it once the app is loaded: the threads that exist by then are no job's."""
+    """Make it once the app is loaded: the threads that exist by then belong to the app, not to a job."""
 
     def __init__(self, journal: JournalWriter) -> None:
         self._journal = journal
-        self._resident = set(threading.enumerate())
-        self._lingering: set[Current] = set()
+        self._app_threads = set(threading.enumerate())
+        # Stopped attempts that are waiting for what they left running to end.
+        self._waiting: set[Current] = set()
 
     def end_all(self, attempt: Current, result: AttemptResult) -> None:
         """For an attempt that had the worker to itself. Exits the process if that is the only way."""
-        if event_loop.has_tasks():  # they would wake in the next async run
+        if event_loop.has_tasks():  # they would resume during the next async run
             self._journal.ask_recycling()
         self._kill_children()
-        give_up_at = time.monotonic() + _THREAD_PATIENCE_S
-        while attempt.stop_asked and (self._threads() or event_loop.has_thread_working_for(attempt)):
+        give_up_at = time.monotonic() + _THREAD_TIMEOUT_S
+        while attempt.stop_asked and (self._job_threads() or event_loop.has_thread_working_for(attempt)):
             if time.monotonic() > give_up_at:
                 where = failures.unpack(result[1]).traceback if result[0] else ""
                 report(f"{where}rota: ending this worker, to stop its threads\n")
                 os._exit(1)
-            time.sleep(_LOOK_EVERY_S)
+            time.sleep(_POLL_EVERY_S)
 
     def note_start(self) -> Start:
         return Start(processes.ticks_now(), threading.enumerate())
 
     async def await_leftovers(self, attempt: Current, start: Start, executing: Collection[Current]) -> None:
-        """For one of several. What was born in its time may be a neighbour's, so the neighbours finish first."""
+        """For an attempt that shares the worker. Returns once no thread or child that began after it is left.
+
+        Those may belong to another attempt, so children are killed only when every attempt is waiting here.
+        """
         import asyncio
 
-        def is_young(pid: int) -> bool:
+        def is_newer(pid: int) -> bool:
             return (processes.start_ticks(pid) or -1) >= start.ticks
 
-        self._lingering.add(attempt)
+        self._waiting.add(attempt)
         while (
             event_loop.has_thread_working_for(attempt)
-            or any(thread not in start.threads for thread in self._threads())
-            or any(is_young(child.pid) and processes.is_alive(child) for child in processes.children())
+            or any(thread not in start.threads for thread in self._job_threads())
+            or any(is_newer(child.pid) and processes.is_alive(child) for child in processes.children())
         ):
-            if self._lingering.issuperset(executing):
+            if self._waiting.issuperset(executing):
                 self._kill_children()
-            await asyncio.sleep(_LOOK_EVERY_S)
-        self._lingering.remove(attempt)
+            await asyncio.sleep(_POLL_EVERY_S)
+        self._waiting.remove(attempt)
 
-    def _threads(self) -> list[threading.Thread]:
+    def _job_threads(self) -> list[threading.Thread]:
         return [
             thread
             for thread in threading.enumerate()
-            # A dummy stands for a thread of C code that once called Python, and is listed for ever.
-            if thread not in self._resident
+            # Python lists a C thread that once called into it as "Dummy-N", even after it has ended.
+            if thread not in self._app_threads
             and not thread.name.startswith((event_loop.THREAD_PREFIX, "Dummy-"))
         ]
 
     def _kill_children(self) -> None:
         if processes.children():
-            # Those that the app keeps cannot be told from the attempt's, and it may miss them.
+            # The app's own children cannot be told from the attempt's. It may need them, so it is loaded anew.
             self._journal.ask_recycling()
             processes.kill_all(processes.children, await_forbidden=True)

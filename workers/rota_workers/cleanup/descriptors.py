@@ -11,7 +11,8 @@ from operator import attrgetter
 from os import SEEK_CUR, SEEK_SET, lseek
 from select import POLLIN, POLLNVAL, poll
 
-# The journal is read and written by position, so its descriptor's offset is free to serve as a mark.
+# The journal is read and written by position, so its descriptor's offset is unused. It is set to this
+# unlikely value, by which one `lseek` recognises the descriptor.
 _OFFSET_MARK = 0x726F7461
 # A new descriptor gets the lowest free number, so those of a process that has just started are below this.
 _FIRST_NUMBERS = 64
@@ -27,7 +28,7 @@ def _identity(fd: int) -> tuple[int, int] | None:
 
 
 class Descriptor:
-    """Once it is closed, its number may lead to a file of the job's, which we must neither read nor write."""
+    """Remembers its file. If a job closes it, the number may be reused for a file that we must not touch."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
@@ -41,7 +42,7 @@ class Descriptor:
 
 
 def open_so_far() -> list[Descriptor]:
-    """This finds ZeroMQ's own too. Sockets are left out, as it closes and opens them when it reconnects."""
+    """Includes ZeroMQ's descriptors, except sockets, which it closes and opens when it reconnects."""
     found = []
     for fd in range(3, _FIRST_NUMBERS):
         with contextlib.suppress(OSError):

@@ -19,8 +19,8 @@ class EnvironmentChanges:
 
     def __init__(self) -> None:
         self.environ = os.environ
-        self._apps_threads = set(threading.enumerate()) - {threading.current_thread()}
-        self._earlier: dict[bytes, bytes | None] = {}
+        self._app_threads = set(threading.enumerate()) - {threading.current_thread()}
+        self._original_values: dict[bytes, bytes | None] = {}
         # `os.environ` and `os.environb` call these two for every change, before they make it themselves.
         watch(os, "putenv unsetenv", self._note)
 
@@ -28,23 +28,23 @@ class EnvironmentChanges:
         key = os.fsencode(name)
         if not key or b"=" in key or b"\0" in key:
             return  # the call will refuse it
-        if _is_importing() or threading.current_thread() in self._apps_threads:
-            self._earlier.pop(key, None)
+        if _is_importing() or threading.current_thread() in self._app_threads:
+            self._original_values.pop(key, None)
         else:
-            self._earlier.setdefault(key, os.environb.get(key))
+            self._original_values.setdefault(key, os.environb.get(key))
 
     def undo(self) -> None:
         os.environ = self.environ  # noqa: B003
-        if not self._earlier:
+        if not self._original_values:
             return
-        for key, value in self._earlier.copy().items():
-            # One that `os.putenv` set is not listed, and could not be deleted until it is.
+        for key, value in self._original_values.copy().items():
+            # A variable set with `os.putenv` is missing from `os.environb`, so it is set before it is deleted.
             os.environb[key] = value or b""
             if value is None:
                 del os.environb[key]
-        if b"TZ" in self._earlier:
+        if b"TZ" in self._original_values:
             time.tzset()
-        self._earlier.clear()
+        self._original_values.clear()
 
 
 def _is_importing() -> bool:

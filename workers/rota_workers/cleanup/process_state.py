@@ -1,4 +1,4 @@
-"""Undoing what a run did to its whole process, and what would reach the next run."""
+"""Undoing the changes that a run made to its process, so that they do not affect the next run."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class ProcessState:
             *(Descriptor(copy) for copy, _ in self._standard_fds),
         ]
         self._stdin, self._stdout, self._stderr = sys.stdin, sys.stdout, sys.stderr
-        # Streams that jobs laid over ours. Dropping one would close the stream or descriptor beneath it.
+        # Streams that jobs wrapped around ours. They are kept, as collecting one would close what it wraps.
         self._wrappers: list[TextIO] = []
         self._umask = umask(0o077)
         umask(self._umask)
@@ -74,7 +74,7 @@ class ProcessState:
         return ended in self._changed_by and self._changed_by.isdisjoint(executing)
 
     def restore(self) -> str | None:
-        """For a worker that is executing nothing. Names what was changed for good, if only a new worker will do.
+        """For a worker that is executing nothing. Returns the name of anything that could not be restored.
 
         This is quick enough for every run, but misses what C code did to signals, limits and the like.
         """
@@ -102,7 +102,7 @@ class ProcessState:
 
     def _restore_settings(self) -> str | None:
         for setting, kept in self._settings:
-            if setting.read() != kept and not _put_back(setting, kept):
+            if setting.read() != kept and not _restore_setting(setting, kept):
                 return setting.name
         self._changed_by.clear()
         return None
@@ -172,7 +172,7 @@ def _is_readable(setting: _Setting) -> bool:
     return True
 
 
-def _put_back(setting: _Setting, kept: Any) -> bool:
+def _restore_setting(setting: _Setting, kept: Any) -> bool:
     if setting.write:
         with contextlib.suppress(OSError, ValueError):
             setting.write(kept)

@@ -1,4 +1,4 @@
-"""Deciding after each run whether its worker can be put back as it was, or must be replaced."""
+"""Deciding after each run whether its worker can be restored, or must be recycled: replaced by a new one."""
 
 from __future__ import annotations
 
@@ -49,9 +49,9 @@ class Recycling:
         elif not went_as_usual or now > self._thorough_at:
             self.restore_thoroughly()
         elif changed := self._state.restore():
-            self._give_up(f"a job has changed {changed}")
+            self._mark_unfit(f"a job has changed {changed}")
         if attempt.interrupted and greenlets.hub():
-            self._give_up("greenlets of a stopped run would wake in a later one")
+            self._mark_unfit("greenlets of a stopped run would wake in a later one")
         self._runs_done += 1
         launch = self._launch
         if (launch.max_runs and self._runs_done >= launch.max_runs) or (
@@ -62,14 +62,14 @@ class Recycling:
 
     def check_free_descriptors(self) -> None:
         if self._descriptors.are_running_out():
-            self._give_up("half of its descriptors are in use")
+            self._mark_unfit("half of its descriptors are in use")
 
     def restore_thoroughly(self, is_idle: bool = True) -> None:
         if changed := self._state.restore_thoroughly(is_idle):
-            self._give_up(f"a job has changed {changed}")
+            self._mark_unfit(f"a job has changed {changed}")
         self._thorough_at = monotonic() + _THOROUGH_EVERY_S
 
-    def _give_up(self, reason: str) -> None:
+    def _mark_unfit(self, reason: str) -> None:
         if not self.is_unfit:
             self.is_unfit = self.is_needed = True
             self._journal.ask_recycling()

@@ -1,4 +1,4 @@
-"""A worker's signals: which it disregards, putting back what a run changed, and what a program starts with.
+"""A worker's signals: disregarding stray ones, undoing a run's changes, and resetting them for a program.
 
 C code can change a disposition without Python's knowledge, so these are read and written through libc.
 """
@@ -61,14 +61,14 @@ class SignalState:
 
     def __init__(self) -> None:
         _disregard(*signals.MEANINGLESS)
-        self._disregarding = getsignal(signal.SIGALRM)
+        self._disregard_handler = getsignal(signal.SIGALRM)
         watch(signal, "alarm", functools.partial(self._note_timer, signal.ITIMER_REAL))
         watch(signal, "setitimer", self._note_timer)
 
     def _note_timer(self, which: int = -1, seconds: float = 0, *_: object) -> None:
-        """A handler cannot tell a job's own alarm from a stray signal. So a job that sets one gets the default back."""
+        """Restores the default action for a job that sets a timer, whose signal would otherwise be disregarded."""
         number = _TIMER_SIGNALS.get(which)
-        if seconds and number and getsignal(number) is self._disregarding:
+        if seconds and number and getsignal(number) is self._disregard_handler:
             _libc.signal(number, ctypes.c_void_p(_DEFAULT))
 
     def remember(self) -> None:
@@ -85,7 +85,7 @@ class SignalState:
     def restore(self) -> None:
         self._restore_timers()
         self._restore_handlers()
-        # These come last, so that a signal which was held back finds its handler.
+        # Unblocking comes last, so that a pending signal goes to the restored handler.
         set_wakeup_fd(self._wakeup_fd)
         pthread_sigmask(_SET_MASK, self._mask)
 
@@ -105,7 +105,7 @@ class SignalState:
             self._handlers = list(map(getsignal, _ALL))
         if (native := _native_handlers(_STANDARD)) != self._native_handlers:
             for number, found, kept in zip(_STANDARD, native, self._native_handlers, strict=True):
-                # A handler in C belongs to a library that a run has loaded, such as a JVM, and that lives on.
+                # A handler in C is left alone: a library that a run loaded, such as a JVM, still needs it.
                 if found != kept and (found <= _IGNORE or number in _NEEDED):
                     _libc.sigaction(number, self._actions[number], None)
 

@@ -1,4 +1,4 @@
-"""Learning of a call into the standard library, so that its effect need not be looked for after every run."""
+"""Noticing calls to the standard library, so that their effects need not be checked for after every run."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 
 
 def watch(module: ModuleType, names: str, before: Callable[..., object]) -> None:
-    """Has `before` called with the arguments of each call to those of the functions that this system has."""
+    """Makes each named function call `before` first, with its positional arguments. Missing names are skipped."""
     for name in names.split():
         if function := getattr(module, name, None):
             watched = _preceded(function, before)
-            watched.__module__ = module.__name__  # pickle finds it there, as for a process pool's initializer
+            watched.__module__ = module.__name__  # pickle looks a function up in its module
             setattr(module, name, watched)
 
 

@@ -2,7 +2,7 @@
 
 Descriptors 1 and 2 are one pipe, so C libraries and subprocesses are captured too, in the order written. A
 thread empties it into the run's spool, or between runs into the node's log. The supervisor holds the pipe
-too, and rescues what a dying worker wrote last.
+too, and reads what a dying worker wrote last.
 """
 
 from __future__ import annotations
@@ -26,13 +26,13 @@ _PIPE_BYTES = 2**20
 
 
 def report(text: str) -> None:
-    """For a worker's last words. It goes past `sys.stderr`, which a job may have replaced."""
+    """Says why a worker is exiting. It bypasses `sys.stderr`, which a job may have replaced."""
     with contextlib.suppress(OSError):
         os.write(2, text.encode(errors="backslashreplace"))
 
 
 class Capture:
-    """The system's lock and `poll` are bound at import, so that an app which patches them changes nothing."""
+    """`RLock` and `poll` are bound at import, so that an app which patches them, as gevent does, has no effect."""
 
     def __init__(self, pipe_fd: int, spool_path: Callable[[int], Path], on_read: Callable[[], None]) -> None:
         os.set_inheritable(pipe_fd, False)
@@ -42,29 +42,29 @@ class Capture:
         os.dup2(1, 2)
         self._lock = RLock()
         self._spools: dict[int, Spool] = {}
-        self._owner = 0
+        self._owner_seq = 0
         # The size of the spools of all runs that have ended.
         self.spooled_bytes = 0
-        self._waiting = poll()
-        self._waiting.register(pipe_fd, POLLIN)
-        threads.start(lambda: self._pump(on_read), report)
+        self._pipe_poller = poll()
+        self._pipe_poller.register(pipe_fd, POLLIN)
+        threads.start(lambda: self._drain_continually(on_read), report)
 
-    def _pump(self, on_read: Callable[[], None]) -> None:
+    def _drain_continually(self, on_read: Callable[[], None]) -> None:
         poller = poll()
         poller.register(self.pipe.fd, POLLIN)
-        # If a job takes the pipe away, the worker ends with that job. Until then the supervisor empties it.
+        # If a job closes the pipe, the worker exits after that job. Until then the supervisor empties the pipe.
         while poller.poll() and self.pipe.is_intact():
             self.drain()
             on_read()
 
     def begin(self, seq: int) -> None:
-        """Gives the descriptors to a run that has the worker to itself."""
-        self._owner = seq
+        """From now on, what is written to the pipe belongs to this run, which has the worker to itself."""
+        self._owner_seq = seq
 
     def end(self, seq: int) -> bool:
         """Whether the run printed anything. Call `drain` first, unless the pipe is known to be empty."""
         with self._lock:
-            self._owner = 0
+            self._owner_seq = 0
             if seq not in self._spools:
                 return False
             spool = self._spools.pop(seq)
@@ -78,9 +78,9 @@ class Capture:
         self._lock.acquire()
         path, rest = self._spool_path(seq), b""
         with contextlib.suppress(OSError):
-            if self._owner and self.pipe.is_intact():
+            if self._owner_seq and self.pipe.is_intact():
                 rest = os.read(self.pipe.fd, _PIPE_BYTES)
-            elif self._owner and self.pipe.is_same_as(1):  # Linux lets the other end be opened anew
+            elif self._owner_seq and self.pipe.is_same_as(1):  # Linux lets the other end be opened anew
                 rest = os.read(os.open("/dev/fd/1", os.O_RDONLY | os.O_NONBLOCK), _PIPE_BYTES)
         with contextlib.suppress(OSError):
             if rest:
@@ -89,11 +89,11 @@ class Capture:
 
     def drain(self) -> None:
         with self._lock:
-            if not (self._waiting.poll(0) and self.pipe.is_intact()):
+            if not (self._pipe_poller.poll(0) and self.pipe.is_intact()):
                 return
             with contextlib.suppress(OSError):
-                if self._owner:
-                    self._spool(self._owner).take_from(self.pipe.fd, _PIPE_BYTES)
+                if self._owner_seq:
+                    self._spool(self._owner_seq).take_from(self.pipe.fd, _PIPE_BYTES)
                 else:
                     self.write_log(os.read(self.pipe.fd, _PIPE_BYTES))
 
@@ -117,7 +117,7 @@ class Capture:
         return self._spools[seq]
 
     def route_streams(self, printing_seq: Callable[[], int | None]) -> None:
-        """For runs that share the worker: `sys.stdout` and `sys.stderr` go by who is printing."""
+        """For runs that share the worker: `sys.stdout` and `sys.stderr` write to the printing run's spool."""
         capture = self
 
         class Routed(io.FileIO):

@@ -16,7 +16,7 @@ from rota_workers.api.app import App
 
 
 class _FreshLoader(machinery.SourceFileLoader):
-    """Python dates cached bytecode to the second, so a quick edit of equal length would go unseen."""
+    """Ignores bytecode as new as its source. Python compares whole seconds, and can miss a quick edit."""
 
     def get_code(self, fullname: str) -> CodeType | None:
         cached = util.cache_from_source(self.path)

@@ -12,12 +12,12 @@ from rota_protocol.system.signals import FOR_THE_NODE
 from rota_protocol.values import failures
 from rota_workers.run.results import AttemptResult
 
-# How long a child's death by such a signal waits to see whether the whole node was sent one.
+# When a child dies of such a signal, the worker waits this long to see whether it gets the signal too.
 _SHARED_SIGNAL_WINDOW_S = 0.05
 
 
 class NodeSignals:
-    """They must not end a job; the supervisor says when to go."""
+    """These signals must not end a job, because the supervisor decides when a worker stops."""
 
     def __init__(self, journal: JournalWriter) -> None:
         self._journal, self._pid = journal, os.getpid()
@@ -43,12 +43,12 @@ class NodeSignals:
 
     def caused(self, failure: AttemptResult, started: float, is_program: bool) -> bool:
         """Whether a program, or a function's subprocess, failed because every process was sent one."""
-        figures = {
+        numbers = {
             name: value for name, value in failures.unpack(failure[1]).data.items() if type(value) is int
         }
         died_of_it = any(
-            figures.get("signal") == number
-            or any(figures.get(name) in (-number, 128 + number) for name in ("exit_status", "returncode"))
+            numbers.get("signal") == number
+            or any(numbers.get(name) in (-number, 128 + number) for name in ("exit_status", "returncode"))
             for number in FOR_THE_NODE
         )
         if died_of_it and self._signalled_at < started:

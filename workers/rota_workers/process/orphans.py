@@ -14,7 +14,7 @@ from rota_protocol.system import processes
 def reap() -> None:
     if not processes.has_unreaped_child():
         return
-    # A status that we took would read as 0 to its owner, so owners collect first.
+    # A `Popen` whose child we reaped would report status 0, so children that have an owner are left to it.
     owned = {
         child.pid
         for child in gc.get_referrers(subprocess.Popen)
@@ -24,5 +24,5 @@ def reap() -> None:
         owned |= {child.pid for child in multiprocessing.active_children()}
     while (pid := processes.unreaped_child()) and pid not in owned:
         owned.add(pid)  # gevent's `waitpid` leaves a child that it watches to its own loop
-        with contextlib.suppress(ChildProcessError):  # a job's thread was quicker
+        with contextlib.suppress(ChildProcessError):  # a job's thread has reaped it first
             os.waitpid(pid, os.WNOHANG)

@@ -1,4 +1,4 @@
-"""A worker's start: hearing what to load, loading it, and telling the supervisor how that went."""
+"""A worker's start: receiving what to load, loading it, and telling the supervisor how that went."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def main() -> int:
                 if os.getpid() != own_pid:  # the app forked, and the child has come back out of the import
                     os._exit(0)
         except BaseException as error:
-            worker.flush_output()  # the supervisor answers with a kill
+            worker.flush_output()  # the supervisor kills a worker that reports a failure
             link.send(LoadFailed(failures.storable(_import_error(error))))
             link.flush(block=True)
             return 2

@@ -14,16 +14,16 @@ from rota_protocol.system.home import Home
 from rota_workers.cleanup.descriptors import Descriptor
 from rota_workers.process.capture import report
 
-_LOOK_EVERY_MS = 1000
-_LOOK_WITHOUT_LINK_MS = 50
+_POLL_EVERY_MS = 1000
+_POLL_WITHOUT_LINK_MS = 50
 # A dying process closes its descriptors a moment before its children get a new parent.
 _NEW_PARENT_WITHIN_S = 2.0
 
 
 class SupervisorWatch:
-    """A thread watches, since a job may have the main one.
+    """It watches in a thread, since a job may be occupying the main one.
 
-    The link only wakes it. A job can close the link too, so the proof of the death is a new parent.
+    The link's end only wakes that thread. A job can close the link too, so only a new parent proves the death.
     """
 
     def __init__(self, launch: Launch, link: Descriptor, supervisor_pid: int) -> None:
@@ -33,13 +33,13 @@ class SupervisorWatch:
         threads.start(self._watch, report)
 
     def await_end(self) -> NoReturn:
-        """For the main thread, once it may do no more: the watching thread ends the process."""
+        """Blocks the main thread until the watching thread ends the process."""
         self._link_has_ended = True
         while True:
             sleep(1)
 
     def may_have_lost_a_child(self) -> bool:
-        """Since it was orphaned. The usage of children grows whenever one is reaped."""
+        """Whether it has children, or has reaped one since it was orphaned, which shows in their usage."""
         has_reaped = resource.getrusage(resource.RUSAGE_CHILDREN) != self._reaped_when_orphaned
         return has_reaped or bool(processes.children())
 
@@ -47,17 +47,17 @@ class SupervisorWatch:
         return os.getppid() != self._supervisor_pid
 
     def _watch(self) -> None:
-        poller, timeout_ms = poll(), _LOOK_EVERY_MS
+        poller, timeout_ms = poll(), _POLL_EVERY_MS
         poller.register(self._link.fd, POLLHUP)
         while not (self._has_died() or self._link_has_ended):
             if poller.poll(timeout_ms):
                 if self._link.is_intact():
                     break
-                poller, timeout_ms = poll(), _LOOK_WITHOUT_LINK_MS
+                poller, timeout_ms = poll(), _POLL_WITHOUT_LINK_MS
         self._end()
 
     def _end(self) -> NoReturn:
-        """Without a supervisor nothing may run on, not even a worker whose job holds the GIL."""
+        """Ends the node's other processes too, since a worker whose job holds the GIL cannot end itself."""
         self._reaped_when_orphaned = resource.getrusage(resource.RUSAGE_CHILDREN)
         self.is_orphaned = True
         try:

@@ -1,4 +1,4 @@
-"""The one event loop that a worker keeps between jobs, so that what they connect stays usable."""
+"""The one event loop that a worker keeps between jobs, so that connections made on it stay usable."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ if TYPE_CHECKING:
 
 
 THREAD_PREFIX = "rota-executor"
-_of_thread = threading.local()
+_thread_local = threading.local()
 
 
 def loop() -> asyncio.AbstractEventLoop:
-    if not hasattr(_of_thread, "loop"):
-        import asyncio  # a worker with no async job never pays for it
+    if not hasattr(_thread_local, "loop"):
+        import asyncio  # imported late, as it is slow to import and many workers never need it
 
         from rota_workers.run.executor import Executor
 
-        _of_thread.loop, _of_thread.executor = asyncio.new_event_loop(), Executor(THREAD_PREFIX)
-        _of_thread.loop.set_default_executor(_of_thread.executor)
-    kept: asyncio.AbstractEventLoop = _of_thread.loop
+        _thread_local.loop, _thread_local.executor = asyncio.new_event_loop(), Executor(THREAD_PREFIX)
+        _thread_local.loop.set_default_executor(_thread_local.executor)
+    kept: asyncio.AbstractEventLoop = _thread_local.loop
     return kept
 
 
 def has_tasks() -> bool:
-    if not hasattr(_of_thread, "loop"):
+    if not hasattr(_thread_local, "loop"):
         return False
     import asyncio
 
@@ -39,16 +39,16 @@ def has_tasks() -> bool:
 
 
 def has_thread_working_for(attempt: object) -> bool:
-    return hasattr(_of_thread, "loop") and attempt in _of_thread.executor.unfinished.copy().values()
+    return hasattr(_thread_local, "loop") and attempt in _thread_local.executor.unfinished.copy().values()
 
 
 def close() -> None:
-    if kept := vars(_of_thread).pop("loop", None):
+    if kept := vars(_thread_local).pop("loop", None):
         kept.close()
 
 
 def run_until_done(future: asyncio.Future[Any]) -> None:
-    """Any task can break out of the loop, with `sys.exit` or `loop.stop`, even one that an earlier run left."""
+    """Restarts the loop if need be: any task, even an earlier run's, can stop it with `sys.exit` or `stop`."""
     running = loop()
 
     def stop(_: object) -> None:
@@ -66,7 +66,7 @@ def run_until_done(future: asyncio.Future[Any]) -> None:
 
 
 def finished(value: Any, context: Context | None = None) -> Any:
-    """The value itself or, if a hook or job turned out to be async, what it comes to."""
+    """The value itself or, if it is awaitable, the result of awaiting it."""
     if not inspect.isawaitable(value):
         return value
     import asyncio
@@ -89,20 +89,21 @@ class LoopState:
 
     def __init__(self) -> None:
         found = getattr(_asyncio_defaults(), "_loop", None)
-        self._apps_loop = None if found is None or found.is_closed() else found
+        self._app_loop = None if found is None or found.is_closed() else found
 
     def restore(self) -> bool:
         """False if a loop was closed that the app's connections may be bound to."""
         if (defaults := _asyncio_defaults()) is not None:
             current = defaults._loop
-            if self._apps_loop is not None:
-                defaults._loop = self._apps_loop
-                if self._apps_loop.is_closed():
+            if self._app_loop is not None:
+                defaults._loop = self._app_loop
+                if self._app_loop.is_closed():
                     return False
             elif current is None or current.is_closed():
-                # `asyncio.run` leaves none and forbids a new one. An open one stays, for what was connected on it.
+                # After `asyncio.run`, `get_event_loop` would refuse to make a new loop. An open loop is left
+                # in place, because connections may be bound to it.
                 defaults._loop, defaults._set_called = None, False
-        own = _of_thread.__dict__
+        own = _thread_local.__dict__
         return not ("loop" in own and (own["loop"].is_closed() or own["executor"].is_shut_down))
 
 

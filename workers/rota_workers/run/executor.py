@@ -1,4 +1,4 @@
-"""The event loop's threads. A cancel does not reach a call in one, so it must be known whose each call is."""
+"""The event loop's threads. Cancelling a task does not stop its call in a thread, so each call is tracked."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ def hub() -> Any:
 
 
 def defer_to_main(error: BaseException, attempt: Current) -> bool:
-    """False if the job's own greenlet is the one running. An error raised in any other would not reach it."""
+    """Has gevent raise the error in the job's greenlet. False if that one is running, and the caller can raise."""
     running = hub()
     if running is None or sys.modules["greenlet"].getcurrent() is running.parent:
         return False

@@ -54,7 +54,7 @@ def run_row(programs: Programs, program: RunProgram, /, **arguments: Any) -> int
 
 
 def _ask_gateway(request: ClaimRow) -> Verdict:
-    """Once a request has gone out the row may be ours, so nothing but an answer will do."""
+    """Once a request has been sent the row may be claimed for us, so this retries until it has an answer."""
     address, was_sent = reachable(claims_socket(Home.find(_HOME))), False
     while True:
         try:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import psutil
 
 _TAIL_BYTES = 2000
-# Only a process that is none of our descendants can keep a program's stderr open for this long after its end.
+# How long to wait for the end of a finished program's stderr, which an unrelated process may be holding open.
 _LAST_OUTPUT_S = 1.0
 
 
@@ -61,13 +61,13 @@ class Programs:
         argv, cwd, env = self._command_line(program, (), {})
         if isinstance(program.command, str):
             argv = [*argv[:2], f'{argv[2].rstrip()} "$@"', "sh"]
-        with _tapped(self._output_fd or 2, stderr_tail) as stderr_fd:
+        with _keeping_tail(self._output_fd or 2, stderr_tail) as stderr_fd:
             return self._spawn(program, [*argv, *words], cwd, env, stderr_fd)
 
     def _spawn(
         self, program: RunProgram, argv: list[str], cwd: str, env: dict[str, str], stderr_fd: int | None
     ) -> int:
-        kept = set(processes.children())
+        earlier = set(processes.children())
         child = None
         with signal_state.keeping_exit_statuses():
             try:
@@ -83,12 +83,14 @@ class Programs:
                             process_group=0,
                         )
                 except OSError as error:
-                    cause = _hidden_cause(error, argv[0], cwd, env) or error.strerror
+                    cause = _real_cause(error, argv[0], cwd, env) or error.strerror
                     raise OSError(error.errno, f"cannot start {argv[0]}: {cause}", error.filename) from None
                 current().record_program(child.pid)
                 code = _await_exit(child)
             finally:
-                _end(lambda: [p for p in processes.children() if p not in kept], program.kill_after)
+                _end_process_trees(
+                    lambda: [p for p in processes.children() if p not in earlier], program.kill_after
+                )
                 if child:
                     child.poll()
         if code:
@@ -135,16 +137,16 @@ def _await_exit(child: subprocess.Popen[bytes]) -> int:
 
 @functools.cache
 def _default_path(shell: str | None) -> str:
-    """Where a program is looked for when there is no PATH. Each shell has its own idea."""
+    """Where a program is looked for when there is no PATH. Each shell has its own default."""
     if shell:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            said = subprocess.check_output([shell, "-c", 'printf %s "$PATH"'], env={}, timeout=5)
-            return os.fsdecode(said) or os.defpath
+            printed = subprocess.check_output([shell, "-c", 'printf %s "$PATH"'], env={}, timeout=5)
+            return os.fsdecode(printed) or os.defpath
     return os.defpath
 
 
-def _hidden_cause(error: OSError, name: str, cwd: str, env: dict[str, str]) -> str | None:
-    """The kernel says "no such file" of a script that is there, when it is its interpreter that is not."""
+def _real_cause(error: OSError, name: str, cwd: str, env: dict[str, str]) -> str | None:
+    """Explains a misleading error: for example, "no such file" for a script whose interpreter is missing."""
     if error.errno == errno.ENOEXEC:
         return "it is no program for this machine, or a script that does not begin with a #! line"
     if error.errno != errno.ENOENT:
@@ -165,8 +167,8 @@ def _hidden_cause(error: OSError, name: str, cwd: str, env: dict[str, str]) -> s
 
 
 @contextlib.contextmanager
-def _tapped(target_fd: int, tail: bytearray) -> Iterator[int]:
-    """A descriptor that leads to the target, and leaves in `tail` the last of what went through."""
+def _keeping_tail(target_fd: int, tail: bytearray) -> Iterator[int]:
+    """Yields a descriptor whose data is copied to the target. The last bytes are also kept in `tail`."""
     read_fd, write_fd = os.pipe()
     copying = allocate_lock()
 
@@ -187,17 +189,17 @@ def _tapped(target_fd: int, tail: bytearray) -> Iterator[int]:
         copying.acquire(timeout=_LAST_OUTPUT_S)
 
 
-def _end(offspring: Callable[[], list[psutil.Process]], kill_after_s: float) -> None:
+def _end_process_trees(children: Callable[[], list[psutil.Process]], kill_after_s: float) -> None:
     """A worker adopts orphans, so everything a program started is still among its descendants."""
-    if not (tree := processes.with_descendants(offspring())):
+    if not (tree := processes.with_descendants(children())):
         return
     for process in tree:
         processes.send(process, signal.SIGTERM)
     deadline, pause_s = time.monotonic() + kill_after_s, 0.001
-    while time.monotonic() < deadline and any(map(processes.is_alive, offspring())):
+    while time.monotonic() < deadline and any(map(processes.is_alive, children())):
         time.sleep(pause_s)
         pause_s = min(2 * pause_s, 0.05)
-    processes.kill_all(offspring, await_forbidden=True)
-    for process in offspring():
+    processes.kill_all(children, await_forbidden=True)
+    for process in children():
         with contextlib.suppress(ChildProcessError):
             os.waitpid(process.pid, os.WNOHANG)

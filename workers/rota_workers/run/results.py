@@ -1,4 +1,4 @@
-"""Turning whatever a job returned or raised into a well-formed ending."""
+"""Turning whatever a job returned or raised into a well-formed result."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def returned(value: Any) -> AttemptResult:
     try:
         return OutcomeKind.RETURNED, codec.encode(value, "the result"), None
     except BaseException as error:
-        # The work is done, and doing it again would give the same.
+        # There is no retry: the work is done, and would only return the same value again.
         return (
             OutcomeKind.FAILED_FOR_GOOD,
             failures.pack(replace(failures.describe(error), traceback="")),

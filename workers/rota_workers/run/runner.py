@@ -117,12 +117,12 @@ class Runner:
 
     def _ask_delay(self, ask: AskDelay, previous: dict[str, Any] | None) -> float:
         function: Any = self._app.jobs[ask.job].delay_function if ask.job else import_name(ask.reference)
-        told = previous and Previous(
+        last_run = previous and Previous(
             previous["duration"], previous["error"] and ErrorInfo(**previous["error"])
         )
         try:
-            return times.seconds(finished(function(told)), "what next_delay returned")
-        except (Retry, SystemExit) as error:  # in a job these are no failures, but here they give no delay
+            return times.seconds(finished(function(last_run)), "what next_delay returned")
+        except (Retry, SystemExit) as error:  # a job may raise these, but here a delay is required
             raise Fail(f"it raised {type(error).__name__}; return a duration instead") from error
 
 
