@@ -78,6 +78,13 @@ def large(index):
     return bytes(1_000_000) if index else None, journal.stat().st_size
 
 @app.job
+def limits_files_in_c(size):
+    if size:
+        hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
+        assert libc.setrlimit(resource.RLIMIT_FSIZE, (ctypes.c_long * 2)(1000, hard)) == 0
+    return bytes(size), rota.current().attempt
+
+@app.job
 def imports_lazily():
     import sets_a_variable
     return os.environ.get("SET_BY_IMPORT")
@@ -330,6 +337,12 @@ await_gate("forked")
 def test_large_results_end_a_batch_early(node):
     found = in_one_batch(node, "large", [[index] for index in range(40)])
     assert max(journal_bytes for (_, journal_bytes), _ in found) < 12_000_000
+
+
+def test_an_outcome_that_cannot_be_written_at_first_is_kept_and_the_batch_goes_on(node):
+    sizes = [0, 200_000, 0, 0]
+    found = in_one_batch(node, "limits_files_in_c", [[size] for size in sizes])
+    assert [(len(data), attempt) for (data, attempt), _ in found] == [(size, 1) for size in sizes]
 
 
 def test_a_thread_of_the_users_may_die(node):
