@@ -78,12 +78,19 @@ def large(index):
     return bytes(1_000_000) if index else None, journal.stat().st_size
 
 @app.job
+def limits_files_in_c(size):
+    if size:
+        hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
+        assert libc.setrlimit(resource.RLIMIT_FSIZE, (ctypes.c_long * 2)(1000, hard)) == 0
+    return bytes(size), rota.current().attempt
+
+@app.job
 def imports_lazily():
     import sets_a_variable
     return os.environ.get("SET_BY_IMPORT")
 
 @app.job(pool="io")
-async def bystander(name):
+async def other_run(name):
     mark(f"{name} {os.getpid()}")
     await await_gate_async(name)
     return rota.current().attempt
@@ -116,6 +123,9 @@ command = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
 UNDONE_WITHIN_A_BATCH = [
     "os.chdir('/')",
     "os.umask(0o777)",
+    "libc.chdir(b'/'); libc.umask(0o777)",
+    "[libc.dup2(os.open('jobs.py', os.O_RDONLY), fd) for fd in range(3)]",
+    "os.environ = {}",
     "signal.alarm(100)",
     "signal.setitimer(signal.ITIMER_PROF, 100, 100)",
     "signal.signal(signal.SIGTERM, signal.SIG_DFL)",
@@ -224,7 +234,7 @@ def test_losing_its_descriptors_costs_only_that_worker(node, job, statement):
 @pytest.mark.parametrize("harm", ["os.close(LINK)", "os.dup2(1, LINK)"])
 def test_a_job_that_loses_the_link_is_not_taken_for_the_supervisors_death(node, harm):
     name = f"beside-{len(harm)}"
-    beside = node.client.submit("bystander", [name])
+    beside = node.client.submit("other_run", [name])
     node.await_mark(name)
     worker = call(node, "pid")
     link = "int(Path('/proc/self/cmdline').read_text().split('\\0')[-2])"
@@ -235,7 +245,7 @@ def test_a_job_that_loses_the_link_is_not_taken_for_the_supervisors_death(node, 
 
 
 def test_a_run_beside_others_is_undone_when_it_ends(node):
-    beside = node.client.submit("bystander", ["undone"])
+    beside = node.client.submit("other_run", ["undone"])
     node.await_mark("undone")
     call(
         node,
@@ -293,7 +303,7 @@ def test_stray_signals_disturb_no_job(node):
 
 
 def test_sigquit_is_for_the_node(node):
-    run = node.client.submit("bystander", ["sigquit"])
+    run = node.client.submit("other_run", ["sigquit"])
     node.kill(node.await_pids("sigquit")[0], signal.SIGQUIT)
     node.open_gate("sigquit")
     assert run.result(PATIENCE_S) == 1
@@ -327,6 +337,12 @@ await_gate("forked")
 def test_large_results_end_a_batch_early(node):
     found = in_one_batch(node, "large", [[index] for index in range(40)])
     assert max(journal_bytes for (_, journal_bytes), _ in found) < 12_000_000
+
+
+def test_an_outcome_that_cannot_be_written_at_first_is_kept_and_the_batch_goes_on(node):
+    sizes = [0, 200_000, 0, 0]
+    found = in_one_batch(node, "limits_files_in_c", [[size] for size in sizes])
+    assert [(len(data), attempt) for (data, attempt), _ in found] == [(size, 1) for size in sizes]
 
 
 def test_a_thread_of_the_users_may_die(node):
