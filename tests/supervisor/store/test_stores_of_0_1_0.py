@@ -81,8 +81,6 @@ class OldStore:
             database = f'database = "{self.url}"\n'
             # No setting keeps a receipt for more than a day. This store is still in the schema of 0.1.0.
             self.sql("update rota.receipts set at = extract(epoch from now())")
-            # The lease must have run out on a machine whose clock is behind the fixture's too.
-            self.sql("update rota.nodes set expires = least(expires, now())")
         shutil.copy(FIXTURES / "jobs.py", project.folder)
         (project.folder / "rota.toml").write_text(database + (FIXTURES / "rota.toml").read_text())
         connection = {"host": "127.0.0.1", "port": postgres.port, "user": "rota", "password": PASSWORD}
@@ -272,7 +270,8 @@ def test_a_kill_in_the_postgres_migrations_undoes_them_all(project, postgres):
     with psycopg.connect(old.url) as holder:
         holder.execute("select pg_advisory_xact_lock(1)")
         project.launch()
-        waiting = f"select distinct pid from pg_locks where {holder.info.backend_pid} = any (pg_blocking_pids(pid))"
+        ours = holder.info.backend_pid
+        waiting = f"select distinct pid from pg_locks where {ours} = any (pg_blocking_pids(pid))"
         [(backend,)] = until(lambda: old.sql(waiting), "the migration to wait for the lock")
         assert old.sql(f"select 1 from pg_locks where pid = {backend} and mode = 'AccessExclusiveLock'")
         project.kill_tree()

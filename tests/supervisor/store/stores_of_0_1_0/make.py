@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests python tests/supervisor/store/stores_of_0_1_0/make.py
 
-It installs that release from git and runs itself again there, so the client is the release's too. Each folder gets:
+It installs that release from git and runs itself again there, so the client is the release's too. It needs
+PostgreSQL, and libfaketime to show those processes a date in the past. Each folder gets:
 
     rota.db*.xz or rota.sql.xz   the store, as the kill left it
     job_table.db*.xz             the node's claims on rows of the job table
@@ -31,6 +32,10 @@ from support.store_reports import dump, report, submit_on_a_fixed_channel
 HERE = Path(__file__).resolve().parent
 # Tracebacks and stored jobs hold this path, so it says nothing of whoever runs the script.
 SCRATCH = Path("/tmp/rota-0.1.0")
+# On a machine whose clock was behind the stores', their waiting runs would not be due yet.
+WRITTEN = datetime(2020, 1, 1, tzinfo=UTC)
+# libfaketime breaks time.sleep.
+SLEEP = "import select, time; time.sleep = lambda seconds: select.select([], [], [], seconds) and None"
 FAR = datetime(2500, 1, 1, tzinfo=UTC)
 VALUES = [None, True, -(2**63), 1.5, "text \N{SNOWMAN}", b"\x00\xff", [1, [2]], {"a": {"b": None}}]
 VALUES += [FAR, date(2000, 2, 29), Decimal("1.10"), UUID(int=7)]
@@ -126,7 +131,7 @@ def write_store(store, server, db):
     (project.home / "node").write_text("old-node\n")
     (folder / "jobs.py").write_text((HERE / "jobs.py").read_text() + RETIRED)
     # Whoever opens the store waits for one such lease before taking over its runs.
-    database = f'database = "{url}"\nlease = 1\n' if store == "postgres" else ""
+    database = f'database = "{url}"\nlease = 2\n' if store == "postgres" else ""
     (folder / "rota.toml").write_text(database + (HERE / "rota.toml").read_text())
     connection = {"host": "127.0.0.1", "port": server.port, "user": "rota", "password": PASSWORD}
     (folder / "postgres.json").write_text(json.dumps(connection | {"database": "application"}))
@@ -147,6 +152,7 @@ def write_store(store, server, db):
             until(lambda: client.runs(limit=1)[0].state == "blocked")
         reported = report(client) | {"receipt": receipt}
         project.kill_tree()
+        assert "Interrupted" not in project.log, "the node was too slow to keep its lease; try again"
     finally:
         project.close()
 
@@ -198,6 +204,10 @@ def run_in_the_release():
         release = Release(SCRATCH / "venv", source)
         paths = [HERE.parents[2], source / "tests", Path(psycopg.__file__).parents[1]]
         env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+        (library,) = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+        env |= {"LD_PRELOAD": str(library), "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+        env["FAKETIME"] = f"-{(datetime.now(UTC) - WRITTEN).days}d"
+        (release.packages / "sitecustomize.py").write_text(SLEEP)
         subprocess.run([release.python, HERE / "make.py", "--in-release"], cwd=SCRATCH, env=env, check=True)
     finally:
         shutil.rmtree(SCRATCH)
