@@ -99,7 +99,7 @@ def check_history(node, promises, store):
     counted = Counter(run.state for run in runs.values())
     require(+Counter(history.counts()) == counted, "the counts are true", history.counts(), counted)
     require(history.size() == sum(run.size for run in runs.values()), "the counts are true", "of bytes")
-    alerts = Counter(run.parent for run in runs.values() if run.job == "alert")
+    alerts = Counter(run.failed_run for run in runs.values() if run.job == "alert")
     for run in runs.values():
         require(run.state in FINAL, "every run ends", run)
         require(run.key is None or not history.gate(key_gate(run.key)).holders, "every key is freed", run)
