@@ -26,7 +26,8 @@ log = logging.getLogger("rota.periodic")
 
 FIRST_BACKOFF_S = 1.0
 LONGEST_BACKOFF_S = 60.0
-# The loop's timers stand still during a suspend and ignore a clock that is set, so calendars look often.
+# asyncio's clock stands still during a suspend and ignores changes to the wall clock, so a sleep until a calendar's
+# fire time checks the wall clock this often.
 CLOCK_CHECK_S = 5.0
 
 # The calls of user code that the running code is inside. Tasks and threads started there inherit it.
@@ -154,7 +155,7 @@ class Periodic:
         try:
             with self._in_user_code():
                 is_async = inspect.iscoroutinefunction(self._fn)
-                await _settled(self._fn() if is_async else await asyncio.to_thread(self._fn))
+                await _await_if_needed(self._fn() if is_async else await asyncio.to_thread(self._fn))
         except (Exception, asyncio.CancelledError) as failure:
             _raise_if_cancelled(failure)
             log.exception("%s failed", self._name)
@@ -174,7 +175,7 @@ class Periodic:
         while not self._stopping.is_set():
             try:
                 with self._in_user_code():
-                    delay = await _settled(next_delay(previous))
+                    delay = await _await_if_needed(next_delay(previous))
                 return times.seconds(delay, "the result of next_delay")
             except (Exception, asyncio.CancelledError) as failure:
                 _raise_if_cancelled(failure)
@@ -203,7 +204,7 @@ class Periodic:
             _enclosing_calls.reset(token)
 
 
-async def _settled(result: object) -> Any:
+async def _await_if_needed(result: object) -> Any:
     # In a task of its own, because a failed TaskGroup can leave its task marked as cancelling.
     return await asyncio.ensure_future(result) if inspect.isawaitable(result) else result
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 # A column of whole seconds rounds a claim up by as much as this.
 _ROUNDING_S = 1.0
 
@@ -113,7 +113,7 @@ class _Postgres:
 
         from rota_protocol.system.database_url import connection_defaults
 
-        defaults = connection_defaults(self._url, connect_timeout=str(_PATIENCE_S))
+        defaults = connection_defaults(self._url, connect_timeout=str(_TIMEOUT_S))
         return psycopg.connect(make_conninfo(self._url, **defaults), row_factory=dict_row)
 
     def _statement(self, template: str, **values: Any) -> sql.Composed:
@@ -153,7 +153,9 @@ class _Sqlite:
             db.execute("begin immediate")
             now = time.time()
             if row := db.execute(self._first_due, {"now": now}).fetchone():
-                claimed = db.execute(self._update, (_like(row[names.due], now + retry_s), row[names.id]))
+                claimed = db.execute(
+                    self._update, (_in_format_of(row[names.due], now + retry_s), row[names.id])
+                )
                 names.check_claim(claimed.rowcount)
                 return dict(row)
             db.commit()
@@ -169,17 +171,19 @@ class _Sqlite:
             db.execute("begin immediate")
             now = time.time()
             if row := db.execute(self._if_near, (row_id, now + if_within_s)).fetchone():
-                db.execute(self._update, (None if ahead_s is None else _like(row[0], now + ahead_s), row_id))
+                db.execute(
+                    self._update, (None if ahead_s is None else _in_format_of(row[0], now + ahead_s), row_id)
+                )
 
     @contextlib.contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         uri = Path(self._path).resolve(strict=True).as_uri() + "?mode=rw"
-        with contextlib.closing(sqlite3.connect(uri, _PATIENCE_S, uri=True)) as db, db:
+        with contextlib.closing(sqlite3.connect(uri, _TIMEOUT_S, uri=True)) as db, db:
             db.row_factory = sqlite3.Row
             yield db
 
 
-def _like(old: str | float, epoch_s: float) -> str | float:
+def _in_format_of(old: str | float, epoch_s: float) -> str | float:
     if not isinstance(old, str):
         return math.ceil(epoch_s) if isinstance(old, int) else epoch_s
     moment = times.moment(epoch_s)

@@ -10,7 +10,7 @@ import sys
 import click
 
 import rota
-from rota.cli.common import complain, with_places
+from rota.cli.common import print_error, with_path_options
 from rota_protocol.errors import Error, Refused, RunFailed, Unavailable, suggest
 
 # The commands of each module, in the order of the help page. Only the one that is asked for is imported.
@@ -46,7 +46,7 @@ class _Commands(click.Group):
             raise
 
 
-@with_places
+@with_path_options
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
@@ -63,7 +63,7 @@ def _continue_restart() -> bool:
     from rota_supervisor.tree import serve
     from rota_supervisor.tree.deploy import trial_node
 
-    (trial_node.rehearse if flag == "--trial" else serve.resume)(int(fd))
+    (trial_node.run_trial if flag == "--trial" else serve.resume)(int(fd))
     return True
 
 
@@ -74,14 +74,14 @@ def main() -> None:
         if not _continue_restart():
             commands(prog_name="rota")
     except Error as error:
-        complain(str(error).rstrip())
+        print_error(str(error).rstrip())
         if isinstance(error, RunFailed) and error.info and str(error.info.error).startswith("ProgramFailed"):
-            complain(f"`rota logs {error.info.id}` shows what it printed")
+            print_error(f"`rota logs {error.info.id}` shows what it printed")
         is_usage = isinstance(error, Refused)
         sys.exit(3 if isinstance(error, Unavailable) else 2 if is_usage else 1)
     except TimeoutError as error:
-        complain(f"timed out: {error}")
+        print_error(f"timed out: {error}")
         sys.exit(1)
     except OSError as error:
-        complain(str(error))
+        print_error(str(error))
         sys.exit(1)

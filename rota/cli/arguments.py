@@ -14,7 +14,9 @@ from uuid import UUID
 from rota.cli.common import local_time
 from rota_protocol.errors import Refused
 
-_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
 
 
 def _structured(kind: type, text: str) -> Any:
@@ -28,7 +30,7 @@ _CONVERTERS: dict[str, Callable[[str], Any]] = {
     "int": int,
     "float": float,
     "Decimal": Decimal,
-    "bool": lambda text: _TRUTHS[text.strip().lower()],
+    "bool": lambda text: _BOOLEANS[text.strip().lower()],
     "UUID": UUID,
     "date": date.fromisoformat,
     "datetime": lambda text: local_time(text, "it"),

@@ -18,7 +18,7 @@ from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused
 from rota_protocol.system import home
 from rota_protocol.values import codec, times
-from rota_protocol.values.text import inert
+from rota_protocol.values.text import escape_controls
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -31,33 +31,33 @@ delay_option = click.option("--in", "--delay", "delay", metavar="DURATION", help
 at_option = click.option("--at", metavar="TIME", help="Run at this ISO 8601 time; local without an offset.")
 
 # Enough for a `rota serve &` just before to have taken its lock.
-_STARTUP_PATIENCE_S = 1.5
+_STARTUP_TIMEOUT_S = 1.5
 _COLOURS = {
     "succeeded": "green", "active": "green", "failed": "red", "running": "cyan",
     "terminating": "yellow", "blocked": "yellow", "cancelled": "dim", "inactive": "dim",
 }  # fmt: skip
 
 
-def with_places(command: Command) -> Command:
+def with_path_options(command: Command) -> Command:
     """Adds --home and --config, which may stand before a command's name or after it."""
     for flag, text in (
         ("--home", "The node's folder. Default: ROTA_HOME, or .rota"),
         ("--config", "Default: rota.toml, here or above."),
     ):
         command.params.append(
-            click.Option([flag], type=Path, help=text, expose_value=False, callback=_note_place)
+            click.Option([flag], type=Path, help=text, expose_value=False, callback=_remember_path)
         )
     return command
 
 
-def _note_place(context: click.Context, option: click.Parameter, path: Path | None) -> None:
+def _remember_path(context: click.Context, option: click.Parameter, path: Path | None) -> None:
     if path is not None:
         if option.name == "config" and not path.is_file():
             raise click.BadParameter(f"there is no file {path}")
         context.meta[str(option.name)] = path
 
 
-def _place(name: str) -> Path | None:
+def _path_option(name: str) -> Path | None:
     return click.get_current_context().meta.get(name)
 
 
@@ -69,35 +69,35 @@ def command(
     def make(function: Callable[..., None]) -> click.Command:
         made = click.command(name)(function)
         made.params.append(click.Option(["--json", "as_json"], is_flag=True, help=json_help))
-        return with_places(made)
+        return with_path_options(made)
 
     return make
 
 
 def find_home() -> home.Home:
-    return home.Home.find(_place("home"), _place("config"))
+    return home.Home.find(_path_option("home"), _path_option("config"))
 
 
 def config_source(**overrides: object) -> Source:
     from rota_supervisor.config.settings import Source
 
-    return Source.find(_place("config"), **overrides)
+    return Source.find(_path_option("config"), **overrides)
 
 
 def connect() -> Client:
-    """Where no node holds the home, there is no point in waiting out a client's whole timeout."""
-    is_named = _place("home") or _place("config")
+    """A client of the node. If no node has the home's lock, it gets a short timeout, so a command fails fast."""
+    is_named = _path_option("home") or _path_option("config")
     found = find_home()
     client = Client(found.path if is_named else None)
     if is_named or home.find_socket() == found.socket:
-        deadline = time.monotonic() + _STARTUP_PATIENCE_S
+        deadline = time.monotonic() + _STARTUP_TIMEOUT_S
         while not found.is_held():
             if time.monotonic() > deadline:
                 client.timeout = 0.1
                 break
             time.sleep(0.02)
     else:
-        client.timeout = 10 if os.path.exists(home.find_socket().parent) else _STARTUP_PATIENCE_S
+        client.timeout = 10 if os.path.exists(home.find_socket().parent) else _STARTUP_TIMEOUT_S
     return client
 
 
@@ -123,11 +123,11 @@ def local_time(text: str, what: str, zone: str | None = None) -> datetime:
 
 
 def say(text: str) -> None:
-    print(inert(text), flush=True)
+    print(escape_controls(text), flush=True)
 
 
-def complain(text: str) -> None:
-    print(f"rota: {inert(text)}", file=sys.stderr, flush=True)
+def print_error(text: str) -> None:
+    print(f"rota: {escape_controls(text)}", file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -166,7 +166,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 
 def cell_text(cell: object) -> str:
-    return "" if cell is None else inert(str(cell)).replace("\n", " ")
+    return "" if cell is None else escape_controls(str(cell)).replace("\n", " ")
 
 
 def rich_table(headings: Sequence[str], cells: Sequence[Sequence[str]]) -> Table:

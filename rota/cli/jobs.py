@@ -84,7 +84,7 @@ def disable(name: str | None, group: str | None, wait: bool, as_json: bool) -> N
     chosen = _chosen(client, name, group)
     under_way = client.ask(requests.SetEnabled(job=name, group=group, enabled=False), dict[str, int])
     for job, occurrence in under_way.items() if wait else ():
-        common.complain(f"waiting: {client.job(job).why()}")
+        common.print_error(f"waiting: {client.job(job).why()}")
         client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)
     _print_chosen(chosen, as_json)
 
@@ -119,7 +119,7 @@ def _report_ends(ended: list[RunInfo], as_json: bool) -> None:
     if len(unsuccessful) == 1:
         calls.result_of(unsuccessful[0])
     for info in unsuccessful:
-        common.complain(f"run {info.id} of {info.job}: {first_line(info.error or info.state)}")
+        common.print_error(f"run {info.id} of {info.job}: {first_line(info.error or info.state)}")
     if unsuccessful:
         raise Error(f"{len(unsuccessful)} of {len(ended)} runs did not succeed")
 
@@ -139,12 +139,16 @@ def preview(
     calendar = Options(cron=cron, schedule=schedule, timezone=timezone).calendar()
     if calendar is None or (cron is not None and schedule is not None):
         raise Refused("give either --cron or --schedule")
-    slot: float | None = (
+    fire_time: float | None = (
         time.time() if after is None else times.epoch(common.local_time(after, "--after", timezone))
     )
     moments: list[datetime] = []
     zone = times.zone(timezone)
-    while len(moments) < count and slot is not None and (slot := calendar.next_after(slot)) is not None:
-        moments.append(times.moment(slot).astimezone(zone))
+    while (
+        len(moments) < count
+        and fire_time is not None
+        and (fire_time := calendar.next_after(fire_time)) is not None
+    ):
+        moments.append(times.moment(fire_time).astimezone(zone))
     text = "\n".join(f"{moment.isoformat()}  {moment:%A}" for moment in moments)
     report(as_json, moments, text or "it never fires again")

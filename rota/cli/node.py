@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rota.cli import common
-from rota.cli.common import complain, report, say
+from rota.cli.common import print_error, report, say
 from rota.cli.node_summary import WORKER_HEADINGS, summary, worker_rows
 from rota_protocol import version
 from rota_protocol.client.sync import Client
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _app_name = click.argument("app", metavar="[MODULE:APP]", required=False)
 _grace = click.option("--grace", metavar="DURATION", help="End jobs that a drain has waited for this long.")
 
-_FIRINGS_SHOWN = 3
+_FIRE_TIMES_SHOWN = 3
 
 
 @common.command(json_help="Log JSON lines.")
@@ -54,7 +54,7 @@ def serve(
         log_format="json" if as_json else None,
     )
     if source.file is None and app is None and lifeline is None and not as_json:
-        complain(f"this node will run only programs: {_no_project(source, 'serve')}")
+        print_error(f"this node will run only programs: {_no_project(source, 'serve')}")
     serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline))
 
 
@@ -71,15 +71,15 @@ def stop(grace: str | None, as_json: bool) -> None:
 
     command = StopNode(None if grace is None else times.seconds(grace, "--grace"))
     found = common.find_home()
-    link = control.connect(found)
-    link.send(command)
-    answers = link.wait()
+    connection = control.connect(found)
+    connection.send(command)
+    answers = connection.wait()
     node = processes.find(answers[0].pid, answers[0].start_ticks) if answers else None
     said = ""
-    while not link.wait(0.5) and not link.ended:
+    while not connection.wait(0.5) and not connection.ended:
         with contextlib.suppress(Error):
             if (awaited := _awaited(Client(found.path, 0.5).status())) and said != (said := awaited):
-                complain(f"waiting for {awaited}")
+                print_error(f"waiting for {awaited}")
     while node and processes.is_alive(node):
         time.sleep(0.002)
     report(as_json, {"status": Status.INACTIVE}, "stopped")
@@ -124,9 +124,9 @@ def _deploy(restart: bool, as_json: bool, home: homes.Home) -> None:
 def _ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None = None) -> Answer:
     from rota_supervisor.tree import control
 
-    link = control.connect(home)
-    link.send(command)
-    for answer in link.wait(timeout_s):
+    connection = control.connect(home)
+    connection.send(command)
+    for answer in connection.wait(timeout_s):
         return answer
     raise Unavailable(f"the node in {home.path} did not answer")
 
@@ -181,7 +181,7 @@ def _explain_silence(error: Unavailable, home: homes.Home, as_json: bool) -> Non
     if scheduler := _describe_scheduler(home):
         described["scheduler"] = scheduler
         if scheduler.error:
-            complain(
+            print_error(
                 f"the scheduler keeps failing ({counted(scheduler.restarts, 'restart')}): {scheduler.error}"
             )
     if as_json:
@@ -210,20 +210,22 @@ def check(app: str | None, as_json: bool) -> None:
     config = source.read()
     specs = inspect(config)
     for group in sorted(config.groups.keys() - {name for spec in specs for name in spec.options.group}):
-        common.complain(
+        common.print_error(
             f"no job in the code or config is in [groups.{group}], so its schedule starts nothing"
         )
     if config.app and not any(isinstance(spec.work, CallFunction) for spec in specs):
         if not specs:
             raise Refused(no_functions(config.app))
-        common.complain(no_functions(config.app))
+        common.print_error(no_functions(config.app))
     jobs = [_checked(spec) for spec in specs]
     groups = [_checked(group_spec(name, layer, config)) for name, layer in config.groups.items()]
     if as_json:
         common.print_json({"ok": True, "jobs": jobs, "groups": groups})
         return
-    rows = [(job["name"], job["pool"], job["key"], job["schedule"], _show_firings(job)) for job in jobs]
-    rows += [(f"group {group['name']}", "", "", group["schedule"], _show_firings(group)) for group in groups]
+    rows = [(job["name"], job["pool"], job["key"], job["schedule"], _show_fire_times(job)) for job in jobs]
+    rows += [
+        (f"group {group['name']}", "", "", group["schedule"], _show_fire_times(group)) for group in groups
+    ]
     if rows:
         common.print_table(("JOB", "POOL", "KEY", "SCHEDULE", "NEXT"), rows)
     say(f"ok: {counted(len(jobs), 'job')}")
@@ -236,19 +238,20 @@ def _checked(spec: JobSpec) -> dict[str, Any]:
 
     options = spec.options
     zone = times.zone(options.timezone) if options.timezone or options.calendar() else None
-    firings = [
-        times.moment(slot).astimezone(zone) for slot in fire_times.upcoming(spec, time.time(), _FIRINGS_SHOWN)
+    upcoming = [
+        times.moment(fire_time).astimezone(zone)
+        for fire_time in fire_times.upcoming(spec, time.time(), _FIRE_TIMES_SHOWN)
     ]
     where = {"pool": options.pool, "key": options.key} if spec.work else {}
     return {
         "name": spec.name.removeprefix(GROUP_PREFIX),
         **where,
         "schedule": schedule_text(options),
-        "next": firings,
+        "next": upcoming,
     }
 
 
-def _show_firings(checked: dict[str, Any]) -> str:
+def _show_fire_times(checked: dict[str, Any]) -> str:
     return ", ".join(f"{moment:%a %Y-%m-%d %H:%M:%S %Z}".replace(":00 ", " ") for moment in checked["next"])
 
 

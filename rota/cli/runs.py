@@ -19,7 +19,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import WAITING, RunInfo, State
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.values import codec, times
-from rota_protocol.values.text import counted, first_line, inert
+from rota_protocol.values.text import counted, escape_controls, first_line
 
 
 def _read_id(word: str) -> int:
@@ -110,7 +110,7 @@ def logs(which: str, follow: bool, as_json: bool) -> None:
         run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
         print_output(run, follow, as_json)
         if not follow and _runs_elsewhere(run):
-            common.complain(
+            common.print_error(
                 f"run {run.id} is on another node; its output comes when it ends, or `-f` waits for it"
             )
 
@@ -146,7 +146,7 @@ def print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
             common.print_json({"id": run.id, "output": text})
         elif not as_json:
             # A pipe gets the very bytes; a terminal must not be steered by them.
-            sys.stdout.buffer.write(inert(text).encode() if sys.stdout.isatty() else part.data)
+            sys.stdout.buffer.write(escape_controls(text).encode() if sys.stdout.isatty() else part.data)
             sys.stdout.flush()
         if is_last:
             return
@@ -220,7 +220,8 @@ def cancel(run_id: int | None, unique: str | None, job: str | None, as_json: boo
 
 
 def _cancel_all(client: Client, job: str, as_json: bool) -> None:
-    client.status()  # only a node that answers is worth the long wait that follows
+    # Fail now if no node answers, and not after the long timeout that is set below.
+    client.status()
     client.timeout = _CANCEL_ALL_S
     if not (cancelled := client.ask(requests.CancelJob(job=job), list[int])):
         _refuse_unknown(client, job)

@@ -17,10 +17,10 @@ from rota_protocol.messages.model import State
 from rota_protocol.messages.requests import GetStats
 from rota_protocol.messages.stats import PERIOD_S, Stats
 from rota_protocol.values import times
-from rota_protocol.values.text import counted, inert
+from rota_protocol.values.text import counted, escape_controls
 
 _EVERY_S = 1.0
-_PATIENCE_S = 3.0
+_TIMEOUT_S = 3.0
 _PERIODS_SHOWN = 30
 _HEIGHTS = " ▁▂▃▄▅▆▇█"
 
@@ -33,7 +33,7 @@ def watch(client: Client, as_json: bool) -> None:
     if not sys.stdout.isatty():
         Console(width=200).print(screen)
         return
-    client.timeout = _PATIENCE_S
+    client.timeout = _TIMEOUT_S
     with Live(screen, screen=True, auto_refresh=False) as live:
         while True:
             live.refresh()
@@ -41,15 +41,20 @@ def watch(client: Client, as_json: bool) -> None:
             try:
                 live.update(_screen(client))
             except Error as error:  # it may be restarting
-                live.update(Text(inert(str(error)), "red"))
+                live.update(Text(escape_controls(str(error)), "red"))
 
 
 def _screen(client: Client) -> RenderableType:
     info = client.status()
-    # The busy come first, as a screen may not hold all.
+    # Busy workers come first, because the screen may be too short for all.
     info.workers.sort(key=lambda worker: not worker.activity)
     parts: list[RenderableType] = [
-        Text(inert("\n".join(node_summary.summary(info) + _pace(client.ask(GetStats(), Stats)))) + "\n"),
+        Text(
+            escape_controls(
+                "\n".join(node_summary.summary(info) + _throughput_lines(client.ask(GetStats(), Stats)))
+            )
+            + "\n"
+        ),
         _table(node_summary.WORKER_HEADINGS, node_summary.worker_rows(info)),
     ]
     for title, state in (("Latest failures", State.FAILED), ("Latest runs", None)):
@@ -58,8 +63,11 @@ def _screen(client: Client) -> RenderableType:
     return Group(*parts)
 
 
-def _pace(stats: Stats) -> list[str]:
-    """From the scheduler's tally. The counts by state would not do: pruning takes from them as runs end."""
+def _throughput_lines(stats: Stats) -> list[str]:
+    """Throughput and lateness, from the scheduler's metrics.
+
+    The counts by state cannot give these, because pruning lowers them while runs end.
+    """
     first = stats.now - stats.now % PERIOD_S - (_PERIODS_SHOWN - 1) * PERIOD_S
     periods = [period for period in stats.periods if period.start >= first]
     by_start = {period.start: period.succeeded + period.unsuccessful for period in periods}

@@ -13,7 +13,7 @@ from datetime import datetime
 from typing import Any
 
 from rota_protocol.system.log_writer import LogWriter, describe_drop
-from rota_protocol.values.text import inert
+from rota_protocol.values.text import escape_controls
 from rota_supervisor.config.settings import Config
 from rota_supervisor.messages import LogLosses
 
@@ -24,7 +24,7 @@ _writer: LogWriter | None = None
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Indented, so that no line of a user's text can pass for one of ours.
-        return inert(super().format(record)).replace("\n", "\n    ")
+        return escape_controls(super().format(record)).replace("\n", "\n    ")
 
 
 class _Json(logging.Formatter):

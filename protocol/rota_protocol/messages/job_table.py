@@ -1,4 +1,7 @@
-"""What a worker and the job table's gateway agree on. Before a spawn the worker sends one line and reads one."""
+"""What a worker and the job table's gateway agree on.
+
+Before it spawns a row's program, the worker sends one line of JSON, a `ClaimRow`, and reads one in answer.
+"""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ IntervalFrom = Literal["end", "start", "grid"]
 def after_occurrence(
     policy: IntervalFrom, interval_s: float, *, due: float, started: float, ended: float
 ) -> tuple[float, int]:
-    """The next due time after an occurrence, and how many grid slots passed while it ran."""
+    """The next due time after an occurrence, and how many fire times on the grid passed while it ran."""
     if policy == "end":
         return ended + interval_s, 0
     if policy == "start":

@@ -34,10 +34,10 @@ def read_url(url: str, what: str) -> dict[str, Any]:
 
 
 def connection_defaults(conninfo: str, **ours: str) -> dict[str, str]:
-    """Those of our keywords that the user set neither in `conninfo`, the environment nor a service file.
+    """The defaults in `ours` that the user has not set in `conninfo`, the environment or a service file.
 
-    Ours always include `target_session_attrs`, without which libpq stays with a standby that answers first.
-    A service's `connect_timeout` is passed on, because psycopg enforces that one and reads no service file.
+    They always include `target_session_attrs`, without which libpq stays with a standby that answers first. A
+    service's `connect_timeout` is passed on, because psycopg enforces that one and reads no service file.
     """
     given = conninfo_to_dict(conninfo)
     service = _read_service(str(given.get("service") or os.environ.get("PGSERVICE", "")))
@@ -60,14 +60,14 @@ def is_read_only(error: psycopg.Error) -> bool:
 
 
 def _read_service(name: str) -> dict[str, str]:
-    """libpq has no call that tells a service's keywords from its own defaults."""
+    """The settings of a libpq service. They are parsed here, as libpq returns them only mixed with its defaults."""
     if not name:
         return {}
     paths = [os.environ.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf")]
     if folder := os.environ.get("PGSYSCONFDIR"):
         paths.append(os.path.join(folder, "pg_service.conf"))
     for path in paths:
-        # libpq names a file that it cannot read, when it connects.
+        # An unreadable file needs no error here: libpq reports it when it connects.
         with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
             for section in re.split(r"(?m)^\s*\[", file.read())[1:]:
                 if section.startswith(f"{name}]"):

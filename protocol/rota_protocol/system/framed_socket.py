@@ -1,7 +1,7 @@
-"""Typed messages over a stream socket: the supervisor's line to each child and to the command line.
+"""Typed messages over a stream socket: the supervisor's link to each child, and its control connections.
 
-Unlike ZeroMQ, a stream is reliable for as long as it lasts and says when its other end has died. The two ends may
-be of different versions, so a message of an unknown kind is skipped.
+Unlike ZeroMQ, a stream is reliable for as long as it lasts and says when its other end has died. The two ends may be
+of different versions, so a message of an unknown kind is skipped.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class FramedSocket(Generic[T]):
         self._incoming = bytearray()
         self._outgoing = bytearray()
         self.ended = False
-        # The link ended because what came was no message, though its peer may be alive.
+        # The link ended because bytes arrived that are not a message. The peer may still be alive.
         self.is_garbled = False
 
     def state(self) -> FramedSocketState:

@@ -23,7 +23,7 @@ class Home:
         self.socket = self.path / "rota.sock"
         self.control = self.path / "control.sock"
         self.work = self.path / "work"
-        # Room that is set aside for a full disk.
+        # A file that takes up disk space, and is deleted when the disk is full so that the node can go on.
         self.reserve = self.path / "reserve"
         # Holds only the node's own `rota` command, for programs' PATH.
         self.bin = self.path / "bin"
@@ -67,7 +67,7 @@ def current_folder() -> str:
 
 
 def working_folder() -> Path:
-    """As the shell has it, symlinks unresolved, so that a deploy may repoint one."""
+    """The working folder as the shell names it, with symlinks unresolved, so that a deploy may repoint one."""
     real, logical = current_folder(), Path(os.environ.get("PWD", "."))
     if logical.is_absolute() and ".." not in logical.parts and os.path.realpath(logical) == real:
         return logical
@@ -80,11 +80,11 @@ def find_config() -> Path | None:
         candidate = folder / CONFIG_NAME
         if os.path.isfile(candidate):
             # Anyone can leave a file in /tmp, and a config runs commands.
-            planted = folder.stat().st_mode & stat.S_IWOTH and candidate.stat().st_uid not in (
+            is_untrusted = folder.stat().st_mode & stat.S_IWOTH and candidate.stat().st_uid not in (
                 0,
                 os.geteuid(),
             )
-            if folder == start or not planted:
+            if folder == start or not is_untrusted:
                 return candidate
     return None
 
@@ -101,14 +101,15 @@ def reachable(socket_path: Path) -> str:
         return str(socket_path)
     import hashlib
 
-    links = Path(f"/tmp/rota-{os.geteuid()}")
-    links.mkdir(mode=0o700, exist_ok=True)
-    status = links.lstat()
+    symlinks = Path(f"/tmp/rota-{os.geteuid()}")
+    symlinks.mkdir(mode=0o700, exist_ok=True)
+    status = symlinks.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise Refused(f"{links} is needed to reach a socket in a deep folder, and is not private to you")
-    link = links / hashlib.sha256(os.fsencode(socket_path.parent)).hexdigest()[:24]
+        raise Refused(f"{symlinks} is needed to reach a socket in a deep folder, and is not private to you")
+    symlink = symlinks / hashlib.sha256(os.fsencode(socket_path.parent)).hexdigest()[:24]
     try:
-        link.symlink_to(socket_path.parent)
+        symlink.symlink_to(socket_path.parent)
     except FileExistsError:
-        os.utime(link, follow_symlinks=False)  # keeps it from those who clean /tmp by age
-    return str(link / socket_path.name)
+        # Programs that clean /tmp delete by age, so the symlink is kept recent.
+        os.utime(symlink, follow_symlinks=False)
+    return str(symlink / socket_path.name)

@@ -11,8 +11,8 @@ from select import PIPE_BUF, POLLOUT, poll
 from rota_protocol.system import threads
 from rota_protocol.values.text import counted
 
-_MOST_WAITING_BYTES = 4 * 2**20
-_LAST_LINES_S = 1.0
+_MAX_QUEUED_BYTES = 4 * 2**20
+_FLUSH_TIMEOUT_S = 1.0
 
 
 def describe_drop(lines: int) -> str:
@@ -28,10 +28,10 @@ class LogWriter:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._queue: SimpleQueue[bytes | Callable[[], None]] = SimpleQueue()
-        self._taken_bytes = self._written_bytes = 0
+        self._queued_bytes = self._written_bytes = 0
         self._reported_lines = 0
         self.dropped_lines = 0
-        # Makes the line that stands for those which were dropped.
+        # Formats the log line that reports how many lines were dropped.
         self.drop_notice: Callable[[int], str] = lambda lines: f"rota: {describe_drop(lines)}"
         threads.start(self._write_all, lambda trace: os.write(fd, trace.encode()))
 
@@ -41,16 +41,16 @@ class LogWriter:
         return self.dropped_lines > self._reported_lines
 
     def write(self, data: bytes) -> None:
-        if self._taken_bytes - self._written_bytes + len(data) > _MOST_WAITING_BYTES:
+        if self._queued_bytes - self._written_bytes + len(data) > _MAX_QUEUED_BYTES:
             self.dropped_lines += data.count(b"\n") or 1
             data = b""
-            if self._taken_bytes > self._written_bytes:
+            if self._queued_bytes > self._written_bytes:
                 return
-        self._taken_bytes += len(data)
+        self._queued_bytes += len(data)
         self._queue.put(data)
 
-    def flush(self, timeout_s: float = _LAST_LINES_S) -> None:
-        """For a process that is about to end."""
+    def flush(self, timeout_s: float = _FLUSH_TIMEOUT_S) -> None:
+        """Waits until the queued lines are written, or the timeout passes. Call it before the process ends."""
         done = allocate_lock()
         done.acquire()
         self._queue.put(done.release)
@@ -64,7 +64,7 @@ class LogWriter:
                 continue
             self._send(item)
             self._written_bytes += len(item)
-            if self.is_stalled and self._written_bytes >= self._taken_bytes:
+            if self.is_stalled and self._written_bytes >= self._queued_bytes:
                 lines = self.dropped_lines - self._reported_lines
                 self._send(f"{self.drop_notice(lines)}\n".encode())
                 self._reported_lines += lines
@@ -72,7 +72,7 @@ class LogWriter:
     def _send(self, data: bytes) -> None:
         sent = 0
         while sent < len(data):
-            # A pipe keeps a write of this size whole among those of the node's other processes.
+            # A write of up to PIPE_BUF bytes is atomic, so lines of the node's processes do not interleave.
             end = data.rfind(b"\n", sent, sent + PIPE_BUF) + 1 or len(data)
             try:
                 sent += os.write(self._fd, data[sent:end])

@@ -27,7 +27,7 @@ MARK = "ROTA_NODE"
 _PR_SET_CHILD_SUBREAPER = 36
 _FREEZE_ROUNDS = 5
 _LINUX = sys.platform == "linux"
-# macOS has it only from Python 3.13.
+# macOS has `os.waitid` only from Python 3.13.
 _HAS_WAITID = hasattr(os, "waitid")
 
 
@@ -40,38 +40,38 @@ def boot_id() -> int:
     return int(psutil.boot_time())
 
 
-class _Entry(NamedTuple):
+class _ProcessStat(NamedTuple):
     parent: int
     ticks: int
 
 
-def _entry(pid: int) -> _Entry | None:
+def _read_stat(pid: int) -> _ProcessStat | None:
     if _LINUX:
         try:
             with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
                 fields = stat.read(4096).rpartition(b")")[2].split()
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
-        return _Entry(int(fields[1]), int(fields[19])) if fields else None
+        return _ProcessStat(int(fields[1]), int(fields[19])) if fields else None
     import psutil
 
     try:
         process = psutil.Process(pid)
-        return _Entry(process.ppid(), int(process.create_time() * 100))
+        return _ProcessStat(process.ppid(), int(process.create_time() * 100))
     except psutil.Error:
         return None
 
 
-def _table() -> dict[int, _Entry]:
-    """psutil's own `children` and `parents` raise at the first process that cannot be read."""
+def _process_table() -> dict[int, _ProcessStat]:
+    """Every process, by pid. psutil's `children` and `parents` would raise at the first that cannot be read."""
     import psutil
 
-    return {pid: entry for pid in psutil.pids() if (entry := _entry(pid))}
+    return {pid: entry for pid in psutil.pids() if (entry := _read_stat(pid))}
 
 
 def start_ticks(pid: int) -> int | None:
     """With the boot id and the pid, this names one process for ever, whatever the wall clock does."""
-    entry = _entry(pid)
+    entry = _read_stat(pid)
     return entry.ticks if entry else None
 
 
@@ -114,7 +114,7 @@ def children() -> list[psutil.Process]:
     if _HAS_WAITID and _peek_at_children() is None:
         return []  # the usual case, for one system call and without a scan of all processes
     own = os.getpid()
-    found = (find(pid, entry.ticks) for pid, entry in _table().items() if entry.parent == own)
+    found = (find(pid, entry.ticks) for pid, entry in _process_table().items() if entry.parent == own)
     return [child for child in found if child]
 
 
@@ -130,13 +130,13 @@ def has_unreaped_child() -> bool:
 
 
 def marked(prefix: str) -> list[psutil.Process]:
-    """Those whose mark begins so, except this process and its ancestors."""
+    """The processes whose `MARK` variable begins with `prefix`, except this process and its ancestors."""
     import psutil
 
     spared, ancestor = {os.getpid()}, os.getppid()
     while ancestor not in spared:
         spared.add(ancestor)
-        if entry := _entry(ancestor):
+        if entry := _read_stat(ancestor):
             ancestor = entry.parent
     found = []
     for pid in set(psutil.pids()) - spared:
@@ -151,23 +151,23 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
     """Each process comes once, and before its children, also where one root descends from another."""
     if not (candidates := list(roots)):
         return []
-    table = _table()
+    table = _process_table()
     # A root that is still there after the scan is the process that the scan saw under its pid.
     given = {root.pid: root for root in candidates if root.pid in table and _exists(root)}
-    offspring: defaultdict[int, list[int]] = defaultdict(list)
+    children_of: defaultdict[int, list[int]] = defaultdict(list)
     for pid, entry in table.items():
         # One that is older than its parent was the child of an earlier process with that pid.
         if entry.parent in table and entry.ticks >= table[entry.parent].ticks:
-            offspring[entry.parent].append(pid)
+            children_of[entry.parent].append(pid)
 
     def walk(tops: list[int]) -> dict[int, None]:
-        seen, line = dict.fromkeys(tops), list(tops)
-        for parent in line:
-            line += (fresh := [pid for pid in offspring[parent] if pid not in seen])
+        seen, queue = dict.fromkeys(tops), list(tops)
+        for parent in queue:
+            queue += (fresh := [pid for pid in children_of[parent] if pid not in seen])
             seen |= dict.fromkeys(fresh)
         return seen
 
-    inner = walk([child for pid in given for child in offspring[pid]])
+    inner = walk([child for pid in given for child in children_of[pid]])
     ordered = walk([pid for pid in given if pid not in inner])
     found = (given.get(pid) or find(pid, table[pid].ticks) for pid in ordered)
     return [process for process in found if process]
@@ -248,10 +248,12 @@ def kill_all(roots: Callable[[], Iterable[psutil.Process]], await_forbidden: boo
 def end_node(mark: str, work_folder: Path) -> None:
     """For each child of a supervisor that has died: kills all the others, and all that they started."""
     with contextlib.ExitStack() as exits:
-        try:  # one at a time, or two would freeze each other
+        # The lock lets one process do this at a time. Two at once would stop each other with SIGSTOP.
+        try:
             exits.callback(os.close, lock := os.open(work_folder, os.O_RDONLY))
             fcntl.flock(lock, fcntl.LOCK_EX)
-        except OSError:  # the home is gone, so each sees to its own
+        # The home is gone, so there is nothing to lock. Each process kills only its own children.
+        except OSError:
             kill_all(children)
         else:
             kill_all(lambda: [*marked(mark), *children()])

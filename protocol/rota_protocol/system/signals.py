@@ -15,7 +15,10 @@ FOR_THE_NODE = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
 def disregard(*numbers: int) -> None:
-    """With a handler, because a signal that is set to SIG_IGN stays ignored in every program that is spawned."""
+    """Ignores these signals with a handler that does nothing.
+
+    SIG_IGN would be inherited by every program that is spawned.
+    """
     for number in numbers:
         signal.signal(number, _do_nothing)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)

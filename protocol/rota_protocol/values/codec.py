@@ -121,7 +121,8 @@ def encode_call(args: object, kwargs: object) -> bytes:
 
 def encode_calls(calls: list[Any]) -> list[bytes]:
     """Each call is a list of arguments or a dict of named ones."""
-    with contextlib.suppress(Exception):  # whatever is wrong, the way below says in which call
+    # After any error the calls are encoded one by one below, which names the call that is at fault.
+    with contextlib.suppress(Exception):
         if set(map(type, calls)) <= set(_CONTAINERS):
             return _encode_plain_calls(calls)
     encoded = []
@@ -146,7 +147,7 @@ def _encode_plain_calls(calls: list[Any]) -> list[bytes]:
 
 
 def is_json(data: bytes) -> bool:
-    """Stored arguments name their codec by their first byte: SQL submits JSON."""
+    """Whether stored arguments are JSON, as a submit from SQL writes them. JSON begins with `[`, msgpack never."""
     return data[0] == 0x5B
 
 

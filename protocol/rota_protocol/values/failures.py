@@ -55,7 +55,8 @@ def _trace(error: BaseException) -> str:
         return "\n".join(map(str, getattr(error, "__notes__", ())))
     report = traceback.TracebackException(type(error), error, frames, compact=True)
     part: traceback.TracebackException | None = report
-    while part:  # an interrupt is raised by the worker's signal handler
+    # An interrupt is raised inside the worker's signal handler, whose frame is no part of the job's traceback.
+    while part:
         if part.stack and part.stack[-1].name == "_interrupt" and "rota_workers" in part.stack[-1].filename:
             part.stack.pop()
         part = part.__cause__ or part.__context__

@@ -52,7 +52,7 @@ def seconds(duration: Duration, what: str = "duration") -> float:
 
 
 def _parse_duration(text: str, what: str) -> float:
-    # The libraries for this misread without a word: "1.2.3s" as zero, "1:30" as 90 seconds.
+    # Parsing libraries silently misread common mistakes: "1.2.3s" as zero, and "1:30" as 90 seconds.
     plain = text.strip().lower()
     if re.search(r"\d\s*M\b", text) and "h" not in plain:
         raise Refused(f"{what} {text!r:.80} could be minutes or months; write 'm' for minutes, or count days")

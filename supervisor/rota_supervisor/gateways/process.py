@@ -1,4 +1,4 @@
-"""What the gateways' processes share: their start, their dismissal, and a limit on what they log."""
+"""What the gateways' processes share: starting, exiting on request, and a limit on what they log."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rota_protocol.system.framed_socket import FramedSocket
 from rota_supervisor import logs
 from rota_supervisor.messages import Health, LaunchGateway
 
-# Less than the supervisor waits before it kills a child that it has dismissed.
+# Less than the time that the supervisor gives a child to exit before it kills it.
 SHUTDOWN_TIMEOUT_S = 4
 
 _LINES_PER_PERIOD = 10
@@ -27,17 +27,17 @@ _LOG_PERIOD_S = 60.0
 class SupervisorLink:
     """The gateway's end of its link."""
 
-    def __init__(self, link: FramedSocket[LaunchGateway | Quit], has_dismissed: bool) -> None:
-        self._link, self._has_dismissed = link, has_dismissed
+    def __init__(self, link: FramedSocket[LaunchGateway | Quit], has_quit_arrived: bool) -> None:
+        self._link, self._has_quit_arrived = link, has_quit_arrived
 
     def report(self, health: Health) -> None:
         self._link.send(health)
 
-    async def dismissal(self) -> None:
+    async def wait_for_exit_request(self) -> None:
         """Returns when the supervisor has asked the gateway to quit, or has died."""
         loop, is_readable, link = asyncio.get_running_loop(), asyncio.Event(), self._link
         loop.add_reader(link.fileno(), is_readable.set)
-        while not (self._has_dismissed or link.receive() or link.ended):
+        while not (self._has_quit_arrived or link.receive() or link.ended):
             await is_readable.wait()
             is_readable.clear()
         loop.remove_reader(link.fileno())
@@ -56,7 +56,7 @@ def run_gateway(serve: Callable[[LaunchGateway, SupervisorLink], Coroutine[None,
             for name in ("asyncio", "uvicorn.error", "rota.web", "rota.job_table"):
                 logging.getLogger(name).addFilter(LogLimit())
             try:
-                asyncio.run(serve(launch, SupervisorLink(link, has_dismissed=bool(rest))))
+                asyncio.run(serve(launch, SupervisorLink(link, has_quit_arrived=bool(rest))))
             except Refused as error:
                 link.send(Health(str(error)))
                 link.flush(block=True)

@@ -31,13 +31,14 @@ from rota_supervisor.tree import previous_node
 def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = None) -> int:
     faulthandler.enable()
     signals.disregard(*signals.FOR_THE_NODE, *signals.MEANINGLESS)
-    selector = selectors.DefaultSelector()  # made first, so that its own descriptor is a low one
+    # Made first, so that it gets a low descriptor: the loop passes it to `select`, which takes none above 1,023.
+    selector = selectors.DefaultSelector()
     link: FramedSocket[ToScheduler] = FramedSocket(socket.socket(fileno=int(link_fd)), ToScheduler)
-    briefing: list[ToScheduler] = []
-    while not (setups := [message for message in briefing if isinstance(message, Setup)]):
+    initial_messages: list[ToScheduler] = []
+    while not (setups := [message for message in initial_messages if isinstance(message, Setup)]):
         if link.ended:
             return 1
-        briefing += link.wait()
+        initial_messages += link.wait()
     home, heartbeat = Home(home_path), Heartbeat(link)
     logs.configure(setups[-1].config)
     try:
@@ -62,7 +63,7 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
     gc.freeze()
     gc.set_threshold(50_000)
     core = Core(store, home, setups[0], clock.now(), LEAD_S)
-    Loop(core, mailbox, link, clock, heartbeat, selector).run(briefing)
+    Loop(core, mailbox, link, clock, heartbeat, selector).run(initial_messages)
     if cluster and core.context.draining:
         cluster.describe_self(Status.INACTIVE, str(times.zone(core.context.config.timezone)))
     if link.ended:

@@ -50,7 +50,7 @@ class SharedClock:
         return Now(mono + self._cluster.clock_offset_s, mono)
 
     def take_step(self) -> float:
-        """Always none: every node would shift the intervals by it, one after another."""
+        """Always zero. Otherwise every node would shift the shared intervals by the same step, one after another."""
         return 0.0
 
 

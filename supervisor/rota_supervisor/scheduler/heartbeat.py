@@ -1,4 +1,4 @@
-"""Showing the supervisor that the scheduler makes progress. In a cluster each pulse carries the lease."""
+"""Showing the supervisor that the scheduler makes progress. In a cluster each heartbeat carries the lease."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from rota_supervisor.core.context import log
 from rota_supervisor.messages import LeaseEnd, Pulse, ToScheduler
 from rota_supervisor.store.cluster import Cluster
 
-_PULSE_EVERY_S = 0.5
-_WAITING_PULSE_EVERY_S = 2.0
+_HEARTBEAT_EVERY_S = 0.5
+_DISK_WAIT_HEARTBEAT_EVERY_S = 2.0
 # A new scheduler would wait for the same disk, so one that is slow is no reason to replace this one.
 _LONGEST_DISK_WAIT_S = 120.0
 
@@ -21,7 +21,7 @@ class Heartbeat:
     """It beats only when the loop, or the store inside it, makes progress or waits for the disk."""
 
     def __init__(self, link: FramedSocket[ToScheduler]) -> None:
-        self._link, self._pulsed_at = link, 0.0
+        self._link, self._sent_at = link, 0.0
         self.cluster: Cluster | None = None
         self._lease: LeaseEnd | None = None
         self.waits_for_disk = False
@@ -29,11 +29,11 @@ class Heartbeat:
 
     def pulse(self) -> None:
         lease = self.cluster.lease if self.cluster else None
-        if (now := time.monotonic()) >= self._pulsed_at + _PULSE_EVERY_S or lease != self._lease:
-            self._pulsed_at, self._lease = now, lease
+        if (now := time.monotonic()) >= self._sent_at + _HEARTBEAT_EVERY_S or lease != self._lease:
+            self._sent_at, self._lease = now, lease
             self._link.send(Pulse(lease))
 
     def _beat_while_waiting(self) -> None:
-        while not threading.Event().wait(_WAITING_PULSE_EVERY_S):
-            if self.waits_for_disk and time.monotonic() < self._pulsed_at + _LONGEST_DISK_WAIT_S:
+        while not threading.Event().wait(_DISK_WAIT_HEARTBEAT_EVERY_S):
+            if self.waits_for_disk and time.monotonic() < self._sent_at + _LONGEST_DISK_WAIT_S:
                 self._link.send(Pulse())

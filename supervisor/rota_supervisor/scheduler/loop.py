@@ -1,4 +1,4 @@
-"""The scheduler's loop: sleep until there is mail or a timer, take a turn, deliver what comes out."""
+"""The scheduler's loop: sleep until a message or a deadline, take a turn, and deliver its effects."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from rota_supervisor.messages import Setup, StopNode, ToScheduler, WorkerGone
 from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.heartbeat import Heartbeat
 from rota_supervisor.scheduler.mailbox import Mailbox
-from rota_supervisor.scheduler.stream import Stream
+from rota_supervisor.scheduler.submit_stream import SubmitStream
 from rota_supervisor.store.records import Hint
 
 # Caps every sleep, so that a step of the wall clock is noticed, and the supervisor hears from us.
@@ -43,7 +43,7 @@ class Loop:
             clock,
             heartbeat,
         )
-        self._stream = Stream()
+        self._stream = SubmitStream()
         self._was_signalled = False
         self._selector = selector
         for fd in (link.fileno(), *mailbox.fds, *([heartbeat.cluster.fileno()] if heartbeat.cluster else [])):
@@ -51,30 +51,30 @@ class Loop:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
             signal.signal(number, self._note_signal)
 
-    def run(self, briefing: list[ToScheduler]) -> None:
+    def run(self, initial_messages: list[ToScheduler]) -> None:
         """Returns when the supervisor says so, or is gone."""
-        news, mailbox, link = briefing, self._mailbox, self._link
+        from_supervisor, mailbox, link = initial_messages, self._mailbox, self._link
         hints: set[Hint] = set()
         while not link.ended:
-            events: list[Event] = [*news, *mailbox.take()]
+            events: list[Event] = [*from_supervisor, *mailbox.take()]
             if hints:
                 events.append(Hinted(hints))
             now = self._clock.now()
             if stepped_s := self._clock.take_step():
                 events.append(ClockStepped(stepped_s))
-            for message in news:
+            for message in from_supervisor:
                 if isinstance(message, Setup):
                     logs.configure(message.config)
             self._core.context.log_losses = logs.losses()
             self._deliver(self._core.turn(now, self._stream.admit(events, now.mono)))
             self._core.note_sent(self._clock.now().mono)
             self._stream.answered(time.monotonic())
-            for message in news:
+            for message in from_supervisor:
                 if isinstance(message, WorkerGone):
                     mailbox.undelivered.pop(message.id, None)
                 elif isinstance(message, Quit):
                     return
-            news, hints = self._sleep()
+            from_supervisor, hints = self._sleep()
 
     def _sleep(self) -> tuple[list[ToScheduler], set[Hint]]:
         cluster, link = self._heartbeat.cluster, self._link

@@ -122,7 +122,8 @@ class Mailbox:
         if worker in self.undelivered or not _send(self._home, WORKER_PREFIX + worker.encode(), frame):
             waiting = self.undelivered.setdefault(worker, [])
             waiting.append(frame)
-            del waiting[:-_MAX_UNDELIVERED]  # the core has taken those back long since
+            # The core has long since revoked the claims of older dispatches, so they can be dropped.
+            del waiting[:-_MAX_UNDELIVERED]
 
     def redeliver(self) -> None:
         undelivered, self.undelivered = self.undelivered, {}
@@ -150,7 +151,10 @@ def _send(socket: Socket, peer: bytes, frame: bytes | zmq.Frame) -> bool:
 
 
 def _is_owner(frame: zmq.Frame) -> bool:
-    """The kernel vouches for the address, which ends in uid, gid and pid."""
+    """Whether the sender is root or the node's own account.
+
+    ZeroMQ gets the address from the kernel, and it ends in uid, gid and pid.
+    """
     try:
         return int(str(frame.get("Peer-Address")).split(":")[1]) in (0, os.geteuid())
     except (zmq.ZMQError, IndexError, ValueError):

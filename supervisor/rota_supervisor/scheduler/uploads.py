@@ -14,9 +14,9 @@ from rota_supervisor.core.events import Asked
 
 _BYTES_UNDER_WAY = 32 * 2**20
 # A client that has been silent for this long has lost its place, or its permission.
-_SILENCE_S = 3.0
-# A question that was on its way as the request was answered asks for nothing.
-_CROSSING_S = 0.5
+_CLIENT_TIMEOUT_S = 3.0
+# A repeated `AskToSend` may arrive just after its request was served. For this long, it is ignored.
+_LATE_QUESTION_S = 0.5
 
 _SEND = Problem("send", "send the request now")
 WAIT = Problem("unavailable", "it is busy with other large requests", queued=True)
@@ -32,7 +32,7 @@ class Uploads:
     def __init__(self) -> None:
         self._questions: list[tuple[Asked, int]] = []
         self._arrivals: list[Request] = []
-        # These three are by channel, and the first is in the order of the line.
+        # All three are keyed by channel. `_waiting` is in order of arrival.
         self._waiting: dict[bytes, _Upload] = {}
         self._permitted: dict[bytes, _Upload] = {}
         self._answered: dict[bytes, tuple[int, float]] = {}
@@ -47,8 +47,10 @@ class Uploads:
         """For after a turn, when the requests that had arrived are out of memory."""
         if not (self._questions or self._arrivals or self._waiting):
             return
-        self._answered = {c: last for c, last in self._answered.items() if now < last[1] + _CROSSING_S}
-        self._permitted = {c: one for c, one in self._permitted.items() if now < one.since + _SILENCE_S}
+        self._answered = {c: last for c, last in self._answered.items() if now < last[1] + _LATE_QUESTION_S}
+        self._permitted = {
+            c: one for c, one in self._permitted.items() if now < one.since + _CLIENT_TIMEOUT_S
+        }
         for request in self._arrivals:
             self._permitted.pop(request.channel, None)
             self._answered[request.channel] = (request.seq, now)
@@ -61,7 +63,7 @@ class Uploads:
         self._questions, self._arrivals = [], []
         under_way = sum(upload.size for upload in self._permitted.values())
         for channel, upload in list(self._waiting.items()):
-            if now > upload.since + _SILENCE_S:
+            if now > upload.since + _CLIENT_TIMEOUT_S:
                 del self._waiting[channel]
             elif under_way < _BYTES_UNDER_WAY:
                 under_way += upload.size

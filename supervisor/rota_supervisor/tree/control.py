@@ -17,48 +17,48 @@ if TYPE_CHECKING:
     from rota_supervisor.tree.lock_and_sockets import LockAndSockets
 
 # Further callers wait in the socket's backlog.
-_MOST_LINKS = 256
+_MAX_CONNECTIONS = 256
 # A socket that was deleted is made again within this time.
-_MENDING_S = 3.0
+_REBIND_TIMEOUT_S = 3.0
 
 
 class Control:
     def __init__(self, lock_and_sockets: LockAndSockets, on_hang_up: Callable[[int], None]) -> None:
         self._lock_and_sockets, self._on_hang_up = lock_and_sockets, on_hang_up
-        self.links: list[FramedSocket[Command]] = []
+        self.connections: list[FramedSocket[Command]] = []
         self._accept_at = 0.0
 
-    def resume(self, links: list[FramedSocketState]) -> None:
-        self.links = [FramedSocket.resume(state, Command) for state in links]
+    def resume(self, connections: list[FramedSocketState]) -> None:
+        self.connections = [FramedSocket.resume(state, Command) for state in connections]
 
     @property
     def has_room(self) -> bool:
-        return len(self.links) < _MOST_LINKS and time.monotonic() >= self._accept_at
+        return len(self.connections) < _MAX_CONNECTIONS and time.monotonic() >= self._accept_at
 
     def commands(self) -> Iterator[tuple[FramedSocket[Command], Command]]:
         try:
             while self.has_room:
-                self.links.append(FramedSocket(self._lock_and_sockets.control.accept()[0], Command))
+                self.connections.append(FramedSocket(self._lock_and_sockets.control.accept()[0], Command))
         except BlockingIOError:
             pass
         except OSError:  # with no descriptor left, the listener would stay readable and the loop would spin
             self._accept_at = time.monotonic() + 0.5
-        for link in self.links:
-            for command in link.receive():
-                yield link, command
-            if link.ended:
-                self._on_hang_up(link.fileno())
-                link.close()
-        self.links = [link for link in self.links if not link.ended]
+        for connection in self.connections:
+            for command in connection.receive():
+                yield connection, command
+            if connection.ended:
+                self._on_hang_up(connection.fileno())
+                connection.close()
+        self.connections = [connection for connection in self.connections if not connection.ended]
 
     def answer(self, askers: list[int], answer: Answer) -> None:
-        for link in self.links:
-            if link.fileno() in askers:
-                link.send(answer)
+        for connection in self.connections:
+            if connection.fileno() in askers:
+                connection.send(answer)
 
 
 def connect(home: Home) -> FramedSocket[Answer]:
-    give_up_at = time.monotonic() + _MENDING_S
+    give_up_at = time.monotonic() + _REBIND_TIMEOUT_S
     while True:
         stream = socket.socket(socket.AF_UNIX)
         try:

@@ -20,9 +20,9 @@ from rota_supervisor.config.settings import Config, Web
 from rota_supervisor.tree import previous_node
 from rota_supervisor.tree.children.child_processes import log
 
-# Clients look at the lock by taking it for an instant.
-_LOCK_PATIENCE_S = 0.3
-_MEND_EVERY_S = 0.5
+# Clients test the lock by taking it for an instant, so a node that finds it taken retries for this long.
+_LOCK_TIMEOUT_S = 0.3
+_CHECK_SOCKETS_EVERY_S = 0.5
 
 
 class _Socket(Struct):
@@ -51,8 +51,8 @@ class LockAndSockets:
         self.home_id = f"{identity.st_dev:x}-{identity.st_ino:x}"
         self._sockets: list[tuple[socket.socket, _Socket]] = []
         self.web: socket.socket | None = None
-        self._mend_at = 0.0
-        self._mending_error = ""
+        self._check_sockets_at = 0.0
+        self._rebind_error = ""
 
     @classmethod
     def take(cls, home: Home, config: Config) -> LockAndSockets:
@@ -60,7 +60,7 @@ class LockAndSockets:
         lock_and_sockets = None
         try:
             _make_private(home)
-            lock_and_sockets = cls(home, _lock(home), _keep_from_cleaners(home))
+            lock_and_sockets = cls(home, _lock(home), _lock_folder(home))
             lock_and_sockets._end_earlier_nodes()  # their scheduler may still be listening
             lock_and_sockets._listen(config)
         except BaseException as error:
@@ -98,28 +98,27 @@ class LockAndSockets:
         """Once the home is deleted or moved, its lock no longer keeps a second node out."""
         return not is_still_at(self._home.lock, os.fstat(self._lock_fd))
 
-    def mend_sockets(self) -> bool:
+    def rebind_deleted_sockets(self) -> bool:
         """Listens anew where a socket's file has gone. Returns whether one of the scheduler's was among them."""
-        if time.monotonic() < self._mend_at:
+        if time.monotonic() < self._check_sockets_at:
             return False
-        self._mend_at, before = time.monotonic() + _MEND_EVERY_S, self.listeners
+        self._check_sockets_at, before = time.monotonic() + _CHECK_SOCKETS_EVERY_S, self.listeners
         for index, (listener, bound) in enumerate(self._sockets):
             try:
-                reachable(
-                    Path(bound.path)
-                )  # for a deep folder this renews the link through which clients connect
+                # For a deep folder, this renews the symlink through which clients connect.
+                reachable(Path(bound.path))
                 if _file_at(bound.path) != bound.file:
                     self._sockets[index] = _bind(Path(bound.path), bound.gid)
                     listener.close()
                     log.warning("the socket %s was deleted, and has been made again", bound.path)
             except (OSError, Refused) as error:
-                if self._mending_error != str(error):
+                if self._rebind_error != str(error):
                     log.error("cannot make the socket %s again: %s", bound.path, error)
-                self._mending_error = str(error)
+                self._rebind_error = str(error)
         return before != self.listeners
 
-    def leave(self) -> None:
-        """For a node that has left no process behind."""
+    def release(self) -> None:
+        """Marks the exit as clean by emptying the lock file, so the next node need not search for old processes."""
         os.ftruncate(self._lock_fd, 0)
         self._close()
 
@@ -157,7 +156,7 @@ class LockAndSockets:
 
 def _lock(home: Home) -> int:
     fd = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
-    deadline = time.monotonic() + _LOCK_PATIENCE_S
+    deadline = time.monotonic() + _LOCK_TIMEOUT_S
     while True:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -170,8 +169,8 @@ def _lock(home: Home) -> int:
             time.sleep(0.02)
 
 
-def _keep_from_cleaners(home: Home) -> int:
-    """systemd-tmpfiles passes over a folder that is locked."""
+def _lock_folder(home: Home) -> int:
+    """Locks the home's folder, because systemd-tmpfiles deletes nothing inside a folder that is locked."""
     fd = os.open(home.path, os.O_RDONLY)
     with contextlib.suppress(OSError):
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)

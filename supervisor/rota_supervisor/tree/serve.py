@@ -54,7 +54,7 @@ def start_and_stop(home: Home, source: Source) -> None:
 
 def resume(fd: int) -> None:
     """Carries on with the node that the program before this one handed over."""
-    state, signals_fd = handover.decode(handover.read(fd)), _signals_as_bytes()
+    state, signals_fd = handover.decode(handover.read(fd)), _open_signal_pipe()
     try:
         supervisor = Supervisor.resume(state, signals_fd)
     except Exception:
@@ -67,7 +67,7 @@ def resume(fd: int) -> None:
 def _new_node(home: Home, source: Source, embedder: FramedSocket[Any] | None) -> Supervisor:
     _fill_standard_descriptors()
     config = _checked_config(source)
-    signals_fd = _signals_as_bytes()
+    signals_fd = _open_signal_pipe()
     logs.configure(config)
     open_files = _raise_open_files()
     lock_and_sockets = LockAndSockets.take(home, config)
@@ -105,14 +105,17 @@ def _raise_open_files() -> int:
 
 
 def _fill_standard_descriptors() -> None:
-    """One that was left closed would be taken by a socket or the store, which logging would then write to."""
+    """Opens /dev/null on any of descriptors 0 to 2 that is closed.
+
+    Otherwise a socket or the store would get that number, and the log would be written into it.
+    """
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
     sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
 
 
-def _signals_as_bytes() -> int:
+def _open_signal_pipe() -> int:
     read_fd, write_fd = os.pipe()
     os.set_blocking(read_fd, False)
     os.set_blocking(write_fd, False)

@@ -1,4 +1,4 @@
-"""The way down: drain, force once the grace is over, then dismiss the children in order."""
+"""Stopping a node: drain, force once the grace is over, then tell the children to exit, in order."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from rota_supervisor.tree.children.workers import Workers
 class Shutdown:
     def __init__(self, scheduler: Service, workers: Workers, gateways: Gateways) -> None:
         self._scheduler, self._workers, self._gateways = scheduler, workers, gateways
-        # What the scheduler was last told, and what a new one must be.
+        # The last drain message sent to the scheduler. A replacement scheduler gets it too.
         self.drain: messages.Drain | None = None
         # Nothing more will be recorded, so the children can go.
         self.is_closing = False
@@ -46,7 +46,7 @@ class Shutdown:
             if not worker.is_announced:
                 worker.kill()
             elif self.is_closing:
-                worker.child.dismiss()
+                worker.child.request_exit()
         if self.is_closing:
             self._gateways.stop()
             # The scheduler goes last: gateways need it for their last writes.

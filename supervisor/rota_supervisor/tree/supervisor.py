@@ -57,7 +57,7 @@ class Supervisor:
         )
         environment = inherited_environment() | {"ROTA_HOME": origin.home}
         self._child_processes = ChildProcesses(
-            self._program.installation, environment, origin.mark, state.foreigners if state else None
+            self._program.installation, environment, origin.mark, state.foreign_processes if state else None
         )
         self._scheduler = Service("scheduler", self._start_scheduler, _SCHEDULER_SILENCE_S)
         self._gateways = Gateways(home, self._child_processes, config, lock_and_sockets.web)
@@ -120,10 +120,10 @@ class Supervisor:
             scheduler=self._scheduler.state(),
             gateways=self._gateways.state(),
             deploys=self._rollout.deploys.state(),
-            control=[link.state() for link in self._control.links],
+            control=[connection.state() for connection in self._control.connections],
             embedder=self._embedder.state() if self._embedder else None,
             lease=self._lease.end,
-            foreigners=self._child_processes.foreigners(),
+            foreign_processes=self._child_processes.foreign_processes(),
             generation=self._generation.number,
         )
 
@@ -133,13 +133,13 @@ class Supervisor:
         while not self._shutdown.is_closing or self._child_processes.children or self._workers.all:
             self._sleep(look_at)
             self._child_processes.reap()
-            self._look_after_home()
-            for link, command in self._control.commands():
-                self._obey(link, command)
+            self._check_home()
+            for connection, command in self._control.commands():
+                self._handle_command(connection, command)
             for message in self._scheduler.receive():
-                self._hear_scheduler(message)
+                self._handle_scheduler_message(message)
             look_at = self._reconcile()
-        self._lock_and_sockets.leave()
+        self._lock_and_sockets.release()
         if self._exit_error:
             raise self._exit_error
 
@@ -151,7 +151,7 @@ class Supervisor:
         if self._embedder:
             poller.register(self._embedder, select.POLLIN)
         for link in (
-            *self._control.links,
+            *self._control.connections,
             *(child.link for child in self._child_processes.children.values()),
         ):
             link.flush()
@@ -160,7 +160,7 @@ class Supervisor:
         asleep_at = time.monotonic()
         ready = dict(poller.poll(1000 * min(max(0.0, until - asleep_at), _LONGEST_SLEEP_S)))
         if time.monotonic() > asleep_at + 2 * _LONGEST_SLEEP_S:
-            self._scheduler.excuse_silence()
+            self._scheduler.extend_hang_deadline()
         if self._embedder and self._embedder.fileno() in ready:
             self._embedder = None
             self._stop(None)
@@ -171,14 +171,14 @@ class Supervisor:
                 self._stop_signals += 1
                 self._stop(None if self._stop_signals == 1 else 0.0)
 
-    def _look_after_home(self) -> None:
+    def _check_home(self) -> None:
         if self._exit_error:
             return
         if self._lock_and_sockets.is_lost:
             self._exit_error = Error(f"stopped, because the home {self._home.path} was deleted or moved")
             log.error("the home %s was deleted or moved, so this node cannot go on", self._home.path)
             self._stop(None)
-        elif self._lock_and_sockets.mend_sockets():
+        elif self._lock_and_sockets.rebind_deleted_sockets():
             self._scheduler.replace()  # only a new one can take the new listening socket
 
     def _reconcile(self) -> float:
@@ -210,13 +210,17 @@ class Supervisor:
             "rota_supervisor.scheduler", messages.FromScheduler, arguments, fds
         )
         conditions = [self._shutdown.drain, messages.Frozen() if self._lease.frozen else None]
-        briefing: list[Struct] = [*self._workers.briefing(), *filter(None, conditions), self._rollout.setup()]
-        for message in briefing:
+        initial_messages: list[Struct] = [
+            *self._workers.status_messages(),
+            *filter(None, conditions),
+            self._rollout.setup(),
+        ]
+        for message in initial_messages:
             child.link.send(message)
         self._reported = None
         return child
 
-    def _hear_scheduler(self, message: messages.FromScheduler) -> None:
+    def _handle_scheduler_message(self, message: messages.FromScheduler) -> None:
         scheduler = self._scheduler
         if isinstance(message, messages.Pulse):
             self._lease.renew(message.lease)
@@ -228,7 +232,7 @@ class Supervisor:
         elif isinstance(message, messages.Want) and message.generation == self._generation.number:
             self._generation.wanted, self._generation.needed = message.workers, message.needed
         elif isinstance(message, messages.Retire | messages.Interrupt | messages.Kill):
-            self._workers.obey(message)
+            self._workers.handle_order(message)
         elif isinstance(message, messages.Drained):
             self._shutdown.is_closing = True
         elif isinstance(message, messages.StopNode):
@@ -237,17 +241,18 @@ class Supervisor:
             scheduler.complaint = message.error
             if not self._has_been_ready:
                 self._rollout.abandon(message.error)
-                scheduler.stop()  # another would only say the same
+                # A replacement would fail in the same way.
+                scheduler.stop()
                 self._shutdown.is_closing = True
 
-    def _obey(self, link: FramedSocket[Any], command: messages.Command) -> None:
+    def _handle_command(self, connection: FramedSocket[Any], command: messages.Command) -> None:
         if isinstance(command, messages.ReloadNode):
-            self._reload(command.restart, link.fileno())
+            self._reload(command.restart, connection.fileno())
             return
         if isinstance(command, messages.StopNode):
             self._stop(command.grace)
         ticks = processes.start_ticks(os.getpid()) or 0
-        link.send(messages.Answer(os.getpid(), None, self._reported, ticks, version.OURS))
+        connection.send(messages.Answer(os.getpid(), None, self._reported, ticks, version.OURS))
 
     def _reload(self, restart: bool, asker: int | None) -> None:
         self._rollout.deploys.request(restart, asker)

@@ -18,7 +18,11 @@ from rota_protocol.schedules.english.meaning.combinations import check_combinati
 from rota_protocol.schedules.english.meaning.conjunctions import alternatives_in, exceptions_in
 from rota_protocol.schedules.english.meaning.dates import Dates
 from rota_protocol.schedules.english.meaning.open_bounds import check_open_bounds
-from rota_protocol.schedules.english.meaning.paces import check_firings, follow_named_months, with_plain_steps
+from rota_protocol.schedules.english.meaning.redundant_steps import (
+    check_firings,
+    follow_named_months,
+    with_plain_steps,
+)
 from rota_protocol.schedules.english.meaning.terms import Terms
 from rota_protocol.schedules.english.meaning.time_of_day import TimeOfDay
 from rota_protocol.schedules.english.meaning.trailing_clauses import move_trailing_clauses

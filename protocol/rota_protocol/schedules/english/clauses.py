@@ -22,7 +22,8 @@ class Step:
     count: int
     restarts: bool = False  # "every 2 days of the month" begins again on each 1st
     quarters: bool = False
-    encloses: bool = False  # "of every year" is a period that other clauses look into, and sets no pace
+    # "of every year" names the period in which other clauses count, and does not say how often to fire.
+    encloses: bool = False
     firings: int | None = None  # 2 in "twice a day"
 
     @property
@@ -88,7 +89,7 @@ class DayPart(NamedTuple):
 
 
 @dataclass
-class Run:
+class Segment:
     """Clauses with no "and" or comma between them."""
 
     clauses: list[Clause] = field(default_factory=list)
@@ -100,12 +101,12 @@ class Run:
 class Group:
     """What stands between one "also" or "except" and the next."""
 
-    runs: list[Run]
+    segments: list[Segment]
     after_but: bool = False  # "but" alone, which may also bring in a contrast
 
     @property
     def clauses(self) -> list[Clause]:
-        return [clause for run in self.runs for clause in run.clauses]
+        return [clause for segment in self.segments for clause in segment.clauses]
 
 
 @dataclass

@@ -22,11 +22,11 @@ from rota_supervisor.gateways.job_table.sql.table import Table
 from rota_supervisor.gateways.process import SHUTDOWN_TIMEOUT_S, SupervisorLink, run_gateway
 from rota_supervisor.messages import LaunchGateway
 
-# The node's start waits for our first report, and must not wait out a long `connect_timeout` for it.
+# The node is not ready until this gateway reports. It does so by this time, even if it is still connecting.
 _FIRST_REPORT_S = 2.0
 
 
-class _Dismissed(Exception):
+class _Exit(Exception):
     """Leaves the task group, which cancels its tasks."""
 
 
@@ -51,16 +51,16 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
             server = await asyncio.start_unix_server(claims.accept, address, limit=MAX_MESSAGE_BYTES)
             tasks.create_task(claims.stay_connected())
             polling = tasks.create_task(poller.run())
-            await supervisor.dismissal()
+            await supervisor.wait_for_exit_request()
             server.close()
             polling.cancel()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(SHUTDOWN_TIMEOUT_S):
                     await outcomes.settle_ended()
                     await asyncio.wait([polling])
-                    await poller.look_last()
-            raise _Dismissed
-    except* _Dismissed:
+                    await poller.scan_before_exit()
+            raise _Exit
+    except* _Exit:
         pass
 
 

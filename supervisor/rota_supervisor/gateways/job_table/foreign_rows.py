@@ -1,4 +1,4 @@
-"""Running rows that this node has no receipt for. Each holds its user for as long as it stays so."""
+"""Rows marked `running` that this node has no receipt for. Each blocks its user's other rows meanwhile."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class Receipts:
         except (sqlite3.Error, msgspec.DecodeError) as error:
             raise Refused(f"cannot open {path}: {error}") from None
 
-    def holds(self, receipt: Receipt) -> bool:
+    def contains(self, receipt: Receipt) -> bool:
         return self.by_token.get(receipt.claim.token) is receipt
 
     async def add(self, receipt: Receipt) -> None:
@@ -51,8 +51,8 @@ class Receipts:
         self.by_token[receipt.claim.token] = receipt
 
     async def remove(self, *receipts: Receipt) -> None:
-        """No fsync: a receipt that stays on the disk only has the same outcome written again."""
-        tokens = {receipt.claim.token for receipt in receipts if self.holds(receipt)}
+        """Deletes without an fsync. If a crash brings a receipt back, its outcome is only written a second time."""
+        tokens = {receipt.claim.token for receipt in receipts if self.contains(receipt)}
         for token in tokens:
             del self.by_token[token]
         await self._write("normal", "delete from receipts where token = ?", [(token,) for token in tokens])

@@ -12,7 +12,7 @@ from rota_protocol.system.database_url import READ_ONLY, is_read_only
 from rota_supervisor.messages import Health
 
 # What the database, the node or the disk may do at any moment. Each is reported, and the step is tried again.
-TROUBLE = (psycopg.Error, Error, sqlite3.Error)
+RETRIED_ERRORS = (psycopg.Error, Error, sqlite3.Error)
 
 
 def describe(error: Exception) -> str:
@@ -32,7 +32,7 @@ class Report:
         self._sent: Health | None = None
 
     def started(self) -> None:
-        """The node is ready only once it has heard from us."""
+        """Sends a first report, without which the supervisor does not count the node as ready."""
         self._publish()
 
     def problem(self, source: Hashable, text: str | None) -> None:

@@ -13,16 +13,16 @@ import psycopg
 from rota_protocol.errors import Error
 from rota_protocol.messages.job_table import ClaimRow, Verdict
 from rota_supervisor.gateways.job_table.receipts import Receipt, Receipts
-from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
+from rota_supervisor.gateways.job_table.report import RETRIED_ERRORS, Report, describe
 from rota_supervisor.gateways.job_table.row_outcomes import RowOutcomes
 from rota_supervisor.gateways.job_table.sql.database import Database
 from rota_supervisor.gateways.job_table.sql.session import Connection
 from rota_supervisor.gateways.job_table.sql.table import Table
 
 _PING_EVERY_S = 1.0
-_HELD_ASKS_PER_S = 25
-# Longer than the pause between a waiting row's attempts.
-_COMPLAINT_LASTS_S = 3.0
+_BLOCKED_ASKS_PER_S = 25
+# Longer than the pause between a waiting row's attempts, so a problem stays shown while the row keeps failing.
+_PROBLEM_LASTS_S = 3.0
 # The supervisor logs each new problem, and a thousand rows may each have their own.
 _REPORT_EVERY_S = 60.0
 # In a cluster, runs fall due by a clock that is not this machine's.
@@ -43,20 +43,25 @@ class RowClaims:
         self._receipts, self._report, self._tasks = receipts, report, tasks
         self.claims_made = 0
         self._failed_at = self._reported_at = -math.inf
-        self._held_until: dict[int, float] = {}
+        self._blocked_until: dict[int, float] = {}
 
     def rows(self) -> set[int]:
         return {receipt.claim.row.jobid for receipt in self._receipts.by_token.values()}
 
     async def stay_connected(self) -> None:
-        """So that no claim waits for a connection, or finds that it has died, and a new one has the old one's flags."""
+        """Keeps the connection open and tested, so that no claim has to wait for a new one.
+
+        Each row that this node is running is flagged by an advisory lock, which PostgreSQL drops with the session. So
+        this also takes those locks again after a reconnect, and releases those of rows that have ended.
+        """
         while True:
-            with contextlib.suppress(*TROUBLE):  # the poller meets the same, and reports it
+            # The poller gets the same error on its own connection, and reports it.
+            with contextlib.suppress(*RETRIED_ERRORS):
                 async with self._database.transaction() as db:
                     if not self._database.is_shared:
                         await self._table.set_flags(db, self.rows())
             await asyncio.sleep(_PING_EVERY_S)
-            if -math.inf < self._failed_at < time.monotonic() - _COMPLAINT_LASTS_S:
+            if -math.inf < self._failed_at < time.monotonic() - _PROBLEM_LASTS_S:
                 self._failed_at = self._reported_at = -math.inf
                 self._report.problem(self, None)
 
@@ -69,19 +74,19 @@ class RowClaims:
             claim = msgspec.json.decode(await reader.readline(), type=ClaimRow)
             is_first = claim.token not in self._receipts.by_token
             try:
-                verdict = await self._answer(claim, reader)
-            except TROUBLE as error:
+                answer = await self._answer(claim, reader)
+            except RETRIED_ERRORS as error:
                 # An outage is the poller's to report, and a wait for a lock is no fault.
                 if not isinstance(error, psycopg.OperationalError | Error):
-                    self._complain(f"cannot claim row {claim.row.jobid}: {describe(error)}")
-                verdict = None if claim.token in self._receipts.by_token else Verdict("wait", describe(error))
-            if verdict:
-                writer.write(msgspec.json.encode(verdict) + b"\n")
-            # Only now, so that it takes no time from the spawn.
+                    self._report_failure(f"cannot claim row {claim.row.jobid}: {describe(error)}")
+                answer = None if claim.token in self._receipts.by_token else Verdict("wait", describe(error))
+            if answer:
+                writer.write(msgspec.json.encode(answer) + b"\n")
+            # Following the run begins after the answer is sent, so that it does not delay the spawn.
             if is_first and (receipt := self._receipts.by_token.get(claim.token)):
                 self._outcomes.follow(receipt)
 
-    def _complain(self, problem: str) -> None:
+    def _report_failure(self, problem: str) -> None:
         self._failed_at = time.monotonic()
         if self._failed_at > self._reported_at + _REPORT_EVERY_S:
             self._reported_at = self._failed_at
@@ -102,13 +107,15 @@ class RowClaims:
         for receipt in list(self._receipts.by_token.values()):
             if table.key(receipt.claim.row) == table.key(row) or receipt.claim.row.jobid == row.jobid:
                 await self._outcomes.settle_if_ended(receipt)
-        async with self._database.transaction(fail_fast=True) as db:  # the worker has other jobs to run
-            verdict = await self._claim(db, claim, worker)
+        # During an outage this fails at once, so that the worker is free for other jobs.
+        async with self._database.transaction(fail_fast=True) as db:
+            answer = await self._claim(db, claim, worker)
             if claim.token not in self._receipts.by_token:
-                # A commit would wait for the server's disk, on account of the row's lock.
+                # Nothing was changed, but a commit would still wait for the server's disk, because locking a row
+                # writes to it.
                 raise psycopg.Rollback
         self.claims_made += claim.token in self._receipts.by_token
-        return verdict
+        return answer
 
     async def _claim(self, db: Connection, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
         row, table = claim.row, self._table
@@ -126,9 +133,15 @@ class RowClaims:
         return Verdict("granted")
 
     def _least_pause_s(self, jobid: int) -> float:
-        """The more rows are held, the less often each asks, so that asking never takes the pool from real work."""
+        """How long a blocked row must wait before it asks again.
+
+        Each asking takes a worker, so the pause grows with the number of blocked rows, which leaves the pool free for
+        other work.
+        """
         now = time.monotonic()
-        self._held_until = {held: until for held, until in self._held_until.items() if until > now}
-        pause_s = len(self._held_until) / _HELD_ASKS_PER_S
-        self._held_until[jobid] = now + pause_s + _COMPLAINT_LASTS_S
+        self._blocked_until = {
+            blocked: until for blocked, until in self._blocked_until.items() if until > now
+        }
+        pause_s = len(self._blocked_until) / _BLOCKED_ASKS_PER_S
+        self._blocked_until[jobid] = now + pause_s + _PROBLEM_LASTS_S
         return pause_s

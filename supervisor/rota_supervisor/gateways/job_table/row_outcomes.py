@@ -13,14 +13,14 @@ from rota_protocol.client.aio import AsyncClient
 from rota_protocol.messages.model import FINAL, RunInfo
 from rota_supervisor.gateways.job_table import runs
 from rota_supervisor.gateways.job_table.receipts import Receipt, Receipts
-from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
+from rota_supervisor.gateways.job_table.report import RETRIED_ERRORS, Report, describe
 from rota_supervisor.gateways.job_table.sql.database import Database
 from rota_supervisor.gateways.job_table.sql.session import Connection
 from rota_supervisor.gateways.job_table.sql.table import Table
 
 log = logging.getLogger("rota.job_table")
 
-_AGAIN_S = 0.5
+_RETRY_PAUSE_S = 0.5
 _LOOK_EVERY_S = 10.0
 # Each row takes two savepoints, and PostgreSQL slows every session down once a transaction has over 64.
 _ROWS_PER_COMMIT = 30
@@ -48,10 +48,10 @@ class RowOutcomes:
         self._tasks.create_task(self._follow(receipt))
 
     async def settle_ended(self) -> None:
-        """The last thing that the gateway does. What is left waits for the next one."""
+        """Writes the outcomes of ended runs just before the gateway exits. The next gateway writes any that fail."""
 
         async def attempt(receipt: Receipt) -> None:
-            with contextlib.suppress(*TROUBLE):
+            with contextlib.suppress(*RETRIED_ERRORS):
                 await self.settle_if_ended(receipt)
 
         await asyncio.gather(*map(attempt, self._receipts.by_token.values()))
@@ -67,17 +67,17 @@ class RowOutcomes:
 
     async def _follow(self, receipt: Receipt) -> None:
         claim, has_failed = receipt.claim, False
-        while self._receipts.holds(receipt):
+        while self._receipts.contains(receipt):
             try:
                 run = await runs.find(self._client, claim.run, claim.row)
                 run = run and await self._client.run(run.id).wait(_LOOK_EVERY_S)
                 await self._settle(receipt, run, alone=has_failed)
             except TimeoutError:
                 pass  # a claim that was rolled back loses its receipt long before its run ends
-            except TROUBLE as error:
+            except RETRIED_ERRORS as error:
                 has_failed = True
                 self._report.problem(claim.token, f"cannot end row {claim.row.jobid} yet: {describe(error)}")
-                await asyncio.sleep(_AGAIN_S)
+                await asyncio.sleep(_RETRY_PAUSE_S)
         self._report.problem(claim.token, None)
 
     async def _settle(
@@ -89,7 +89,7 @@ class RowOutcomes:
             self._waiting[token] = receipt, run
         try:
             async with self._database.transaction(fail_fast=fail_fast) as db:
-                if not self._receipts.holds(receipt):
+                if not self._receipts.contains(receipt):
                     return
                 self._waiting.pop(token, None)
                 await self._write(db, receipt, run)
@@ -105,7 +105,7 @@ class RowOutcomes:
         with contextlib.suppress(psycopg.Error):
             while self._waiting and len(written) < _ROWS_PER_COMMIT:
                 _, (receipt, run) = self._waiting.popitem()
-                if self._receipts.holds(receipt):
+                if self._receipts.contains(receipt):
                     async with db.transaction():
                         await self._write(db, receipt, run)
                     written.append(receipt)
@@ -136,7 +136,7 @@ class RowOutcomes:
                 return self._table
             if earlier := await self._table.earlier(db, name):
                 return earlier
-            if await self._table.bears_start(db, row, receipt.start_time):
+            if await self._table.has_start_time(db, row, receipt.start_time):
                 return self._table
         log.warning(
             "row %d in %s.%s stays running: that table is out of reach now", row.jobid, database, name

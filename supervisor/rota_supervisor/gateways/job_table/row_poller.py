@@ -23,7 +23,7 @@ from rota_protocol.messages.model import FINAL, State
 from rota_protocol.values import times
 from rota_supervisor.gateways.job_table import runs
 from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
-from rota_supervisor.gateways.job_table.report import TROUBLE, Report, describe
+from rota_supervisor.gateways.job_table.report import RETRIED_ERRORS, Report, describe
 from rota_supervisor.gateways.job_table.row_claims import RowClaims
 from rota_supervisor.gateways.job_table.sql import pooler
 from rota_supervisor.gateways.job_table.sql.database import Database
@@ -38,7 +38,7 @@ MAX_NEAR = 1000
 MAX_NEAR_PER_KEY = 100
 MAX_FAR = 100
 
-_AGAIN_S = 0.5
+_RETRY_PAUSE_S = 0.5
 _BACKLOG_LOOK_S = 0.05
 # How long the commits for rows that will not run may keep the others waiting, in each scan.
 _REJECTING_S = 1.0
@@ -69,9 +69,9 @@ class RowPoller:
         self._claims, self._foreign_rows, self._report = claims, foreign_rows, report
         self._entries: dict[int, _Entry] = {}
         # Keys with due rows that did not fit in the window, which an event must not let a later row overtake.
-        self._crowded: set[str] = set()
-        # There are more such keys than the window has places, so any that it lacks may be one.
-        self._is_short_of_keys = False
+        self._overflowing_keys: set[str] = set()
+        # More keys have due rows than the window has places, so a key that is not in it may have older rows waiting.
+        self._has_too_many_keys = False
         self._has_backlog = False
         self._rejections = 0
         self._rejecting_s = 0.0
@@ -87,14 +87,14 @@ class RowPoller:
                     await self._scan()
                     self._report.problem(self, self._refusal)
                     await self._take_events(refill_at)
-            except TROUBLE as error:
+            except RETRIED_ERRORS as error:
                 self._report.problem(self, describe(error))
                 await self._database.close()
-                await asyncio.sleep(_AGAIN_S)
+                await asyncio.sleep(_RETRY_PAUSE_S)
 
-    async def look_last(self) -> None:
-        """Once `run` has ended. A row whose run was cancelled just now must not stay queued for another node."""
-        with contextlib.suppress(*TROUBLE):
+    async def scan_before_exit(self) -> None:
+        """A last scan before the gateway exits, so that a row whose run was just cancelled is not left queued."""
+        with contextlib.suppress(*RETRIED_ERRORS):
             if self._entries:
                 await self._scan(offer=False)
 
@@ -135,14 +135,18 @@ class RowPoller:
             if not self._is_far(entry.row, horizon_s)
         )
         room = MAX_NEAR - depths.total()
-        for row in sorted(rows, key=_turn):
+        for row in sorted(rows, key=_queue_order):
             key = self._table.key(row)
             if row.jobid in self._entries or self._is_far(row, horizon_s):
                 fitting.append(row)
-            elif key in self._crowded or depths[key] >= MAX_NEAR_PER_KEY or (room <= 0 and depths[key]):
-                self._crowded.add(key)
+            elif (
+                key in self._overflowing_keys
+                or depths[key] >= MAX_NEAR_PER_KEY
+                or (room <= 0 and depths[key])
+            ):
+                self._overflowing_keys.add(key)
                 self._has_backlog = True
-            elif room > -MAX_NEAR and not self._is_short_of_keys:
+            elif room > -MAX_NEAR and not self._has_too_many_keys:
                 # A key's first row gets in even when other keys' backlogs fill the window.
                 depths[key] += 1
                 room -= 1
@@ -165,7 +169,8 @@ class RowPoller:
         for entry in ended:
             if (row := queued.get(entry.row.jobid)) and row.is_same_job(entry.row):
                 run = await runs.find(self._client, entry.run, row)
-                if run and run.state not in FINAL:  # it changed state between two of our questions
+                # The run was missed because it changed state between two of the listings by state.
+                if run and run.state not in FINAL:
                     live[row.jobid] = entry
                 elif run and run.state is State.CANCELLED and not await runs.was_declined(self._client, run):
                     del queued[row.jobid]
@@ -176,8 +181,10 @@ class RowPoller:
             return
         depths = Counter(map(table.key, near))
         is_full = len(near) == MAX_NEAR
-        self._crowded = {key for key, depth in depths.items() if is_full or depth >= MAX_NEAR_PER_KEY}
-        self._has_backlog, self._is_short_of_keys = bool(self._crowded), len(depths) == MAX_NEAR
+        self._overflowing_keys = {
+            key for key, depth in depths.items() if is_full or depth >= MAX_NEAR_PER_KEY
+        }
+        self._has_backlog, self._has_too_many_keys = bool(self._overflowing_keys), len(depths) == MAX_NEAR
         await self._withdraw(live.keys() - queued.keys())
         await self._offer(list(queued.values()))
         await self._foreign_rows.review(running, ours | live.keys() | self._claims.rows())
@@ -210,9 +217,9 @@ class RowPoller:
     async def _offer(self, rows: list[Row]) -> None:
         horizon_s = time.time() + HORIZON_S
         room = MAX_FAR - sum(self._is_far(entry.row, horizon_s) for entry in self._entries.values())
-        lines: defaultdict[str, list[Row]] = defaultdict(list)
+        rows_by_key: defaultdict[str, list[Row]] = defaultdict(list)
         faulty, beyond = [], []
-        for row in sorted(rows, key=_turn):
+        for row in sorted(rows, key=_queue_order):
             entry = self._entries.get(row.jobid)
             if entry and entry.row.is_same_job(row):
                 continue
@@ -223,17 +230,17 @@ class RowPoller:
                 beyond.append(row.jobid)
             else:
                 room -= needs_room
-                lines[self._table.key(row)].append(row)
+                rows_by_key[self._table.key(row)].append(row)
         await self._withdraw([*beyond, *(row.jobid for row, _ in faulty)])
-        # Side by side, so that they share the node's commits; but each key's in order.
-        for error in await asyncio.gather(*map(self._submit, lines.items()), return_exceptions=True):
+        # Keys are submitted concurrently, so that they share the node's commits. The rows of one key stay in order.
+        for error in await asyncio.gather(*map(self._submit, rows_by_key.items()), return_exceptions=True):
             if error:
                 raise error
         for row, fault in faulty:
             await self._reject(row, fault)
 
-    async def _submit(self, line: tuple[str, list[Row]]) -> None:
-        key, rows = line
+    async def _submit(self, key_and_rows: tuple[str, list[Row]]) -> None:
+        key, rows = key_and_rows
         for row in rows:
             run = await self._client.submit(
                 JOB,
@@ -268,7 +275,7 @@ class RowPoller:
         return self._table.due(row) > horizon_s
 
 
-def _turn(row: Row) -> tuple[int, int]:
+def _queue_order(row: Row) -> tuple[int, int]:
     return row.schedule_time, row.jobid
 
 

@@ -32,8 +32,8 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(server.serve([listener]))
         supervisor.report(Health())
-        await supervisor.dismissal()
-        app.state.holds.release_all()
+        await supervisor.wait_for_exit_request()
+        app.state.long_polls.release_all()
         server.should_exit = True
 
 

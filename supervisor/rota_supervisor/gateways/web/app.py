@@ -31,7 +31,7 @@ def create_app(
     app.state.client = AsyncClient.over(find_transport(home), guest=True)
     app.state.endpoint = endpoint = Web(endpoint=endpoint).prefix()
     app.state.health = health.Probe(app.state.client)
-    app.state.holds = long_poll.Holds()
+    app.state.long_polls = long_poll.LongPolls()
     app.state.turns = memory_limits.Turns()
     # True only in the gateway's own process, where no other application's middleware surrounds it.
     app.state.is_standalone = False

@@ -25,7 +25,7 @@ _STRIP_PREFIX = (
 
 
 async def answer(request: Request, error: Exception) -> Response:
-    status, message = await _judge(request, error)
+    status, message = await _status_and_message(request, error)
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.NOT_FOUND) and may_have_unknown_prefix(request):
         message += _STRIP_PREFIX
     headers = error.headers if isinstance(error, HTTPException) else None
@@ -41,7 +41,7 @@ async def answer(request: Request, error: Exception) -> Response:
     return response
 
 
-async def _judge(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
+async def _status_and_message(request: Request, error: Exception) -> tuple[HTTPStatus, str]:
     message = str(error)
     if isinstance(error, HTTPException):
         return HTTPStatus(error.status_code), error.detail

@@ -45,7 +45,8 @@ class Server(uvicorn.Server):
             http=Connection,
             ws="none",
             lifespan="off",
-            # Few beside the limit, or new connections would push each other out before they were read.
+            # Small compared with the limit, or a burst of new connections would evict each other before they were
+            # read.
             backlog=min(limit // _LEAST_CONNECTIONS, _MAX_ACCEPTS_PER_TURN),
             log_config=None,
             access_log=False,
@@ -146,8 +147,8 @@ class _Connection(H11Protocol):
     def _restart_timeout(self) -> None:
         """No timeout runs while the client waits for us."""
         clients = self.clients
-        if timer := clients.stalled.pop(self, None):
-            timer.cancel()
+        if timeout := clients.stalled.pop(self, None):
+            timeout.cancel()
         if self in clients.unsent_bytes:
             clients.stalled[self] = self.loop.call_later(READER_TIMEOUT_S, self._drop_unless_reading)
         elif self in clients.open and not self._requests:

@@ -25,7 +25,7 @@ from rota_supervisor.tree.deploy.installation import Installation, with_search_p
 
 log = logging.getLogger("rota.supervisor")
 
-_QUIT_PATIENCE_S = 5.0
+_EXIT_TIMEOUT_S = 5.0
 _LONGEST_PAUSE_S = 10.0
 # A process that outlives SIGKILL for this long is stuck in the kernel, or is another account's.
 _UNKILLABLE_AFTER_S = 2.0
@@ -37,12 +37,12 @@ def inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in dropped}
 
 
-class ChildState(Struct):
+class ChildState(Struct, rename={"started_at": "born", "exit_requested": "was_dismissed"}):
     pid: int
     link: FramedSocketState
-    born: float
+    started_at: float
     kill_at: float
-    was_dismissed: bool
+    exit_requested: bool
     exit_code: int | None
 
 
@@ -50,14 +50,14 @@ class ChildState(Struct):
 class Child:
     pid: int
     link: FramedSocket[Any]
-    born: float
+    started_at: float
     kill_at: float = math.inf
-    was_dismissed: bool = False
+    exit_requested: bool = False
     exit_code: int | None = None
 
     def state(self) -> ChildState:
         return ChildState(
-            self.pid, self.link.state(), self.born, self.kill_at, self.was_dismissed, self.exit_code
+            self.pid, self.link.state(), self.started_at, self.kill_at, self.exit_requested, self.exit_code
         )
 
     def signal(self, number: int) -> None:
@@ -65,20 +65,20 @@ class Child:
         if self.exit_code is None:
             os.kill(self.pid, number)
 
-    def dismiss(self) -> None:
-        """Asks it to exit, and sees to it that it does."""
-        if not self.was_dismissed:
-            self.was_dismissed, self.kill_at = True, time.monotonic() + _QUIT_PATIENCE_S
+    def request_exit(self) -> None:
+        """Sends `Quit`. `ChildProcesses.reap` kills the child if it has not exited in time."""
+        if not self.exit_requested:
+            self.exit_requested, self.kill_at = True, time.monotonic() + _EXIT_TIMEOUT_S
             self.link.send(Quit())
 
     def kill(self) -> None:
-        self.was_dismissed = True
+        self.exit_requested = True
         self.signal(signal.SIGKILL)
 
 
 @dataclass
 class Backoff:
-    """The first failure costs no time. It never gives up."""
+    """The pause before a restart: none after the first failure, then doubling up to a limit. It never gives up."""
 
     failures: int = 0
     until: float = 0.0
@@ -94,20 +94,20 @@ class ChildProcesses:
         installation: Installation,
         environment: dict[str, str],
         mark: str | None = None,
-        foreigners: list[tuple[int, int]] | None = None,
+        foreign_processes: list[tuple[int, int]] | None = None,
     ) -> None:
         processes.adopt_orphans()
         self.installation, self.environment, self.mark = installation, environment, mark
         self.children: dict[int, Child] = {}
         # A shell that ran `sidecar & exec rota serve` left us children that are not ours to end.
-        if foreigners is None:
+        if foreign_processes is None:
             self._foreign = set(processes.with_descendants(processes.children()))
         else:
-            self._foreign = set(filter(None, (processes.find(*identity) for identity in foreigners)))
-        self._has_company = bool(self._foreign) or os.getpid() == 1
-        self._strays: dict[psutil.Process, float] = {}
+            self._foreign = set(filter(None, (processes.find(*identity) for identity in foreign_processes)))
+        self._may_adopt_foreign = bool(self._foreign) or os.getpid() == 1
+        self._orphans: dict[psutil.Process, float] = {}
 
-    def foreigners(self) -> list[tuple[int, int]]:
+    def foreign_processes(self) -> list[tuple[int, int]]:
         return [
             (one.pid, processes.start_ticks(one.pid) or 0) for one in self._foreign if processes.is_alive(one)
         ]
@@ -115,7 +115,7 @@ class ChildProcesses:
     def adopt(self, state: ChildState, receives: Any) -> Child:
         """For a child of the program that this process was before an exec."""
         link: FramedSocket[Any] = FramedSocket.resume(state.link, receives)
-        child = Child(state.pid, link, state.born, state.kill_at, state.was_dismissed, state.exit_code)
+        child = Child(state.pid, link, state.started_at, state.kill_at, state.exit_requested, state.exit_code)
         if child.exit_code is None:
             self.children[child.pid] = child
         return child
@@ -182,25 +182,36 @@ class ChildProcesses:
 
     def unkillable(self) -> set[psutil.Process]:
         return {
-            stray for stray, since in self._strays.items() if time.monotonic() > since + _UNKILLABLE_AFTER_S
+            orphan
+            for orphan, since in self._orphans.items()
+            if time.monotonic() > since + _UNKILLABLE_AFTER_S
         }
 
-    def note_foreigners(self) -> None:
-        """For when no worker is dead: an orphan that reaches us then is a sidecar's, or came by `docker exec`."""
-        if not (self._has_company and self.children):
+    def note_foreign_processes(self) -> None:
+        """Records newly adopted orphans as foreign processes, which must not be killed.
+
+        Call it only while no worker is dead. An orphan that appears then is a sidecar's, or came by `docker exec`.
+        """
+        if not (self._may_adopt_foreign and self.children):
             return
         adopted = processes.with_descendants(p for p in processes.children() if p.pid not in self.children)
-        if fresh := set(adopted) - self._foreign - self._strays.keys():
+        if fresh := set(adopted) - self._foreign - self._orphans.keys():
             fresh -= set(processes.marked(self.mark)) if self.mark else set()
-            if not processes.has_unreaped_child():  # none died while we looked
+            # A worker that died during the scan could have left some of these orphans.
+            if not processes.has_unreaped_child():
                 self._foreign = fresh | set(filter(processes.is_alive, self._foreign))
 
-    def kill_strays(self) -> set[psutil.Process]:
-        """A living worker adopts its own orphans, so any that reach us are a dead one's. Returns those left."""
+    def kill_orphans(self) -> set[psutil.Process]:
+        """Kills the orphans of dead workers, and returns those that it found.
+
+        A living worker adopts its own orphans, so any that reach the supervisor, and are not foreign, are a dead
+        one's.
+        """
         adopted = [p for p in processes.children() if p.pid not in self.children and p not in self._foreign]
-        strays = processes.with_descendants(adopted)
-        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none acts on another's death
-            for stray in strays:
-                processes.send(stray, number)
-        self._strays = {stray: self._strays.get(stray, time.monotonic()) for stray in strays}
-        return set(strays)
+        orphans = processes.with_descendants(adopted)
+        # All are stopped before any is killed, so that none can react to another's death.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for orphan in orphans:
+                processes.send(orphan, number)
+        self._orphans = {orphan: self._orphans.get(orphan, time.monotonic()) for orphan in orphans}
+        return set(orphans)

@@ -34,7 +34,8 @@ class Lease:
     def __init__(self, workers: Workers, tell_scheduler: Callable[[Frozen], None]) -> None:
         self._workers, self._tell = workers, tell_scheduler
         self.end: LeaseEnd | None = None
-        # Parents come first. One that its job had stopped already is false, and is left stopped.
+        # The frozen processes, parents first. The value is False for one that its job had already stopped, which a
+        # thaw must leave stopped.
         self._must_thaw: dict[psutil.Process, bool] = {}
         self._sweep_at = 0.0
 
@@ -43,13 +44,21 @@ class Lease:
         return [worker for worker in self._workers.all.values() if worker.frozen_at is not None]
 
     def renew(self, end: LeaseEnd | None) -> None:
-        """A new scheduler knows of no lease at first. And one that was stopped may renew before we see the lapse."""
+        """Takes a later end of the lease. A new scheduler sends None until it has one.
+
+        The old end is enforced first: if the whole node was suspended, the renewal can arrive before the supervisor
+        has noticed that the lease lapsed.
+        """
         if end and (self.end is None or end.stop_at > self.end.stop_at):
             self.enforce()
             self.end = end
 
     def thaw(self, end: LeaseEnd) -> None:
-        """Under that lease the scheduler has read the node's claims, and has had those that were taken over killed."""
+        """Resumes the frozen attempts.
+
+        The scheduler asks for this once it has read the node's claims under the lease `end`, and has ordered the kill
+        of each worker whose run another node took over.
+        """
         self.renew(end)
         now, frozen = time.monotonic(), self.frozen
         if now >= end.stop_at:
@@ -62,7 +71,7 @@ class Lease:
             if self._must_thaw[process]:
                 processes.send(process, signal.SIGCONT)
         self._must_thaw = {}
-        if living := [worker for worker in frozen if not worker.child.was_dismissed]:
+        if living := [worker for worker in frozen if not worker.child.exit_requested]:
             log.info("the lease is renewed; thawed %s that no node took over", counted(len(living), "worker"))
 
     def enforce(self) -> float:
@@ -71,7 +80,7 @@ class Lease:
         has_lapsed = self.end is not None and now >= self.end.stop_at
         if has_lapsed:
             self._freeze_exclusive(now)
-        if frozen := [worker for worker in self.frozen if not worker.child.was_dismissed]:
+        if frozen := [worker for worker in self.frozen if not worker.child.exit_requested]:
             if now >= self._sweep_at:
                 self._sweep_at = now + _SWEEP_EVERY_S
                 self._stop_trees(frozen)

@@ -15,7 +15,7 @@ from rota_protocol.system.processes import describe_exit
 from rota_supervisor.tree.children.child_processes import Backoff, Child, ChildProcesses, ChildState, log
 
 _HEALTHY_AFTER_S = 2.0
-_START_PATIENCE_S = 60.0
+_START_TIMEOUT_S = 60.0
 
 
 class ServiceState(Struct):
@@ -53,7 +53,7 @@ class Service:
         self.child = child_processes.adopt(state.child, receives) if state.child else None
         self.is_wanted, self.is_ready, self._restarts = state.is_wanted, state.is_ready, state.restarts
         self.complaint, self.notes = state.complaint, state.notes
-        self._hangs_at = time.monotonic() + max(self._silence_s, _START_PATIENCE_S)
+        self._hangs_at = time.monotonic() + max(self._silence_s, _START_TIMEOUT_S)
 
     def info(self) -> ChildInfo:
         is_failing = self.child is None or self.backoff.failures > 1
@@ -76,18 +76,18 @@ class Service:
         return messages
 
     def note_ready(self) -> None:
-        """Unless it is on its way out, and only said so late."""
-        if self.child and not self.child.was_dismissed:
+        """Ignored for a child that was told to exit: its message is late, and says nothing of its replacement."""
+        if self.child and not self.child.exit_requested:
             self.is_ready, self._failed_starts = True, 0
 
-    def excuse_silence(self) -> None:
-        """We were stopped ourselves, and so may it have been."""
+    def extend_hang_deadline(self) -> None:
+        """For when the supervisor itself was suspended. The child may have been too, so its silence is no hang."""
         self._hangs_at = max(self._hangs_at, time.monotonic() + self._silence_s)
 
     def replace(self) -> None:
         self.is_ready, self.backoff, self._failed_starts = False, Backoff(), 0
         if self.child:
-            self.child.dismiss()
+            self.child.request_exit()
 
     def stop(self) -> None:
         self.is_wanted = False
@@ -98,17 +98,17 @@ class Service:
         now, child = time.monotonic(), self.child
         if child and child.exit_code is not None:
             child.link.close()
-            self._failed_starts += not child.was_dismissed
+            self._failed_starts += not child.exit_requested
             self.child, self.is_ready = None, False
-            if not child.was_dismissed:
+            if not child.exit_requested:
                 self._fail(self.complaint or f"it {describe_exit(child.exit_code)}")
         elif child and (now >= self._hangs_at or child.link.is_garbled):
             log.error("the %s makes no progress; killing it", self.name)
             self._hangs, self._hangs_at = self._hangs + 1, math.inf
             child.signal(signal.SIGKILL)
-        elif child and self.is_ready and now > child.born + _HEALTHY_AFTER_S:
+        elif child and self.is_ready and now > child.started_at + _HEALTHY_AFTER_S:
             self.backoff = Backoff()
-            if now > child.born + _START_PATIENCE_S:
+            if now > child.started_at + _START_TIMEOUT_S:
                 self._hangs = 0
         if self.child is None and self.is_wanted:
             if now < self.backoff.until:
@@ -118,7 +118,7 @@ class Service:
             except OSError as error:
                 self._fail(f"could not be started: {error}")
                 return self.backoff.until
-            self._hangs_at = now + max(self._silence_s, _START_PATIENCE_S)
+            self._hangs_at = now + max(self._silence_s, _START_TIMEOUT_S)
         return self._hangs_at if self.child else math.inf
 
     def _fail(self, cause: str) -> None:

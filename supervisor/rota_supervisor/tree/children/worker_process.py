@@ -1,4 +1,4 @@
-"""One worker as its supervisor holds it: the process, its journal and its output pipe."""
+"""One worker as its supervisor sees it: the process, its journal and its output pipe."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ class WorkerProcess:
     error: str | None = None
     pipe_reads_seen: int = -1
     frozen_at: float | None = None
-    # Set at its death: the strays that were there before, and so are not its own.
-    not_its_own: set[Any] | None = None
+    # Set at its death: the unkillable orphans of earlier workers, for which its clean-up need not wait.
+    earlier_orphans: set[Any] | None = None
 
     @classmethod
     def start(
@@ -102,7 +102,7 @@ class WorkerProcess:
         functions = None if state.functions is None else Raw(state.functions)
         return cls(*identity, *files, functions, state.is_announced)
 
-    def arrival(self) -> WorkerUp:
+    def up_message(self) -> WorkerUp:
         assert self.functions is not None
         slots = self.generation.config.pools[self.pool].slots
         return WorkerUp(self.id, self.child.pid, self.pool, self.generation.number, slots, self.functions)
@@ -141,5 +141,6 @@ def _create_journal(home: Home, worker_id: str, lanes: int) -> Journal:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-    home.reserve.unlink(missing_ok=True)  # without a worker the node could not start, and so could not prune
+    # The disk is full. The reserve is given up, because a node with no worker cannot start, and so cannot prune.
+    home.reserve.unlink(missing_ok=True)
     return Journal.create(home.journal(worker_id), lanes)

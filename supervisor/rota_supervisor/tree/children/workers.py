@@ -1,4 +1,4 @@
-"""The worker processes: starting them, keeping each pool at its size, and clearing up after the dead."""
+"""The worker processes: starting them, keeping each pool at its size, and cleaning up after each that exits."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ from rota_protocol.messages.launch import INTERRUPT_SIGNAL, Loaded, LoadFailed
 from rota_protocol.messages.model import ChildInfo
 from rota_protocol.system.home import Home
 from rota_protocol.system.processes import describe_exit
-from rota_protocol.values.text import inert
+from rota_protocol.values.text import escape_controls
 from rota_supervisor.config import capacity
 from rota_supervisor.messages import Interrupt, Kill, Retire, WorkerGone, WorkerUp
 from rota_supervisor.tree.children.child_processes import Backoff, ChildProcesses, log
 from rota_supervisor.tree.children.worker_process import WorkerProcess, WorkerState
 from rota_supervisor.tree.deploy.generation import Generation, GenerationState
 
-LOAD_PATIENCE_S = 300.0
+LOAD_TIMEOUT_S = 300.0
 _HEALTHY_AFTER_S = 2.0
 _SWEEP_EVERY_S = 0.005
 _MEMORY_CHECK_EVERY_S = 0.5
@@ -92,19 +92,19 @@ class Workers:
             self._health[pool].restarts = restarts
         return generations
 
-    def obey(self, order: Retire | Interrupt | Kill) -> None:
+    def handle_order(self, order: Retire | Interrupt | Kill) -> None:
         if (worker := self.all.get(order.worker)) is None:
             return
         if isinstance(order, Retire):
-            worker.child.dismiss()
+            worker.child.request_exit()
         elif isinstance(order, Interrupt):
             worker.child.signal(INTERRUPT_SIGNAL)
         else:
             worker.kill()
 
-    def briefing(self) -> list[WorkerUp | WorkerGone]:
+    def status_messages(self) -> list[WorkerUp | WorkerGone]:
         self._forget_settled()
-        return [*(worker.arrival() for worker in self.all.values() if worker.is_announced), *self._gone]
+        return [*(worker.up_message() for worker in self.all.values() if worker.is_announced), *self._gone]
 
     def pools(self, generation: Generation) -> list[ChildInfo]:
         pools = ((name, self._health[name]) for name in generation.config.pools)
@@ -126,7 +126,7 @@ class Workers:
                 worker.is_announced = True
                 if (health := self._health[worker.pool]).error:
                     health.error, health.backoff = None, Backoff()
-                self._tell(worker.arrival())
+                self._tell(worker.up_message())
 
     def fill(self, generation: Generation) -> float:
         """Starts what the pools lack. Returns when to look again."""
@@ -136,7 +136,7 @@ class Workers:
             living = [
                 w
                 for w in self.of(generation)
-                if w.pool == pool and not w.child.was_dismissed and w.child.exit_code is None
+                if w.pool == pool and not w.child.exit_requested and w.child.exit_code is None
             ]
             if health.error:  # keep trying, one at a time, so that we learn when it works again
                 wanted = sum(worker.is_announced for worker in living) + 1
@@ -183,28 +183,28 @@ class Workers:
     def reconcile(self) -> float:
         """Takes in what workers said and who died. Returns when to look again."""
         for worker in self.all.values():
-            self._listen(worker)
+            self._receive(worker)
         if time.monotonic() > self._pipes_checked_at + 1:
             self._unblock_pipes()
             self._check_journals()
         dead = [worker for worker in self.all.values() if worker.child.exit_code is not None]
         if not dead:
-            self._child_processes.note_foreigners()
+            self._child_processes.note_foreign_processes()
             return math.inf
         for worker in dead:
-            if worker.not_its_own is None:
-                worker.not_its_own = self._child_processes.unkillable()
+            if worker.earlier_orphans is None:
+                worker.earlier_orphans = self._child_processes.unkillable()
                 self._note_death(worker)
-        strays = self._child_processes.kill_strays()
+        orphans = self._child_processes.kill_orphans()
         for worker in dead:
-            if not strays - (worker.not_its_own or set()):
-                self._bury(worker)
-        if not strays:
+            if not orphans - (worker.earlier_orphans or set()):
+                self._remove(worker)
+        if not orphans:
             return math.inf
-        return time.monotonic() + (1.0 if strays <= self._child_processes.unkillable() else _SWEEP_EVERY_S)
+        return time.monotonic() + (1.0 if orphans <= self._child_processes.unkillable() else _SWEEP_EVERY_S)
 
-    def _listen(self, worker: WorkerProcess) -> None:
-        age_s = time.monotonic() - worker.child.born
+    def _receive(self, worker: WorkerProcess) -> None:
+        age_s = time.monotonic() - worker.child.started_at
         for message in worker.child.link.receive():
             try:
                 if isinstance(message, LoadFailed):
@@ -212,15 +212,20 @@ class Workers:
                 self._accept(worker, message)
             except Refused as error:
                 self._reject(worker, str(error))
-            except Exception as error:  # its app, or a job, has the means to send anything
+            # The app or a job can write anything to the link, so any error in decoding is possible.
+            except Exception as error:
                 self._reject(worker, f"its list of jobs cannot be read: {error!r}")
-        if worker.child.link.is_garbled and not worker.child.was_dismissed:
+        if worker.child.link.is_garbled and not worker.child.exit_requested:
             log.warning("worker %d wrote something else than a message to its supervisor", worker.child.pid)
             worker.child.signal(signal.SIGKILL)
-        if worker.functions is None and worker.error is None and age_s > LOAD_PATIENCE_S:
-            self._reject(worker, f"importing {worker.generation.config.app} took over {LOAD_PATIENCE_S:.0f}s")
+        if worker.functions is None and worker.error is None and age_s > LOAD_TIMEOUT_S:
+            self._reject(worker, f"importing {worker.generation.config.app} took over {LOAD_TIMEOUT_S:.0f}s")
         health = self._health[worker.pool]
-        if worker.is_announced and age_s > _HEALTHY_AFTER_S and worker.child.born >= health.backoff.until:
+        if (
+            worker.is_announced
+            and age_s > _HEALTHY_AFTER_S
+            and worker.child.started_at >= health.backoff.until
+        ):
             health.backoff = Backoff()
 
     def _accept(self, worker: WorkerProcess, loaded: Loaded) -> None:
@@ -245,7 +250,7 @@ class Workers:
 
     def _note_death(self, worker: WorkerProcess) -> None:
         child, health = worker.child, self._health[worker.pool]
-        if child.was_dismissed:
+        if child.exit_requested:
             return
         cause = f"worker {child.pid} {describe_exit(child.exit_code or 0)}"
         if not worker.is_announced:
@@ -253,8 +258,9 @@ class Workers:
             return
         log.warning("pool %s: %s", worker.pool, cause)
         health.restarts += 1
-        # One that a job killed says nothing about its pool: `rerun_lost` bounds that job.
-        if not worker.journal.horizon and time.monotonic() < child.born + _HEALTHY_AFTER_S:
+        # Only a death before the first run counts towards the pool's back-off. A later one may be a job's doing, and
+        # `rerun_lost` limits that job.
+        if not worker.journal.horizon and time.monotonic() < child.started_at + _HEALTHY_AFTER_S:
             health.backoff.fail()
 
     def _fail(self, pool: str, error: str) -> None:
@@ -264,7 +270,7 @@ class Workers:
         health.error, health.restarts = error, health.restarts + 1
         health.backoff.fail()
 
-    def _bury(self, worker: WorkerProcess) -> None:
+    def _remove(self, worker: WorkerProcess) -> None:
         last_output = worker.read_output()
         if len(worker.journal.executing()) != 1:
             _forward(last_output)
@@ -289,10 +295,15 @@ class Workers:
             if worker.journal.is_damaged:
                 worker.child.signal(signal.SIGKILL)
             elif not os.fstat(worker.journal.fileno()).st_nlink:
-                worker.journal.ask_recycling()  # the next scheduler could not open it
+                # The journal's file was deleted. A new scheduler could not open it, so the worker must be replaced.
+                worker.journal.ask_recycling()
 
     def _unblock_pipes(self) -> None:
-        """C code that prints while it holds the GIL would wait for ever for its worker's thread to read."""
+        """Empties an output pipe that is full and that its worker has stopped reading.
+
+        The worker reads the pipe in a thread, which needs the GIL. C code that prints while it holds the GIL would
+        otherwise block for ever.
+        """
         self._pipes_checked_at = time.monotonic()
         for worker in self.all.values():
             room = select.poll()
@@ -305,4 +316,4 @@ class Workers:
 
 def _forward(output: bytes) -> None:
     with contextlib.suppress(OSError):
-        sys.stderr.write(inert(output.decode(errors="replace")))
+        sys.stderr.write(escape_controls(output.decode(errors="replace")))

@@ -21,24 +21,27 @@ from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.deploy.trial import Trial
 
 _LOOK_AGAIN_S = 0.002
-_READ_PATIENCE_S = 120.0
+_READ_TIMEOUT_S = 120.0
 
 
 class Step(Enum):
-    """A reload begins at READING, and skips NEW_SCHEDULER. `Rollout` takes the steps that are marked."""
+    """A restart takes every step in order. A reload begins at READING, and skips NEW_SCHEDULER.
+
+    `Deploys` handles TRIAL, READING and LOADING, which leave the running node as it is. `Rollout` handles the rest.
+    """
 
     TRIAL = auto()
-    HANDOVER = auto()  # the rollout's
+    HANDOVER = auto()
     READING = auto()
     LOADING = auto()
-    LOADED = auto()  # the rollout's
-    NEW_SCHEDULER = auto()  # the rollout's
-    SWITCHED = auto()  # the rollout's
-    FAILED = auto()  # the rollout's
+    LOADED = auto()
+    NEW_SCHEDULER = auto()
+    SWITCHED = auto()
+    FAILED = auto()
 
 
 class Request(Struct):
-    """`askers` are the descriptors of the control links that wait for the answer."""
+    """`askers` are the descriptors of the control connections that wait for the answer."""
 
     restart: bool = False
     askers: list[int] = []
@@ -151,11 +154,11 @@ class Deploys:
                 "default"
             ]:
                 self._workers.start(generation, pool)
-        elif time.monotonic() > deploy.began + _READ_PATIENCE_S:
-            deploy.fail(f"reading the config took over {_READ_PATIENCE_S:.0f}s")
+        elif time.monotonic() > deploy.began + _READ_TIMEOUT_S:
+            deploy.fail(f"reading the config took over {_READ_TIMEOUT_S:.0f}s")
 
     def _read_in_background(self) -> Future[tuple[Config, Installation]]:
-        """The project may lie on a network mount that has stopped answering."""
+        """Reads in a thread, because the config may be on a network mount that hangs, and the supervisor must not."""
         outcome = Future[tuple[Config, Installation]]()
 
         def read() -> None:

@@ -17,7 +17,7 @@ from rota_supervisor.store.sqlite.file.library import check_library
 from rota_supervisor.tree.deploy.installation import Installation
 
 # The node's sockets and store are opened once, so a reload cannot change these.
-_FIXED_FOR_LIFE = ("database", "schema", "lease", "socket", "socket_group")
+_NOT_RELOADABLE = ("database", "schema", "lease", "socket", "socket_group")
 
 
 class GenerationState(Struct):
@@ -83,8 +83,8 @@ def check_machine(config: Config) -> None:
             )
 
 
-def check_succession(old: Config, new: Config) -> None:
-    changed = [name for name in _FIXED_FOR_LIFE if getattr(old, name) != getattr(new, name)]
+def check_reloadable(old: Config, new: Config) -> None:
+    changed = [name for name in _NOT_RELOADABLE if getattr(old, name) != getattr(new, name)]
     if (old.web and old.web.listen) != (new.web and new.web.listen):
         changed.append("[web] listen")
     if old.job_table and not new.job_table:  # nobody would write the outcomes of the rows that are running

@@ -31,7 +31,7 @@ from rota_supervisor.tree.deploy.installation import Installation, StartCommand,
 from rota_supervisor.tree.lock_and_sockets import LockAndSocketsState
 
 FLAG = "--handover="
-_LAST_LINES_S = 0.2
+_LOG_FLUSH_TIMEOUT_S = 0.2
 
 
 class Origin(Struct, frozen=True):
@@ -53,7 +53,7 @@ class Program(Struct, frozen=True):
     destination: str
 
 
-class Handover(Struct):
+class Handover(Struct, rename={"foreign_processes": "foreigners"}):
     version: Version
     origin: Origin
     sender: Program
@@ -66,7 +66,7 @@ class Handover(Struct):
     embedder: FramedSocketState | None
     lease: LeaseEnd | None
     # Pid and start ticks of the children that are not the node's own.
-    foreigners: list[tuple[int, int]]
+    foreign_processes: list[tuple[int, int]]
     generation: int
     # Set when the node is handed back, because the program that it was handed to could not go on.
     returns_to: Program | None = None
@@ -115,7 +115,7 @@ def _exec(program: list[str], search_path: str | None, state: Handover, signals_
             for fd in fds:
                 os.set_inheritable(fd, True)
             os.chdir(start.existing_folder())
-            logs.flush(_LAST_LINES_S)
+            logs.flush(_LOG_FLUSH_TIMEOUT_S)
             command = [*program, *start.arguments, f"{FLAG}{file.fileno()}"]
             os.execve(command[0], command, with_search_path(dict(os.environ), search_path))
         finally:

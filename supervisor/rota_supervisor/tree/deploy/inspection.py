@@ -39,7 +39,7 @@ def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
             workers.reconcile()
             for worker in workers.all.values():
                 if generation.is_checked:
-                    worker.child.dismiss()
+                    worker.child.request_exit()
     if generation.error:
         raise Refused(generation.error)
     functions = msgspec.msgpack.decode(generation.functions, type=list[Function])

@@ -32,7 +32,7 @@ class Installation(Struct, frozen=True):
         # -P: the project's own modules must not shadow those that Rota imports.
         return [self.python, "-P", "-u", "-m", module]
 
-    def offer_command(self, home: Home) -> None:
+    def install_command(self, home: Home) -> None:
         """Puts this installation's `rota` where programs find it."""
         script, draft = os.path.join(sysconfig.get_path("scripts"), "rota"), home.bin / ".rota"
         with contextlib.suppress(OSError):  # a full disk must not keep the node from starting
@@ -80,5 +80,8 @@ def with_search_path(environment: dict[str, str], search_path: str | None) -> di
 
 
 def _pinned(python: str) -> str:
-    """A venv's `python` is a symlink, whose own place is what selects the venv."""
+    """Resolves the symlinks of the folder only.
+
+    A venv's `python` is itself a symlink, and resolving it would leave the venv.
+    """
     return os.path.join(os.path.realpath(os.path.dirname(python)), os.path.basename(python))

@@ -23,7 +23,7 @@ from rota_supervisor.tree.children.services import Service
 from rota_supervisor.tree.children.workers import Workers
 from rota_supervisor.tree.deploy import handover
 from rota_supervisor.tree.deploy.deploys import Deploy, Deploys, Request, Step
-from rota_supervisor.tree.deploy.generation import Generation, check_machine, check_succession
+from rota_supervisor.tree.deploy.generation import Generation, check_machine, check_reloadable
 from rota_supervisor.tree.deploy.handover import Handover, Origin, Program
 from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.deploy.trial import Trial
@@ -92,7 +92,7 @@ class Rollout:
             )
         config = self._node.origin.source.read()
         check_machine(config)
-        check_succession(self.generation.config, config)
+        check_reloadable(self.generation.config, config)
         return config, program.installation.with_search_path(start.search_path, start.folder)
 
     def _start_trial(self) -> Trial:
@@ -164,7 +164,7 @@ class Rollout:
         self.generation, generation.is_serving = generation, True
         deploy.step, self._previous = Step.SWITCHED, None
         logs.configure(generation.config)
-        node.program.installation.offer_command(Home(node.origin.home))
+        node.program.installation.install_command(Home(node.origin.home))
         node.workers.announce(generation)
         node.scheduler.send(self.setup())
         node.gateways.follow(generation.config, deploy.request.restart)

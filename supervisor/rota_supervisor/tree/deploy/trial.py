@@ -14,16 +14,16 @@ from rota_protocol.system.processes import describe_exit
 from rota_supervisor.messages import Answer
 from rota_supervisor.tree import systemd
 from rota_supervisor.tree.children.child_processes import ChildProcesses
-from rota_supervisor.tree.children.workers import LOAD_PATIENCE_S
+from rota_supervisor.tree.children.workers import LOAD_TIMEOUT_S
 from rota_supervisor.tree.deploy.installation import StartCommand, with_search_path
 
 FLAG = "--trial="
 SCRATCH_FOLDER = "trial"
-_PATIENCE_S = LOAD_PATIENCE_S + 120
+_TIMEOUT_S = LOAD_TIMEOUT_S + 120
 _LAST_OUTPUT_BYTES = 4000
 
 
-class Rehearse(Struct, tag=True):
+class StartTrial(Struct, tag="Rehearse"):
     """`handover` is the node's state as the new program would get it."""
 
     handover: bytes
@@ -45,8 +45,8 @@ class Trial:
             stdout=self._output.fileno(),
             stderr=self._output.fileno(),
         )
-        self._child.kill_at = time.monotonic() + _PATIENCE_S
-        self._child.link.send(Rehearse(handover))
+        self._child.kill_at = time.monotonic() + _TIMEOUT_S
+        self._child.link.send(StartTrial(handover))
         self._answers: list[Answer] = []
 
     @property
@@ -58,8 +58,8 @@ class Trial:
     def error(self) -> str | None:
         if self._answers:
             return self._answers[0].error
-        if self._child.was_dismissed:
-            return f"{self._program} did not start within {_PATIENCE_S:.0f}s"
+        if self._child.exit_requested:
+            return f"{self._program} did not start within {_TIMEOUT_S:.0f}s"
         size = os.fstat(self._output.fileno()).st_size
         said = os.pread(self._output.fileno(), _LAST_OUTPUT_BYTES, max(0, size - _LAST_OUTPUT_BYTES))
         if FLAG.rstrip("=").encode() in said:

@@ -19,16 +19,16 @@ from rota_supervisor.messages import Answer
 from rota_supervisor.tree import serve
 from rota_supervisor.tree.children import gateways
 from rota_supervisor.tree.deploy import handover
-from rota_supervisor.tree.deploy.generation import check_succession
+from rota_supervisor.tree.deploy.generation import check_reloadable
 from rota_supervisor.tree.deploy.inspection import inspect
-from rota_supervisor.tree.deploy.trial import SCRATCH_FOLDER, Rehearse
+from rota_supervisor.tree.deploy.trial import SCRATCH_FOLDER, StartTrial
 
 
-def rehearse(link_fd: int) -> None:
-    link: FramedSocket[Rehearse] = FramedSocket(socket.socket(fileno=link_fd), Rehearse)
+def run_trial(link_fd: int) -> None:
+    link: FramedSocket[StartTrial] = FramedSocket(socket.socket(fileno=link_fd), StartTrial)
     for message in link.wait():
         try:
-            _rehearse(handover.decode(message.handover))
+            _try_taking_over(handover.decode(message.handover))
             error = None
         except Error as refusal:
             error = str(refusal)
@@ -38,9 +38,9 @@ def rehearse(link_fd: int) -> None:
         link.flush(block=True)
 
 
-def _rehearse(state: handover.Handover) -> None:
+def _try_taking_over(state: handover.Handover) -> None:
     home, config = Home(state.origin.home), state.origin.source.read()
-    check_succession(state.workers.generations[state.generation].config, config)
+    check_reloadable(state.workers.generations[state.generation].config, config)
     for worker in state.workers.workers:
         try:
             with home.journal(worker.id).open("rb") as journal:

@@ -22,18 +22,18 @@ _MARKED = (Notation.AM, Notation.PM)
 
 def place_day_parts(group: Group) -> None:
     """Move the times that "every evening" or the like speaks of into that part of the day."""
-    for run in group.runs:
-        if not run.day_parts:
+    for segment in group.segments:
+        if not segment.day_parts:
             continue
-        timed = [other for other in group.runs if any(map(_has_times, other.clauses))]
-        if run in timed:
-            timed = [run]
+        timed = [other for other in group.segments if any(map(_has_times, other.clauses))]
+        if segment in timed:
+            timed = [segment]
         elif len(timed) != 1 or timed[0].day_parts:
-            raise run.day_parts[0].place.refusal(
+            raise segment.day_parts[0].place.refusal(
                 "name the time too, as in 'every night at 2am' or 'every hour from 6am to noon'"
             )
-        timed[0].clauses = [_in_day_parts(clause, run.day_parts) for clause in timed[0].clauses]
-    group.runs = [run for run in group.runs if run.clauses]
+        timed[0].clauses = [_in_day_parts(clause, segment.day_parts) for clause in timed[0].clauses]
+    group.segments = [segment for segment in group.segments if segment.clauses]
 
 
 def _has_times(clause: Clause) -> bool:

@@ -139,7 +139,7 @@ def check_combination(terms: Terms) -> None:
         if cause := _objection(earlier, later, terms):
             raise place_of((earlier, later)).refusal(cause)
     for step in terms.steps:
-        if cause := conditions.period_is_looked_into(step, terms):
+        if cause := conditions.period_names_a_day(step, terms):
             raise step.place.refusal(cause)
 
 

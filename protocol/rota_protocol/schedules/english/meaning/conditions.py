@@ -44,7 +44,7 @@ def step_and_field(step: Clause, field: Clause, terms: Terms) -> str | None:
     assert isinstance(step, Step) and field.unit is not None
     if step is not terms.steps[0]:
         return None
-    is_range = not isinstance(field, Pick) or any(len(run) > 1 for run in field.ranges)
+    is_range = not isinstance(field, Pick) or any(len(span) > 1 for span in field.ranges)
     if field.unit is step.unit and not is_range:
         return "a step and a value of its unit both set the pace; write 'starting at :05', or join them with 'also'"
     if field.unit.length_s >= step.unit.length_s:
@@ -176,7 +176,7 @@ def one_day_named_twice(weekday: Clause, day: Clause, terms: Terms) -> str | Non
     )
 
 
-def period_is_looked_into(step: Step, terms: Terms) -> str | None:
+def period_names_a_day(step: Step, terms: Terms) -> str | None:
     """The hour in "the last hour of every month" has no day."""
     finer = [unit for unit in terms.units if unit.length_s < step.unit.length_s]
     only_fields = bool(finer) and all(unit.within_day and unit is not units.CLOCK for unit in finer)

@@ -14,7 +14,7 @@ from rota_protocol.schedules.english.clauses import (
     Clause,
     Group,
     Pick,
-    Run,
+    Segment,
     Step,
     has_one_end,
     is_within_day,
@@ -33,49 +33,49 @@ class _Topic(Enum):
 
 def alternatives_in(group: Group) -> list[list[Clause]]:
     """Two rules where both sides settle the same two things, as in "mon at 8 and wed at 12"."""
-    parts = [list(group.runs[0].clauses)]
-    for index, run in enumerate(group.runs[1:], 1):
+    parts = [list(group.segments[0].clauses)]
+    for index, segment in enumerate(group.segments[1:], 1):
         before = _topics(parts[-1])
-        rest = Group(group.runs[index:]).clauses
-        if before & _topics(run.clauses) and len(before & _topics(rest)) >= 2:
-            parts.append(list(run.clauses))
+        rest = Group(group.segments[index:]).clauses
+        if before & _topics(segment.clauses) and len(before & _topics(rest)) >= 2:
+            parts.append(list(segment.clauses))
         else:
-            parts[-1] += _joined(parts[-1], run)
+            parts[-1] += _joined(parts[-1], segment)
     return [part + _shared(part, parts[index + 1 :], parts[:index]) for index, part in enumerate(parts)]
 
 
 def exceptions_in(group: Group) -> list[list[Clause]]:
     """Two exceptions in "on weekends and in august", but one in "after 22:00 and before 6:00"."""
-    parts = [list(group.runs[0].clauses)]
-    for run in group.runs[1:]:
-        first, before = run.clauses[0], _topics(parts[-1])
+    parts = [list(group.segments[0].clauses)]
+    for segment in group.segments[1:]:
+        first, before = segment.clauses[0], _topics(parts[-1])
         ends_window = has_one_end(first) and has_one_end(parts[-1][-1])
-        shares_days = _topics(run.clauses) <= before & {_Topic.TIME, _Topic.WINDOW}
+        shares_days = _topics(segment.clauses) <= before & {_Topic.TIME, _Topic.WINDOW}
         is_year = first.unit is units.YEAR and {_Topic.DAY, _Topic.PERIOD} <= before  # "dec 25, 2030"
         if ends_window or shares_days or is_year:
-            parts[-1] += [_adding(first), *run.clauses[1:]]
+            parts[-1] += [_adding(first), *segment.clauses[1:]]
         else:
-            parts.append(list(run.clauses))
+            parts.append(list(segment.clauses))
     return parts
 
 
-def _joined(part: list[Clause], run: Run) -> list[Clause]:
-    """The clauses that `run` brings to the rule so far."""
-    first = run.clauses[0]
-    repeated = [clause for clause in part if _topic(clause) in _topics(run.clauses)]
+def _joined(part: list[Clause], segment: Segment) -> list[Clause]:
+    """The clauses that `segment` brings to the rule so far."""
+    first = segment.clauses[0]
+    repeated = [clause for clause in part if _topic(clause) in _topics(segment.clauses)]
     if not repeated:
         # A time needs days and a bound needs something to limit, so neither can be a second schedule.
-        if run.after_and and not (_is_incomplete(first) or all(map(_is_incomplete, part))):
-            raise _needs_also(run)
-        return run.clauses
+        if segment.after_and and not (_is_incomplete(first) or all(map(_is_incomplete, part))):
+            raise _needs_also(segment)
+        return segment.clauses
     earlier = repeated[-1]
     if _are_one_list(earlier, first):
         if isinstance(earlier, Pick) and isinstance(first, Pick) and _topic(first) is _Topic.DAY:
-            _check_listed_days(earlier, first, part, run)
-        return [_adding(first), *run.clauses[1:]]
-    if run.after_and or (isinstance(earlier, Pick) and not _narrows(earlier, run.clauses)):
-        raise _needs_also(run)
-    return run.clauses
+            _check_listed_days(earlier, first, part, segment)
+        return [_adding(first), *segment.clauses[1:]]
+    if segment.after_and or (isinstance(earlier, Pick) and not _narrows(earlier, segment.clauses)):
+        raise _needs_also(segment)
+    return segment.clauses
 
 
 def _are_one_list(earlier: Clause, later: Clause) -> bool:
@@ -96,19 +96,19 @@ def _narrows(earlier: Pick, later: list[Clause]) -> bool:
     return not picks or (earlier.unit is units.DAY_OF_WEEK and not earlier.in_every_period)
 
 
-def _check_listed_days(earlier: Pick, later: Pick, part: list[Clause], run: Run) -> None:
+def _check_listed_days(earlier: Pick, later: Pick, part: list[Clause], segment: Segment) -> None:
     """In "every monday and the last day of march", the month may or may not hold for the Mondays."""
     one_is_weekly = (earlier.unit is units.DAY_OF_WEEK) != (later.unit is units.DAY_OF_WEEK)
     periods = [
         clause
-        for clause in part + run.clauses
+        for clause in part + segment.clauses
         if _topic(clause) is _Topic.PERIOD
         or (_topic(clause) is _Topic.LONG_STEP and not _is_every_one(clause))
     ]
     if periods and (one_is_weekly or earlier.in_every_period or later.in_every_period):
-        raise _needs_also(run)
-    if one_is_weekly and not run.after_and:  # "friday, the 13th"
-        raise run.clauses[0].place.refusal(
+        raise _needs_also(segment)
+    if one_is_weekly and not segment.after_and:  # "friday, the 13th"
+        raise segment.clauses[0].place.refusal(
             "write 'and' to fire on both days, or no comma for a day that is both"
         )
 
@@ -118,20 +118,20 @@ def _shared(part: list[Clause], later: list[list[Clause]], earlier: list[list[Cl
     own, shared = _topics(part), list[Clause]()
     stands_alone = any(isinstance(clause, Pick) and clause.in_every_period for clause in part)
     for topic in _Topic:
-        lender = next((other for other in later + earlier[::-1] if topic in _topics(other)), None)
-        if topic in own or lender is None:
+        source = next((other for other in later + earlier[::-1] if topic in _topics(other)), None)
+        if topic in own or source is None:
             continue
-        lent = [clause for clause in lender if _topic(clause) is topic]
+        candidates = [clause for clause in source if _topic(clause) is topic]
         is_shared = {
             _Topic.TIME: True,
             _Topic.WINDOW: _Topic.TIME not in own,
-            _Topic.LIFETIME: all(isinstance(clause, Bounds) for clause in lent),
-            _Topic.LONG_STEP: not stands_alone and _covers_all(lent[0], lender, later, earlier),
+            _Topic.LIFETIME: all(isinstance(clause, Bounds) for clause in candidates),
+            _Topic.LONG_STEP: not stands_alone and _covers_all(candidates[0], source, later, earlier),
         }
         if is_shared.get(topic):
-            shared += lent
-        elif not _is_lenders_own(topic, lender, part):
-            raise place_of(lent).refusal(
+            shared += candidates
+        elif not _belongs_only_to_source(topic, source, part):
+            raise place_of(candidates).refusal(
                 f"this may or may not hold for {place_of(part).text!r:.60} too; write each part in full, "
                 "with 'also' between them"
             )
@@ -139,16 +139,16 @@ def _shared(part: list[Clause], later: list[list[Clause]], earlier: list[list[Cl
 
 
 def _covers_all(
-    step: Clause, lender: list[Clause], later: list[list[Clause]], earlier: list[list[Clause]]
+    step: Clause, source: list[Clause], later: list[list[Clause]], earlier: list[list[Clause]]
 ) -> bool:
     """Whether a step opens the whole group, or closes it."""
-    opens = bool(earlier) and lender is earlier[0]
-    closes = bool(later) and lender is later[-1] and step is lender[-1]
+    opens = bool(earlier) and source is earlier[0]
+    closes = bool(later) and source is later[-1] and step is source[-1]
     return isinstance(step, Step) and (closes or (opens and not step.encloses))
 
 
-def _is_lenders_own(topic: _Topic, lender: list[Clause], part: list[Clause]) -> bool:
-    """Whether it is plain that `part` goes without what `lender` says on this topic."""
+def _belongs_only_to_source(topic: _Topic, source: list[Clause], part: list[Clause]) -> bool:
+    """Whether it is plain that `part` goes without what `source` says on this topic."""
     days = [clause for clause in part if _topic(clause) is _Topic.DAY]
     has_days = bool(days) and all(
         isinstance(day, Step)
@@ -162,20 +162,20 @@ def _is_lenders_own(topic: _Topic, lender: list[Clause], part: list[Clause]) -> 
         case _Topic.DAY:
             return bool(_topics(part) & {_Topic.PERIOD, _Topic.LONG_STEP})
         case _Topic.PERIOD:
-            return has_days and any(clause.unit in units.DAYS_OF_A_MONTH for clause in lender)
+            return has_days and any(clause.unit in units.DAYS_OF_A_MONTH for clause in source)
         case _Topic.LONG_STEP:
             return (
                 has_days
                 or _Topic.PERIOD in _topics(part)
-                or all(map(_is_every_one, filter(_is_long, lender)))
+                or all(map(_is_every_one, filter(_is_long, source)))
             )
     return False
 
 
-def _needs_also(run: Run) -> Refused:
-    return place_of(run.clauses).refusal(
+def _needs_also(segment: Segment) -> Refused:
+    return place_of(segment.clauses).refusal(
         "this could add firings or limit them; to add, write each part in full with 'also' between them; "
-        f"to limit, leave out the {'and' if run.after_and else ','!r}"
+        f"to limit, leave out the {'and' if segment.after_and else ','!r}"
     )
 
 

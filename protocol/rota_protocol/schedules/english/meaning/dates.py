@@ -105,10 +105,10 @@ class Dates:
     def _add_defaults(self) -> None:
         """Choose the day, and the month, that a longer period leaves open."""
         named = self._terms.units
-        pace = self._terms.steps[0].unit if self._terms.steps else None
+        step_unit = self._terms.steps[0].unit if self._terms.steps else None
         has_day = any(unit.length_s == DAY_S for unit in named if unit is not units.DATE)
         has_day |= units.DATE in self._terms.picks
-        if pace is None:
+        if step_unit is None:
             # "in march at 9:00" is daily, whereas "every month at 9:00" is not.
             if any(unit.within_day for unit in named):
                 return
@@ -116,13 +116,13 @@ class Dates:
                 raise self._terms.bounds[units.DATE][0].place.refusal(
                     "this does not say how often; add a step such as 'every day', or write 'on'"
                 )
-        elif pace.length_s <= DAY_S:
+        elif step_unit.length_s <= DAY_S:
             return
 
         week = next((unit for unit in _WEEKS if unit in named), None)
         if not has_day:
             self._marks.append(self._first_day(week))
-        yearly = pace is units.YEAR or (named == {units.YEAR})
+        yearly = step_unit is units.YEAR or (named == {units.YEAR})
         has_month = named & {units.MONTH, units.WEEK, units.DAY_OF_YEAR} or units.DATE in self._terms.picks
         if yearly and not has_month:
             step = self._steps[0] if self._steps else None
@@ -158,9 +158,9 @@ class Dates:
 
     def _spans(self) -> Iterable[tuple[range, ...]]:
         for unit in (units.YEAR, units.DATE):
-            picked = [run for pick in self._terms.picks.get(unit, ()) for run in pick.ranges]
+            picked = [span for pick in self._terms.picks.get(unit, ()) for span in pick.ranges]
             if self._shift and unit is units.DATE:
-                shifted = [self._shift.of_date(run.start) for run in picked]
+                shifted = [self._shift.of_date(span.start) for span in picked]
                 picked = [range(ordinal, ordinal + 1) for ordinal in shifted]
             bounded = [
                 range(
@@ -169,10 +169,10 @@ class Dates:
                 )
                 for bounds in self._terms.bounds.get(unit, ())
             ]
-            for runs in filter(None, (picked, bounded)):
+            for spans in filter(None, (picked, bounded)):
                 if unit is units.YEAR:
-                    runs = [range(new_year(run.start), new_year(run.stop)) for run in runs]
-                yield tuple(runs)
+                    spans = [range(new_year(span.start), new_year(span.stop)) for span in spans]
+                yield tuple(spans)
 
 
 def _marks(unit: Unit, values: Iterable[int]) -> tuple[Mark, ...]:

@@ -52,7 +52,7 @@ class Terms:
         return set().union(*(pick.values for pick in self.picks.get(unit, ())))
 
     def bounded(self, unit: Unit) -> set[int]:
-        return set().union(*(run_of(bounds, unit) for bounds in self.bounds.get(unit, ())))
+        return set().union(*(values_within(bounds, unit) for bounds in self.bounds.get(unit, ())))
 
     def anchors(self, unit: Unit) -> list[Bounds]:
         return [bounds for bounds in self.bounds.get(unit, ()) if bounds.anchors]
@@ -149,19 +149,19 @@ def _place_midnight(bounds: Bounds) -> None:
         bounds.last = DAY_S
 
 
-def run_of(bounds: Bounds, unit: Unit) -> list[int]:
+def values_within(bounds: Bounds, unit: Unit) -> list[int]:
     """The values within the bounds, in order from the first."""
     first = unit.values[0] if bounds.first is None else bounds.first
     if bounds.last is None:
         return around(first, unit.values[-1], unit.values)
-    run = around(first, bounds.last, unit.values)
-    return run[:-1] if bounds.excludes_last else run
+    span = around(first, bounds.last, unit.values)
+    return span[:-1] if bounds.excludes_last else span
 
 
 def stepped(step: Step, anchors: list[Bounds]) -> set[int]:
     """The values of a step that begins again in each period, at its anchors or else at the lowest value."""
-    runs = [run_of(bounds, step.unit) for bounds in anchors] or [list(step.unit.values)]
-    return {value for run in runs for value in run[:: step.count]}
+    spans = [values_within(bounds, step.unit) for bounds in anchors] or [list(step.unit.values)]
+    return {value for span in spans for value in span[:: step.count]}
 
 
 def overshoots(step: Step, bounds: Bounds, unit: Unit) -> bool:

@@ -27,7 +27,7 @@ class TimeOfDay:
         self._to_the_second = False
         self.grid: Grid | None = None
 
-        self._check_pace()
+        self._check_says_how_often()
         for step in self._steps:
             self._add_step(step)
         if self._picks:
@@ -46,7 +46,7 @@ class TimeOfDay:
             return all(step.length_s == DAY_S for step in self._steps)
         return bool(self._picks) or not self._named or HOUR in self._named
 
-    def _check_pace(self) -> None:
+    def _check_says_how_often(self) -> None:
         if self._picks or self._named or self._terms.is_exception:
             return
         for window in self._windows:
@@ -112,9 +112,9 @@ class TimeOfDay:
     def _rests_at_zero(self, unit: Unit) -> bool:
         if unit in self._named or self._to_the_second or self._covers_whole_periods():
             return False
-        pace = self._steps[0].unit if self._steps else None
+        step_unit = self._steps[0].unit if self._steps else None
         finer = [other for other in self._named if other.length_s < unit.length_s]
-        return not finer or (pace is not None and pace.length_s > unit.length_s)
+        return not finer or (step_unit is not None and step_unit.length_s > unit.length_s)
 
 
 def _ticks(window: Bounds, step_s: int, width_s: int) -> list[Ticks]:

@@ -22,18 +22,20 @@ def move_trailing_clauses(sentence: Sentence) -> None:
     """Only what the schedule has left open can be one: in "hourly except sunday at 9am" the time is the exception's."""
     for group in sentence.exceptions:
         schedule = [clause for alternative in sentence.alternatives for clause in alternative.clauses]
-        run = group.runs[-1].clauses
-        kept = len(run)
-        while kept and _is_left_open(run[kept - 1], schedule):
+        clauses = group.segments[-1].clauses
+        kept = len(clauses)
+        while kept and _is_left_open(clauses[kept - 1], schedule):
             kept -= 1
         if not kept:  # the exception must keep its days: "every month except on sunday at 9am"
-            kept = next((index for index, clause in enumerate(run) if is_within_day(clause)), len(run))
-        elif kept < len(run) and _are_one_date(run[kept - 1], run[kept]):
+            kept = next(
+                (index for index, clause in enumerate(clauses) if is_within_day(clause)), len(clauses)
+            )
+        elif kept < len(clauses) and _are_one_date(clauses[kept - 1], clauses[kept]):
             kept += 1
         if kept:
             for alternative in sentence.alternatives:
-                alternative.runs[-1].clauses += run[kept:]
-            del run[kept:]
+                alternative.segments[-1].clauses += clauses[kept:]
+            del clauses[kept:]
         _check_remainder(group)
         _check_ordinals(group, schedule)
 
@@ -51,8 +53,8 @@ def _check_remainder(exception: Group) -> None:
                 "this could limit the schedule or the exception; put it before 'except'"
             )
     times = list(filter(is_within_day, clauses))
-    has_pace = any(isinstance(clause, Step) for clause in times)
-    if 0 < len(times) < len(clauses) and (has_pace or exception.after_but):
+    has_step = any(isinstance(clause, Step) for clause in times)
+    if 0 < len(times) < len(clauses) and (has_step or exception.after_but):
         raise place_of(clauses).refusal(
             "this could leave these times out or give these days other times; write 'except on sunday at 9am', "
             "or 'mon-sat at 8am also sunday at 9am'"
@@ -89,13 +91,13 @@ def _is_left_open(clause: Clause, schedule: list[Clause]) -> bool:
     steps = [other for other in schedule if isinstance(other, Step)]
     if not (steps and isinstance(clause, Pick)):
         return False
-    pace = min(steps, key=lambda step: step.unit.length_s).unit
+    step_unit = min(steps, key=lambda step: step.unit.length_s).unit
     if clause.unit is units.MONTH:
-        return pace is units.YEAR and all(other.unit is not units.MONTH for other in schedule)
+        return step_unit is units.YEAR and all(other.unit is not units.MONTH for other in schedule)
     if not _is_day(clause) or any(map(_is_day, schedule)):
         return False
     # A week has no 25th: "every week except in december on the 25th".
-    return clause.unit is units.DAY_OF_WEEK if pace is units.WEEK else not pace.within_day
+    return clause.unit is units.DAY_OF_WEEK if step_unit is units.WEEK else not step_unit.within_day
 
 
 def _are_one_date(month: Clause, day: Clause) -> bool:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import reduce
 
 from rota_protocol.schedules.english import units
-from rota_protocol.schedules.english.clauses import Clause, DayPart, Group, Run, Sentence, Step
+from rota_protocol.schedules.english.clauses import Clause, DayPart, Group, Segment, Sentence, Step
 from rota_protocol.schedules.english.clock_times import DAY_PARTS
 from rota_protocol.schedules.english.syntax import values
 from rota_protocol.schedules.english.syntax.bounds import OPENING_WORDS, read_bounds
 from rota_protocol.schedules.english.syntax.idioms import IDIOMS
 from rota_protocol.schedules.english.syntax.picks import read_pick, read_relative_day
 from rota_protocol.schedules.english.syntax.spoken_times import SPOKEN_TIMES
-from rota_protocol.schedules.english.syntax.steps import read_pace
+from rota_protocol.schedules.english.syntax.steps import read_how_often
 from rota_protocol.schedules.english.syntax.tokens import tokens_in
 from rota_protocol.schedules.english.syntax.vocabulary import DELAY_ADVICE
 from rota_protocol.schedules.english.syntax.words import Words, rewritten
@@ -25,7 +25,7 @@ def read_sentence(text: str) -> Sentence:
     sentence = Sentence()
     if words.peek().word in ("except", "but"):
         raise words.peek().place.refusal("an exception needs a schedule before it")
-    sentence.alternatives.append(Group(_read_runs(words)))
+    sentence.alternatives.append(Group(_read_segments(words)))
     while words.peek().kind != "end":
         words.accept("also")
         after_but = _read_but(words)
@@ -33,7 +33,7 @@ def read_sentence(text: str) -> Sentence:
         if excepts:
             words.accept("for")
         groups = sentence.exceptions if excepts or sentence.exceptions else sentence.alternatives
-        groups.append(Group(_read_runs(words), after_but))
+        groups.append(Group(_read_segments(words), after_but))
     return sentence
 
 
@@ -49,31 +49,31 @@ def _read_but(words: Words) -> bool:
     return True
 
 
-def _read_runs(words: Words) -> list[Run]:
-    runs = [Run()]
+def _read_segments(words: Words) -> list[Segment]:
+    segments = [Segment()]
     while True:
-        _read_into(runs[-1], words)
+        _read_into(segments[-1], words)
         comma, conjunction = words.accept(","), words.accept("and")
         ahead = words.peek()
         if ahead.word in ("also", "except", "but") or (ahead.kind == "end" and not (comma or conjunction)):
-            return runs
-        has_time = any(clause.unit is units.CLOCK for clause in runs[-1].clauses)
+            return segments
+        has_time = any(clause.unit is units.CLOCK for clause in segments[-1].clauses)
         continues = ahead.word == "of" or (ahead.word == "at" and not conjunction and not has_time)
         if (comma or conjunction) and not continues:
-            runs.append(Run(after_and=conjunction))
+            segments.append(Segment(after_and=conjunction))
 
 
-def _read_into(run: Run, words: Words) -> None:
+def _read_into(segment: Segment, words: Words) -> None:
     position, follows_day = words.position, values.is_day(words.peek(-1))
     words.accept("in", "at", "on")
     words.accept("the")
     if words.peek().word not in DAY_PARTS:
         words.position = position
-        run.clauses += _read_clause(words)
+        segment.clauses += _read_clause(words)
         return
     while True:  # "every morning and evening at 8", but not "every morning at 8 and evening at 6"
         part = words.take()
-        run.day_parts.append(DayPart(part.place, part.word, follows_day))
+        segment.day_parts.append(DayPart(part.place, part.word, follows_day))
         if words.peek().word not in ("and", ",") or words.peek(1).word not in DAY_PARTS:
             return
         words.take()
@@ -81,7 +81,7 @@ def _read_into(run: Run, words: Words) -> None:
 
 def _read_clause(words: Words) -> list[Clause]:
     start = words.peek()
-    if clauses := read_pace(words) or read_relative_day(words):
+    if clauses := read_how_often(words) or read_relative_day(words):
         return clauses
     if words.accept("at"):
         ahead = words.peek(words.peek().word == "the")
@@ -95,7 +95,8 @@ def _read_clause(words: Words) -> list[Clause]:
         if words.peek().word == "every":
             encloses = start.word != "on"
             return [
-                replace(one, encloses=encloses) if isinstance(one, Step) else one for one in read_pace(words)
+                replace(one, encloses=encloses) if isinstance(one, Step) else one
+                for one in read_how_often(words)
             ]
         _refuse_hyphenated_date(words)
         return read_pick(words, "a day, a month, a year or 'the' and a number")

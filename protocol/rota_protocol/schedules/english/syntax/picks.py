@@ -145,7 +145,7 @@ def _read_shifted_day(words: Words) -> list[Clause]:
     if len(days) != 1 or days[0].shift or days[0].unit is units.DAY_OF_WEEK:
         return []
     if days[0].unit is units.DATE and (
-        repeats or not (number or before == "the") or any(len(run) > 1 for run in days[0].ranges)
+        repeats or not (number or before == "the") or any(len(span) > 1 for span in days[0].ranges)
     ):
         return []
     days[0].shift = Shift(weekdays, abs(nth) if direction == "after" else -abs(nth), inclusive)

@@ -1,4 +1,4 @@
-"""The grammar of clauses that set a pace: "hourly", "twice a day", and whatever follows "every"."""
+"""The grammar of clauses that say how often: "hourly", "twice a day", and whatever follows "every"."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ _DIVIDES_INTO = {
 _LONGEST_STEP_S = 100 * 366 * DAY_S
 
 
-def read_pace(words: Words) -> list[Clause]:
-    """The clauses of a pace. If none stands here, the list is empty and nothing is read."""
+def read_how_often(words: Words) -> list[Clause]:
+    """The clauses that say how often. If none stands here, the list is empty and nothing is read."""
     start = words.peek()
     if start.word in _ADVERBS:
         return [Step(words.take().place, *_ADVERBS[start.word], quarters=start.word == "quarterly")]
@@ -54,7 +54,7 @@ def read_pace(words: Words) -> list[Clause]:
 
 
 def _read_frequency(words: Words, start: Token, firings: int) -> list[Clause]:
-    clauses = _read_every(words, start) if words.accept("a", "per") else read_pace(words)
+    clauses = _read_every(words, start) if words.accept("a", "per") else read_how_often(words)
     if not clauses:
         raise start.place.refusal(DELAY_ADVICE) if firings == 1 else words.expected("'a day' or the like")
     first = clauses[0]

@@ -106,7 +106,7 @@ _ADVICE = dict.fromkeys(ZONE_WORDS, ZONE_ADVICE) | {
 }
 
 
-def cause_of_surprise(word: str, expected: str) -> str:
+def explain_unexpected(word: str, expected: str) -> str:
     """Why a schedule cannot have `word` where `expected` should stand."""
     if word in _ADVICE:
         return _ADVICE[word]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rota_protocol.errors import Refused
 from rota_protocol.schedules.english.syntax.tokens import Token
-from rota_protocol.schedules.english.syntax.vocabulary import cause_of_surprise
+from rota_protocol.schedules.english.syntax.vocabulary import explain_unexpected
 from rota_protocol.schedules.source import ZONE_ADVICE, ZONE_WORDS, Place
 
 
@@ -47,7 +47,7 @@ class Words:
         token = self.peek(self.peek().word == "(" and self.peek(1).word in ZONE_WORDS)
         if token.word == "+" and self.peek(-1).kind in ("time", "cardinal") and ":" in self.peek(1).word:
             return token.place.refusal(ZONE_ADVICE)
-        return token.place.refusal(cause_of_surprise(token.word, what))
+        return token.place.refusal(explain_unexpected(token.word, what))
 
 
 # It reads a phrase at the cursor and returns the tokens that stand for it, or None if the phrase is not there.

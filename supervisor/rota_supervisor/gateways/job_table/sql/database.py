@@ -55,7 +55,7 @@ class Database:
     ) -> None:
         self._given, self._folder, self._check, self._listen = given, folder, check, listen
         self._session: Session | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._timeout = _Timeout()
         self._outage: str | None = None
         # Whether a pooler lends the session to others, so that nothing may outlive a transaction.
@@ -65,7 +65,7 @@ class Database:
     async def transaction(self, *, fail_fast: bool = False) -> AsyncIterator[Connection]:
         """With `fail_fast` it fails at once during an outage, and leaves it to others to connect again."""
         self._refuse_if(fail_fast)
-        async with self._turn:
+        async with self._lock:
             self._refuse_if(fail_fast)
             began_at, was_given_up = time.monotonic(), False
             try:

@@ -1,4 +1,4 @@
-"""A connection's transactions. Each has a deadline, and takes its settings away with it."""
+"""A connection's transactions. Each has a deadline, and its settings last only as long as it does."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Session:
 
     @property
     def is_pooled(self) -> bool:
-        """A pooler makes up the pid that it announces."""
+        """Whether a pooler is in between. One announces a made-up pid, which differs from the server's own."""
         return self.pid != self.connection.info.backend_pid
 
     async def set_up(self, timeout_s: float) -> None:
@@ -92,20 +92,23 @@ class Session:
 
     @contextlib.contextmanager
     def deadline(self, timeout_s: float) -> Iterator[None]:
-        """Cancelling a query needs the server's help, which a dead link does not give; so the link is cut."""
+        """Shuts the socket down after the timeout.
+
+        Cancelling the query would not do: that needs the server to answer, and the network may be dead.
+        """
         loop = asyncio.get_running_loop()
-        with socket.socket(fileno=os.dup(self.connection.fileno())) as link:
-            timer = loop.call_later(timeout_s, _shut_down, link)
+        with socket.socket(fileno=os.dup(self.connection.fileno())) as stream:
+            expiry = loop.call_later(timeout_s, _shut_down, stream)
             try:
                 yield
             except psycopg.Error:
-                if self.connection.closed and loop.time() >= timer.when():
+                if self.connection.closed and loop.time() >= expiry.when():
                     raise NoAnswer(f"no answer for {timeout_s:.0f} s") from None
                 raise
             finally:
-                timer.cancel()
+                expiry.cancel()
 
 
-def _shut_down(link: socket.socket) -> None:
+def _shut_down(stream: socket.socket) -> None:
     with contextlib.suppress(OSError):
-        link.shutdown(socket.SHUT_RDWR)
+        stream.shutdown(socket.SHUT_RDWR)

@@ -23,7 +23,7 @@ _TEXTS = ("name", "status", "error_message")
 _EARLIEST_S, _LATEST_S = 10**8, 10**11
 _LONGEST_PLAIN_NAME = 200
 
-# A row's flag is its id xor this: any id has one, and the application's own locks stand for ids that no row has.
+# A row's flag is an advisory lock on its id xor this, which keeps it clear of the numbers that an application locks.
 _FLAG = 0x526F << 48
 
 _FRAGMENTS = {
@@ -31,7 +31,7 @@ _FRAGMENTS = {
     "flagged": f"""select (classid::bigint << 32 | objid::bigint) # {_FLAG} from pg_locks
                    where locktype = 'advisory' and objsubid = 1 and mode = 'ShareLock'
                      and database = (select oid from pg_database where datname = current_database())""",
-    "same_line": """(user_id = %(userid)s or %(userid)s::bigint is null and user_id is null)
+    "same_key": """(user_id = %(userid)s or %(userid)s::bigint is null and user_id is null)
                     and (not %(by_name)s or coalesce(name::text, '') = %(name)s)""",
     "queued": "lower(status::text) = 'queued'",
     "running": "lower(status::text) = 'running'",
@@ -41,8 +41,8 @@ _COLUMNS = """
     from pg_attribute where attrelid = to_regclass(%(table)s) and not attisdropped
 """
 _QUEUED_AMONG = "select {row} from {table} where id = any(%(ids)s::bigint[]) and {queued}"
-# The first of every line come before the second of any, so one user's backlog keeps nobody else out.
-# Nor do users who are held, however many.
+# Each key's first row sorts before any key's second, so one user's backlog cannot fill the window.
+# Users who have a running row sort last, so they cannot fill it either.
 _NEAR = """
     select * from (
         select {row}, row_number() over (
@@ -51,7 +51,7 @@ _NEAR = """
         from {table}
         where {queued} and (schedule_time <= %(horizon)s or schedule_time >= %(latest)s or schedule_time is null)
     ) near
-    where place <= %(per_line)s
+    where place <= %(per_key)s
     order by place, user_id in (select user_id from {table} where {running}) is true, 4, 1 limit %(limit)s
 """
 _FAR = """
@@ -69,9 +69,9 @@ _LOCK_ROW = "select 1 from {table} where {unchanged} and {queued} for no key upd
 # A program may give its row another status before it exits. So a node also flags each row that it is running
 # with a session's advisory lock, which goes when the node does.
 _HOLDER = """
-    select id from {table} where {same_line} and {running}
+    select id from {table} where {same_key} and {running}
     union all
-    select id from {table} where id = any(array({flagged})) and {same_line} and end_time is null and not {queued}
+    select id from {table} where id = any(array({flagged})) and {same_key} and end_time is null and not {queued}
     limit 1
 """
 _START = """
@@ -181,7 +181,7 @@ class Table:
         table = Table(msgspec.structs.replace(self._settings, table=name))
         return table if await table._run(db, _COLUMNS, table=table._identifier) else None
 
-    async def bears_start(self, db: Connection, row: Row, start_time: int) -> bool:
+    async def has_start_time(self, db: Connection, row: Row, start_time: int) -> bool:
         return await self._run(db, _STARTED, row) == [(start_time,)]
 
     async def listen(self, db: Connection) -> None:
@@ -193,7 +193,7 @@ class Table:
     async def queued_among(self, db: Connection, ids: Iterable[int]) -> list[Row]:
         return [Row(*found) for found in await self._run(db, _QUEUED_AMONG, ids=list(ids))]
 
-    async def near(self, db: Connection, horizon_s: float, per_line: int, limit: int) -> list[Row]:
+    async def near(self, db: Connection, horizon_s: float, per_key: int, limit: int) -> list[Row]:
         """The queued rows that are due by then, and those whose time makes no sense."""
         found = await self._run(
             db,
@@ -201,7 +201,7 @@ class Table:
             by_name=self._settings.exclusive == "name+user",
             horizon=self.stamp(horizon_s),
             latest=self.stamp(_LATEST_S),
-            per_line=per_line,
+            per_key=per_key,
             limit=limit,
         )
         return [Row(*values[:-1]) for values in found]

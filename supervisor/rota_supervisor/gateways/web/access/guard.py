@@ -81,11 +81,12 @@ class Guard:
 
     async def _admit(self, request: Request) -> None:
         if inspect.iscoroutinefunction(self._authorize):
-            verdict: object = self._authorize(request)
+            decision: object = self._authorize(request)
         else:  # it may query a database
-            verdict = await run_in_threadpool(self._authorize, request)
-        # Only True will do: a redirect to a login page, returned and not raised, is true as well.
-        if (await verdict if inspect.isawaitable(verdict) else verdict) is not True:
+            decision = await run_in_threadpool(self._authorize, request)
+        # Only True admits. A hook that returns a redirect to its login page, instead of raising it, returns a truthy
+        # value too.
+        if (await decision if inspect.isawaitable(decision) else decision) is not True:
             raise HTTPException(403, "you are not allowed to use this")
         if _is_from_another_origin(request):
             advice = "" if "sec-fetch-site" in request.headers else _FORWARD_HOST

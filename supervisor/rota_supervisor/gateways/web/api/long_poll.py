@@ -1,4 +1,4 @@
-"""`?wait=`: holding a reply until some runs or occurrences have ended."""
+"""Long polls: with `?wait=`, a reply is delayed until some runs or occurrences have ended."""
 
 from __future__ import annotations
 
@@ -24,8 +24,11 @@ async def _wait_s(wait: Annotated[str, Query(description=_HELP)] = "false") -> f
 WaitSeconds = Annotated[float, Depends(_wait_s)]
 
 
-class Holds:
-    """Not an asyncio.Event, which would bind the app to the first loop that serves it."""
+class LongPolls:
+    """The long polls that are waiting.
+
+    Each has a future of its own, because a shared asyncio.Event would bind the app to the first loop that serves it.
+    """
 
     def __init__(self) -> None:
         self.releases: set[asyncio.Future[None]] = set()
@@ -49,16 +52,16 @@ async def hold(
         while (await request.receive())["type"] != "http.disconnect":
             pass
 
-    holds: Holds = request.app.state.holds
+    long_polls: LongPolls = request.app.state.long_polls
     ending, leaving = asyncio.create_task(all_ended()), asyncio.create_task(caller_left())
-    holds.releases.add(leaving)
+    long_polls.releases.add(leaving)
     try:
         timeout_s = None if wait_s == math.inf else wait_s
         done, _ = await asyncio.wait(
             [ending, leaving], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED
         )
     finally:
-        holds.releases.discard(leaving)
+        long_polls.releases.discard(leaving)
         ending.cancel()
         leaving.cancel()
     # A wait that failed is only a wait cut short: what was asked for is stored, and the reply must say so.

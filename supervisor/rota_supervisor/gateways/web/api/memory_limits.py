@@ -1,4 +1,4 @@
-"""Requests that take much memory take turns, so that any number of them takes no more than a few."""
+"""Limits on how many memory-hungry requests are served at once. The others wait."""
 
 from __future__ import annotations
 

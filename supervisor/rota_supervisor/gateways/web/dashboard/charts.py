@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rota_protocol.messages.stats import PERIOD_S, Period, Stats
 
 _MAX_COLUMNS = 60
-# Each has a round quarter, which is the label halfway up.
+# Maxima for the lateness axis. The scale is a square root, so the label halfway up is a quarter of these.
 _SECONDS_TOPS = (0.004, 0.02, 0.1, 0.2, 0.4, 1, 2, 4, 10, 20, 40, 120, 240, 1200, 3600, 14400)
 
 
@@ -73,7 +73,7 @@ class Charts:
 
 
 def _round_count(count: int) -> int:
-    """No less than the count, and with a whole half."""
+    """A round maximum for an axis: at least `count`, and even, so that the label halfway up is a whole number."""
     power = 10 ** (len(str(count)) - 1)
     tops = (tenths * power // 10 for tenths in (12, 16, 20, 30, 40, 60, 80, 100))
     return int(next(top for top in tops if top >= count and top % 2 == 0))

@@ -17,7 +17,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from rota_protocol.values import codec, times
-from rota_protocol.values.text import counted, first_line, inert
+from rota_protocol.values.text import counted, escape_controls, first_line
 from rota_supervisor.config.settings import DASHBOARD_PAGES
 from rota_supervisor.gateways.web.access.proxies import link_root
 
@@ -54,7 +54,7 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
 
 def _shown(value: object) -> object:
     """Beyond escaping: a control character, or one that reverses the text, is spelled out."""
-    return inert(value) if type(value) is str else "" if value is None else value
+    return escape_controls(value) if type(value) is str else "" if value is None else value
 
 
 def _relative(moment: datetime, now: datetime) -> str:

@@ -3,7 +3,7 @@
 // The token lives in localStorage, which unlike a cookie belongs to this port alone.
 
 const REFRESH_MS = 2000;
-const PATIENCE_MS = 15000;
+const TIMEOUT_MS = 15000;
 // A page that is slow to make is asked for less often, so an open tab takes little of the node's time.
 const REST_PER_MS_TAKEN = 25;
 const LONGEST_REST_MS = 10000;
@@ -21,7 +21,7 @@ function call(url, method = "GET") {
   const token = localStorage.getItem(TOKEN_ITEM);
   // A proxy may rewrite the Host header, which would leave the gateway nothing to compare Origin with.
   const headers = { "Rota-Host": location.host, ...(token && { Authorization: `Bearer ${token}` }) };
-  return fetch(url, { method, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  return fetch(url, { method, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
 }
 
 function localize(page) {

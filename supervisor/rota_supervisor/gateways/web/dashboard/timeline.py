@@ -54,7 +54,7 @@ class Timeline:
         self.ticks = [start + self._length_s * index / _TICKS for index in range(_TICKS + 1)]
         workers = {worker.id: worker for worker in info.workers} if by == "worker" else {}
         grouped = defaultdict[str, list[Span]](list, {worker_id: [] for worker_id in workers})
-        # A run that ended between two questions is in both answers, and the later one counts.
+        # A run that ended between the requests for running and for ended runs is in both lists. The later entry wins.
         for span in sorted({span.id: span for span in spans}.values(), key=lambda s: s.ended, reverse=True):
             if span.started is not None and (owner := span.worker if by == "worker" else span.key):
                 grouped[owner].append(span)

@@ -1,9 +1,9 @@
-"""Letting a stream of submits make batches.
+"""Batching the work of a client that submits back to back.
 
-A client that submits again as soon as it is answered would otherwise pay, with each submit, for a second commit
-and a dispatch. While such a stream lasts, workers' rings are held back for a few milliseconds, so their outcomes
-and next runs travel together, and the scheduler stays awake for the next submit: a core that has gone to sleep is
-slow to wake. A lone submit, a pause, or any other request ends it.
+A client that submits again as soon as it is answered would otherwise pay, with each submit, for a second commit and a
+dispatch. While such a stream lasts, workers' notifications are deferred for a few milliseconds, so their outcomes and
+next runs share a commit. The scheduler also polls for the next submit, because a CPU that has gone to sleep is slow
+to wake. A lone submit, a pause, or any other request ends the stream.
 """
 
 from __future__ import annotations
@@ -13,19 +13,19 @@ import math
 from rota_protocol.messages.requests import Submit
 from rota_supervisor.core.events import Asked, Event, WorkerNotified
 
-# From a reply to the next submit, not counting the turns between.
+# The longest gap from a reply to the next submit of a stream. Time spent in turns does not count.
 _GAP_S = 0.001
 _SUBMITS_IN_A_ROW = 3
-_LONGEST_HOLD_S = 0.008
+_LONGEST_DEFERRAL_S = 0.008
 _STAY_AWAKE_S = 0.0003
 # Larger submits are batches already, and their workers must not be kept waiting.
 _MOST_CALLS = 4
 
 
-class Stream:
+class SubmitStream:
     def __init__(self) -> None:
-        self._held: list[Event] = []
-        self._held_since = 0.0
+        self._deferred: list[Event] = []
+        self._deferred_since = 0.0
         self._submits = 0
         self._has_submit = False
         self._ends_at = -math.inf
@@ -40,12 +40,14 @@ class Stream:
         if now > self._ends_at or (others and not self._has_submit):
             self._submits = 0
         self._submits += self._has_submit
-        if self._submits < _SUBMITS_IN_A_ROW or (self._held and now > self._held_since + _LONGEST_HOLD_S):
-            events, self._held = self._held + events, []
+        if self._submits < _SUBMITS_IN_A_ROW or (
+            self._deferred and now > self._deferred_since + _LONGEST_DEFERRAL_S
+        ):
+            events, self._deferred = self._deferred + events, []
             return events
-        if not self._held:
-            self._held_since = now
-        self._held += [event for event in events if isinstance(event, WorkerNotified)]
+        if not self._deferred:
+            self._deferred_since = now
+        self._deferred += [event for event in events if isinstance(event, WorkerNotified)]
         return others
 
     def answered(self, now: float) -> None:
@@ -54,7 +56,7 @@ class Stream:
             self.awake_until = now + _STAY_AWAKE_S
 
     def sleep_s(self, now: float) -> float:
-        return max(0.0, self._ends_at - now) if self._held else math.inf
+        return max(0.0, self._ends_at - now) if self._deferred else math.inf
 
 
 def _is_small_submit(event: Event) -> bool:

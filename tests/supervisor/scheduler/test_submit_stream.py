@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from rota_protocol.messages.requests import GetStatus, Submit
 from rota_supervisor.core.events import Asked, WorkerNotified
-from rota_supervisor.scheduler.stream import Stream
+from rota_supervisor.scheduler.submit_stream import SubmitStream
 
 RING = WorkerNotified("worker")
 STEP_S = 0.0002
@@ -21,7 +21,7 @@ def turn(stream, now, *events):
 
 
 def streaming():
-    stream = Stream()
+    stream = SubmitStream()
     for step in range(3):
         turn(stream, step * STEP_S, submit())
     assert turn(stream, 3 * STEP_S, RING) == 0
@@ -30,12 +30,12 @@ def streaming():
 
 def test_spaced_or_large_submits_hold_nothing_back():
     for gap_s, calls in ((0.002, 1), (STEP_S, 100)):
-        stream = Stream()
+        stream = SubmitStream()
         assert [turn(stream, step * gap_s, submit(calls), RING) for step in range(10)] == [1] * 10
 
 
 def test_a_stream_is_seen_through_the_turns_that_it_causes():
-    stream, passed = Stream(), []
+    stream, passed = SubmitStream(), []
     for step in range(4):
         turn(stream, step * 0.003, submit())
         passed.append(len(stream.admit([RING], step * 0.003 + STEP_S)))
@@ -60,7 +60,7 @@ def test_an_endless_stream_releases_them_within_milliseconds():
 
 
 def test_only_a_stream_keeps_the_scheduler_awake_and_not_for_long():
-    stream, stays_awake = Stream(), []
+    stream, stays_awake = SubmitStream(), []
     for now in (0.0, STEP_S, 2 * STEP_S, 1.0):
         turn(stream, now, submit())
         stays_awake.append(stream.awake_until > now)

@@ -25,13 +25,21 @@ def check_firings(group: Group) -> None:
         if not isinstance(step, Step) or step.firings is None:
             continue
         finer = [
-            [clause for clause in run.clauses if clause.unit and clause.unit.length_s < step.unit.length_s]
-            for run in group.runs
+            [
+                clause
+                for clause in segment.clauses
+                if clause.unit and clause.unit.length_s < step.unit.length_s
+            ]
+            for segment in group.segments
         ]
-        if not any(isinstance(clause, Step) and clause.length_s < DAY_S for run in finer for clause in run):
-            counts = [[len(clause.values) for clause in run if isinstance(clause, Pick)] for run in finer]
-            named = sum(prod(run) for run in counts if run)
-            # A comma may part the days from the times, and then each run counts the same firings.
+        if not any(
+            isinstance(clause, Step) and clause.length_s < DAY_S for segment in finer for clause in segment
+        ):
+            counts = [
+                [len(clause.values) for clause in segment if isinstance(clause, Pick)] for segment in finer
+            ]
+            named = sum(prod(segment) for segment in counts if segment)
+            # A comma may part the days from the times, and then each segment counts the same firings.
             if step.firings in (named, prod(map(prod, counts))):
                 continue
         example = _EXAMPLES.get(step.unit, _EXAMPLES[units.DAY])
@@ -41,21 +49,21 @@ def check_firings(group: Group) -> None:
 
 
 def follow_named_months(group: Group) -> None:
-    """In "quarterly on feb 1, may 1, aug 1 and nov 1" the months set the pace, and the step describes it."""
+    """In "quarterly on feb 1, may 1, aug 1 and nov 1" the months say when to fire, and the step repeats that."""
     picks = [clause for clause in group.clauses if isinstance(clause, Pick) and clause.unit is units.MONTH]
-    for run in group.runs:
-        for index, step in enumerate(run.clauses):
+    for segment in group.segments:
+        for index, step in enumerate(segment.clauses):
             if (
                 isinstance(step, Step)
                 and step.unit is units.MONTH
                 and step.count > 1
                 and _are_firings(picks, step)
             ):
-                run.clauses[index] = replace(step, unit=units.YEAR, count=1, quarters=False)
+                segment.clauses[index] = replace(step, unit=units.YEAR, count=1, quarters=False)
 
 
 def with_plain_steps(clauses: list[Clause]) -> list[Clause]:
-    """The same rule, less what two of its clauses both say."""
+    """The same rule, without any step or pick that only repeats another clause."""
     picks = [clause for clause in clauses if isinstance(clause, Pick)]
     clauses = [_in_unit_of_picks(clause, picks) if isinstance(clause, Step) else clause for clause in clauses]
     steps = [clause for clause in clauses if isinstance(clause, Step)]
@@ -71,7 +79,7 @@ def with_plain_steps(clauses: list[Clause]) -> list[Clause]:
 
 
 def _are_firings(picks: list[Pick], step: Step) -> bool:
-    """Whether the picks go round their period at the step's pace, as in "every 12 hours at 6am and 6pm"."""
+    """Whether the picks are exactly the step's fire times, as in "every 12 hours at 6am and 6pm"."""
     if len({pick.unit for pick in picks}) != 1:
         return False
     cycle, values = picks[0].unit.values, sorted({value for pick in picks for value in pick.values})
