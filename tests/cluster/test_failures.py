@@ -183,7 +183,7 @@ def test_an_attempt_that_stays_frozen_too_long_is_killed_and_runs_again_uncharge
     a = nodes.make("a", lease_s=2)
     (a.folder / "sitecustomize.py").write_text(
         "import sys\nif sys.orig_argv[-1] == 'serve':\n"
-        "    from rota_supervisor.tree import lease\n    lease.LONGEST_FREEZE_S = 0.5"
+        "    from rota_supervisor.tree.children import freezing\n    freezing.LONGEST_FREEZE_S = 0.5"
     )
     a.env["PYTHONPATH"] = str(a.folder)
     run = a.start().submit("guarded", [1, "long"])

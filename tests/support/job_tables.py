@@ -156,7 +156,8 @@ def argv(project, jobid):
 def patch_gateway(project, code):
     """Runs that one line at the start of each of the project's gateways, and of no other process."""
     (project.folder / "sitecustomize.py").write_text(
-        f"import os, sys\nif {GATEWAY!r} in sys.orig_argv:\n    from {GATEWAY} import row_poller, table\n    {code}"
+        f"import os, sys\nif {GATEWAY!r} in sys.orig_argv:\n"
+        f"    from {GATEWAY} import row_poller\n    from {GATEWAY}.sql import table\n    {code}"
     )
     project.env["PYTHONPATH"] = str(project.folder)
 
