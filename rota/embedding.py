@@ -40,7 +40,9 @@ def serve(
 
 class EmbeddedNode:
     def __init__(self, home: Home, arguments: list[str], timeout: Duration) -> None:
-        self._home, self._arguments, self._timeout = home, arguments, timeout
+        self._home = home
+        self._arguments = arguments
+        self._timeout = timeout
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Client:

@@ -113,7 +113,8 @@ class Periodic:
             await asyncio.wait([task])
 
     def _launch(self) -> None:
-        self._stopping, self._start_again = asyncio.Event(), False
+        self._stopping = asyncio.Event()
+        self._start_again = False
         repeat = self._follow(self._calendar) if self._calendar else self._repeat()
         self._task = asyncio.create_task(repeat, name=f"rota.Periodic({self._name})")
         self._task.add_done_callback(self._ended)
@@ -151,7 +152,8 @@ class Periodic:
     async def _execute(self) -> Previous:
         ended = self._execution_ended = asyncio.Event()
         now = asyncio.get_running_loop().time
-        started, error = now(), None
+        started = now()
+        error = None
         try:
             with self._in_user_code():
                 is_async = inspect.iscoroutinefunction(self._fn)

@@ -49,7 +49,8 @@ class ReminderTable:
         where: str = "true",
         every: Duration | None = None,
     ) -> None:
-        location, self._names = os.fspath(database), _Names(table, due, id, where)
+        location = os.fspath(database)
+        self._names = _Names(table, due, id, where)
         self._every_s = None if every is None else times.seconds(every, "every")
         if self._every_s == 0:
             raise Refused("every must be more than zero; leave it out to remind once")
@@ -83,7 +84,8 @@ class _Names(NamedTuple):
 
 class _Postgres:
     def __init__(self, url: str, names: _Names) -> None:
-        self._url, self._names = url, names
+        self._url = url
+        self._names = names
 
     def claim(self, retry_s: float) -> Row | None:
         select = """select * from {table} where {due} <= now() and ({where}
@@ -134,7 +136,8 @@ class _Sqlite:
     """SQLite has no type for times, so each is written back in the form that it had."""
 
     def __init__(self, path: str, names: _Names) -> None:
-        self._path, self._names = path, names
+        self._path = path
+        self._names = names
         # Backticks, because SQLite reads an unknown name in double quotes as text.
         table, due, row_id = ("`" + name.replace("`", "``") + "`" for name in names[:3])
         epoch = f"""case typeof({due}) when 'text' then (julianday({due}) - 2440587.5) * 86400

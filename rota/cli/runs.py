@@ -75,7 +75,8 @@ def show(run_id: int, as_json: bool) -> None:
     """Show a run: its arguments, times, and result or error."""
     run = common.connect().run(run_id)
     with common.as_action():
-        info, earlier = run.info(), run.attempts()
+        info = run.info()
+        earlier = run.attempts()
     if as_json:
         common.print_json(info.as_dict() | {"earlier_attempts": earlier})
         return
@@ -137,10 +138,12 @@ def _latest_run(client: Client, job: str) -> Run[Any]:
 
 
 def print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
-    decoder, offset = codecs.getincrementaldecoder("utf-8")("replace"), 0
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    offset = 0
     while True:
         part = run.client.ask(requests.GetOutput(id=run.id, offset=offset), requests.OutputPart)
-        is_last, offset = part.ended or not follow, part.offset
+        is_last = part.ended or not follow
+        offset = part.offset
         text = decoder.decode(part.data, is_last)
         if as_json and (text or not follow):
             common.print_json({"id": run.id, "output": text})

@@ -22,7 +22,8 @@ def refuse_wrapper(language: str, text: str) -> None:
     """Refuse AWS's `cron(...)`, `rate(...)` and `at(...)`."""
     if not (match := _WRAPPER.fullmatch(text)):
         return
-    place, inside = Place(language, text, *match.span(1)), match[2].strip()
+    place = Place(language, text, *match.span(1))
+    inside = match[2].strip()
     if match[1].lower() == "rate":
         raise place.refusal(f"this is AWS's syntax; write 'every {inside:.40}' in `schedule`")
     if match[1].lower() == "at":
@@ -32,7 +33,8 @@ def refuse_wrapper(language: str, text: str) -> None:
 
 def check_layout(fields: Sequence[Place]) -> None:
     """Refuse all but five fields, or six with seconds first."""
-    first, texts = fields[0], [field.text for field in fields]
+    first = fields[0]
+    texts = [field.text for field in fields]
     if re.match(r"h\b", first.text, re.IGNORECASE):
         raise first.refusal("Jenkins's H is not known; write a number, and spread the load with `jitter`")
     if _is_zone(first):

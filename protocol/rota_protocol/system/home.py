@@ -68,7 +68,8 @@ def current_folder() -> str:
 
 def working_folder() -> Path:
     """The working folder as the shell names it, with symlinks unresolved, so that a deploy may repoint one."""
-    real, logical = current_folder(), Path(os.environ.get("PWD", "."))
+    real = current_folder()
+    logical = Path(os.environ.get("PWD", "."))
     if logical.is_absolute() and ".." not in logical.parts and os.path.realpath(logical) == real:
         return logical
     return Path(real)

@@ -133,7 +133,8 @@ def marked(prefix: str) -> list[psutil.Process]:
     """The processes whose `MARK` variable begins with `prefix`, except this process and its ancestors."""
     import psutil
 
-    spared, ancestor = {os.getpid()}, os.getppid()
+    spared = {os.getpid()}
+    ancestor = os.getppid()
     while ancestor not in spared:
         spared.add(ancestor)
         if entry := _read_stat(ancestor):
@@ -161,7 +162,8 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
             children_of[entry.parent].append(pid)
 
     def walk(tops: list[int]) -> dict[int, None]:
-        seen, queue = dict.fromkeys(tops), list(tops)
+        seen = dict.fromkeys(tops)
+        queue = list(tops)
         for parent in queue:
             queue += (fresh := [pid for pid in children_of[parent] if pid not in seen])
             seen |= dict.fromkeys(fresh)
@@ -210,7 +212,8 @@ def send(process: psutil.Process, number: int) -> bool:
 
 def _send_by_handle(process: psutil.Process, number: int) -> bool:
     try:
-        send_to, handle = signal.pidfd_send_signal, os.pidfd_open(process.pid)
+        send_to = signal.pidfd_send_signal
+        handle = os.pidfd_open(process.pid)
     except (AttributeError, OSError):  # before Linux 5.3, elsewhere, or the process is gone
         return False
     try:

@@ -136,7 +136,8 @@ def encode_calls(calls: list[Any]) -> list[bytes]:
 
 def _encode_plain_calls(calls: list[Any]) -> list[bytes]:
     """The checks of `encode`, made on all the calls at once."""
-    pack, no_kwargs = msgpack.Packer(default=_to_extension).pack, dict[str, Any]()
+    pack = msgpack.Packer(default=_to_extension).pack
+    no_kwargs = dict[str, Any]()
     encoded: list[bytes] = [pack(((), call) if type(call) is dict else (call, no_kwargs)) for call in calls]
     if (longest := max(map(len, encoded))) > MAX_VALUE_BYTES:
         raise ValueError("too large")

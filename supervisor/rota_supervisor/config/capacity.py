@@ -48,5 +48,6 @@ def _cgroups(controller: str) -> Iterator[Path]:
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
-                root, own = _CGROUPS / (controller if controllers else ""), Path(path.lstrip("/"))
+                root = _CGROUPS / (controller if controllers else "")
+                own = Path(path.lstrip("/"))
                 yield from (root / folder for folder in (own, *own.parents))

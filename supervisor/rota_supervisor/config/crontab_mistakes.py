@@ -17,7 +17,8 @@ _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 
 
 def check(layer: Layer, where: str) -> None:
-    command, env = layer.get("command"), layer.get("env") or {}
+    command = layer.get("command")
+    env = layer.get("env") or {}
     problem = _env_problem(env, is_mail_arranged="on_failure" in layer or "MAILTO" in str(command))
     if isinstance(command, str):
         problem = problem or _shell_problem(command)

@@ -286,7 +286,8 @@ def _read_database(url: Any, _: str) -> str:
 
 
 def _read_job_table(value: Any, _: str) -> JobTable:
-    where, own = "[job_table]", tuple(name for name in JobTable.__struct_fields__ if name != "options")
+    where = "[job_table]"
+    own = tuple(name for name in JobTable.__struct_fields__ if name != "options")
     table = _table(value, where)
     _check_keys(table, own + _TABLE_JOB_OPTIONS, where)
     for required in ("connection", "command"):

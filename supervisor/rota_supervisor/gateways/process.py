@@ -28,14 +28,17 @@ class SupervisorLink:
     """The gateway's end of its link."""
 
     def __init__(self, link: FramedSocket[LaunchGateway | Quit], has_quit_arrived: bool) -> None:
-        self._link, self._has_quit_arrived = link, has_quit_arrived
+        self._link = link
+        self._has_quit_arrived = has_quit_arrived
 
     def report(self, health: Health) -> None:
         self._link.send(health)
 
     async def wait_for_exit_request(self) -> None:
         """Returns when the supervisor has asked the gateway to quit, or has died."""
-        loop, is_readable, link = asyncio.get_running_loop(), asyncio.Event(), self._link
+        loop = asyncio.get_running_loop()
+        is_readable = asyncio.Event()
+        link = self._link
         loop.add_reader(link.fileno(), is_readable.set)
         while not (self._has_quit_arrived or link.receive() or link.ended):
             await is_readable.wait()
@@ -78,7 +81,8 @@ class LogLimit(logging.Filter):
         self._periods: dict[tuple[str, int], _Period] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        now, place = time.monotonic(), (record.pathname, record.lineno)
+        now = time.monotonic()
+        place = (record.pathname, record.lineno)
         period = self._periods.get(place)
         if period is None or now >= period.ends_at:
             if period and period.lines > _LINES_PER_PERIOD:
@@ -91,4 +95,5 @@ class LogLimit(logging.Filter):
 
 
 def _append(record: logging.LogRecord, remark: str) -> None:
-    record.msg, record.args = f"{record.getMessage()} ({remark})", ()
+    record.msg = f"{record.getMessage()} ({remark})"
+    record.args = ()

@@ -39,7 +39,8 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
         if link.ended:
             return 1
         initial_messages += link.wait()
-    home, heartbeat = Home(home_path), Heartbeat(link)
+    home = Home(home_path)
+    heartbeat = Heartbeat(link)
     logs.configure(setups[-1].config)
     try:
         if conflict := version.conflict_with(setups[0].version):

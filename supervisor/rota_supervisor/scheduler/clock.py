@@ -30,12 +30,14 @@ class Clock:
             offset_s, elapsed_offset_s = _offset(time.CLOCK_MONOTONIC), _offset(_ELAPSED)
             if abs(offset_s - self._offset_s) > _NOISE_S:
                 self._stepped_s += elapsed_offset_s - self._elapsed_offset_s
-                self._offset_s, self._elapsed_offset_s = offset_s, elapsed_offset_s
+                self._offset_s = offset_s
+                self._elapsed_offset_s = elapsed_offset_s
         return Now(mono + self._offset_s, mono)
 
     def take_step(self) -> float:
         """How far the wall clock has been set forward, or back, since the last call."""
-        stepped_s, self._stepped_s = self._stepped_s, 0.0
+        stepped_s = self._stepped_s
+        self._stepped_s = 0.0
         return stepped_s if abs(stepped_s) >= _LEAST_STEP_S else 0.0
 
 

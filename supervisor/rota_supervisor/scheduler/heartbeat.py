@@ -21,7 +21,8 @@ class Heartbeat:
     """It beats only when the loop, or the store inside it, makes progress or waits for the disk."""
 
     def __init__(self, link: FramedSocket[ToScheduler]) -> None:
-        self._link, self._sent_at = link, 0.0
+        self._link = link
+        self._sent_at = 0.0
         self.cluster: Cluster | None = None
         self._lease: LeaseEnd | None = None
         self.waits_for_disk = False
@@ -30,7 +31,8 @@ class Heartbeat:
     def pulse(self) -> None:
         lease = self.cluster.lease if self.cluster else None
         if (now := time.monotonic()) >= self._sent_at + _HEARTBEAT_EVERY_S or lease != self._lease:
-            self._sent_at, self._lease = now, lease
+            self._sent_at = now
+            self._lease = lease
             self._link.send(Pulse(lease))
 
     def _beat_while_waiting(self) -> None:

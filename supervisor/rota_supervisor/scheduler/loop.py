@@ -36,13 +36,11 @@ class Loop:
         heartbeat: Heartbeat,
         selector: selectors.DefaultSelector,
     ) -> None:
-        self._core, self._mailbox, self._link, self._clock, self._heartbeat = (
-            core,
-            mailbox,
-            link,
-            clock,
-            heartbeat,
-        )
+        self._core = core
+        self._mailbox = mailbox
+        self._link = link
+        self._clock = clock
+        self._heartbeat = heartbeat
         self._stream = SubmitStream()
         self._was_signalled = False
         self._selector = selector
@@ -53,7 +51,9 @@ class Loop:
 
     def run(self, initial_messages: list[ToScheduler]) -> None:
         """Returns when the supervisor says so, or is gone."""
-        from_supervisor, mailbox, link = initial_messages, self._mailbox, self._link
+        from_supervisor = initial_messages
+        mailbox = self._mailbox
+        link = self._link
         hints: set[Hint] = set()
         while not link.ended:
             events: list[Event] = [*from_supervisor, *mailbox.take()]
@@ -77,7 +77,8 @@ class Loop:
             from_supervisor, hints = self._sleep()
 
     def _sleep(self) -> tuple[list[ToScheduler], set[Hint]]:
-        cluster, link = self._heartbeat.cluster, self._link
+        cluster = self._heartbeat.cluster
+        link = self._link
         while time.monotonic() < self._stream.awake_until and self._sleep_s():
             os.sched_yield()
         while True:

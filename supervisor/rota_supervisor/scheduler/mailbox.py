@@ -126,7 +126,8 @@ class Mailbox:
             del waiting[:-_MAX_UNDELIVERED]
 
     def redeliver(self) -> None:
-        undelivered, self.undelivered = self.undelivered, {}
+        undelivered = self.undelivered
+        self.undelivered = {}
         for worker, frames in undelivered.items():
             for frame in frames:
                 self.dispatch(worker, frame)

@@ -43,7 +43,8 @@ class SubmitStream:
         if self._submits < _SUBMITS_IN_A_ROW or (
             self._deferred and now > self._deferred_since + _LONGEST_DEFERRAL_S
         ):
-            events, self._deferred = self._deferred + events, []
+            events = self._deferred + events
+            self._deferred = []
             return events
         if not self._deferred:
             self._deferred_since = now

@@ -56,11 +56,13 @@ class Uploads:
             self._answered[request.channel] = (request.seq, now)
         asking = set()
         for asked, size in self._questions:
-            channel, seq = asked.request.channel, asked.request.seq
+            channel = asked.request.channel
+            seq = asked.request.seq
             if channel not in self._permitted and self._answered.get(channel, (None,))[0] != seq:
                 self._waiting[channel] = _Upload(asked, size, now)
                 asking.add(channel)
-        self._questions, self._arrivals = [], []
+        self._questions = []
+        self._arrivals = []
         under_way = sum(upload.size for upload in self._permitted.values())
         for channel, upload in list(self._waiting.items()):
             if now > upload.since + _CLIENT_TIMEOUT_S:

@@ -24,7 +24,8 @@ _REBIND_TIMEOUT_S = 3.0
 
 class Control:
     def __init__(self, lock_and_sockets: LockAndSockets, on_hang_up: Callable[[int], None]) -> None:
-        self._lock_and_sockets, self._on_hang_up = lock_and_sockets, on_hang_up
+        self._lock_and_sockets = lock_and_sockets
+        self._on_hang_up = on_hang_up
         self.connections: list[FramedSocket[Command]] = []
         self._accept_at = 0.0
 

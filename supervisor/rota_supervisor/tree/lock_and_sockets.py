@@ -45,7 +45,9 @@ class LockAndSocketsState(Struct):
 
 class LockAndSockets:
     def __init__(self, home: Home, lock_fd: int, folder_fd: int) -> None:
-        self._home, self._lock_fd, self._folder_fd = home, lock_fd, folder_fd
+        self._home = home
+        self._lock_fd = lock_fd
+        self._folder_fd = folder_fd
         identity = os.fstat(lock_fd)
         # Nothing else has this while we hold the lock, not even a copy of the home.
         self.home_id = f"{identity.st_dev:x}-{identity.st_ino:x}"
@@ -102,7 +104,8 @@ class LockAndSockets:
         """Listens anew where a socket's file has gone. Returns whether one of the scheduler's was among them."""
         if time.monotonic() < self._check_sockets_at:
             return False
-        self._check_sockets_at, before = time.monotonic() + _CHECK_SOCKETS_EVERY_S, self.listeners
+        self._check_sockets_at = time.monotonic() + _CHECK_SOCKETS_EVERY_S
+        before = self.listeners
         for index, (listener, bound) in enumerate(self._sockets):
             try:
                 # For a deep folder, this renews the symlink through which clients connect.

@@ -54,7 +54,8 @@ def start_and_stop(home: Home, source: Source) -> None:
 
 def resume(fd: int) -> None:
     """Carries on with the node that the program before this one handed over."""
-    state, signals_fd = handover.decode(handover.read(fd)), _open_signal_pipe()
+    state = handover.decode(handover.read(fd))
+    signals_fd = _open_signal_pipe()
     try:
         supervisor = Supervisor.resume(state, signals_fd)
     except Exception:
@@ -73,7 +74,8 @@ def _new_node(home: Home, source: Source, embedder: FramedSocket[Any] | None) ->
     lock_and_sockets = LockAndSockets.take(home, config)
     if not config.database:
         backup.unpack(home)
-    mark, start = previous_node.new_mark(lock_and_sockets.home_id), StartCommand.of_this_process()
+    mark = previous_node.new_mark(lock_and_sockets.home_id)
+    start = StartCommand.of_this_process()
     origin = handover.Origin(str(home.path), source, start, time.time(), mark, open_files)
     return Supervisor.start(origin, config, lock_and_sockets, signals_fd, embedder)
 

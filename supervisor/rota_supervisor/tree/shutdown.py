@@ -14,7 +14,9 @@ from rota_supervisor.tree.children.workers import Workers
 
 class Shutdown:
     def __init__(self, scheduler: Service, workers: Workers, gateways: Gateways) -> None:
-        self._scheduler, self._workers, self._gateways = scheduler, workers, gateways
+        self._scheduler = scheduler
+        self._workers = workers
+        self._gateways = gateways
         # The last drain message sent to the scheduler. A replacement scheduler gets it too.
         self.drain: messages.Drain | None = None
         # Nothing more will be recorded, so the children can go.
@@ -31,7 +33,8 @@ class Shutdown:
 
     def advance(self, has_served: bool) -> float:
         """Returns when to look again."""
-        drain, workers = self.drain, self._workers.all.values()
+        drain = self.drain
+        workers = self._workers.all.values()
         assert drain
         is_executing = any(worker.journal.executing() for worker in workers)
         if not drain.force and time.monotonic() >= self._force_at:

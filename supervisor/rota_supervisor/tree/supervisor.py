@@ -50,7 +50,9 @@ class Supervisor:
         signals_fd: int,
         state: Handover | None,
     ) -> None:
-        self._origin, self._lock_and_sockets, self._signals_fd = origin, lock_and_sockets, signals_fd
+        self._origin = origin
+        self._lock_and_sockets = lock_and_sockets
+        self._signals_fd = signals_fd
         self._home = home = Home(origin.home)
         self._program = (state and state.returns_to) or Program(
             Installation.current(), origin.start.destination()
@@ -228,9 +230,11 @@ class Supervisor:
             self._lease.thaw(message.lease)
         elif isinstance(message, messages.Serving):
             scheduler.note_ready()
-            scheduler.complaint, self._rollout.served = None, message.generation
+            scheduler.complaint = None
+            self._rollout.served = message.generation
         elif isinstance(message, messages.Want) and message.generation == self._generation.number:
-            self._generation.wanted, self._generation.needed = message.workers, message.needed
+            self._generation.wanted = message.workers
+            self._generation.needed = message.needed
         elif isinstance(message, messages.Retire | messages.Interrupt | messages.Kill):
             self._workers.handle_order(message)
         elif isinstance(message, messages.Drained):

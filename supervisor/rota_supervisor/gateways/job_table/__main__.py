@@ -31,14 +31,18 @@ class _Exit(Exception):
 
 
 async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
-    config, home = launch.config, Home(launch.home)
+    config = launch.config
+    home = Home(launch.home)
     assert config.job_table
-    table, client, report = Table(config.job_table), AsyncClient(home.path), Report(supervisor.report)
+    table = Table(config.job_table)
+    client = AsyncClient(home.path)
+    report = Report(supervisor.report)
     receipts = Receipts(receipts_file(home))
     asyncio.get_running_loop().call_later(_FIRST_REPORT_S, report.started)
     # Two connections, so that no claim waits behind a scan.
     connect = functools.partial(Database, config.job_table.connection, config.folder, table.check)
-    for_claims, for_scans = connect(), connect(table.listen)
+    for_claims = connect()
+    for_scans = connect(table.listen)
     try:
         # Every task belongs to this group, so that the death of any ends the process.
         async with asyncio.TaskGroup() as tasks:

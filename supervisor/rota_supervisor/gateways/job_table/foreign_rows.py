@@ -27,7 +27,10 @@ class ForeignRows:
     def __init__(
         self, table: Table, database: Database, client: AsyncClient, report: Report, shares_store: bool
     ) -> None:
-        self._table, self._database, self._client, self._report = table, database, client, report
+        self._table = table
+        self._database = database
+        self._client = client
+        self._report = report
         self._shares_store = shares_store
         self._foreign: set[Running] = set()
 

@@ -39,8 +39,12 @@ class RowClaims:
         report: Report,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self._table, self._database, self._outcomes = table, database, outcomes
-        self._receipts, self._report, self._tasks = receipts, report, tasks
+        self._table = table
+        self._database = database
+        self._outcomes = outcomes
+        self._receipts = receipts
+        self._report = report
+        self._tasks = tasks
         self.claims_made = 0
         self._failed_at = self._reported_at = -math.inf
         self._blocked_until: dict[int, float] = {}
@@ -93,7 +97,8 @@ class RowClaims:
             self._report.problem(self, problem)
 
     async def _answer(self, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
-        row, table = claim.row, self._table
+        row = claim.row
+        table = self._table
         if earlier := self._receipts.by_token.get(claim.token):
             async with self._database.transaction() as db:
                 was_started = await self._outcomes.was_started(db, earlier)
@@ -118,7 +123,8 @@ class RowClaims:
         return answer
 
     async def _claim(self, db: Connection, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
-        row, table = claim.row, self._table
+        row = claim.row
+        table = self._table
         if not await table.lock(db, row):
             return Verdict("stale", f"row {row.jobid} was changed, deleted or taken by another node")
         if (holder := await table.holder(db, row)) is not None:

@@ -36,8 +36,12 @@ class RowOutcomes:
         report: Report,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self._table, self._database, self._client = table, database, client
-        self._receipts, self._report, self._tasks = receipts, report, tasks
+        self._table = table
+        self._database = database
+        self._client = client
+        self._receipts = receipts
+        self._report = report
+        self._tasks = tasks
         self._inherited = set(receipts.by_token)
         # Outcomes that wait for the connection, by token. The first to get it takes others into its commit.
         self._waiting: dict[str, tuple[Receipt, RunInfo | None]] = {}
@@ -66,7 +70,8 @@ class RowOutcomes:
         return await _was_started(db, await self._table_of(db, receipt), receipt)
 
     async def _follow(self, receipt: Receipt) -> None:
-        claim, has_failed = receipt.claim, False
+        claim = receipt.claim
+        has_failed = False
         while self._receipts.contains(receipt):
             try:
                 run = await runs.find(self._client, claim.run, claim.row)
@@ -84,7 +89,8 @@ class RowOutcomes:
         self, receipt: Receipt, run: RunInfo | None, *, fail_fast: bool = False, alone: bool = False
     ) -> None:
         """One that has failed goes `alone`, since it may be what made a shared commit fail."""
-        token, written = receipt.claim.token, [receipt]
+        token = receipt.claim.token
+        written = [receipt]
         if not alone:
             self._waiting[token] = receipt, run
         try:
@@ -130,7 +136,8 @@ class RowOutcomes:
 
     async def _table_of(self, db: Connection, receipt: Receipt) -> Table | None:
         """Where the row is now: since its claim the config may have named another table, or the table a new name."""
-        (database, name), row = receipt.place, receipt.claim.row
+        (database, name) = receipt.place
+        row = receipt.claim.row
         if database == db.info.dbname:
             if name == self._table.name:
                 return self._table

@@ -65,8 +65,12 @@ class RowPoller:
         foreign_rows: ForeignRows,
         report: Report,
     ) -> None:
-        self._table, self._database, self._client = table, database, client
-        self._claims, self._foreign_rows, self._report = claims, foreign_rows, report
+        self._table = table
+        self._database = database
+        self._client = client
+        self._claims = claims
+        self._foreign_rows = foreign_rows
+        self._report = report
         self._entries: dict[int, _Entry] = {}
         # Keys with due rows that did not fit in the window, which an event must not let a later row overtake.
         self._overflowing_keys: set[str] = set()
@@ -83,7 +87,8 @@ class RowPoller:
                 await self._connect()
                 await self._honour_earlier_cancels()
                 while True:
-                    refill_at, self._refusal = self._rows_taken() + MAX_NEAR_PER_KEY // 2, None
+                    refill_at = self._rows_taken() + MAX_NEAR_PER_KEY // 2
+                    self._refusal = None
                     await self._scan()
                     self._report.problem(self, self._refusal)
                     await self._take_events(refill_at)
@@ -128,7 +133,8 @@ class RowPoller:
 
     def _fitting(self, rows: list[Row]) -> list[Row]:
         """Those of the announced rows for which the window has room. A scan finds the others."""
-        horizon_s, fitting = time.time() + HORIZON_S, []
+        horizon_s = time.time() + HORIZON_S
+        fitting = []
         depths = Counter(
             self._table.key(entry.row)
             for entry in self._entries.values()
@@ -154,7 +160,8 @@ class RowPoller:
         return fitting
 
     async def _scan(self, offer: bool = True) -> None:
-        table, ours = self._table, self._claims.rows() | self._entries.keys()
+        table = self._table
+        ours = self._claims.rows() | self._entries.keys()
         self._rejecting_s = 0.0
         async with self._database.transaction() as db:
             running = await self._foreign_rows.read(db)
@@ -184,7 +191,8 @@ class RowPoller:
         self._overflowing_keys = {
             key for key, depth in depths.items() if is_full or depth >= MAX_NEAR_PER_KEY
         }
-        self._has_backlog, self._has_too_many_keys = bool(self._overflowing_keys), len(depths) == MAX_NEAR
+        self._has_backlog = bool(self._overflowing_keys)
+        self._has_too_many_keys = len(depths) == MAX_NEAR
         await self._withdraw(live.keys() - queued.keys())
         await self._offer(list(queued.values()))
         await self._foreign_rows.review(running, ours | live.keys() | self._claims.rows())
@@ -218,7 +226,8 @@ class RowPoller:
         horizon_s = time.time() + HORIZON_S
         room = MAX_FAR - sum(self._is_far(entry.row, horizon_s) for entry in self._entries.values())
         rows_by_key: defaultdict[str, list[Row]] = defaultdict(list)
-        faulty, beyond = [], []
+        faulty = []
+        beyond = []
         for row in sorted(rows, key=_queue_order):
             entry = self._entries.get(row.jobid)
             if entry and entry.row.is_same_job(row):

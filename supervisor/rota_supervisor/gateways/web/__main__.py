@@ -23,7 +23,8 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
 
     assert launch.config.web and launch.listen_fd is not None
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
-    home, listener = Home(launch.home), socket.socket(fileno=launch.listen_fd)
+    home = Home(launch.home)
+    listener = socket.socket(fileno=launch.listen_fd)
     tokens.ensure(home)
     app = create_app(home.path, endpoint=launch.config.web.endpoint)
     app.state.is_standalone = True

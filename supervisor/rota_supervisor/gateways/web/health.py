@@ -32,7 +32,8 @@ class Probe:
         self._slowest_until = -math.inf
 
     async def fault(self) -> str | None:
-        now, question = time.monotonic(), self._question
+        now = time.monotonic()
+        question = self._question
         if not question or question.cancelled() or (question.done() and now > self._asked_at + _ASK_EVERY_S):
             self._asked_at = now
             question = self._question = asyncio.create_task(self._ask())
@@ -48,7 +49,8 @@ class Probe:
             return _NO_ANSWER
         now = time.monotonic()
         if now - self._asked_at > self._slowest_s or now > self._slowest_until:
-            self._slowest_s, self._slowest_until = now - self._asked_at, now + _SLOWNESS_LASTS_S
+            self._slowest_s = now - self._asked_at
+            self._slowest_until = now + _SLOWNESS_LASTS_S
         # Its other problems do not stop the scheduler, and killing the node would not mend them.
         return "the store cannot be written" if info.store_error else None
 

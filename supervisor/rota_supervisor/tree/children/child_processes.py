@@ -68,7 +68,8 @@ class Child:
     def request_exit(self) -> None:
         """Sends `Quit`. `ChildProcesses.reap` kills the child if it has not exited in time."""
         if not self.exit_requested:
-            self.exit_requested, self.kill_at = True, time.monotonic() + _EXIT_TIMEOUT_S
+            self.exit_requested = True
+            self.kill_at = time.monotonic() + _EXIT_TIMEOUT_S
             self.link.send(Quit())
 
     def kill(self) -> None:
@@ -85,7 +86,8 @@ class Backoff:
 
     def fail(self) -> None:
         pause_s = min(0.05 * 2.0 ** min(self.failures, 20), _LONGEST_PAUSE_S) if self.failures else 0.0
-        self.failures, self.until = self.failures + 1, time.monotonic() + pause_s
+        self.failures = self.failures + 1
+        self.until = time.monotonic() + pause_s
 
 
 class ChildProcesses:
@@ -97,7 +99,9 @@ class ChildProcesses:
         foreign_processes: list[tuple[int, int]] | None = None,
     ) -> None:
         processes.adopt_orphans()
-        self.installation, self.environment, self.mark = installation, environment, mark
+        self.installation = installation
+        self.environment = environment
+        self.mark = mark
         self.children: dict[int, Child] = {}
         # A shell that ran `sidecar & exec rota serve` left us children that are not ours to end.
         if foreign_processes is None:

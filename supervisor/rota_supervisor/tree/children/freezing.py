@@ -32,7 +32,8 @@ _FREEZE_ROUNDS = 5
 
 class Lease:
     def __init__(self, workers: Workers, tell_scheduler: Callable[[Frozen], None]) -> None:
-        self._workers, self._tell = workers, tell_scheduler
+        self._workers = workers
+        self._tell = tell_scheduler
         self.end: LeaseEnd | None = None
         # The frozen processes, parents first. The value is False for one that its job had already stopped, which a
         # thaw must leave stopped.
@@ -60,7 +61,8 @@ class Lease:
         of each worker whose run another node took over.
         """
         self.renew(end)
-        now, frozen = time.monotonic(), self.frozen
+        now = time.monotonic()
+        frozen = self.frozen
         if now >= end.stop_at:
             self._tell(Frozen())
             return

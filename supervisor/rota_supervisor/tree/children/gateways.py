@@ -25,18 +25,18 @@ class Gateways:
     def __init__(
         self, home: Home, child_processes: ChildProcesses, config: Config, web_listener: socket.socket | None
     ) -> None:
-        self._home, self._child_processes, self._config, self._web_listener = (
-            home,
-            child_processes,
-            config,
-            web_listener,
-        )
+        self._home = home
+        self._child_processes = child_processes
+        self._config = config
+        self._web_listener = web_listener
         self.services: dict[str, Service] = {}
 
     def follow(self, config: Config, replace_all: bool) -> None:
-        old, self._config = self._config, config
+        old = self._config
+        self._config = config
         for name in NAMES:
-            service, table = self.services.get(name), getattr(config, name)
+            service = self.services.get(name)
+            table = getattr(config, name)
             if service and table is None:
                 service.stop()
             elif service:
@@ -84,7 +84,8 @@ class Gateways:
                     (log.error if health.error else log.info)(
                         "%s: %s", service.name, health.error or "works again"
                     )
-                service.complaint, service.notes = health.error, health.notes
+                service.complaint = health.error
+                service.notes = health.notes
                 service.note_ready()
         return min((service.reconcile() for service in self.services.values()), default=float("inf"))
 

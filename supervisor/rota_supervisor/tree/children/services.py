@@ -31,7 +31,9 @@ class Service:
     """With `silence_s`, one that sends nothing for that long is taken to hang."""
 
     def __init__(self, name: str, start: Callable[[], Child], silence_s: float = math.inf) -> None:
-        self.name, self._start, self._silence_s = name, start, silence_s
+        self.name = name
+        self._start = start
+        self._silence_s = silence_s
         self.child: Child | None = None
         self.is_wanted = True
         self.is_ready = False
@@ -51,8 +53,11 @@ class Service:
 
     def resume(self, state: ServiceState, child_processes: ChildProcesses, receives: Any) -> None:
         self.child = child_processes.adopt(state.child, receives) if state.child else None
-        self.is_wanted, self.is_ready, self._restarts = state.is_wanted, state.is_ready, state.restarts
-        self.complaint, self.notes = state.complaint, state.notes
+        self.is_wanted = state.is_wanted
+        self.is_ready = state.is_ready
+        self._restarts = state.restarts
+        self.complaint = state.complaint
+        self.notes = state.notes
         self._hangs_at = time.monotonic() + max(self._silence_s, _START_TIMEOUT_S)
 
     def info(self) -> ChildInfo:
@@ -78,14 +83,17 @@ class Service:
     def note_ready(self) -> None:
         """Ignored for a child that was told to exit: its message is late, and says nothing of its replacement."""
         if self.child and not self.child.exit_requested:
-            self.is_ready, self._failed_starts = True, 0
+            self.is_ready = True
+            self._failed_starts = 0
 
     def extend_hang_deadline(self) -> None:
         """For when the supervisor itself was suspended. The child may have been too, so its silence is no hang."""
         self._hangs_at = max(self._hangs_at, time.monotonic() + self._silence_s)
 
     def replace(self) -> None:
-        self.is_ready, self.backoff, self._failed_starts = False, Backoff(), 0
+        self.is_ready = False
+        self.backoff = Backoff()
+        self._failed_starts = 0
         if self.child:
             self.child.request_exit()
 
@@ -95,16 +103,19 @@ class Service:
 
     def reconcile(self) -> float:
         """Returns when to look again."""
-        now, child = time.monotonic(), self.child
+        now = time.monotonic()
+        child = self.child
         if child and child.exit_code is not None:
             child.link.close()
             self._failed_starts += not child.exit_requested
-            self.child, self.is_ready = None, False
+            self.child = None
+            self.is_ready = False
             if not child.exit_requested:
                 self._fail(self.complaint or f"it {describe_exit(child.exit_code)}")
         elif child and (now >= self._hangs_at or child.link.is_garbled):
             log.error("the %s makes no progress; killing it", self.name)
-            self._hangs, self._hangs_at = self._hangs + 1, math.inf
+            self._hangs = self._hangs + 1
+            self._hangs_at = math.inf
             child.signal(signal.SIGKILL)
         elif child and self.is_ready and now > child.started_at + _HEALTHY_AFTER_S:
             self.backoff = Backoff()
@@ -122,7 +133,8 @@ class Service:
         return self._hangs_at if self.child else math.inf
 
     def _fail(self, cause: str) -> None:
-        self._last_failure, self._restarts = cause, self._restarts + 1
+        self._last_failure = cause
+        self._restarts = self._restarts + 1
         self.backoff.fail()
         if self.is_wanted:
             log.error("the %s stopped, and will be replaced: %s", self.name, cause)

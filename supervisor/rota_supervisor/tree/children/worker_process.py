@@ -64,7 +64,9 @@ class WorkerProcess:
         pool_name: str,
         open_files: int | None,
     ) -> WorkerProcess:
-        config, pool, worker_id = generation.config, generation.config.pools[pool_name], os.urandom(5).hex()
+        config = generation.config
+        pool = generation.config.pools[pool_name]
+        worker_id = os.urandom(5).hex()
         with contextlib.ExitStack() as undo:
             journal = _create_journal(home, worker_id, pool.slots)
             undo.callback(home.journal(worker_id).unlink)

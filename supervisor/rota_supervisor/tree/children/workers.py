@@ -63,7 +63,9 @@ class Workers:
         tell_scheduler: Callable[[WorkerUp | WorkerGone], None],
         open_files: int | None = None,
     ) -> None:
-        self._home, self._child_processes, self._tell = home, child_processes, tell_scheduler
+        self._home = home
+        self._child_processes = child_processes
+        self._tell = tell_scheduler
         self._open_files = open_files
         self.all: dict[str, WorkerProcess] = {}
         self._health: defaultdict[str, PoolHealth] = defaultdict(PoolHealth)
@@ -125,7 +127,8 @@ class Workers:
             if worker.functions is not None and not worker.is_announced:
                 worker.is_announced = True
                 if (health := self._health[worker.pool]).error:
-                    health.error, health.backoff = None, Backoff()
+                    health.error = None
+                    health.backoff = Backoff()
                 self._tell(worker.up_message())
 
     def fill(self, generation: Generation) -> float:
@@ -159,7 +162,8 @@ class Workers:
 
     def _fitting(self, generation: Generation, pool: str, living: list[WorkerProcess], lacking: int) -> int:
         """How many of the workers that a pool lacks fit in memory. Those up to its `min` are started regardless."""
-        health, least = self._health[pool], max(1, generation.config.pools[pool].min)
+        health = self._health[pool]
+        least = max(1, generation.config.pools[pool].min)
         assured = max(
             0,
             least - sum(not worker.journal.needs_recycling for worker in living),
@@ -238,7 +242,8 @@ class Workers:
         if conflict := version.conflict_with(loaded.version):
             raise Refused(conflict)
         generation.check(loaded.functions)
-        worker.functions, generation.worker_bytes = loaded.functions, worker.private_bytes()
+        worker.functions = loaded.functions
+        generation.worker_bytes = worker.private_bytes()
 
     def _reject(self, worker: WorkerProcess, error: str) -> None:
         worker.error = error
@@ -249,7 +254,8 @@ class Workers:
             worker.generation.error = error
 
     def _note_death(self, worker: WorkerProcess) -> None:
-        child, health = worker.child, self._health[worker.pool]
+        child = worker.child
+        health = self._health[worker.pool]
         if child.exit_requested:
             return
         cause = f"worker {child.pid} {describe_exit(child.exit_code or 0)}"
@@ -267,7 +273,8 @@ class Workers:
         health = self._health[pool]
         if error != health.error:
             log.error("pool %s cannot start a worker, and will keep trying: %s", pool, error)
-        health.error, health.restarts = error, health.restarts + 1
+        health.error = error
+        health.restarts = health.restarts + 1
         health.backoff.fail()
 
     def _remove(self, worker: WorkerProcess) -> None:

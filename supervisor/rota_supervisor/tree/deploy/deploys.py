@@ -64,7 +64,8 @@ class Deploy:
     error: str | None = None
 
     def fail(self, error: str) -> None:
-        self.step, self.error = Step.FAILED, error
+        self.step = Step.FAILED
+        self.error = error
 
 
 class Deploys:
@@ -76,13 +77,16 @@ class Deploys:
         read_config: Callable[[], tuple[Config, Installation]],
         start_trial: Callable[[], Trial],
     ) -> None:
-        self._workers, self._read_config, self._start_trial = workers, read_config, start_trial
+        self._workers = workers
+        self._read_config = read_config
+        self._start_trial = start_trial
         self._count = 0
         self.active: Deploy | None = None
         self.waiting: Request | None = None
 
     def resume(self, state: DeploysState) -> None:
-        self._count, self.waiting = state.count, state.waiting
+        self._count = state.count
+        self.waiting = state.waiting
         # A restart that was handed over to this program has had its trial.
         self.active = Deploy(state.active) if state.active else None
 
@@ -102,10 +106,8 @@ class Deploys:
     def advance(self) -> float:
         """Returns when to look again."""
         if self.active is None and self.waiting:
-            self.active, self.waiting = (
-                Deploy(self.waiting, Step.TRIAL if self.waiting.restart else Step.READING),
-                None,
-            )
+            self.active = Deploy(self.waiting, Step.TRIAL if self.waiting.restart else Step.READING)
+            self.waiting = None
         if (deploy := self.active) is None:
             return math.inf
         try:

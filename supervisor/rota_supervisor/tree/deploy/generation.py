@@ -59,14 +59,16 @@ class Generation:
         generation = cls(
             number, state.config, state.installation, Raw(state.functions), True, state.is_serving
         )
-        generation.worker_bytes, generation.wanted = state.worker_bytes, state.wanted
+        generation.worker_bytes = state.worker_bytes
+        generation.wanted = state.wanted
         return generation
 
     def check(self, functions: Raw) -> None:
         """Raises Refused if a worker's jobs do not fit the config."""
         if not self.is_checked or functions != self.functions:
             specs.resolve(self.config, msgspec.msgpack.decode(functions, type=list[Function]), ONE_OFF_JOB)
-            self.functions, self.is_checked = functions, True
+            self.functions = functions
+            self.is_checked = True
 
 
 def check_machine(config: Config) -> None:

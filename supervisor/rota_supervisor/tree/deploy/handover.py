@@ -97,7 +97,8 @@ def hand_on(state: Handover, signals_fd: int) -> None:
 
 def hand_back(state: Handover, to: Program, failure: str, signals_fd: int) -> None:
     state = msgspec.structs.replace(state, returns_to=to, failure=failure)
-    command, search_path = to.installation.command("rota"), to.installation.search_path
+    command = to.installation.command("rota")
+    search_path = to.installation.search_path
     _exec(command, search_path, state, signals_fd)
 
 

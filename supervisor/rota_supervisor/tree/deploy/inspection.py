@@ -28,7 +28,8 @@ def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
 
         read_connection(config.job_table.connection, config.folder)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        home, generation = Home(folder), Generation(1, config)
+        home = Home(folder)
+        generation = Generation(1, config)
         child_processes = ChildProcesses(Installation.current(), inherited_environment())
         home.work.mkdir()
         workers = Workers(home, child_processes, lambda _: None)

@@ -34,7 +34,8 @@ class Installation(Struct, frozen=True):
 
     def install_command(self, home: Home) -> None:
         """Puts this installation's `rota` where programs find it."""
-        script, draft = os.path.join(sysconfig.get_path("scripts"), "rota"), home.bin / ".rota"
+        script = os.path.join(sysconfig.get_path("scripts"), "rota")
+        draft = home.bin / ".rota"
         with contextlib.suppress(OSError):  # a full disk must not keep the node from starting
             home.bin.mkdir(exist_ok=True)
             draft.unlink(missing_ok=True)

@@ -47,7 +47,8 @@ class Rollout:
     """`report` is told how each request ended: with the error, or None once the new code is serving."""
 
     def __init__(self, node: Node, config: Config, report: Callable[[Request, str | None], None]) -> None:
-        self._node, self._report = node, report
+        self._node = node
+        self._report = report
         self.deploys = Deploys(node.workers, self._read_config, self._start_trial)
         self.generation = Generation(0, config, node.program.installation)
         # The generation that the scheduler last said it serves.
@@ -56,7 +57,8 @@ class Rollout:
         self._previous: Program | None = None
 
     def resume(self, state: Handover, generation: Generation) -> None:
-        self.generation, self.served = generation, generation.number
+        self.generation = generation
+        self.served = generation.number
         self.deploys.resume(state.deploys)
         if state.returns_to is None:
             is_other = state.sender.installation != self._node.program.installation
@@ -67,7 +69,8 @@ class Rollout:
                 self._node.scheduler.replace()
 
     def setup(self) -> messages.Setup:
-        generation, started = self.generation, self._node.origin.started
+        generation = self.generation
+        started = self._node.origin.started
         return messages.Setup(
             generation.config, generation.number, generation.functions, os.getpid(), started, version.OURS
         )
@@ -84,7 +87,8 @@ class Rollout:
             self._report(waiting, error)
 
     def _read_config(self) -> tuple[Config, Installation]:
-        start, program = self._node.origin.start, self._node.program
+        start = self._node.origin.start
+        program = self._node.program
         if self.generation.is_serving and (destination := start.destination()) != program.destination:
             raise Refused(
                 f"{start.program[0]} now leads to {destination}, while the node runs {program.destination}; "
@@ -108,7 +112,8 @@ class Rollout:
 
     def _take_step(self, deploy: Deploy) -> bool:
         """Whether the deploy has moved on."""
-        scheduler, step = self._node.scheduler, deploy.step
+        scheduler = self._node.scheduler
+        step = deploy.step
         needs_scheduler = step in (Step.NEW_SCHEDULER, Step.SWITCHED) or not self.generation.is_serving
         is_served = scheduler.is_ready and self.served == self.generation.number
         if step is Step.HANDOVER:
@@ -154,15 +159,18 @@ class Rollout:
                 log.error("cannot go back to %s: %s", self._previous.destination, error)
 
     def _switch(self, deploy: Deploy) -> None:
-        node, generation = self._node, deploy.generation
+        node = self._node
+        generation = deploy.generation
         assert generation
         if generation.error:
             return deploy.fail(generation.error)
         for worker in node.workers.of(self.generation):
             if not worker.is_announced:
                 worker.kill()
-        self.generation, generation.is_serving = generation, True
-        deploy.step, self._previous = Step.SWITCHED, None
+        self.generation = generation
+        generation.is_serving = True
+        deploy.step = Step.SWITCHED
+        self._previous = None
         logs.configure(generation.config)
         node.program.installation.install_command(Home(node.origin.home))
         node.workers.announce(generation)

@@ -33,7 +33,8 @@ class Trial:
     def __init__(
         self, home: Home, child_processes: ChildProcesses, start: StartCommand, handover: bytes
     ) -> None:
-        self._scratch, self._program = home.path / SCRATCH_FOLDER, " ".join(start.program)
+        self._scratch = home.path / SCRATCH_FOLDER
+        self._program = " ".join(start.program)
         self._output = tempfile.TemporaryFile(dir=home.work)  # noqa: SIM115
         environment = {name: value for name, value in os.environ.items() if name != systemd.VARIABLE}
         self.destination = start.destination()

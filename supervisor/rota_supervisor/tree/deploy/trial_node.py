@@ -39,7 +39,8 @@ def run_trial(link_fd: int) -> None:
 
 
 def _try_taking_over(state: handover.Handover) -> None:
-    home, config = Home(state.origin.home), state.origin.source.read()
+    home = Home(state.origin.home)
+    config = state.origin.source.read()
     check_reloadable(state.workers.generations[state.generation].config, config)
     for worker in state.workers.workers:
         try:

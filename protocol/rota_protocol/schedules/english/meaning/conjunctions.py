@@ -48,7 +48,8 @@ def exceptions_in(group: Group) -> list[list[Clause]]:
     """Two exceptions in "on weekends and in august", but one in "after 22:00 and before 6:00"."""
     parts = [list(group.segments[0].clauses)]
     for segment in group.segments[1:]:
-        first, before = segment.clauses[0], _topics(parts[-1])
+        first = segment.clauses[0]
+        before = _topics(parts[-1])
         ends_window = has_one_end(first) and has_one_end(parts[-1][-1])
         shares_days = _topics(segment.clauses) <= before & {_Topic.TIME, _Topic.WINDOW}
         is_year = first.unit is units.YEAR and {_Topic.DAY, _Topic.PERIOD} <= before  # "dec 25, 2030"
@@ -115,7 +116,8 @@ def _check_listed_days(earlier: Pick, later: Pick, part: list[Clause], segment: 
 
 def _shared(part: list[Clause], later: list[list[Clause]], earlier: list[list[Clause]]) -> list[Clause]:
     """What one rule takes from those that "and" joins it to, as the time in "jan 1 and july 4 at noon"."""
-    own, shared = _topics(part), list[Clause]()
+    own = _topics(part)
+    shared = list[Clause]()
     stands_alone = any(isinstance(clause, Pick) and clause.in_every_period for clause in part)
     for topic in _Topic:
         source = next((other for other in later + earlier[::-1] if topic in _topics(other)), None)

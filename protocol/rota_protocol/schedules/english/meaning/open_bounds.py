@@ -59,14 +59,16 @@ def _stops_or_goes_on(step: Step, first: int, unit: Unit) -> str:
     start_s = first * unit.length_s
     period_s = len(unit.values) * unit.length_s
     if period_s == DAY_S:
-        edge, end, start = "midnight", "until 23:59", f"starting at {written(start_s % step.length_s)}"
+        edge = "midnight"
+        end = "until 23:59"
+        start = f"starting at {written(start_s % step.length_s)}"
     elif unit is units.MINUTE:
-        edge, end, start = "the hour's end", "until :59", f"starting at :{first % step.count:02}"
+        edge = "the hour's end"
+        end = "until :59"
+        start = f"starting at :{first % step.count:02}"
     else:
-        edge, end, start = (
-            "the minute's end",
-            "until the 59th second",
-            f"from the {first % step.count} second",
-        )
+        edge = "the minute's end"
+        end = "until the 59th second"
+        start = f"from the {first % step.count} second"
     otherwise = "leave out the start" if period_s % step.length_s else f"write {start!r}"
     return f"this could stop at {edge} or go on; to stop, add an end such as {end!r}; to go on, {otherwise}"

@@ -82,7 +82,8 @@ def _are_firings(picks: list[Pick], step: Step) -> bool:
     """Whether the picks are exactly the step's fire times, as in "every 12 hours at 6am and 6pm"."""
     if len({pick.unit for pick in picks}) != 1:
         return False
-    cycle, values = picks[0].unit.values, sorted({value for pick in picks for value in pick.values})
+    cycle = picks[0].unit.values
+    values = sorted({value for pick in picks for value in pick.values})
     gap = step.length_s // picks[0].unit.length_s
     return len(cycle) % gap == 0 and values == list(cycle[(values[0] - cycle.start) % gap :: gap])
 

@@ -73,14 +73,13 @@ class Terms:
             _refuse_time_as_year(bounds)
         for other in self.bounds[unit]:
             if other.last is None and bounds.first is None:
-                other.last, other.last_notation = bounds.last, bounds.last_notation
+                other.last = bounds.last
+                other.last_notation = bounds.last_notation
                 other.excludes_last = bounds.excludes_last
             elif other.first is None and bounds.last is None:
-                other.first, other.first_notation, other.word = (
-                    bounds.first,
-                    bounds.first_notation,
-                    bounds.word,
-                )
+                other.first = bounds.first
+                other.first_notation = bounds.first_notation
+                other.word = bounds.word
             else:
                 continue
             other.place = other.place._replace(stop=bounds.place.stop)

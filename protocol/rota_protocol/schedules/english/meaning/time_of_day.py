@@ -102,7 +102,8 @@ class TimeOfDay:
 
     def _field(self, unit: Unit) -> int:
         terms = self._terms
-        picked, steps = terms.picked(unit), self._stepped.get(unit)
+        picked = terms.picked(unit)
+        steps = self._stepped.get(unit)
         allowed = picked & steps if picked and steps else picked or steps or set()
         bits = from_members(allowed) if picked or steps else (1 << len(unit.values)) - 1
         if unit in terms.bounds and unit not in self._only_phase:

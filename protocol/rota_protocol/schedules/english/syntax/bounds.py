@@ -48,9 +48,11 @@ def read_bounds(words: Words) -> Bounds:
     numbers = _bound_values(ends, unit)
     bounds = Bounds(words.since(start), unit, word, ordinal=any(end.kind == "ordinal" for end in ends))
     if word not in ("before", "until"):
-        bounds.first, bounds.first_notation = numbers[0], ends[0].notation
+        bounds.first = numbers[0]
+        bounds.first_notation = ends[0].notation
     if word in ("before", "until") or len(ends) == 2:
-        bounds.last, bounds.last_notation = numbers[-1], ends[-1].notation
+        bounds.last = numbers[-1]
+        bounds.last_notation = ends[-1].notation
         bounds.excludes_last = word == "before"
     return bounds
 
@@ -84,7 +86,9 @@ def _read_date_in_words(words: Words) -> Token | None:
     elif values.is_number(start) and words.peek(1).kind == "month":
         day, month = words.take(), words.take()
     elif values.is_number(start) and words.peek(1).word == "of" and values.is_year(words.peek(3)):
-        day, _, month = words.take(), words.take(), words.take()
+        day = words.take()
+        _ = words.take()
+        month = words.take()
     else:
         return None
     words.accept(",")

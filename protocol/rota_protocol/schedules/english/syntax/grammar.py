@@ -64,7 +64,8 @@ def _read_segments(words: Words) -> list[Segment]:
 
 
 def _read_into(segment: Segment, words: Words) -> None:
-    position, follows_day = words.position, values.is_day(words.peek(-1))
+    position = words.position
+    follows_day = values.is_day(words.peek(-1))
     words.accept("in", "at", "on")
     words.accept("the")
     if words.peek().word not in DAY_PARTS:

@@ -89,7 +89,8 @@ def _read_months(words: Words) -> list[Clause]:
 
 def read_relative_day(words: Words) -> list[Clause]:
     """A day that is found from another. If none stands here, the list is empty and nothing is read."""
-    position, start = words.position, words.peek()
+    position = words.position
+    start = words.peek()
     clauses = _read_nearest_workday(words)
     if not clauses:
         words.position = position

@@ -21,7 +21,8 @@ _BEFORE_A_TIME = ("", "at", "from", "to", "between", "and", ",", "after", "befor
 
 def _figures(words: Words) -> list[Token] | None:
     """9.30; at 1730; from 0900 to 1700"""
-    before, token = words.peek(-1), words.take()
+    before = words.peek(-1)
+    token = words.take()
     if token.kind == "decimal" and (before.word in _BEFORE_A_TIME or is_day(before)):
         match = re.fullmatch(r"(\d\d?)\.(\d\d)", token.word)
     elif token.kind == "cardinal" and (
@@ -38,7 +39,8 @@ def _figures(words: Words) -> list[Token] | None:
 
 def _spelt_hour(words: Words) -> list[Token] | None:
     """seven pm; seven thirty; nine oh five; nine o'clock; twelve noon"""
-    before, hour = words.peek(-1), words.take()
+    before = words.peek(-1)
+    hour = words.take()
     if hour.kind != "cardinal" or not hour.word.isalpha() or before.word == "every":
         return None
     position = words.position

@@ -130,7 +130,8 @@ def _read_fractional_step(words: Words, start: Token) -> Step:
     number = words.take()
     if words.peek().word not in UNIT_WORDS:
         raise words.expected("a unit such as 'hours' or 'days'")
-    unit, count = values.take_unit(words), Fraction(number.word)
+    unit = values.take_unit(words)
+    count = Fraction(number.word)
     if unit.within_day and number.word.endswith((".15", ".30", ".45")):
         raise number.place.refusal(
             "this could be a fraction or a clock reading; write '1h30m' or '1.5 hours'"
@@ -146,7 +147,8 @@ def _read_fractional_step(words: Words, start: Token) -> Step:
 
 
 def _read_step(words: Words, start: Token, count: int) -> Step:
-    restarts, quarters = False, words.peek().word == "quarter"
+    restarts = False
+    quarters = words.peek().word == "quarter"
     unit: Unit
     if words.peek().word in _MULTIPLES:
         unit, multiple = _MULTIPLES[words.take().word]
@@ -154,7 +156,8 @@ def _read_step(words: Words, start: Token, count: int) -> Step:
     elif words.peek().word in DAY_PARTS:  # The word stays, to be read as the part of the day.
         return _checked(Step(start.place._replace(stop=words.peek().place.stop), units.DAY, count))
     elif named := values.read_unit(words):
-        unit, restarts = named.unit, named.period_named or named.unit is units.INSTANCE
+        unit = named.unit
+        restarts = named.period_named or named.unit is units.INSTANCE
     elif values.is_day(words.peek()):
         raise words.peek().place.refusal("count in weeks, as in 'every 2 weeks on sat and sun'")
     else:
@@ -163,7 +166,8 @@ def _read_step(words: Words, start: Token, count: int) -> Step:
         raise words.since(start).refusal("weekdays cannot be counted across weeks; name them: 'on mon, wed'")
     while unit.within_day:  # "every 1 hour and 30 minutes"
         gap = int(words.peek().word == "and")
-        more, finer = words.peek(gap), UNIT_WORDS.get(words.peek(gap + 1).word)
+        more = words.peek(gap)
+        finer = UNIT_WORDS.get(words.peek(gap + 1).word)
         if more.kind != "cardinal" or finer is None or finer.length_s >= unit.length_s:
             break
         words.position += gap + 1

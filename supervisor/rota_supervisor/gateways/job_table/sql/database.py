@@ -53,7 +53,10 @@ class Database:
         check: Callable[[Connection], Awaitable[None]],
         listen: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> None:
-        self._given, self._folder, self._check, self._listen = given, folder, check, listen
+        self._given = given
+        self._folder = folder
+        self._check = check
+        self._listen = listen
         self._session: Session | None = None
         self._lock = asyncio.Lock()
         self._timeout = _Timeout()
@@ -67,12 +70,15 @@ class Database:
         self._refuse_if(fail_fast)
         async with self._lock:
             self._refuse_if(fail_fast)
-            began_at, was_given_up = time.monotonic(), False
+            began_at = time.monotonic()
+            was_given_up = False
             try:
                 if self._session is None or self._session.connection.closed:
-                    self._session, self._outage = await self._connect(), None
+                    self._session = await self._connect()
+                    self._outage = None
                     began_at = time.monotonic()
-                session, pid = self._session, self._session.pid
+                session = self._session
+                pid = self._session.pid
                 async with session.transaction(self._timeout.seconds) as db:
                     if session.pid != pid and not self.is_shared:
                         await db.close()
@@ -103,7 +109,8 @@ class Database:
     async def _connect(self) -> Session:
         # The file is read each time, so a changed password needs no reload.
         conninfo, defaults = await asyncio.to_thread(self._read_connection)
-        session, timeout_s = await _open(conninfo, defaults), self._timeout.seconds
+        session = await _open(conninfo, defaults)
+        timeout_s = self._timeout.seconds
         try:
             await session.set_up(timeout_s)
             self.is_shared = False

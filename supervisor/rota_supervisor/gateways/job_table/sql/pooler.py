@@ -21,7 +21,8 @@ _OTHER_TIMEOUT_S = 1.0
 
 async def shares_sessions(ours: Session, other: Session, timeout_s: float) -> bool:
     """Whichever idle session a pooler picks, one of two clients soon changes its own or gets the other's."""
-    our_pids, other_pids = {ours.pid}, set()
+    our_pids = {ours.pid}
+    other_pids = set()
     for _ in range(_ROUNDS):
         # A pool by session may have none left for another client.
         if not other.connection.closed:

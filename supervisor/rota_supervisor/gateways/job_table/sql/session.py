@@ -68,7 +68,8 @@ class Session:
 
     @contextlib.asynccontextmanager
     async def transaction(self, timeout_s: float) -> AsyncIterator[Connection]:
-        db, ours = self.connection, self._timeouts(timeout_s)
+        db = self.connection
+        ours = self._timeouts(timeout_s)
         with self.deadline(timeout_s):
             async with db.transaction():
                 cursor = await db.execute(_BEGIN, [True, list(ours), list(ours.values())])

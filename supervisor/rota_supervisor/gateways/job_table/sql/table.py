@@ -20,7 +20,8 @@ from rota_supervisor.gateways.job_table.sql.session import Connection
 _INTEGERS = ("id", "schedule_time", "start_time", "end_time", "user_id")
 _TEXTS = ("name", "status", "error_message")
 # From 1973 to 5138. The span is a factor of 1000, so no number is in it in two units.
-_EARLIEST_S, _LATEST_S = 10**8, 10**11
+_EARLIEST_S = 10**8
+_LATEST_S = 10**11
 _LONGEST_PLAIN_NAME = 200
 
 # A row's flag is an advisory lock on its id xor this, which keeps it clear of the numbers that an application locks.

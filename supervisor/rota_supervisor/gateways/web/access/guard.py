@@ -58,7 +58,8 @@ def by_token(home: Home) -> Authorize:
 
 class Guard:
     def __init__(self, app: ASGIApp, authorize: Authorize) -> None:
-        self._app, self._authorize = app, authorize
+        self._app = app
+        self._authorize = authorize
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":  # no route takes a WebSocket
@@ -70,7 +71,8 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        request, responder = Request(scope), self._app
+        request = Request(scope)
+        responder = self._app
         proxies.mount_under_prefix(request)
         try:
             if route_path(request) != "/healthz":

@@ -15,7 +15,8 @@ _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
 
 def mount_under_prefix(request: Request) -> None:
     """For a proxy that names its prefix and leaves it in the path."""
-    prefix, scope = _prefix(request), request.scope
+    prefix = _prefix(request)
+    scope = request.scope
     if (
         prefix
         and not root_path(request)
@@ -35,7 +36,8 @@ def link_root(request: Request, *, for_browser: bool = False) -> str:
     A relative link is right under any prefix. A program that calls us directly gets a path from the root all
     the same, because many put it straight after the host's name.
     """
-    root, prefix = quote(root_path(request)), _prefix(request)
+    root = quote(root_path(request))
+    prefix = _prefix(request)
     if prefix:
         return root if f"{root}/".startswith(f"{prefix}/") else prefix + root
     if _is_proxied(request) or (for_browser and not root):

@@ -71,7 +71,8 @@ async def put_job(request: Request, node: Node, name: Name) -> Response:
 
     `command`, `params`, `cwd`, `env` and `next_delay` are refused with 403.
     """
-    options, status = await read_body(request, dict[str, Any]), 201
+    options = await read_body(request, dict[str, Any])
+    status = 201
     with contextlib.suppress(NotFound):
         await node.job(name).info()
         status = 200

@@ -50,7 +50,8 @@ def running_spans(info: NodeInfo, running: list[RunInfo], now: float) -> list[Sp
 
 class Timeline:
     def __init__(self, info: NodeInfo, spans: list[Span], by: By, start: float, end: float) -> None:
-        self._start, self._length_s = start, max(end - start, 0.001)
+        self._start = start
+        self._length_s = max(end - start, 0.001)
         self.ticks = [start + self._length_s * index / _TICKS for index in range(_TICKS + 1)]
         workers = {worker.id: worker for worker in info.workers} if by == "worker" else {}
         grouped = defaultdict[str, list[Span]](list, {worker_id: [] for worker_id in workers})
@@ -69,7 +70,8 @@ class Timeline:
 
     def _lane(self, name: str, note: str, spans: list[Span]) -> Lane:
         """Runs that overlap, as those of an async worker do, go in rows of their own."""
-        bars, row_ends = [], [-math.inf]
+        bars = []
+        row_ends = [-math.inf]
         for span in sorted(spans, key=lambda span: span.started or 0):
             started = span.started or 0
             row = next((row for row, end in enumerate(row_ends) if end <= started + 0.001), len(row_ends))
