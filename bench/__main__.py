@@ -17,11 +17,11 @@ import sys
 import time
 from pathlib import Path
 
-from bench import chart, report
-from bench.catalog import WORKLOADS
-from bench.results import Outcome, Results, number
-from bench.runner import ROOT, Runner
+from bench.harness.runner import ROOT, Runner
+from bench.reporting import chart, report
+from bench.reporting.results import Outcome, Results, number
 from bench.systems import SYSTEMS
+from bench.workloads.catalog import WORKLOADS
 
 
 def _read_arguments() -> tuple[argparse.Namespace, dict[str, list[str]]]:
@@ -72,13 +72,13 @@ def _measure(runner: Runner, name: str, systems: list[str], repeats: int) -> dic
             began = time.monotonic()
             try:
                 outcome.repeats.append(runner.run(name, workload, system))
-                news = (
+                summary = (
                     f"{number(outcome.repeats[-1][workload.headline])} {workload.columns[workload.headline]}"
                 )
             except Exception as error:
                 outcome.failure = str(error) or repr(error)
-                news = f"failed: {outcome.failure}"
-            print(f"[{time.monotonic() - began:5.1f} s] {name}, {system}: {news}", file=sys.stderr)
+                summary = f"failed: {outcome.failure}"
+            print(f"[{time.monotonic() - began:5.1f} s] {name}, {system}: {summary}", file=sys.stderr)
     return outcomes
 
 
@@ -107,7 +107,7 @@ def main() -> int:
                 json.dumps(results, default=dataclasses.asdict, indent=1)
             )
         publish(report.setups(system for systems in plan.values() for system in systems))
-        publish(report.verdicts(results))
+        publish(report.targets_section(results))
     if drawing := chart.draw(results):
         (options.output / "chart.svg").write_text(drawing)
     print(f"Written to {options.output}", file=sys.stderr)

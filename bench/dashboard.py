@@ -68,7 +68,7 @@ listen = "127.0.0.1:{port}"
 Fetch = Callable[[str], float]
 
 
-def work_off(
+def submit_and_wait(
     client: rota.Client, job: str, count: int, arguments: Callable[[int], list[int]] = lambda _: []
 ) -> None:
     for first in range(0, count, CHUNK):
@@ -80,13 +80,13 @@ def fill(client: rota.Client, total: int) -> int:
     """Returns the id of the last run in the long line."""
     tenth = total // 10
     last = client.submit("holding", key="busy")
-    work_off(client, "failing", total // 100)
-    work_off(client, "keyed", tenth, lambda n: [n % 10_000])
+    submit_and_wait(client, "failing", total // 100)
+    submit_and_wait(client, "keyed", tenth, lambda n: [n % 10_000])
     for first in range(0, tenth, CHUNK):
         calls: list[list[int]] = [[]] * min(CHUNK, tenth - first)
         client.submit_many("nothing", calls, delay="30d")
         last = client.submit_many("nothing", calls, key="busy")[-1]
-    work_off(client, "nothing", total - 3 * tenth - total // 100)
+    submit_and_wait(client, "nothing", total - 3 * tenth - total // 100)
     return last.id
 
 
@@ -114,7 +114,7 @@ def measure_dispatch(client: rota.Client, length_s: float) -> tuple[float, float
     """Runs a second in bursts; then the median and 99th percentile, in ms, from a lone submit to its start."""
     began, done = time.monotonic(), 0
     while (took_s := time.monotonic() - began) < length_s:
-        work_off(client, "nothing", 5000)
+        submit_and_wait(client, "nothing", 5000)
         done += 5000
     waits_ms: list[float] = []
     while len(waits_ms) < 2 or time.monotonic() < began + took_s + length_s:

@@ -36,13 +36,13 @@ QUEUE = """
     with new as (insert into job(schedule_time, name, user_id) values (0, 'now', %s) returning id)
     select pg_notify('newJob', json_build_object('jobid', id)::text) from new
 """
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 # Long enough for the row before to be written back, so that each row meets an idle node.
 _GAP_S = 0.03
 
 
 def await_spawn(fifo_fd: int) -> None:
-    if not select.select([fifo_fd], [], [], _PATIENCE_S)[0]:
+    if not select.select([fifo_fd], [], [], _TIMEOUT_S)[0]:
         raise TimeoutError("the row was not spawned")
     os.read(fifo_fd, 1)
 

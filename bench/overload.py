@@ -19,7 +19,7 @@ from pathlib import Path
 from unittest import mock
 
 import rota
-from bench import syncs
+from bench.harness import syncs
 from rota_protocol.messages import requests
 
 APP = """

@@ -1,4 +1,4 @@
-"""The app under test. Each job writes down what it sees, and that is all that the judge believes."""
+"""The app under test. Each job appends marks, such as its start and end, to the file that the checker reads."""
 
 import contextlib
 import fcntl

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 
-from chaos.evidence import Submit
+from chaos.records import Submit
 
 import rota
 from rota_protocol.values import times

@@ -6,12 +6,12 @@ import os
 import sys
 import time
 
-_BEAT_S = 0.02
+_HEARTBEAT_S = 0.02
 
 
 def mark(event, tag, key, pid=None):
-    life = os.environ["CHAOS_LIFE"]
-    line = json.dumps([event, tag, key, life, pid or os.getpid(), time.monotonic(), time.time()])
+    incarnation = os.environ["CHAOS_INCARNATION"]
+    line = json.dumps([event, tag, key, incarnation, pid or os.getpid(), time.monotonic(), time.time()])
     fd = os.open(f"{os.environ['CHAOS_FOLDER']}/marks", os.O_WRONLY | os.O_APPEND)
     # A kill can cut a write short where it crosses a page, so each mark starts a line of its own.
     os.write(fd, f"\n{line}".encode())
@@ -25,7 +25,7 @@ class NewMarks:
         self._path, self._offset, self._seen = path, path.stat().st_size, []
 
     def of(self, event):
-        """The tag and the node's life of each."""
+        """The tag and the node's incarnation of each."""
         with self._path.open("rb") as file:
             file.seek(self._offset)
             data = file.read()
@@ -34,7 +34,7 @@ class NewMarks:
         for line in data.split(b"\n")[:-1]:
             with contextlib.suppress(json.JSONDecodeError):
                 self._seen.append(json.loads(line))
-        return [(tag, life) for kind, tag, _, life, *_ in self._seen if kind == event]
+        return [(tag, incarnation) for kind, tag, _, incarnation, *_ in self._seen if kind == event]
 
     def cover(self, event, tags):
         return set(tags) <= {tag for tag, _ in self.of(event)}
@@ -43,5 +43,5 @@ class NewMarks:
 if __name__ == "__main__":
     worker_pid, gate = sys.argv[1:]
     while not os.path.exists(gate):
-        mark("beat", None, None, int(worker_pid))
-        time.sleep(_BEAT_S)
+        mark("heartbeat", None, None, int(worker_pid))
+        time.sleep(_HEARTBEAT_S)

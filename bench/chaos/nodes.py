@@ -1,4 +1,4 @@
-"""Real nodes, and ways to hurt them. A signal goes only to a descendant of a node that this program started."""
+"""Real nodes, and ways to kill them. A signal goes only to a descendant of a node that this program started."""
 
 import contextlib
 import itertools
@@ -18,7 +18,7 @@ import rota
 from rota_protocol.system import processes
 from rota_protocol.system.home import Home
 
-PATIENCE_S = 60
+TIMEOUT_S = 60
 _POOL_MAX = 6
 # The scheduler, and the most workers that a pool may have while its jobs wait for other runs.
 MOST_PROCESSES = 1 + 2 * _POOL_MAX + 16
@@ -40,17 +40,17 @@ class GaveUp(Exception):
 
 
 def until(condition, what):
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (value := condition()):
         if time.monotonic() > deadline:
-            raise GaveUp(f"waited {PATIENCE_S} s for {what}")
+            raise GaveUp(f"waited {TIMEOUT_S} s for {what}")
         time.sleep(0.02)
     return value
 
 
 class Node:
-    def __init__(self, arena, name, database_url, lease_s, outage_s):
-        self.name, self._arena, self._folder = name, arena, arena / name
+    def __init__(self, run_folder, name, database_url, lease_s, outage_s):
+        self.name, self._run_folder, self._folder = name, run_folder, run_folder / name
         self._folder.mkdir()
         for module in ("jobs.py", "marks.py"):
             shutil.copy(Path(__file__).with_name(module), self._folder)
@@ -66,12 +66,12 @@ class Node:
         except NotAllowed as error:
             self.disk = None
             print(f"The disk of {name} will not be filled: {error}.", file=sys.stderr)
-        self.client = rota.Client(self._home.path, timeout=PATIENCE_S + outage_s)
-        self._lives = itertools.count(1)
+        self.client = rota.Client(self._home.path, timeout=TIMEOUT_S + outage_s)
+        self._incarnations = itertools.count(1)
         self._commands = []
 
     def start(self):
-        self.life = f"{self.name}/{next(self._lives)}"
+        self.incarnation = f"{self.name}/{next(self._incarnations)}"
         self.supervisor = self._rota("serve")
         self._root = psutil.Process(self.supervisor.pid)
 
@@ -80,11 +80,11 @@ class Node:
 
         def healthy():
             if self.supervisor.poll() is not None:
-                raise GaveUp(f"{self.life} exited by itself, with status {self.supervisor.returncode}")
+                raise GaveUp(f"{self.incarnation} exited by itself, with status {self.supervisor.returncode}")
             with contextlib.suppress(rota.Unavailable):
                 return rota.Client(self._home.path, timeout=1).status()
 
-        return until(healthy, f"{self.life} to answer")
+        return until(healthy, f"{self.incarnation} to answer")
 
     def children(self):
         with contextlib.suppress(psutil.Error):
@@ -123,19 +123,19 @@ class Node:
         self.supervisor.wait()
 
     def command(self, verb):
-        """Not waited for: the next blows fall while it is under way."""
+        """Not waited for: the next faults fall while it is under way."""
         self._commands.append(self._rota(verb))
         return self._commands[-1]
 
     def stop(self):
         self.supervisor.terminate()
-        until(lambda: self.supervisor.poll() is not None, f"{self.life} to drain")
+        until(lambda: self.supervisor.poll() is not None, f"{self.incarnation} to drain")
         if self.supervisor.returncode:
-            raise GaveUp(f"{self.life} drained with status {self.supervisor.returncode}")
+            raise GaveUp(f"{self.incarnation} drained with status {self.supervisor.returncode}")
 
     def _rota(self, verb):
         env = {name: value for name, value in os.environ.items() if not name.startswith("ROTA_")}
-        env |= {"CHAOS_FOLDER": str(self._arena), "CHAOS_LIFE": self.life}
+        env |= {"CHAOS_FOLDER": str(self._run_folder), "CHAOS_INCARNATION": self.incarnation}
         command = [sys.executable, "-m", "rota", verb]
         if self.disk:
             command = self.disk.entering(command, self._folder)

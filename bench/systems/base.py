@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from bench import trees
+from bench.harness import process_trees
 
 WORKERS = 2
 URL_VARIABLE = "BENCH_URL"
@@ -23,7 +23,7 @@ def server_url() -> str:
 
 
 class System:
-    """Jobs are known by their row in the ledger. Every submit returns only once it is acknowledged."""
+    """Jobs are known by their row in the run table. Every submit returns only once it is acknowledged."""
 
     worker_count = WORKERS
 
@@ -68,7 +68,7 @@ class System:
         self.children.append(subprocess.Popen(command, cwd=cwd, env=os.environ | env))
 
     def processes(self) -> list[psutil.Process]:
-        return [process for child in self.children for process in trees.tree(child)]
+        return [process for child in self.children for process in process_trees.tree(child)]
 
     def check_alive(self) -> None:
         for child in self.children:
@@ -77,4 +77,4 @@ class System:
 
     def stop(self) -> None:
         while self.children:
-            trees.end(self.children.pop())
+            process_trees.end(self.children.pop())

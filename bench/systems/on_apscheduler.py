@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from bench import run_table
+from bench.harness import run_table
 from bench.systems.base import WORKERS, System
 
 

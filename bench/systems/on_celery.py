@@ -11,7 +11,7 @@ from datetime import datetime
 import celery
 import redis
 
-from bench import run_table
+from bench.harness import run_table
 from bench.systems.base import WORKERS, System, server_url
 
 app = celery.Celery(broker=server_url())

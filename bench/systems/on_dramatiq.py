@@ -7,7 +7,7 @@ of 16. It has no bulk submit. It is settled when every message is acknowledged, 
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-from bench import run_table
+from bench.harness import run_table
 from bench.systems.base import WORKERS, System, server_url
 
 broker = RedisBroker(url=server_url())

@@ -6,7 +6,7 @@ a job on fetching it and stores no outcome, so it is settled as soon as the last
 
 import huey
 
-from bench import run_table
+from bench.harness import run_table
 from bench.systems.base import WORKERS, System, server_url
 
 POLL_S = "0.005"

@@ -12,7 +12,7 @@ import asyncpg
 import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Job, Queries, QueueManager
 
-from bench import run_table
+from bench.harness import run_table
 from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
 
 BATCH = 500

@@ -12,10 +12,10 @@ from pathlib import Path
 import psycopg
 
 import rota
-from bench import trees
+from bench.harness import process_trees
 from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
 
-PATIENCE_S = 60
+TIMEOUT_S = 60
 
 
 class Rota(System):
@@ -31,7 +31,7 @@ class Rota(System):
             project.mkdir(parents=True)
             (project / "rota.toml").write_text("\n".join(lines))
         self.project = self._projects[0]
-        self.client = rota.Client(self.project / ".rota", timeout=PATIENCE_S)
+        self.client = rota.Client(self.project / ".rota", timeout=TIMEOUT_S)
 
     def start(self) -> None:
         for project in self._projects:
@@ -40,7 +40,7 @@ class Rota(System):
             self._await_ready(project / ".rota")
 
     def _await_ready(self, home: Path) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         with rota.Client(home, timeout=2) as client:
             while time.monotonic() < deadline:
                 self.check_alive()
@@ -48,7 +48,7 @@ class Rota(System):
                     client.status()
                     return
                 time.sleep(0.005)
-        raise TimeoutError(f"the node did not answer within {PATIENCE_S} s")
+        raise TimeoutError(f"the node did not answer within {TIMEOUT_S} s")
 
     def submit(self, number: int) -> None:
         self.client.submit("noop", [number])
@@ -84,7 +84,7 @@ class Rota(System):
 
     def stop(self) -> None:
         while self.children:
-            trees.end(self.children.pop(), grace_s=10)
+            process_trees.end(self.children.pop(), grace_s=10)
 
 
 class RotaOnPostgres(Rota):

@@ -3,7 +3,7 @@
 import ctypes
 
 import rota
-from bench import run_table
+from bench.harness import run_table
 
 app = rota.App()
 
@@ -24,7 +24,7 @@ def sleep(number: int, seconds: float) -> None:
 
 
 @app.job
-def hog(number: int, seconds: float) -> None:
+def hold_gil(number: int, seconds: float) -> None:
     run_table.stamp(number)
     if seconds:
         ctypes.PyDLL(None).usleep(round(seconds * 1e6))  # PyDLL keeps the GIL

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from bench.harness.trial import Figures, Trial
 from bench.systems.base import System
-from bench.trial import Figures, Trial
 
 SAMPLES = 300
 
@@ -30,15 +30,15 @@ def time_latency(trial: Trial, system: System, count: int) -> Figures:
     numbers = trial.rows(count)
     sent: list[float] = []
 
-    def paced() -> Iterator[int]:
+    def with_gaps() -> Iterator[int]:
         for number, gap_s in zip(numbers, _gaps_s(count), strict=True):
             time.sleep(gap_s)
             sent.append(time.monotonic())
             yield number
 
-    system.submit_each(paced())
+    system.submit_each(with_gaps())
     trial.await_outcomes(system)
-    return _percentiles([trial.ledger.entered[number] - sent[number] for number in numbers])
+    return _percentiles([trial.run_table.entered[number] - sent[number] for number in numbers])
 
 
 def latency(trial: Trial) -> Figures:
@@ -61,7 +61,9 @@ def timers(trial: Trial) -> Figures:
             raise RuntimeError("the first timer fell due before the last was set")
         time.sleep(dues[-1].timestamp() - time.time() + 0.02)
         trial.await_outcomes(system)
-        return _percentiles([trial.ledger.entered[n] + wall_ahead_s - dues[n].timestamp() for n in numbers])
+        return _percentiles(
+            [trial.run_table.entered[n] + wall_ahead_s - dues[n].timestamp() for n in numbers]
+        )
 
 
 def straggler(trial: Trial) -> Figures:
@@ -69,9 +71,11 @@ def straggler(trial: Trial) -> Figures:
     from that run's start to the start of the last of the others."""
     slow = 9
     with trial.started() as node:
-        trial.warm_up(node, lambda numbers: node.client.submit_many("hog", [[n, 0] for n in numbers]), 2000)
+        trial.warm_up(
+            node, lambda numbers: node.client.submit_many("hold_gil", [[n, 0] for n in numbers]), 2000
+        )
         numbers = trial.rows(200)
-        node.client.submit_many("hog", [[number, 0.5 if number == slow else 0] for number in numbers])
+        node.client.submit_many("hold_gil", [[number, 0.5 if number == slow else 0] for number in numbers])
         trial.await_outcomes(node)
-        entered = trial.ledger.entered
+        entered = trial.run_table.entered
         return {"count": len(numbers), "delay": 1000 * (max(entered[: len(numbers)]) - entered[slow])}

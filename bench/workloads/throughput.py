@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import run_table
+from bench.harness import run_table
+from bench.harness.trial import Figures, Trial
 from bench.systems.base import System
-from bench.trial import Figures, Trial
 
 BULK = 20_000
 PER_CALL = 1000
@@ -34,7 +34,7 @@ class Stopwatch:
         figures = {
             "count": count,
             "rate": count / (ended - self.began),
-            "start_rate": count / (max(trial.ledger.entered[:count]) - self.began),
+            "start_rate": count / (max(trial.run_table.entered[:count]) - self.began),
             "syncs": (trial.syncs.count - self._syncs) / count,
         }
         if self._transactions is not None:
@@ -144,7 +144,7 @@ def _sleepers(trial: Trial, job_s: float, duration_s: float) -> Figures:
         count = node.worker_count * trial.scaled(round(duration_s / job_s), least=5)
         figures = time_bulk(trial, node, count, submit)
         _check_record(trial, node)
-        inside_s = sum(trial.ledger.left[:count]) - sum(trial.ledger.entered[:count])
+        inside_s = sum(trial.run_table.left[:count]) - sum(trial.run_table.entered[:count])
         return figures | {"busy": 100 * inside_s / (node.worker_count * count / figures["rate"])}
 
 

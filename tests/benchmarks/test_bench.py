@@ -1,21 +1,22 @@
-"""The benchmark's checks can fail, and its verdicts give the peers their due."""
+"""The benchmark's checks can fail, and its targets are measured against the best peer."""
 
 import pytest
 
-from bench import run_table, targets
-from bench.results import Outcome
+from bench.harness import run_table
+from bench.reporting import targets
+from bench.reporting.results import Outcome
 
 
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
-    run_table.create(tmp_path / "ledger")
-    monkeypatch.setenv(run_table.VARIABLE, str(tmp_path / "ledger"))
+    run_table.create(tmp_path / "run_table")
+    monkeypatch.setenv(run_table.VARIABLE, str(tmp_path / "run_table"))
     run_table.shared.cache_clear()
     yield run_table.shared()
     run_table.shared.cache_clear()
 
 
-def test_the_ledger_accepts_each_job_once_and_reuses_its_rows(rows):
+def test_the_run_table_accepts_each_job_once_and_reuses_its_rows(rows):
     for count in (3, 2):
         for number in rows.open_rows(count):
             assert not rows.all_ran()
@@ -28,7 +29,7 @@ def test_the_ledger_accepts_each_job_once_and_reuses_its_rows(rows):
     ("ran", "complaint"),
     [([0], "1 never ran"), ([0, 1, 1], "1 ran again"), ([0, 1, run_table.FORBIDDEN], "not due")],
 )
-def test_the_ledger_refuses_anything_else(rows, ran, complaint):
+def test_the_run_table_refuses_anything_else(rows, ran, complaint):
     rows.open_rows(2)
     for number in ran:
         run_table.stamp(number)
@@ -40,8 +41,8 @@ def repeats(figure, *values):
     return Outcome([{figure: value} for value in values])
 
 
-def verdict(results, title):
-    return next((row[2], row[4]) for row in targets.verdicts(results) if row[0].startswith(title))
+def target_result(results, title):
+    return next((row[2], row[4]) for row in targets.table_rows(results) if row[0].startswith(title))
 
 
 def test_a_ratio_is_of_medians_and_against_the_better_pgqueuer():
@@ -50,16 +51,19 @@ def test_a_ratio_is_of_medians_and_against_the_better_pgqueuer():
         "pgqueuer": repeats("rate", 10),
         "pgqueuer-pool": repeats("rate", 20),
     }
-    assert verdict({"bulk": bulk}, "Bulk, over") == ("1.50", "**missed**")
+    assert target_result({"bulk": bulk}, "Bulk, over") == ("1.50", "**missed**")
 
 
 def test_latency_is_held_against_the_quickest_peer_and_not_against_rota():
     p50s = {"rota": 2, "rota-pg": 1, "huey-redis": 4, "celery": 8}
     latency = {system: repeats("p50", p50) for system, p50 in p50s.items()}
-    assert verdict({"latency": latency}, "Latency p50") == ("0.500", "met")
+    assert target_result({"latency": latency}, "Latency p50") == ("0.500", "met")
     latency["huey-redis"].failure = "it crashed"
-    assert verdict({"latency": latency}, "Latency p50") == ("", "**failed**")
+    assert target_result({"latency": latency}, "Latency p50") == ("", "**failed**")
 
 
 def test_one_early_timer_in_any_repeat_misses_the_target():
-    assert verdict({"timers": {"rota": repeats("least", 1, -1, 1)}}, "Least lateness") == ("-1", "**missed**")
+    assert target_result({"timers": {"rota": repeats("least", 1, -1, 1)}}, "Least lateness") == (
+        "-1",
+        "**missed**",
+    )

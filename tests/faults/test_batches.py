@@ -79,8 +79,8 @@ def test_a_slow_run_does_not_hold_the_rest_of_its_batch(project):
     pytest.fail("the runs were never batched")
 
 
-@pytest.mark.parametrize("victim", ["worker", "worker and scheduler", "everything"])
-def test_a_kill_in_mid_batch_repeats_no_finished_run(project, victim):
+@pytest.mark.parametrize("target", ["worker", "worker and scheduler", "everything"])
+def test_a_kill_in_mid_batch_repeats_no_finished_run(project, target):
     client = project.serve(JOBS, "[pools.default]\nmin = 1\nmax = 1")
     for _ in TRIES:
         # With the scheduler frozen, the journal alone knows which runs have finished.
@@ -92,12 +92,12 @@ def test_a_kill_in_mid_batch_repeats_no_finished_run(project, victim):
         let_go(project, runs)
     else:
         pytest.fail("the runs were never batched")
-    if victim == "everything":
+    if target == "everything":
         project.kill_tree()
         project.start()
     else:
         project.kill(worker)
-        project.kill(scheduler, signal.SIGCONT if victim == "worker" else signal.SIGKILL)
+        project.kill(scheduler, signal.SIGCONT if target == "worker" else signal.SIGKILL)
     infos = [run.wait(PATIENCE_S) for run in runs]
     assert [(info.state, info.attempts) for info in infos] == [
         ("succeeded", 1 + (number == SLOW)) for number in range(SIZE)

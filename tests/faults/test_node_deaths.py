@@ -13,9 +13,9 @@ from support.nodes import PATIENCE_S, is_alive, until
 
 JOBS = """
 @app.job
-def hog():
+def holds_gil():
     if rota.current().attempt == 1:
-        mark(f"hog {escapee()}")
+        mark(f"holds_gil {escapee()}")
         await_gate_in_c("never")
 
 @app.job
@@ -48,8 +48,8 @@ exec env -i sh -c 'echo program $$ $(cat escapee) >> marks; sleep 300; echo went
 
 def test_without_a_supervisor_nothing_runs_on_and_the_runs_are_repeated(project):
     client = project.serve(JOBS, CONFIG)
-    runs = [client.submit(job) for job in ("hog", "program", "runs_a_child")]
-    for mark in ("hog", "program", "child"):
+    runs = [client.submit(job) for job in ("holds_gil", "program", "runs_a_child")]
+    for mark in ("holds_gil", "program", "child"):
         project.await_mark(mark)
     tree = project.tree()
     project.node.kill()
@@ -63,8 +63,8 @@ def test_without_a_supervisor_nothing_runs_on_and_the_runs_are_repeated(project)
 
 def test_workers_end_the_node_when_the_scheduler_died_too(project):
     client = project.serve(JOBS, CONFIG)
-    runs = [client.submit(job) for job in ("hog", "program")]
-    for mark in ("hog", "program"):
+    runs = [client.submit(job) for job in ("holds_gil", "program")]
+    for mark in ("holds_gil", "program"):
         project.await_mark(mark)
     tree, scheduler = project.tree(), client.status().scheduler.pid
     project.kill(project.node.pid, signal.SIGSTOP)
@@ -76,8 +76,8 @@ def test_workers_end_the_node_when_the_scheduler_died_too(project):
 
 
 def test_the_next_start_ends_what_is_left_before_it_frees_the_keys(project, projects):
-    neighbour = projects("neighbour")
-    neighbour.write().launch()
+    other_project = projects("other_project")
+    other_project.write().launch()
     client = project.serve(JOBS, CONFIG)
     client.submit("program", key="k")
     pids = project.await_pids("program")
@@ -88,7 +88,7 @@ def test_the_next_start_ends_what_is_left_before_it_frees_the_keys(project, proj
             processes.send(process, number)
     project.node.wait()
     assert all(map(is_alive, pids))
-    untouched = neighbour.client.submit("pid").result(PATIENCE_S)
+    untouched = other_project.client.submit("pid").result(PATIENCE_S)
     project.start()
     assert after.result(PATIENCE_S) == []
     assert "left behind" in project.log

@@ -9,9 +9,9 @@ from support.nodes import PATIENCE_S, is_alive, until
 
 JOBS = """
 @app.job
-def hog():
-    mark("hog")
-    await_gate_in_c("hog")
+def holds_gil():
+    mark("holds_gil")
+    await_gate_in_c("holds_gil")
 
 @app.job
 def note(number):
@@ -80,16 +80,16 @@ def test_kills_under_load_lose_and_repeat_nothing(project):
 
 def test_a_hung_scheduler_is_replaced_and_a_job_that_holds_the_gil_as_long_is_not(project):
     client = project.serve(JOBS)
-    hog = client.submit("hog")
-    project.await_mark("hog")
+    holds_gil = client.submit("holds_gil")
+    project.await_mark("holds_gil")
     hung = client.status().scheduler.pid
     project.kill(hung, signal.SIGSTOP)
     assert client.submit("echo", [1]).result(PATIENCE_S) == 1
     assert not is_alive(hung)
     assert "the scheduler makes no progress" in project.log
-    project.open_gate("hog")
-    info = hog.wait(PATIENCE_S)
-    assert (info.state, info.attempts, project.marks) == ("succeeded", 1, ["hog"])
+    project.open_gate("holds_gil")
+    info = holds_gil.wait(PATIENCE_S)
+    assert (info.state, info.attempts, project.marks) == ("succeeded", 1, ["holds_gil"])
 
 
 def test_a_scheduler_that_cannot_start_is_shown_and_never_given_up_on(project):

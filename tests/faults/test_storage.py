@@ -134,7 +134,7 @@ def test_with_the_reserve_gone_too_outcomes_are_kept_until_there_is_room(project
     client = disk.client
     sizes = (10, 1_000_000)
     runs = [client.submit("bulky", ["a", size]) for size in sizes]
-    victim = client.submit("held", ["b"])
+    to_kill = client.submit("held", ["b"])
     project.await_mark("start", 3)
     disk.fill()
     assert "is full" in refusal(client, 100_000)
@@ -142,13 +142,13 @@ def test_with_the_reserve_gone_too_outcomes_are_kept_until_there_is_room(project
     project.open_gate("a")
     project.await_mark("end a", 2)
     status = client.status()
-    project.kill(next(worker.pid for worker in status.workers if victim.id in worker.runs))
+    project.kill(next(worker.pid for worker in status.workers if to_kill.id in worker.runs))
     project.kill(status.scheduler.pid)
     until(lambda: "could not be started" in project.log)
     project.open_gate("b")
     disk.free()
     assert [(len(run.result(PATIENCE_S)), run.info().attempts) for run in runs] == [(n, 1) for n in sizes]
-    assert victim.result(PATIENCE_S) == "b"
+    assert to_kill.result(PATIENCE_S) == "b"
     until(lambda: not refusal(client) and not client.status().problems)
 
 

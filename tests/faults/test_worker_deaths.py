@@ -15,7 +15,7 @@ DEATHS = {
 
 @app.job(rerun_lost=0)
 def die(how):
-    print("last words")
+    print("final output")
     DEATHS[how]()
 
 @app.job(rerun_lost=2)
@@ -58,7 +58,7 @@ def test_a_death_is_named_and_harms_no_other_run(node):
         info = run.wait(PATIENCE_S)
         assert (info.state, info.attempts) == ("failed", 1)
         assert cause in info.error
-        assert "last words" in run.output()
+        assert "final output" in run.output()
         assert (" in die\n" in run.output()) == (how == "segfault")
     for name in "abc":
         node.open_gate(name)
@@ -71,12 +71,12 @@ def test_output_that_has_left_the_pipe_survives_the_workers_death(project):
     @app.job(rerun_lost=0)
     def die_while_spooling():
         os.pwrite = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-        os.write(1, b"last words")
+        os.write(1, b"final output")
         await_gate("never")
     """
     run = project.serve(code).submit("die_while_spooling")
     assert "SIGKILL" in run.wait(PATIENCE_S).error
-    assert run.output() == "last words"
+    assert run.output() == "final output"
 
 
 def test_rerun_lost_bounds_a_job_that_always_kills_its_worker(node):

@@ -26,8 +26,8 @@ class Promptness:
     def check(self):
         now, lapses = self._node.timeline.mono, [*self._needless_waits(), *self._overdue_stops()]
         self._since = {lapse: self._since.get(lapse, now) for lapse in lapses}
-        for (promise, patience_s, *detail), since in self._since.items():
-            require(now - since < patience_s, promise, *detail)
+        for (promise, timeout_s, *detail), since in self._since.items():
+            require(now - since < timeout_s, promise, *detail)
 
     def _needless_waits(self):
         node, startable = self._node, list(self._startable())
@@ -66,8 +66,8 @@ class Promptness:
             record, options = self._promises.records.get(mark.run), self._promises.options.get(mark.job)
             is_late = options and options.timeout and now > mark.started.mono + options.timeout
             if is_late or (options and record and record.is_cancelled):
-                patience_s = 0.1 + options.kill_after * bool(mark.kwargs.get("deaf"))
-                yield "a timeout or a cancel stops its run", patience_s, mark
+                timeout_s = 0.1 + options.kill_after * bool(mark.kwargs.get("deaf"))
+                yield "a timeout or a cancel stops its run", timeout_s, mark
 
 
 def check_ceilings(node):

@@ -18,11 +18,11 @@ _TOO_DEEP = 30
 
 @dataclass(eq=False)
 class Call:
-    """A request and its fate. Calling it hands it a reply."""
+    """A request and what became of it. Call it with each reply that arrives."""
 
     request: requests.Request
     sent: Now
-    # When the scheduler first gave its last word, and what that was.
+    # When the scheduler first gave a final reply, and what that was.
     answered_at: float = math.inf
     value: object = None
     was_refused: bool = False
@@ -30,13 +30,13 @@ class Call:
     then: object = field(default=None, repr=False)
 
     def __call__(self, reply):
-        if is_last_word(reply) and not self.is_over:
+        if is_final_reply(reply) and not self.is_over:
             self.is_over = True
             if self.then:
                 self.then()
 
 
-def is_last_word(reply):
+def is_final_reply(reply):
     """Simulated clients outlast an outage, so that what became of each change is known in the end."""
     problem = reply.error
     return not problem or (
@@ -52,7 +52,7 @@ class Clients:
         self._on_request = [name for name in jobs if name not in promises.recurring and name != "alert"]
 
     @property
-    def are_content(self):
+    def are_all_answered(self):
         return all(call.is_over for call in self._channels.values())
 
     def send(self, request, then=None):
@@ -99,7 +99,7 @@ class Clients:
     def _is_asking(self, kind):
         return any(isinstance(call.request, kind) and not call.is_over for call in self._channels.values())
 
-    def submit_sound(self, job, how_many):
+    def submit_well_behaved(self, job, how_many):
         self.send(requests.Submit(job=job, calls=self._calls(job, how_many, 0.0)))
 
     def submit_parents(self, how_many):
@@ -124,25 +124,25 @@ class Clients:
         else:
             wait_for(self._random.choice([mark.run, *self._promises.acknowledged[-8:]]))
 
-    def script(self, job, troubled=0.3):
+    def script(self, job, fault_rate=0.3):
         """How a run is to behave."""
         random = self._random
         script = {"takes": random.uniform(0.0001, 0.003)}
-        if random.random() < troubled:
+        if random.random() < fault_rate:
             script["takes"] = random.choice([0.02, 0.15, 0.8]) * random.random()
-        if random.random() < troubled:
+        if random.random() < fault_rate:
             words = ["raise", "raise", "raise", "fail", "retry", "crash", "wait"]
             words.append(random.choice([*UNUSABLE, IMPOSSIBLE_TIMES]))
             words += ["hang"] * 2 * ("timeout" in self._jobs.get(job, ()))
             script |= {"does": random.choices(words, k=random.randint(1, 3)), "after": random.random() / 2}
         return script | {"deaf": random.random() < 0.3}
 
-    def _calls(self, job, how_many, troubled, **script):
+    def _calls(self, job, how_many, fault_rate, **script):
         calls = []
         for _ in range(how_many):
             self._tags += 1
             kwargs = (
-                self.script(job, troubled) | script | {"tag": self._tags, "user": self._random.randrange(4)}
+                self.script(job, fault_rate) | script | {"tag": self._tags, "user": self._random.randrange(4)}
             )
             calls.append(Raw(codec.encode_call([], kwargs)))
         return calls
@@ -219,11 +219,11 @@ class Clients:
         return recurring and requests.Trigger(job=self._random.choice(recurring))
 
     def _redefine(self):
-        """Not a group's member, whose own slots would rightly coincide with the group's."""
+        """Not a group's member, whose own fire times would rightly coincide with the group's."""
         if jobs := [job for job in self._promises.recurring if "group" not in self._jobs[job]]:
             job = self._random.choice(jobs)
-            rhythm = self._random.choice([{"interval": 0.6}, {"cron": "* * * * * *"}])
-            added = requests.AddJob(job=job, options=Raw(codec.encode(rhythm)))
+            schedule = self._random.choice([{"interval": 0.6}, {"cron": "* * * * * *"}])
+            added = requests.AddJob(job=job, options=Raw(codec.encode(schedule)))
             return self._random.choice([added, requests.RemoveJob(job=job)])
 
     def _switch(self):

@@ -1,4 +1,4 @@
-"""What the machine does to messages and to the store: nothing, or whatever a seed decides."""
+"""The conditions under which messages travel and the store works: free of faults, or with those of a seed."""
 
 import math
 
@@ -7,7 +7,7 @@ from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 SLOWEST_COMMIT_S = 2.0
 
 
-class Calm:
+class NoFaults:
     """Every message arrives once and at once, and the store fails only while `outage` is set."""
 
     def __init__(self):
@@ -34,7 +34,7 @@ class Calm:
         pass
 
 
-class Storm(Calm):
+class RandomFaults(NoFaults):
     """`rates` gives each kind of fault its chance. A kind that is missing never happens."""
 
     def __init__(self, timeline, random, metrics):
@@ -43,11 +43,11 @@ class Storm(Calm):
         self.rates = {}
         self.outage_until = -math.inf
         self.on_commit = lambda: None
-        self._troubled_until = self._slow_until = -math.inf
+        self._faulty_until = self._slow_until = -math.inf
 
-    def trouble(self, kind, lasting_s=0.0):
+    def note_fault(self, kind, lasting_s=0.0):
         self._metrics[kind] += 1
-        self._troubled_until = max(self._troubled_until, self._timeline.mono + lasting_s)
+        self._faulty_until = max(self._faulty_until, self._timeline.mono + lasting_s)
 
     def slow_down(self, duration_s):
         """Every commit takes a second or two. Returns how long until the last of them is over."""
@@ -55,22 +55,22 @@ class Storm(Calm):
         return duration_s + SLOWEST_COMMIT_S
 
     @property
-    def calm_s(self):
+    def fault_free_s(self):
         """How long ago the last fault was over."""
-        return self._timeline.mono - self._troubled_until
+        return self._timeline.mono - self._faulty_until
 
-    def _strikes(self, kind, lasting_s=0.0):
-        if strikes := kind in self.rates and self._random.random() < self.rates[kind]:
-            self.trouble(kind, lasting_s)
-        return strikes
+    def _happens(self, kind, lasting_s=0.0):
+        if happens := kind in self.rates and self._random.random() < self.rates[kind]:
+            self.note_fault(kind, lasting_s)
+        return happens
 
     def deliveries(self):
-        if self._strikes("lost message"):
+        if self._happens("lost message"):
             return []
         late_s = self._random.choice([0.02, 0.3, 3.0]) * self._random.random()
-        if self._strikes("repeated message", late_s):
+        if self._happens("repeated message", late_s):
             return [self.latency_s(), late_s]
-        return [late_s if self._strikes("late message", late_s) else self.latency_s()]
+        return [late_s if self._happens("late message", late_s) else self.latency_s()]
 
     def latency_s(self):
         return self._random.uniform(0.00005, 0.0008)
@@ -80,28 +80,28 @@ class Storm(Calm):
 
     def before(self, operation, scheduler):
         if operation != "commit":
-            if self._strikes("failed statement"):
+            if self._happens("failed statement"):
                 raise self._failure()
             return
         # Workers go on while the disk is written, so what the turn read in their journals grows old.
         if self._timeline.mono < self._slow_until:
             scheduler.spend(self._random.uniform(1.0, SLOWEST_COMMIT_S))
         slow_s = self._random.uniform(0.0, 0.4)
-        scheduler.spend(slow_s if self._strikes("slow commit", slow_s) else self.latency_s())
-        if self._strikes("death before commit"):
+        scheduler.spend(slow_s if self._happens("slow commit", slow_s) else self.latency_s())
+        if self._happens("death before commit"):
             scheduler.die()
-        if self._timeline.mono < self.outage_until or self._strikes("failed commit"):
+        if self._timeline.mono < self.outage_until or self._happens("failed commit"):
             raise self._failure()
 
     def after_commit(self, scheduler):
         self.on_commit()
-        if self._strikes("death after commit"):
+        if self._happens("death after commit"):
             scheduler.die()
-        if self._strikes("commit in doubt"):
+        if self._happens("commit in doubt"):
             raise StoreBusy("the answer to the commit was lost")
 
     def before_effect(self, scheduler):
-        if self._strikes("death between effects"):
+        if self._happens("death between effects"):
             scheduler.die()
 
     def _failure(self):
@@ -109,7 +109,7 @@ class Storm(Calm):
 
 
 class ExposedStore:
-    """The real store, or one of its parts, with the weather let in before each operation."""
+    """The real store, or one of its parts, with a chance of a fault before each operation."""
 
     _NEVER_FAIL = ("rollback", "explain", "close")
 

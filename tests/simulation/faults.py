@@ -1,4 +1,4 @@
-"""The faults that strike at one moment. Each returns how long its effect lasts, if that is more than a moment."""
+"""Faults that happen to a node at one moment. Each returns how long its effect lasts, if it lasts at all."""
 
 from rota_protocol.messages.model import State
 from simulation.key_templates import REKEYED, TEMPLATES
@@ -7,20 +7,20 @@ from simulation.promises import REMOVABLE
 _EVERY_RUN = 10**6
 
 
-class Blows:
+class NodeFaults:
     def __init__(self, node, random, jobs, promises, store):
-        self._node, self._timeline, self._storm = node, node.timeline, node.weather
+        self._node, self._timeline, self._conditions = node, node.timeline, node.weather
         self._random, self._jobs, self._promises, self._history = random, jobs, promises, store.history
         self._with_damaged_journals = set()
-        self._storm.on_commit = self._doubt_damaged_claims
+        self._conditions.on_commit = self._doubt_damaged_claims
 
-    def strike(self, blow):
+    def inject(self, fault):
         if self._node.is_up:
-            self._storm.trouble(self.name_of(blow), blow(self) or 0.0)
+            self._conditions.note_fault(self.name_of(fault), fault(self) or 0.0)
 
     @staticmethod
-    def name_of(blow):
-        return blow.__name__.strip("_").replace("_", " ")
+    def name_of(fault):
+        return fault.__name__.strip("_").replace("_", " ")
 
     def _some_worker(self):
         workers = list(self._node.workers.values())
@@ -75,7 +75,7 @@ class Blows:
 
     def _start_again(self):
         def start_once_down():
-            self._storm.trouble("restart", 0.3)
+            self._conditions.note_fault("restart", 0.3)
             if not self._node.is_up:
                 self._node.start()
             elif self._node.drain:
@@ -94,11 +94,11 @@ class Blows:
         self._node.reload(self._jobs | {REKEYED: self._random.choice(TEMPLATES)})
 
     def _slow_disk(self):
-        return self._storm.slow_down(self._random.uniform(1, 5))
+        return self._conditions.slow_down(self._random.uniform(1, 5))
 
     def _store_outage(self):
         duration_s = self._random.random()
-        self._storm.outage_until = self._timeline.mono + duration_s
+        self._conditions.outage_until = self._timeline.mono + duration_s
         return duration_s
 
     def _clock_step(self):

@@ -28,8 +28,8 @@ def catalogue(jobs):
     return msgspec.Raw(msgspec.msgpack.encode(app.catalogue()))
 
 
-class Witness:
-    """Is shown what happens, as it happens."""
+class Observer:
+    """Is told of each event as it happens. `Promises` overrides these methods to check them."""
 
     def started(self, mark):
         pass
@@ -61,7 +61,7 @@ class Link:
 
 class Node:
     def __init__(self, folder, timeline, weather, jobs, config):
-        self.timeline, self.weather, self.witness = timeline, weather, Witness()
+        self.timeline, self.weather, self.observer = timeline, weather, Observer()
         self.home = Home(folder)
         self.home.work.mkdir(parents=True)
         self._config, self._catalogued = read_config({"timezone": "UTC"} | config, "."), {}
@@ -69,7 +69,7 @@ class Node:
         self.workers, self.scheduler, self.generation, self.drain = {}, None, None, None
         self.marks, self.marks_of = [], defaultdict(list)
         # Gives the script of a run whose arguments have none, such as a schedule's.
-        self.improvise = lambda mark: {}
+        self.default_script = lambda mark: {}
         # Called for a job that waits, with its mark and what to call when it may go on.
         self.await_another = None
         self.longest_sleep_s = 1.0
@@ -77,7 +77,7 @@ class Node:
         self._numbers = itertools.count(1)
         self._gone, self._started, self._is_deploying = [], 0.0, False
         self._to_scheduler = Link(self, lambda message: self.scheduler.post(message))
-        self._to_supervisor = Link(self, self._obey)
+        self._to_supervisor = Link(self, self._handle_order)
 
     @property
     def is_up(self):
@@ -94,7 +94,7 @@ class Node:
         self._functions = catalogue(jobs)
         self._catalogued[bytes(self._functions)] = jobs
 
-    # What an operator, or fate, does to it
+    # What an operator or a fault does to it
 
     def start(self):
         self.generation, self.drain, self._started = Generation(0, self._config), None, self.timeline.wall
@@ -125,7 +125,7 @@ class Node:
         self.kill_scheduler()
         for worker in list(self.workers.values()):
             worker.die()
-            self._bury(worker)
+            self._remove(worker)
 
     def cut_power(self):
         """Journals are never synced, so nothing of them is left."""
@@ -145,7 +145,7 @@ class Node:
         """Its descendants take `lingers_s` to die."""
         if not worker.is_dead:
             worker.die()
-            self.timeline.after(lingers_s + self.weather.latency_s(), self._bury, worker)
+            self.timeline.after(lingers_s + self.weather.latency_s(), self._remove, worker)
 
     def step_clock(self, by_s):
         self.timeline.jump_wall(by_s)
@@ -162,13 +162,13 @@ class Node:
         """`peer` is called with each reply that arrives."""
         self._transmit(lambda: self._post(Asked(peer, requests.decode_request(frame))))
 
-    def ring(self, worker):
+    def notify(self, worker):
         self._transmit(lambda: self._post(WorkerNotified(worker.id)))
 
     def carry_out(self, effect):
         if isinstance(effect, Answered):
             reply = requests.decode_reply(effect.frame)
-            self.witness.answered(effect.peer, reply)
+            self.observer.answered(effect.peer, reply)
             self._transmit(lambda: effect.peer(reply))
         elif isinstance(effect, Send):
             frame = requests.encode(effect.dispatch)
@@ -179,7 +179,7 @@ class Node:
 
     def note_start(self, mark):
         """Returns how many times the run has started before."""
-        self.witness.started(mark)
+        self.observer.started(mark)
         self.marks.append(mark)
         self.marks_of[mark.run].append(mark)
         return len(self.marks_of[mark.run]) - 1
@@ -205,7 +205,7 @@ class Node:
     def _start_scheduler(self):
         if self.is_up and not self.scheduler:
             self._gone = [gone for gone in self._gone if self.home.journal(gone.id).exists()]
-            living = [self._arrival(worker) for worker in self.workers.values() if worker.is_announced]
+            living = [self._up_message(worker) for worker in self.workers.values() if worker.is_announced]
             self.scheduler = Scheduler(
                 self, [*living, *self._gone, *filter(None, [self.drain]), self._setup()]
             )
@@ -224,7 +224,7 @@ class Node:
         self.workers[worker.id] = worker
         return worker
 
-    def _arrival(self, worker):
+    def _up_message(self, worker):
         generation, slots = worker.generation, worker.settings.slots
         return messages.WorkerUp(worker.id, 2, worker.pool, generation.number, slots, generation.functions)
 
@@ -233,7 +233,7 @@ class Node:
             self.kill_worker(worker)
         elif not worker.is_dead:
             worker.is_announced = True
-            self._tell(self._arrival(worker))
+            self._tell(self._up_message(worker))
 
     def serving(self, pool):
         """The pool's workers, those that are starting included."""
@@ -241,7 +241,7 @@ class Node:
             worker
             for worker in self.workers.values()
             if (worker.pool, worker.generation) == (pool, self.generation)
-            and not (worker.is_dismissed or worker.is_dead)
+            and not (worker.exit_requested or worker.is_dead)
         ]
 
     def _fill(self):
@@ -250,10 +250,10 @@ class Node:
                 for _ in range(size - len(self.serving(pool))):
                     self.timeline.after(self.weather.start_up_s(), self._announce, self._spawn(pool))
 
-    def _bury(self, worker):
+    def _remove(self, worker):
         if self.workers.pop(worker.id, None) is None:
             return
-        worker.bury()
+        worker.clean_up()
         if worker.is_announced:
             self._gone.append(messages.WorkerGone(worker.id, "its worker was killed by SIGKILL"))
             self._tell(self._gone[-1])
@@ -261,17 +261,17 @@ class Node:
             self.home.journal(worker.id).unlink()
         self._fill()
 
-    def _obey(self, order):
+    def _handle_order(self, order):
         if isinstance(order, messages.Want) and order.generation == self.generation.number:
             self.generation.wanted = order.workers
             self._fill()
         elif isinstance(order, messages.Drained):
-            self.witness.ordered(order, None)
+            self.observer.ordered(order, None)
             self.kill()
         elif (worker := self.workers.get(getattr(order, "worker", None))) and not worker.is_dead:
-            self.witness.ordered(order, worker)
+            self.observer.ordered(order, worker)
             if isinstance(order, messages.Interrupt):
                 worker.interrupt()
             else:
-                worker.is_dismissed = isinstance(order, messages.Retire)
+                worker.exit_requested = isinstance(order, messages.Retire)
                 self.kill_worker(worker)

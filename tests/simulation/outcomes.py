@@ -11,7 +11,7 @@ UNUSABLE = ("retry after nonsense", "garbage result", "garbage error")
 # This one is a return like any other.
 IMPOSSIBLE_TIMES = "return at impossible times"
 
-_ENDINGS = {
+_OUTCOME_KINDS = {
     "return": OutcomeKind.RETURNED,
     "raise": OutcomeKind.RAISED,
     "fail": OutcomeKind.FAILED_FOR_GOOD,
@@ -30,7 +30,7 @@ def outcome_of(mark, word, result, now, has_output):
     def one_of(choices):
         return choices[(mark.run + mark.attempt) % len(choices)]
 
-    how = _ENDINGS.get(word, OutcomeKind.RAISED)
+    how = _OUTCOME_KINDS.get(word, OutcomeKind.RAISED)
     value = (
         codec.encode(result) if how is OutcomeKind.RETURNED else failures.pack(ErrorInfo("Scripted", word))
     )

@@ -11,16 +11,16 @@ from rota_protocol.messages.model import FINAL
 from rota_protocol.messages.work import Stop
 from rota_protocol.values import codec
 from rota_supervisor import messages
-from simulation.clients import is_last_word
+from simulation.clients import is_final_reply
 from simulation.key_templates import share_a_key
-from simulation.node import Witness
+from simulation.node import Observer
 from simulation.policy import may_repeat
 from simulation.records import CANCELS, Record, earliest_due, falls_due_between
 
 # A deploy may remove this job, whose runs then give up their keys.
 REMOVABLE = "removable"
 _ROUNDING_S = 1e-4
-_NEWS_S = 0.001
+_DEATH_NOTICE_S = 0.001
 
 
 class Broken(AssertionError):
@@ -34,7 +34,7 @@ def require(condition, promise, *detail):
         raise Broken(promise, " ".join(map(str, detail)))
 
 
-class Promises(Witness):
+class Promises(Observer):
     """`store` is a connection of its own, which sees only what is committed."""
 
     def __init__(self, node, jobs, store):
@@ -52,7 +52,7 @@ class Promises(Witness):
         self._submits, self._run_of_tag = {}, {}
         self._named = defaultdict(list)
         self._unstarted_on_key, self._last_on_key = defaultdict(dict), {}
-        self._run_of_slot, self._occurrences = {}, defaultdict(list)
+        self._run_of_fire_time, self._occurrences = {}, defaultdict(list)
 
     def key_of(self, job, kwargs):
         template = job in self.options and self.options[job].key
@@ -77,7 +77,7 @@ class Promises(Witness):
     def answered(self, call, reply):
         request = call.request
         require("internal error" not in str(reply.error), "no request breaks the scheduler", request, reply)
-        if not is_last_word(reply):
+        if not is_final_reply(reply):
             return
         value = None if reply.error else msgspec.msgpack.decode(reply.value)
         if call.answered_at < math.inf:
@@ -225,9 +225,10 @@ class Promises(Witness):
                 )
 
     def _check_occurrence(self, mark, others):
-        first = self._run_of_slot.setdefault((mark.job, mark.due, *mark.args), mark.run)
+        first = self._run_of_fire_time.setdefault((mark.job, mark.due, *mark.args), mark.run)
         occurrence = self._store.history.run(mark.run).occurrence
-        if mark.due.is_integer():  # a calendar's slot, as no other time is so round
+        # Only a calendar's fire time is a whole second.
+        if mark.due.is_integer():
             require(first == mark.run, "an occurrence fires once", mark, "and run", first)
         begun = self._occurrences[mark.job]
         if occurrence not in begun:
@@ -249,7 +250,7 @@ class Promises(Witness):
         elif mark.how == "died" and not mark.stop and options:
             # News of a death just before the deadline comes after it, and the attempt then counts as timed out.
             deadline = mark.started.mono + (options.timeout or math.inf)
-            if mark.ended.mono + _NEWS_S >= deadline:
+            if mark.ended.mono + _DEATH_NOTICE_S >= deadline:
                 self.in_doubt.add(mark.run)
 
     def ordered(self, order, worker):

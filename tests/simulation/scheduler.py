@@ -1,4 +1,4 @@
-"""One life of a scheduler: the real core on the real store, in a loop on simulated time."""
+"""One scheduler, from its start to its death: the real core on the real store, in a loop on simulated time."""
 
 import contextlib
 import math
@@ -10,7 +10,7 @@ from rota_supervisor.core.turn import Core
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.conditions import ExposedStore
 
-_MOST_TURNS_WITHOUT_REST = 1000
+_MOST_TURNS_WITHOUT_SLEEP = 1000
 
 
 class Died(BaseException):
@@ -18,17 +18,17 @@ class Died(BaseException):
 
 
 class Scheduler:
-    def __init__(self, node, briefing):
+    def __init__(self, node, initial_messages):
         self._node, self._timeline = node, node.timeline
         self._store = SqliteStore(node.home.store)
-        setup = next(message for message in briefing if isinstance(message, messages.Setup))
+        setup = next(message for message in initial_messages if isinstance(message, messages.Setup))
         self._core = Core(
             ExposedStore(self._store, node.weather, self), node.home, setup, node.timeline.now, LEAD_S
         )
-        self._mailbox = list(briefing)
+        self._mailbox = list(initial_messages)
         self._wake_at = math.inf
         self._is_in_turn = self._is_dead = False
-        self._restless_turns = 0
+        self._turns_without_sleep = 0
         self._stepped_s = 0.0
         self.wake()
 
@@ -77,6 +77,6 @@ class Scheduler:
 
     def _sleep(self, was_needed):
         sleep_s = 0.0 if self._mailbox else self._core.sleep_s(self._timeline.now)
-        self._restless_turns = 0 if sleep_s or was_needed else self._restless_turns + 1
-        assert self._restless_turns < _MOST_TURNS_WITHOUT_REST, "the scheduler spins"
+        self._turns_without_sleep = 0 if sleep_s or was_needed else self._turns_without_sleep + 1
+        assert self._turns_without_sleep < _MOST_TURNS_WITHOUT_SLEEP, "the scheduler spins"
         self.wake(sleep_s and min(max(sleep_s, self._timeline.least_tick_s()), self._node.longest_sleep_s))

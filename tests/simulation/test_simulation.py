@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from simulation.faults import Blows
+from simulation.faults import NodeFaults
 from simulation.outcomes import UNUSABLE
 from simulation.world import RATES, simulate
 
@@ -28,7 +28,7 @@ def test_the_promises_hold(seed):
 
 
 def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
-    kinds = {*RATES, *map(Blows.name_of, Blows.ALL), *UNUSABLE}
+    kinds = {*RATES, *map(NodeFaults.name_of, NodeFaults.ALL), *UNUSABLE}
     kinds |= {"attempt in a batch", "slow disk alone", "many waiting parents"}
     met = Counter()
     for seed in range(25):
@@ -38,13 +38,13 @@ def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
     assert kinds - met.keys() == set()
 
 
-def test_a_seed_tells_the_same_story_in_any_process():
+def test_a_seed_gives_the_same_history_in_any_process():
     script = "from simulation.world import simulate; w = simulate(11); print(w.metrics, w.node.marks)"
 
-    def story(hash_seed):
+    def history(hash_seed):
         env = os.environ | {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": str(Path(__file__).parents[1])}
         return subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
 
-    first = story("1")
+    first = history("1")
     assert "died" in first
-    assert first == story("2")
+    assert first == history("2")

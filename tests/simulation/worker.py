@@ -66,7 +66,7 @@ class Worker:
         self.settings = generation.config.pools[pool]
         layout.create(node.home.journal(worker_id), self.settings.slots)
         self.journal = JournalWriter(node.home.journal(worker_id))
-        self.is_announced = self.is_dismissed = self.is_dead = self.has_damaged_journal = False
+        self.is_announced = self.exit_requested = self.is_dead = self.has_damaged_journal = False
         self.executing = {}
         self._inbox, self._batch, self._dispatch = deque(), deque(), None
         self._free_lanes = list(range(self.settings.slots))
@@ -76,14 +76,14 @@ class Worker:
 
     @property
     def is_idle(self):
-        return not (self.executing or self._dispatch or self._inbox or self.is_dead or self.is_dismissed)
+        return not (self.executing or self._dispatch or self._inbox or self.is_dead or self.exit_requested)
 
     def receive(self, dispatch):
         self._inbox.append(dispatch)
         self._act(self._take_next)
 
     def interrupt(self):
-        self._act(self._heed_stops)
+        self._act(self._handle_stops)
 
     def freeze(self, duration_s, holding_lock=False):
         """As under SIGSTOP, which may come while the worker has its journal locked."""
@@ -108,7 +108,7 @@ class Worker:
         self.is_dead = True
         self._unlock()
 
-    def bury(self):
+    def clean_up(self):
         for mark in list(self.executing.values()):
             mark.stop = self.journal.stop_asked(mark.seq, mark.lane)
             self._end(mark, "died")
@@ -152,7 +152,7 @@ class Worker:
                 if self._free_lanes and self._begin(dispatch, run, self._free_lanes[-1]):
                     self._free_lanes.pop()
             if dispatch.runs[-1].seq not in self.executing:
-                self._node.ring(self)
+                self._node.notify(self)
 
     def _must_wait(self, start_at, then):
         if (wait_s := start_at - self._timeline.mono) > 0:
@@ -164,7 +164,7 @@ class Worker:
             return
         if not (self._batch and self._begin(self._dispatch, self._batch.popleft(), 0)):
             self._dispatch = None
-            self._node.ring(self)
+            self._node.notify(self)
             self._take_next()
 
     def _begin(self, dispatch, run, lane):
@@ -176,9 +176,9 @@ class Worker:
         mark = Mark(run.id, dispatch.job, run.attempt, run.due, args, kwargs, *claim, now)
         self.executing[run.seq] = mark
         if len(dispatch.runs) > 1 and run is dispatch.runs[-1] and not dispatch.together:
-            self._node.ring(self)
+            self._node.notify(self)
         earlier = self._node.note_start(mark)
-        mark.kwargs = kwargs = self._node.improvise(mark) | kwargs
+        mark.kwargs = kwargs = self._node.default_script(mark) | kwargs
         word = [*kwargs.get("does", ())[earlier:], "return"][0]
         result = NEXT_DELAY_S if isinstance(dispatch.work, AskDelay) else mark.tag
         if word == "wait":
@@ -187,7 +187,7 @@ class Worker:
             self._timeline.after(kwargs.get("takes", 0.0), self._act, self._finish, mark, word, result)
         return True
 
-    def _heed_stops(self):
+    def _handle_stops(self):
         for mark in list(self.executing.values()):
             if not mark.kwargs.get("deaf") and (why := self.journal.stop_asked(mark.seq, mark.lane)):
                 mark.stop = why
@@ -214,9 +214,9 @@ class Worker:
             self._timeline.after(self._node.weather.latency_s() / 10, self._act, self._go_on)
         else:
             self._free_lanes.append(mark.lane)
-            self._node.ring(self)
+            self._node.notify(self)
 
     def _end(self, mark, how):
         del self.executing[mark.seq]
         mark.ended, mark.how = self._timeline.now, how
-        self._node.witness.ended(mark)
+        self._node.observer.ended(mark)

@@ -1,4 +1,4 @@
-"""One seed's story: a node under random load and faults, then a calm in which everything must end."""
+"""One seed's simulation: a node under random load and faults, then a time without faults in which all must end."""
 
 import contextlib
 import logging
@@ -11,10 +11,10 @@ from rota_protocol.messages.model import FINAL, State
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.audits import Promptness, check_ceilings, check_history
 from simulation.clients import Clients
-from simulation.conditions import SLOWEST_COMMIT_S, Storm
-from simulation.faults import Blows
+from simulation.conditions import SLOWEST_COMMIT_S, RandomFaults
+from simulation.faults import NodeFaults
 from simulation.key_templates import REKEYED, TEMPLATES
-from simulation.node import Node, Witness
+from simulation.node import Node, Observer
 from simulation.outcomes import UNUSABLE
 from simulation.promises import REMOVABLE, Promises, require
 from simulation.timeline import Timeline
@@ -56,10 +56,10 @@ RATES = {
     "death after commit": 0.004,
     "death between effects": 0.004,
 }
-_STORM_S = 8.0
+_FAULTS_S = 8.0
 # A lost message is made up for within this time.
 _RECOVERY_S = 2.5
-_CALM_S = 600.0
+_WAIT_TIMEOUT_S = 600.0
 _RUNS_ON_A_SLOW_DISK = 10
 # One for each run, as on a single worker, and some for the submit and for starting that worker.
 _COMMITS_FOR_THOSE_RUNS = _RUNS_ON_A_SLOW_DISK + 5
@@ -70,37 +70,38 @@ class World:
         self._random = rng = random.Random(seed)
         self.metrics = Counter()
         self._timeline = Timeline()
-        self._storm = Storm(self._timeline, rng, self.metrics)
+        self._conditions = RandomFaults(self._timeline, rng, self.metrics)
         self._jobs = JOBS | {name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))}
         default = {"min": rng.randint(0, 2), "max": rng.randint(2, 5), "idle_timeout": rng.choice([0.3, 10])}
         default |= rng.choice([{}, {}, {"max_runs": 25}])
         config = {"pools": {"default": default, "lanes": {"min": 1, "max": 2, "slots": 3}}, "keep": "36500d"}
         config["groups"] = {"nightly": {"cron": "*/2 * * * * *"}}
-        self.node = Node(folder, self._timeline, self._storm, self._jobs, config)
+        self.node = Node(folder, self._timeline, self._conditions, self._jobs, config)
         self._store = SqliteStore(self.node.home.store)
-        self.node.witness = self._promises = Promises(self.node, self._jobs, self._store)
+        self.node.observer = self._promises = Promises(self.node, self._jobs, self._store)
         self._clients = Clients(self.node, self._promises, rng, self._jobs)
         self._promptness = Promptness(self.node, self._promises, self._store)
-        self.node.improvise = lambda mark: {} if mark.tag else self._clients.script(mark.job, 0.15)
+        self.node.default_script = lambda mark: {} if mark.tag else self._clients.script(mark.job, 0.15)
         self.node.await_another = self._clients.await_another
-        self._blows = Blows(self.node, rng, self._jobs, self._promises, self._store)
-        self._is_stormy = True
+        self._node_faults = NodeFaults(self.node, rng, self._jobs, self._promises, self._store)
+        self._is_injecting = True
 
     def run(self, only=None):
         rng, timeline = self._random, self._timeline
         # Each seed has only some kinds of fault: all at once would hide those that need a quiet stretch.
         share = 0.0 if only else rng.choice([0.0, 0.15, 0.4, 0.8])
-        self._storm.rates = {kind: rate for kind, rate in RATES.items() if rng.random() < share}
+        self._conditions.rates = {kind: rate for kind, rate in RATES.items() if rng.random() < share}
         self.node.start()
         self._repeat(self._clients.act, rng.choice([0.03, 0.1]))
-        for blow in Blows.ALL:
-            if rng.random() < share or Blows.name_of(blow) == only:
+        for fault in NodeFaults.ALL:
+            if rng.random() < share or NodeFaults.name_of(fault) == only:
                 self._repeat(
-                    lambda blow=blow: self._blows.strike(blow), 0.3 if only else rng.choice([1.0, 4.0])
+                    lambda fault=fault: self._node_faults.inject(fault),
+                    0.3 if only else rng.choice([1.0, 4.0]),
                 )
         self._audit()
-        timeline.run_for(_STORM_S)
-        self._calm_down()
+        timeline.run_for(_FAULTS_S)
+        self._end_faults()
         self._check_schedules_go_on()
         self._enable_schedules(False)
         self._await_every_run()
@@ -119,13 +120,13 @@ class World:
         self.metrics["turn"] = self.node.turns
 
     def close(self):
-        self.node.witness = Witness()
+        self.node.observer = Observer()
         self.node.kill()
         self._store.close()
 
     def _repeat(self, action, mean_s):
         def act():
-            if self._is_stormy:
+            if self._is_injecting:
                 self._repeat(action, mean_s)
                 action()
 
@@ -134,22 +135,24 @@ class World:
     def _audit(self):
         self._timeline.after(0.02, self._audit)
         check_ceilings(self.node)
-        if self._storm.calm_s > _RECOVERY_S and self.node.scheduler and not self.node.drain:
+        if self._conditions.fault_free_s > _RECOVERY_S and self.node.scheduler and not self.node.drain:
             self._promptness.check()
         else:
             self._promptness.forget()
 
-    def _calm_down(self):
-        self._is_stormy, self._storm.rates = False, {}
+    def _end_faults(self):
+        self._is_injecting, self._conditions.rates = False, {}
         node = self.node
-        self._await(lambda: node.is_up and not node.drain and self._storm.calm_s > 0.5, "the node to be up")
+        self._await(
+            lambda: node.is_up and not node.drain and self._conditions.fault_free_s > 0.5, "the node to be up"
+        )
         # The deploy below makes the core read the store afresh, which would hide what it had lost track of.
         self._timeline.run_for(_RECOVERY_S + 0.5)
         node.reload(self._jobs)
         # Deadlines follow the wall clock, so they must be given back the time by which it was set back.
         node.suspend(self._timeline.highest_wall_since(0) - self._timeline.wall)
-        self._storm.trouble("the last deploy")
-        self._await(lambda: self._clients.are_content, "every request to be answered")
+        self._conditions.note_fault("the last deploy")
+        self._await(lambda: self._clients.are_all_answered, "every request to be answered")
 
     def _check_schedules_go_on(self):
         since = len(self.node.marks)
@@ -164,19 +167,19 @@ class World:
         self._await(all_fired, silent)
 
     def _check_work_goes_on_with_slow_commits(self):
-        patience_s, since = _COMMITS_FOR_THOSE_RUNS * SLOWEST_COMMIT_S, len(self.node.marks)
-        self._storm.trouble("slow disk alone", self._storm.slow_down(patience_s))
-        self._clients.submit_sound("once", _RUNS_ON_A_SLOW_DISK)
-        self._timeline.run_for(patience_s, until=lambda: len(self.node.marks) - since >= _RUNS_ON_A_SLOW_DISK)
+        timeout_s, since = _COMMITS_FOR_THOSE_RUNS * SLOWEST_COMMIT_S, len(self.node.marks)
+        self._conditions.note_fault("slow disk alone", self._conditions.slow_down(timeout_s))
+        self._clients.submit_well_behaved("once", _RUNS_ON_A_SLOW_DISK)
+        self._timeline.run_for(timeout_s, until=lambda: len(self.node.marks) - since >= _RUNS_ON_A_SLOW_DISK)
         started = len(self.node.marks) - since
         require(started >= _RUNS_ON_A_SLOW_DISK, "work goes on in proportion", started, "runs started")
-        self._storm.slow_down(0.0)
+        self._conditions.slow_down(0.0)
         self._await_every_run()
 
     def _await_every_run(self):
         def have_ended():
             counts = self._store.history.counts()
-            return self._clients.are_content and not any(
+            return self._clients.are_all_answered and not any(
                 n for state, n in counts.items() if state not in FINAL
             )
 
@@ -185,10 +188,10 @@ class World:
     def _enable_schedules(self, enabled):
         for job in self._promises.recurring:
             self._clients.send(requests.SetEnabled(job=job, enabled=enabled))
-        self._await(lambda: self._clients.are_content, "every request to be answered")
+        self._await(lambda: self._clients.are_all_answered, "every request to be answered")
 
     def _await(self, condition, what):
-        deadline = self._timeline.mono + _CALM_S
+        deadline = self._timeline.mono + _WAIT_TIMEOUT_S
         while not condition():
             if self._timeline.mono > deadline:
                 history = self._store.history
@@ -200,7 +203,8 @@ class World:
 def simulate(seed, only=None):
     """Returns the finished world. Raises what went wrong, with a note of how to replay it.
 
-    `only` names one blow, or one of the trials after the storm, which then comes for certain and with no other fault.
+    `only` names one of `NodeFaults`, or one of the checks that follow the faults. That one is then certain to happen,
+    and no other fault does.
     """
     with contextlib.ExitStack() as exits:
         logging.disable(logging.CRITICAL)

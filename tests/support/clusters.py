@@ -1,4 +1,4 @@
-"""Real nodes on one PostgreSQL, and a loopback proxy that spoils the link of one of them."""
+"""Real nodes on one PostgreSQL, and a loopback proxy that breaks one node's connection to it."""
 
 import contextlib
 import socket
@@ -115,20 +115,22 @@ class Proxy:
             self._sockets += [client, server]
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            doomed = threading.Event()
-            threading.Thread(target=self._upstream, args=[client, server, doomed], daemon=True).start()
+            drops_commit_reply = threading.Event()
+            threading.Thread(
+                target=self._upstream, args=[client, server, drops_commit_reply], daemon=True
+            ).start()
             with server.makefile("rb") as replies:
                 while len(header := replies.read(5)) == 5:
                     body = replies.read(int.from_bytes(header[1:]) - 4)
                     self.is_open.wait()
-                    if doomed.is_set() and body.startswith(b"COMMIT"):
+                    if drops_commit_reply.is_set() and body.startswith(b"COMMIT"):
                         self.commits_lost += 1
                         break
                     if not (header[:1] == b"A" and self.drops_notifications):
                         client.sendall(header + body)
             client.shutdown(socket.SHUT_RDWR)
 
-    def _upstream(self, client, server, doomed):
+    def _upstream(self, client, server, drops_commit_reply):
         with contextlib.suppress(OSError):
             while data := client.recv(2**16):
                 if (
@@ -139,7 +141,7 @@ class Proxy:
                 self.is_open.wait()
                 if self.loses_commit_after and self.loses_commit_after in data:
                     self.loses_commit_after = None
-                    doomed.set()
+                    drops_commit_reply.set()
                 server.sendall(data)
             self.is_open.wait()
             server.shutdown(socket.SHUT_RDWR)

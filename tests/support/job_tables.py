@@ -24,7 +24,7 @@ case $2 in held*)
 esac
 case $2 in
     *fail) echo "to stdout"; echo "it broke" >&2; exit 3 ;;
-    signal) echo "last words" >&2; kill -9 $$ ;;
+    signal) echo "final output" >&2; kill -9 $$ ;;
     noisy) seq 100000 >&2; printf 'nul \0 bad \377 snowman \342\230\203 end' >&2; exit 1 ;;
     stuck) echo "waiting for a lock" >&2; echo "stuck $4" >> marks; sleep 120 ;;
     nap) sleep 0.03 ;;
@@ -63,7 +63,7 @@ class Table:
         self.close()
         self.server.stop(mode)
 
-    def equip(self, project, config="", code="", top="", **connection):
+    def set_up_project(self, project, config="", code="", top="", **connection):
         """Writes the project's files. A line of `config` replaces the usual one of that key."""
         given = {"host": "127.0.0.1", "port": self.server.port, "database": self.database}
         given |= {"user": "rota", "password": PASSWORD} | connection

@@ -1,4 +1,4 @@
-"""The simulation's node in calm weather, with the real client in front of it."""
+"""The simulation's node with no faults, with the real client in front of it."""
 
 import contextlib
 import itertools
@@ -7,24 +7,24 @@ import rota
 from rota_protocol.client.exchange import raise_problem
 from rota_protocol.messages import requests
 from rota_supervisor.store.sqlite.store import SqliteStore
-from simulation.conditions import Calm
+from simulation.conditions import NoFaults
 from simulation.node import Node
 from simulation.timeline import Timeline
 
 ONE_WORKER = {"pools": {"default": {"min": 1, "max": 1}}}
 TWO_WORKERS = {"pools": {"default": {"min": 2, "max": 2}}}
 
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 
 
 class SimulatedNode(Node):
     """Nothing takes time but jobs, whose arguments are their script: see `simulation.worker.scripted`."""
 
     def __init__(self, folder, jobs, config):
-        super().__init__(folder, Timeline(), Calm(), jobs, config)
+        super().__init__(folder, Timeline(), NoFaults(), jobs, config)
         self.client = rota.Client.over(self)
         self._seqs = itertools.count(1)
-        self._born = self.timeline.mono
+        self._started_at = self.timeline.mono
         self.start()
         self.advance(0)
 
@@ -60,7 +60,7 @@ class SimulatedNode(Node):
 
     @property
     def elapsed_s(self):
-        return self.timeline.mono - self._born
+        return self.timeline.mono - self._started_at
 
     @property
     def order(self):
@@ -68,22 +68,22 @@ class SimulatedNode(Node):
         return [mark.tag for mark in self.marks]
 
     def starts(self, run=None):
-        """When the run's attempts started, or all attempts: in seconds since the simulated was made, to the ms."""
+        """When the run's attempts started, or all attempts: in seconds since the node was made, to the ms."""
         marks = self.marks_of[run.id] if run else self.marks
-        return [round(mark.started.mono - self._born, 3) for mark in marks]
+        return [round(mark.started.mono - self._started_at, 3) for mark in marks]
 
     def stored_counts(self):
         """Read beside the scheduler, so that it takes no turn."""
         with contextlib.closing(SqliteStore(self.home.store)) as store:
             return store.history.counts()
 
-    def call(self, request, timeout_s=_PATIENCE_S, wait_s=None):
+    def call(self, request, timeout_s=_TIMEOUT_S, wait_s=None):
         request.v, request.channel, request.seq = requests.VERSION, b"simulated", next(self._seqs)
         if isinstance(request, requests.Held):
-            request.hold = _PATIENCE_S if wait_s is None else wait_s
+            request.hold = _TIMEOUT_S if wait_s is None else wait_s
         replies = []
         self.ask(replies.append, requests.encode(request))
-        assert self.timeline.run_for(2 * _PATIENCE_S, until=lambda: replies), "no answer came"
+        assert self.timeline.run_for(2 * _TIMEOUT_S, until=lambda: replies), "no answer came"
         self.timeline.run_for(0)
         if replies[0].error:
             raise_problem(replies[0].error)

@@ -48,8 +48,8 @@ class Site:
         self.url = until(lambda: re.search(r"dashboard is at (\S+)/ ", project.log), "the gateway")[1]
         self.token = project.env.get("ROTA_TOKEN") or (project.home / "token").read_text().strip()
         self.http = self.browse({"Authorization": f"Bearer {self.token}"})
-        self.stranger = self.browse({})
-        until(lambda: self.stranger.get("/healthz").is_success)
+        self.anonymous = self.browse({})
+        until(lambda: self.anonymous.get("/healthz").is_success)
 
     def browse(self, headers):
         # A gateway that is being replaced closes idle connections, at a moment that no client can know.

@@ -13,7 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from rota_protocol.errors import Refused
 
 READ_ONLY = "the database is read-only: default_transaction_read_only is on, or the server is a standby"
-# PgBouncer greets every client with what the server told it first, so it says "read-only" long after a freeze has
+# PgBouncer greets every client with what the server told it first, so it says "read-only" long after that has
 # ended. A connection that was refused for that cause is made again with this, and asks the server itself.
 ASK_THE_SERVER = {"target_session_attrs": "any"}
 

@@ -394,7 +394,7 @@ def test_a_groups_schedule_triggers_its_enabled_members(start):
 
 
 @pytest.mark.usefixtures("mail")
-def test_a_busy_member_skips_its_groups_slot(start):
+def test_a_busy_member_skips_its_groups_fire_time(start):
     node = start()
     node.client.group("mail").schedule(interval=40)
     node.advance(120)
@@ -403,7 +403,7 @@ def test_a_busy_member_skips_its_groups_slot(start):
 
 
 @pytest.mark.parametrize(("missed", "hours"), [("once", [3]), ("skip", []), ("all", [1, 2, 3])])
-def test_a_groups_missed_slots_are_run_or_counted(app, start, missed, hours):
+def test_a_groups_missed_fire_times_are_run_or_counted(app, start, missed, hours):
     app.job(nothing, group="mail")
     node = start(config={"groups": {"mail": {"cron": "@hourly", "missed": missed}}})
     node.restart("3h30m")

@@ -72,7 +72,7 @@ def test_fifty_years_forward_give_one_run(app, start, how, schedule):
     assert node.turns < 50
 
 
-def test_an_hour_back_keeps_an_intervals_pace_and_repeats_no_slot(app, start):
+def test_an_hour_back_keeps_an_intervals_spacing_and_repeats_no_fire_time(app, start):
     ticks = {"end": [], "start": [], "grid": []}
     for policy, seen in ticks.items():
         app.job(lambda seen=seen: seen.append(node.elapsed_s), name=policy, interval=10, interval_from=policy)
@@ -139,7 +139,7 @@ def test_a_distant_timer_outlasts_restarts_and_runs_once(app, start):
 
 @pytest.mark.parametrize(("missed", "hours", "skipped"), [("once", [3], 0), ("all", [3], 0), ("skip", [], 1)])
 @pytest.mark.parametrize("downtime", ["5m10s", "15s"])
-def test_a_restart_across_the_slot(app, start, missed, hours, skipped, downtime):
+def test_a_restart_across_the_fire_time(app, start, missed, hours, skipped, downtime):
     told = []
     app.job(lambda: told.append(rota.current().due), name="nightly", cron="0 3 * * *", missed=missed)
     node = start(now="2027-01-04T02:59:50Z")
@@ -154,7 +154,7 @@ def test_a_restart_across_the_slot(app, start, missed, hours, skipped, downtime)
     ("missed", "down_h", "hours"),
     [("once", 5, [5]), ("skip", 5, []), ("all", 5, range(1, 6)), ("all", 500, range(401, 501))],
 )
-def test_each_missed_slot_is_run_or_counted(app, start, schedule, missed, down_h, hours):
+def test_each_missed_fire_time_is_run_or_counted(app, start, schedule, missed, down_h, hours):
     app.job(nothing, missed=missed, **schedule)
     node = start()
     node.restart(down_h * HOUR + 600)
@@ -163,7 +163,7 @@ def test_each_missed_slot_is_run_or_counted(app, start, schedule, missed, down_h
     assert (info.skipped, node.seconds(info.next_due)) == (down_h - len(hours), (down_h + 1) * HOUR)
 
 
-def test_a_retry_is_told_the_same_slot(app, start):
+def test_a_retry_is_told_the_same_fire_time(app, start):
     told = []
 
     @app.job(cron="0 23 * * *", retries=1, backoff="2h")
@@ -177,7 +177,7 @@ def test_a_retry_is_told_the_same_slot(app, start):
 
 
 @pytest.mark.parametrize("step", ["add", "save_state"])
-def test_a_slot_and_its_run_are_stored_together_or_not_at_all(app, start, monkeypatch, step):
+def test_a_fire_time_and_its_run_are_stored_together_or_not_at_all(app, start, monkeypatch, step):
     app.job(nothing, cron="0 3 * * *")
     node = start()
     part = node._store.queue if step == "add" else node._store.jobs
@@ -210,7 +210,7 @@ def test_the_real_clock_tells_a_step_from_a_suspend(monkeypatch):
     assert (real.now().wall, real.take_step()) == (wall, 0)
 
 
-def test_skip_runs_a_slot_that_is_only_a_little_late(app, start):
+def test_skip_runs_a_fire_time_that_is_only_a_little_late(app, start):
     app.job(nothing, cron="@hourly", missed="skip")
     node = start()
     node.suspend(3 * HOUR + 30)
@@ -248,7 +248,7 @@ def test_jitter_spreads_jobs_that_share_a_schedule(app, start, schedule):
     assert {offset // 60 for offset in offsets} == set(range(10))
 
 
-def test_a_new_jitter_does_not_fire_a_slot_again(app, start):
+def test_a_new_jitter_does_not_fire_a_fire_time_again(app, start):
     app.job(nothing, cron="0 3 * * *")
     node = start()
     node.advance("3h")
@@ -257,7 +257,7 @@ def test_a_new_jitter_does_not_fire_a_slot_again(app, start):
 
 
 @pytest.mark.parametrize("schedule", [{"cron": "* * * * * *"}, {"interval": 1, "interval_from": "grid"}])
-def test_slots_that_pass_during_an_occurrence_are_skipped_and_counted(app, start, schedule):
+def test_fire_times_that_pass_during_an_occurrence_are_skipped_and_counted(app, start, schedule):
     waiting = []
 
     @app.job(**schedule)

@@ -13,7 +13,7 @@ from support.nodes import PATIENCE_S, until
 
 CODE = """
 @app.job
-def slot():
+def fire_time():
     return rota.current().due
 
 @app.job
@@ -68,7 +68,7 @@ def succeeded(client, job, count):
 )
 def test_each_kind_of_schedule_fires(node, schedule):
     name = " ".join(schedule.values())
-    job = node.client.add_job(name, method="slot", **schedule)
+    job = node.client.add_job(name, method="fire_time", **schedule)
     runs = succeeded(node.client, name, 2)
     job.disable()
     assert all(run.result == run.due <= run.started for run in runs)
@@ -80,7 +80,7 @@ def test_each_kind_of_schedule_fires(node, schedule):
             assert bool(run.due.microsecond) == ("jitter" in schedule)
 
 
-def test_a_slow_occurrence_makes_slots_skip(node):
+def test_a_slow_occurrence_makes_fire_times_skip(node):
     job = node.client.add_job("slow", method="held", args=["slow"], interval="20ms", interval_from="grid")
     node.await_mark("start slow")
     until(lambda: job.info().skipped >= 5)
@@ -219,7 +219,7 @@ def test_schedules_follow_a_reload_and_outlast_a_power_cut(project):
     assert jobs[1].info().skipped >= 1
 
 
-def test_killing_the_scheduler_neither_doubles_nor_loses_a_slot(project):
+def test_killing_the_scheduler_neither_doubles_nor_loses_a_fire_time(project):
     client = project.serve()
     job = client.add_job("tick", method="echo", interval="100ms", interval_from="grid")
     first, earlier = until(lambda: steady(client, job))
@@ -229,8 +229,8 @@ def test_killing_the_scheduler_neither_doubles_nor_loses_a_slot(project):
             project.kill(client.status().scheduler.pid)
     last, runs = until(lambda: steady(client, job))
     assert len({run.due for run in runs}) == len(runs)
-    slots = round((last.next_due - first.next_due).total_seconds() / 0.1)
-    assert slots == len(runs) - len(earlier) + last.skipped - first.skipped
+    fire_times = round((last.next_due - first.next_due).total_seconds() / 0.1)
+    assert fire_times == len(runs) - len(earlier) + last.skipped - first.skipped
 
 
 def steady(client, job):

@@ -81,7 +81,7 @@ def test_a_step_back_during_an_attempt_does_not_lengthen_the_back_off_after_it(s
 @pytest.mark.parametrize(
     ("basis", "starts"), [("end", [10, 22, 34]), ("start", [10, 20, 30]), ("grid", [10, 20, 30])]
 )
-def test_an_interval_keeps_its_pace_through_a_step(simulated, basis, starts, at_s, by_s):
+def test_an_interval_keeps_its_spacing_through_a_step(simulated, basis, starts, at_s, by_s):
     node = simulated(job={"interval": 10, "interval_from": basis, "kwargs": {"takes": 2}})
     node.advance(at_s)
     node.step_clock(by_s)

@@ -50,7 +50,7 @@ def broken():
 
 for name in ("elastic", "lazy"):
     app.job(held.function, name=name, pool=name)
-app.job(pid.function, name="worn", pool="worn")
+app.job(pid.function, name="recycled", pool="recycled")
 """
 CONFIG = """
 [pools.elastic]
@@ -62,7 +62,7 @@ idle_timeout = "300ms"
 min = 0
 idle_timeout = "100ms"
 
-[pools.worn]
+[pools.recycled]
 max = 1
 max_runs = 2
 """
@@ -78,7 +78,7 @@ def workers(client, pool):
 
 
 def test_pools_start_at_their_min(client):
-    sizes = {"default": 2, "elastic": 1, "lazy": 0, "worn": 1}
+    sizes = {"default": 2, "elastic": 1, "lazy": 0, "recycled": 1}
     assert {pool: len(workers(client, pool)) for pool in sizes} == sizes
 
 
@@ -111,7 +111,7 @@ def test_an_empty_pool_starts_a_worker_when_needed(client, shared_project):
 
 
 def test_max_runs_replaces_the_worker(client):
-    pids = [run.result(30) for run in client.submit_many("worn", [[]] * 5)]
+    pids = [run.result(30) for run in client.submit_many("recycled", [[]] * 5)]
     assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [2, 2, 1]
 
 

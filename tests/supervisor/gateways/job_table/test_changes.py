@@ -20,7 +20,7 @@ def test_pool_cwd_env_and_concurrency_apply_to_rows(project, table):
         pool = "rows"
         concurrency = 1
     """
-    client = table.equip(project, config, top="[pools.rows]\nmin = 2").start()
+    client = table.set_up_project(project, config, top="[pools.rows]\nmin = 2").start()
     first = table.add("held", 1)
     await_start(project, first)
     second = await_run(project, table.add("ok", 2), "ready")
@@ -32,15 +32,15 @@ def test_pool_cwd_env_and_concurrency_apply_to_rows(project, table):
 
 
 def test_outcomes_follow_their_rows_through_reloads_that_name_other_tables(project, table):
-    table.equip(project).start()
+    table.set_up_project(project).start()
     left, renamed = table.add("held", 1), 100
     await_start(project, left)
     table.sql("create table second (like job including all)")
     table.sql("insert into second(id, schedule_time, name, user_id) values (%s, 0, 'held', 2)", renamed)
-    table.equip(project, 'table = "second"').rota("reload")
+    table.set_up_project(project, 'table = "second"').rota("reload")
     await_start(project, renamed)
     table.sql("alter table second rename to third")
-    table.equip(project, 'table = "third"').rota("reload")
+    table.set_up_project(project, 'table = "third"').rota("reload")
     assert "[job_table] cannot be removed" in project.write().rota("reload", code=1).stderr
     project.open_gate(left)
     project.open_gate(renamed)
@@ -49,7 +49,7 @@ def test_outcomes_follow_their_rows_through_reloads_that_name_other_tables(proje
 
 
 def test_a_row_that_is_cancelled_as_a_drain_ends_does_not_stay_queued(project, table):
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     running, waiting = table.add("held", 1), table.add("ok", 1)
     await_start(project, running)
     blocked = await_run(project, waiting, "blocked")
@@ -64,7 +64,7 @@ def test_a_row_that_is_cancelled_as_a_drain_ends_does_not_stay_queued(project, t
 
 def test_any_id_runs_and_an_outcome_spares_another_row_that_got_its_id(project, tables):
     table = tables((EXAMPLE / "schema.sql").read_text().replace("serial", "bigserial"))
-    table.equip(project).start()
+    table.set_up_project(project).start()
     for jobid in (2**63 - 1, 2**60, -5):
         table.sql("insert into job(id, schedule_time, name, user_id) values (%s, 0, 'ok', 1)", jobid)
     reused = table.add("heldfail", 2)
@@ -92,7 +92,7 @@ def test_many_held_rows_ask_less_often(project, table):
         """insert into job(schedule_time, name, user_id, status)
            select 0, 'ok', n, status from generate_series(1, 100) n, unnest(array['running', 'queued']) status"""
     )
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
 
     def pauses_s():
         return [(run.due - run.started).total_seconds() for run in client.runs("scheduled") if run.started]

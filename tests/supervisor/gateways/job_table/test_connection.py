@@ -115,10 +115,10 @@ def test_check_reads_the_connection_file(project):
 
 def test_each_fault_is_named_in_turn_and_mending_it_is_enough(project, tables):
     table = tables("select")
-    table.equip(project, password="hunter2").start()
+    table.set_up_project(project, password="hunter2").start()
     await_problem(project, 'password authentication failed for user "rota"')
     assert "hunter2" not in project.rota("status").stdout
-    table.equip(project)
+    table.set_up_project(project)
     await_problem(project, f"there is no table 'job' in the database '{table.database}'")
     table.sql((EXAMPLE / "schema.sql").read_text().replace("end_time bigint", "finished timestamptz"))
     await_problem(project, "the table 'job' has no column end_time")

@@ -30,7 +30,7 @@ def test_name_and_user_seconds_a_url_a_shell_command_and_a_timeout(project, tabl
                  time_unit = "s"
                  timeout = "2s"
               """
-    table.equip(project, config).start()
+    table.set_up_project(project, config).start()
     table.add("theirs", 1, status="running")
     stuck, twin = table.add("stuck", 1), table.add("stuck", 1)
     await_run(project, twin, "blocked")
@@ -45,7 +45,7 @@ def test_name_and_user_seconds_a_url_a_shell_command_and_a_timeout(project, tabl
 
 
 def test_a_failure_to_spawn_is_an_error(project, table):
-    table.equip(project, 'command = ["./missing"]').start()
+    table.set_up_project(project, 'command = ["./missing"]').start()
     row = table.ended(table.add())
     assert row.status == "error"
     assert "cannot start ./missing: No such file or directory" in row.error_message
@@ -60,7 +60,7 @@ def test_a_table_with_an_odd_name_an_enum_a_short_message_and_a_constraint(proje
             create view job as select * from app."My %s; Jobs" """
     )
     picky = [table.add("picky", 1), table.add("picky", 2, at=5)]
-    table.equip(project, 'table = "app.My %s; Jobs"').start()
+    table.set_up_project(project, 'table = "app.My %s; Jobs"').start()
     await_problem(project, 'violates check constraint "picky"')
     assert table.ended(table.add("ok", 3)).status == "complete"
     assert table.ended(table.add("noisy", 3)).error_message.startswith(
@@ -77,7 +77,7 @@ def test_a_claim_that_the_table_refuses_is_shown_and_tried_again(project, table)
            create constraint trigger refuse after update on job initially deferred
                for each row when (new.user_id = 1) execute function refuse()"""
     )
-    table.equip(project).start()
+    table.set_up_project(project).start()
     jobid = table.add("ok", 1)
     await_problem(project, f"cannot claim row {jobid}: PostgreSQL: not today")
     other = table.ended(table.add("ok", 2))
@@ -92,7 +92,7 @@ def test_a_backlog_runs_in_order_and_future_rows_stay_in_the_table(project, tabl
     first = table.add("held", 1)
     table.sql(fill, now_ms() - HOUR_MS, "ok", 1, row_poller.MAX_NEAR_PER_KEY + 20)
     table.sql(fill, now_ms() + HOUR_MS, "later", 2, 5000)
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     await_start(project, first)
     table.ended(table.add("ok", 3))
     last = table.add("ok", 1, now_ms())
@@ -111,7 +111,7 @@ def test_a_backlog_runs_in_order_and_future_rows_stay_in_the_table(project, tabl
 
 
 def test_a_job_of_the_same_name_is_refused(project, table):
-    table.equip(project, top='[jobs.job_table]\ncommand = ["true"]')
+    table.set_up_project(project, top='[jobs.job_table]\ncommand = ["true"]')
     assert "[job_table] needs that name" in project.rota("check", code=2).stderr
 
 
@@ -136,7 +136,7 @@ def test_the_example(project):
 def test_an_event_alone_starts_a_row(project, table):
     patch_gateway(project, "row_poller.SCAN_EVERY_S = 3600")  # so that no scan follows the first
     found_at_start = table.add(event=False)
-    table.equip(project).start()
+    table.set_up_project(project).start()
     table.ended(found_at_start)
     silent, moved = table.add(event=False), table.add("ok", 1, now_ms() + HOUR_MS)
     await_run(project, moved, "scheduled")

@@ -33,7 +33,7 @@ COMMITTING = "select pid from pg_stat_activity where wait_event = 'PgSleep' and 
 
 
 def test_a_program_outlives_the_gateway_a_reload_and_a_restart(project, table):
-    table.equip(project).start()
+    table.set_up_project(project).start()
     jobid, behind = table.add("held", 1), table.add("ok", 1)
     pid = await_start(project, jobid)
     project.kill(gateway_pid(project))
@@ -49,7 +49,7 @@ def test_a_program_outlives_the_gateway_a_reload_and_a_restart(project, table):
 
 
 def test_what_happens_while_the_gateway_is_away_reaches_the_table(project, table):
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     failing, future = table.add("held-fail", 1), table.add("ok", 2, now_ms() + HOUR_MS)
     await_start(project, failing)
     run = await_run(project, future, "scheduled")
@@ -66,7 +66,7 @@ def test_what_happens_while_the_gateway_is_away_reaches_the_table(project, table
 
 
 def test_a_killed_worker_or_node_leaves_an_error_and_no_second_run(project, table):
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     first, second, third = table.add("held", 1), table.add("held", 1), table.add("ok", 1)
     await_start(project, first)
     project.kill(until(lambda: [worker.pid for worker in client.status().workers if worker.runs])[0])
@@ -83,7 +83,7 @@ def test_a_killed_worker_or_node_leaves_an_error_and_no_second_run(project, tabl
 
 def test_a_claim_whose_answer_died_with_the_gateway_runs_once(project, table):
     table.sql(SLOW_COMMIT)
-    table.equip(project).start()
+    table.set_up_project(project).start()
     jobid = table.add("ok", 1)
     until(lambda: table.sql(COMMITTING))
     project.kill(gateway := gateway_pid(project))
@@ -96,7 +96,7 @@ def test_a_claim_whose_answer_died_with_the_gateway_runs_once(project, table):
 
 def test_a_claim_that_a_crash_of_postgres_undid_is_made_again(project, table):
     table.sql(SLOW_COMMIT)
-    table.equip(project).start()
+    table.set_up_project(project).start()
     jobid = table.add("ok", 1)
     until(lambda: table.sql(COMMITTING))
     table.stop_server("immediate")
@@ -109,7 +109,7 @@ def test_a_claim_that_a_crash_of_postgres_undid_is_made_again(project, table):
 @pytest.mark.parametrize("is_committed", [True, False])
 def test_a_node_killed_in_mid_claim_ends_the_row_only_if_it_won(project, table, is_committed):
     table.sql(SLOW_COMMIT)
-    table.equip(project).start()
+    table.set_up_project(project).start()
     jobid = table.add("ok", 1)
     [(backend,)] = until(lambda: table.sql(COMMITTING))
     project.kill_tree()
@@ -128,7 +128,7 @@ def test_a_node_killed_in_mid_claim_ends_the_row_only_if_it_won(project, table, 
 
 
 def test_outcomes_and_due_rows_wait_for_postgres(project, table):
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     running, behind, over_a_stop = table.add("held-fail", 1), table.add("ok", 1), table.add("held", 2)
     await_start(project, running)
     await_start(project, over_a_stop)
@@ -157,7 +157,7 @@ def test_outcomes_and_due_rows_wait_for_postgres(project, table):
 
 
 def test_a_drain_writes_the_outcome_and_starts_nothing(project, table):
-    table.equip(project).start()
+    table.set_up_project(project).start()
     running, behind = table.add("held", 1), table.add("held", 1)
     await_start(project, running)
     await_run(project, behind, "blocked")
@@ -180,7 +180,7 @@ def test_a_drain_writes_the_outcome_and_starts_nothing(project, table):
 def test_two_nodes_share_no_row_and_overlap_no_user(projects, table, database_url, store):
     table.sql(f"alter database {table.database} set default_transaction_isolation = 'repeatable read'")
     top = f'database = "{database_url}"' if store == "shared" else ""
-    first, second = (table.equip(projects(name), top=top) for name in "ab")
+    first, second = (table.set_up_project(projects(name), top=top) for name in "ab")
     (second.folder / "marks").symlink_to(first.folder / "marks")
     first.start()
     second.start()
@@ -195,7 +195,7 @@ def test_two_nodes_share_no_row_and_overlap_no_user(projects, table, database_ur
 
 def test_a_claim_waits_for_another_nodes_claim_of_the_same_user(projects, table):
     table.sql(SLOW_COMMIT)
-    first, second = (table.equip(projects(name)) for name in "ab")
+    first, second = (table.set_up_project(projects(name)) for name in "ab")
     first.start()
     winner = table.add("held", 1, now_ms())
     until(lambda: table.sql(COMMITTING))
@@ -212,7 +212,7 @@ def test_a_claim_waits_for_another_nodes_claim_of_the_same_user(projects, table)
 def test_a_program_that_sets_its_status_early_holds_its_user_on_other_nodes_too(projects, table):
     flags = """select pid from pg_locks join pg_database on oid = database
                where datname = current_database() and locktype = 'advisory' and mode = 'ShareLock'"""
-    first, second = (table.equip(projects(name)) for name in "ab")
+    first, second = (table.set_up_project(projects(name)) for name in "ab")
     first.start()
     jobid = table.add("held", 1)
     await_start(first, jobid)
@@ -229,7 +229,7 @@ def test_a_program_that_sets_its_status_early_holds_its_user_on_other_nodes_too(
 
 
 def test_a_node_that_comes_back_leaves_alone_the_rows_that_another_ran_again(projects, table):
-    first, second = (table.equip(projects(name)) for name in "ab")
+    first, second = (table.set_up_project(projects(name)) for name in "ab")
     first.start()
     rows = finished, running = table.add("held", 1), table.add("held", 2)
     for jobid in rows:
@@ -241,13 +241,13 @@ def test_a_node_that_comes_back_leaves_alone_the_rows_that_another_ran_again(pro
     await_start(second, running)
     before = [table.ended(finished), table.row(running)]
     client = first.start()
-    until(lambda: client.status().notes)  # it has given up its receipt, so the row is a stranger's
+    until(lambda: client.status().notes)  # it has given up its receipt, so the row is foreign
     assert [table.row(jobid) for jobid in rows] == before
 
 
 def test_in_a_cluster_another_node_ends_a_dead_ones_row(projects, table, database_url):
     top = f'database = "{database_url}"\nlease = "2s"'
-    first, second = (table.equip(projects(name), top=top) for name in "ab")
+    first, second = (table.set_up_project(projects(name), top=top) for name in "ab")
     first.start()
     jobid, behind = table.add("held", 1), table.add("ok", 1)
     await_start(first, jobid)

@@ -31,7 +31,7 @@ def table(cluster):
 
 @pytest.fixture(scope="module")
 def node(shared_project, table):
-    table.equip(shared_project, 'on_failure = "alert"', CODE, top="[defaults]\nretries = 3").start()
+    table.set_up_project(shared_project, 'on_failure = "alert"', CODE, top="[defaults]\nretries = 3").start()
     return shared_project
 
 
@@ -93,7 +93,7 @@ def test_a_signal_is_named(node, table, user):
     row = table.ended(table.add("signal", user))
     assert (row.status, row.error_message) == (
         "error",
-        "./program was killed by SIGKILL\nstderr:\nlast words",
+        "./program was killed by SIGKILL\nstderr:\nfinal output",
     )
 
 

@@ -109,7 +109,7 @@ def test_a_frozen_database_is_named_and_not_written_to(project, table):
         table.sql("select pg_reload_conf()")
 
     table.sql("set default_transaction_read_only = off")
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     running = table.add("held", 1)
     await_start(project, running)
     try:
@@ -133,7 +133,7 @@ def test_a_frozen_database_is_named_and_not_written_to(project, table):
 def test_behind_a_transaction_pooler_rows_run_and_its_sessions_stay_clean(project, table, pooled):
     port = pooled("transaction", 2)
     url, rows = table.server.url(table.database, port), [table.add(name, 1) for name in ("held", "ok")]
-    client = table.equip(project, port=port).start()
+    client = table.set_up_project(project, port=port).start()
     await_start(project, rows[0])
     assert on_every_session(url, 2, LEFT_ON_SESSION) == []
     project.open_gate(rows[0])
@@ -178,5 +178,5 @@ def test_a_pooler_that_allows_no_transaction_is_named(table, pooled):
 
 def test_a_long_connect_timeout_does_not_hold_up_the_nodes_start(project, table):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        client = table.equip(project, port=silent.getsockname()[1], connect_timeout=600).start()
+        client = table.set_up_project(project, port=silent.getsockname()[1], connect_timeout=600).start()
         assert client.submit("echo", [1]).result() == 1

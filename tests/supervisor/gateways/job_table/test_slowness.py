@@ -44,7 +44,7 @@ def test_a_query_that_always_outlasts_the_timeout_gets_to_finish(table, monkeypa
 def test_a_drain_writes_every_outcome_though_commits_take_over_a_second(project, table):
     table.sql(SLOW_COMMITS.format(seconds=1.1, status="complete"))
     rows = [table.add("held", user) for user in range(5)]
-    table.equip(project, top="[pools.default]\nmin = 5").start()
+    table.set_up_project(project, top="[pools.default]\nmin = 5").start()
     for jobid in rows:
         await_start(project, jobid)
     for jobid in rows:
@@ -60,7 +60,7 @@ def test_an_outcome_that_cannot_be_committed_holds_up_no_other(project, table):
                for each row when (new.status = 'complete' and new.user_id = 0) execute function refuse()"""
     )
     refused, *others = [table.add("ok", user) for user in range(12)]
-    table.equip(project).start()
+    table.set_up_project(project).start()
     assert {table.ended(jobid).status for jobid in others} == {"complete"}
     await_problem(project, f"cannot end row {refused} yet: PostgreSQL: not this one")
 
@@ -70,7 +70,7 @@ def test_slow_commits_for_faulty_rows_do_not_keep_good_ones_out(project, table):
     table.sql(
         "insert into job(schedule_time, name, user_id) select 5, 'ok', n from generate_series(1, 500) n"
     )
-    table.equip(project).start()
+    table.set_up_project(project).start()
     until(lambda: table.sql("select 1 from job where status = 'error'"))
     assert table.ended(table.add("ok", 0)).status == "complete"
 
@@ -80,7 +80,7 @@ def test_rows_that_cannot_run_or_be_claimed_log_a_few_lines(project, table):
     table.sql(
         "insert into job(schedule_time, name, user_id) select n % 2, 'ok', n from generate_series(1, 80) n"
     )
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     until(lambda: sum(run.attempts for run in client.runs()) > 80)
     until(lambda: len(table.sql("select 1 from job where status = 'error'")) == 40)
     await_problem(project, "cannot claim row")
@@ -93,7 +93,7 @@ def test_a_claim_that_fails_unexpectedly_ends_the_gateway_and_the_next_serves_it
     fail = f"lambda *_: open('{failed}', 'w').write(str(os.getpid())) / 0"
     patch_gateway(project, f"if not os.path.exists('{failed}'): table.Table.lock = {fail}")
     jobid = table.add()
-    client = table.equip(project).start()
+    client = table.set_up_project(project).start()
     assert table.ended(jobid).status == "complete"
     assert not is_alive(int(failed.read_text()))
     assert starts(project) == [jobid]
@@ -125,6 +125,6 @@ def test_receipts_of_0_1_0_open_and_others_can_read_the_file_meanwhile(tmp_path)
 def test_a_damaged_file_of_receipts_is_named(project, table):
     project.home.mkdir()
     (project.home / "job_table.db").write_text("not a database" * 100)
-    table.equip(project).start()
+    table.set_up_project(project).start()
     await_problem(project, "job_table.db: file is not a database")
     assert "Traceback" not in project.log

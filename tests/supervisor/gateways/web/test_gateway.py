@@ -45,7 +45,7 @@ def test_the_token_reaches_no_log_and_no_job(project):
     )
     for path in ("/", "/v1/status", "/v1/nothing?token=sesame-4711", "/v1/runs?limit=x"):
         site.http.get(path)
-        site.stranger.get(path, headers={"Authorization": "Token sesame-4711"})
+        site.anonymous.get(path, headers={"Authorization": "Token sesame-4711"})
     run = site.http.post("/v1/runs?wait", json={"job": "env"}).json()
     output = site.client.run(run["id"]).output()
     project.stop()
@@ -107,15 +107,15 @@ def test_a_killed_gateway_is_replaced_and_no_connection_is_refused(site):
 
 def test_healthz_fails_while_the_scheduler_hangs_and_not_for_a_long_job(site):
     site.start("long")
-    assert site.stranger.get("/healthz").status_code == 200
+    assert site.anonymous.get("/healthz").status_code == 200
     # The supervisor would replace it in a few seconds, which on a loaded machine may be before we look.
     pids = (site.project.node.pid, site.client.status().scheduler.pid)
     for pid in pids:
         site.project.kill(pid, signal.SIGSTOP)
-    until(lambda: site.stranger.get("/healthz").status_code == 503)
+    until(lambda: site.anonymous.get("/healthz").status_code == 503)
     for pid in reversed(pids):
         site.project.kill(pid, signal.SIGCONT)
-    until(lambda: site.stranger.get("/healthz").status_code == 200)
+    until(lambda: site.anonymous.get("/healthz").status_code == 200)
     site.project.open_gate("long")
 
 
@@ -124,10 +124,10 @@ def test_healthz_fails_while_the_store_cannot_be_written(site):
         outsider.execute("begin immediate")
         with ThreadPoolExecutor() as threads:
             submitting = threads.submit(site.client.submit, "echo")
-            until(lambda: site.stranger.get("/healthz").json().get("error") == "the store cannot be written")
+            until(lambda: site.anonymous.get("/healthz").json().get("error") == "the store cannot be written")
             outsider.rollback()
             submitting.result()
-    until(lambda: site.stranger.get("/healthz").status_code == 200)
+    until(lambda: site.anonymous.get("/healthz").status_code == 200)
 
 
 def test_it_serves_through_a_drain_and_answers_those_who_wait(project):

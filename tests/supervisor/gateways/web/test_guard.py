@@ -32,13 +32,13 @@ def test_only_healthz_is_open(site, routes):
         *routes,
         *(("GET", path) for path in [*PAGES, "/docs", "/healthz/", "/api/healthz"]),
     ]:
-        response = site.stranger.request(method, path)
+        response = site.anonymous.request(method, path)
         assert (response.status_code, response.headers["www-authenticate"]) == (401, 'Bearer realm="rota"'), (
             path
         )
         assert "yearly" not in response.text
     assert snapshot(site) == before
-    assert site.stranger.get("/healthz").json() == {"status": "ok"}
+    assert site.anonymous.get("/healthz").json() == {"status": "ok"}
 
 
 def test_only_the_whole_token_in_its_header_admits(site):
@@ -51,9 +51,9 @@ def test_only_the_whole_token_in_its_header_admits(site):
         f"Basic {token}",
         b"Bearer \xe9",
     ):
-        assert site.stranger.get("/api/status", headers={"Authorization": shown}).status_code == 401
-    assert site.stranger.get(f"/?token={token}", headers={"Cookie": f"token={token}"}).status_code == 401
-    assert site.stranger.get("/api/status", headers={"Authorization": f"bearer  {token}"}).status_code == 200
+        assert site.anonymous.get("/api/status", headers={"Authorization": shown}).status_code == 401
+    assert site.anonymous.get(f"/?token={token}", headers={"Cookie": f"token={token}"}).status_code == 401
+    assert site.anonymous.get("/api/status", headers={"Authorization": f"bearer  {token}"}).status_code == 200
 
 
 def test_no_get_changes_anything(site, routes):

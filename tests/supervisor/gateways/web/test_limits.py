@@ -72,7 +72,7 @@ def assert_quiet(site):
 def test_waits_beyond_the_limit_are_refused_and_the_rest_is_served(site, connect):
     run = site.client.submit("echo", delay="1d")
     waiters = [connect(site, request(site, f"GET /api/runs/{run.id}?wait")) for _ in range(CROWD)]
-    assert site.stranger.get("/healthz").status_code == 200
+    assert site.anonymous.get("/healthz").status_code == 200
     refused = site.http.post("/api/runs?wait", json={"job": "pid"})
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
     assert (refused.json()["maybe_stored"], site.client.runs(job="pid")) == (False, [])
@@ -101,7 +101,7 @@ def test_clients_that_do_nothing_make_room(site, connect, data):
 def test_unfinished_bodies_leave_room_for_healthz(site, connect):
     for _ in range(CROWD):
         connect(site, request(site, "POST /api/runs", "Content-Length: 100000\r\n\r\n{"))
-    assert site.stranger.get("/healthz").status_code == 200
+    assert site.anonymous.get("/healthz").status_code == 200
     assert_quiet(site)
 
 
@@ -118,7 +118,7 @@ def test_a_flood_of_bad_requests_logs_a_few_lines(site, connect):
     answered.sendall(b"no chunk\r\n")
     while answered.recv(4096):
         pass
-    assert site.stranger.get("/healthz").status_code == 200
+    assert site.anonymous.get("/healthz").status_code == 200
     until(lambda: "more lines like this are left out" in site.project.log)
     assert_quiet(site)
 

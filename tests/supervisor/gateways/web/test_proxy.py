@@ -34,8 +34,8 @@ def test_every_link_stays_under_the_prefix(site, nginx, run, prefix):
     assert str(first.url.join(first.links["next"]["url"])).startswith(f"{root}api/runs?limit=1&before=")
     document = site.http.get(f"{root}api/openapi.json")
     assert str(document.url.join(document.json()["servers"][0]["url"])).rstrip("/") == root.rstrip("/")
-    assert site.stranger.get(f"{root}healthz").status_code == 200
-    assert site.stranger.get(f"{root}api/runs").status_code == 401
+    assert site.anonymous.get(f"{root}healthz").status_code == 200
+    assert site.anonymous.get(f"{root}api/runs").status_code == 401
 
 
 @pytest.mark.parametrize("prefix", WORKING)
@@ -54,7 +54,7 @@ def test_our_origin_is_let_in_or_told_what_to_forward_and_no_other_is(site, ngin
 def test_another_origin_gets_no_leave_to_send_the_headers_that_name_the_host(site):
     preflight = {"Origin": "http://example.com", "Access-Control-Request-Method": "POST"}
     preflight["Access-Control-Request-Headers"] = "rota-host,x-forwarded-host"
-    for http in (site.http, site.stranger):
+    for http in (site.http, site.anonymous):
         response = http.options("/api/runs", headers=preflight)
         assert response.status_code in (401, 403)
         assert not [name for name in response.headers if name.startswith("access-control")]
@@ -66,7 +66,7 @@ def test_a_default_port_in_host_is_the_same_origin(site):
 
 
 def test_a_prefix_that_is_neither_stripped_nor_named_is_explained(site, nginx):
-    for http in (site.http, site.stranger):
+    for http in (site.http, site.anonymous):
         assert "X-Forwarded-Prefix" in http.get(f"{nginx}/kept-unnamed/").json()["error"]
     assert "proxy" not in site.http.get(f"{nginx}/bare/api/runs/999999").json()["error"]
 

@@ -9,15 +9,15 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import run_table
-from bench.syncs import Syncs
+from bench.harness import run_table
+from bench.harness.syncs import Syncs
 from bench.systems import SYSTEMS
 from bench.systems.base import System
 
 Figures = dict[str, float]
 
 POLL_S = 0.002
-PATIENCE_S = 90
+TIMEOUT_S = 90
 _WARM_UP = 1000
 _WARM_UP_ROUND = 250
 
@@ -27,7 +27,7 @@ class Trial:
         self.entry = SYSTEMS[system]
         self.scale = scale
         self.repeats = repeats
-        self.ledger = run_table.shared()
+        self.run_table = run_table.shared()
         self.syncs = Syncs()
         self.jobs_run = 0
         self.worker_pids: set[int] = set()
@@ -45,7 +45,7 @@ class Trial:
         try:
             system.start()
             yield system
-            self.ledger.verify()
+            self.run_table.verify()
         finally:
             system.stop()
 
@@ -65,7 +65,7 @@ class Trial:
             numbers = self.rows(min(least, _WARM_UP_ROUND))
             submit(numbers)
             self.await_outcomes(system)
-            pids.update(self.ledger.pids[: len(numbers)])
+            pids.update(self.run_table.pids[: len(numbers)])
             done += len(numbers)
             return done >= least and len(pids) >= system.worker_count
 
@@ -76,22 +76,22 @@ class Trial:
 
     def rows(self, count: int) -> range:
         self.jobs_run += count
-        return self.ledger.open_rows(count)
+        return self.run_table.open_rows(count)
 
     def until(self, system: System, condition: Callable[[], object], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not condition():
             system.check_alive()
             if time.monotonic() > deadline:
-                raise TimeoutError(f"waited {PATIENCE_S} s for {what}")
+                raise TimeoutError(f"waited {TIMEOUT_S} s for {what}")
             time.sleep(POLL_S)
 
     def await_outcomes(self, system: System) -> float:
         """Returns when the last outcome was seen stored. The system is not asked until all jobs have started."""
-        self.until(system, self.ledger.all_ran, "every job to start")
+        self.until(system, self.run_table.all_ran, "every job to start")
         self.until(system, system.is_settled, "the outcomes to be stored")
         ended = time.monotonic()
-        self.ledger.verify()
+        self.run_table.verify()
         return ended
 
     @contextlib.contextmanager

@@ -12,10 +12,10 @@ from unittest import mock
 import psycopg
 from psycopg import sql
 
-from bench import trees
+from bench.harness import process_trees
 from tests import postgres
 
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 
 
 class Postgres:
@@ -43,7 +43,7 @@ class Postgres:
     def transactions(self) -> int:
         """All that the current database has had, reading ones too. A session reports its own when it ends."""
         with self._connect() as connection:
-            deadline = time.monotonic() + _PATIENCE_S
+            deadline = time.monotonic() + _TIMEOUT_S
             while connection.execute(
                 "select from pg_stat_activity where datname = %s", [self._name]
             ).rowcount:
@@ -65,14 +65,14 @@ def redis(folder: Path, env: dict[str, str]) -> Iterator[str]:
     command += ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
     server = subprocess.Popen(command, cwd=folder, env=os.environ | env)
     try:
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         while not _is_listening(port):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError("Redis did not start")
             time.sleep(0.01)
         yield f"redis://127.0.0.1:{port}/0"
     finally:
-        trees.end(server)
+        process_trees.end(server)
 
 
 def _is_listening(port: int) -> bool:

@@ -1,13 +1,13 @@
-"""Trouble that lasts a while. Each spell waits until the jobs' marks show that the node has come through it."""
+"""Injecting faults that last a while. After each, it waits until the jobs' marks show that the node works."""
 
 import contextlib
 import threading
 import time
 
 from chaos import small_disk
-from chaos.evidence import Census, Spell
 from chaos.marks import NewMarks
 from chaos.nodes import MOST_PROCESSES, until
+from chaos.records import LastingFault, ProcessCount
 
 _OF_THE_DISK = ("filling disk", "burst of output")
 _OF_A_CLUSTER = ("long outage", "silent scheduler")
@@ -26,11 +26,11 @@ def _more_than_the_disk_holds(seconds):
     return [{"size": _PRINTED_BYTES, "seconds": seconds}] * (small_disk.SIZE_BYTES // _PRINTED_BYTES + 1)
 
 
-class Weather:
-    def __init__(self, arena, nodes, loads, blows, random, without):
-        self._arena, self._blows, self._random = arena, blows, random
+class LastingFaultInjector:
+    def __init__(self, run_folder, nodes, loads, injector, random, without):
+        self._run_folder, self._injector, self._random = run_folder, injector, random
         self._loads = dict(zip(nodes, loads, strict=True))
-        self.spells, self.censuses = [], []
+        self.injected, self.process_counts = [], []
         self.kinds = [
             kind
             for kind in KINDS
@@ -39,11 +39,11 @@ class Weather:
             and (kind not in _OF_A_CLUSTER or len(nodes) > 1)
         ]
 
-    def bring(self, kind):
+    def inject(self, kind):
         getattr(self, f"_{kind.replace(' ', '_')}")(self._random.choice(list(self._loads)))
 
     def _stalled_log(self, node):
-        with node.log.stalled(), self._spell("stalled log", node):
+        with node.log.stalled(), self._recording("stalled log", node):
             self._run(node, "failing", [{}] * 100, lambda: self._kill_some(node))
 
     def _filling_disk(self, node):
@@ -51,10 +51,10 @@ class Weather:
         calls = _more_than_the_disk_holds(_PRINTING_S)
         with contextlib.ExitStack() as exits:
             exits.callback(node.disk.free)
-            with self._spell("filling disk", node):
+            with self._recording("filling disk", node):
                 node.disk.fill(_LEFT_FREE_BYTES)
                 self._run(node, "printing", calls, lambda: self._kill_some(node))
-            with self._spell("full disk", node):
+            with self._recording("full disk", node):
                 node.disk.fill(0)
                 time.sleep(_FULL_S)
                 node.disk.free()
@@ -62,31 +62,31 @@ class Weather:
 
     def _burst_of_output(self, node):
         """Batches print faster than their output is stored. The disk may fill, but the node must clear it itself."""
-        with contextlib.ExitStack() as exits, self._spell("burst of output", node):
+        with contextlib.ExitStack() as exits, self._recording("burst of output", node):
             exits.callback(node.disk.free)
             node.disk.fill(_LEFT_FREE_BYTES)
             self._run(node, "printing", _more_than_the_disk_holds(0), lambda: None)
             self._await_room(node)
 
     def _await_room(self, node):
-        until(lambda: self._loads[node].submit("quick", [{}]), f"{node.life} to take a submit")
+        until(lambda: self._loads[node].submit("quick", [{}]), f"{node.incarnation} to take a submit")
 
     def _waiting_parents(self, node):
         calls = [{"depth": self._random.choice([1, 1, 1, 2])} for _ in range(_PARENTS)]
-        with self._spell("waiting parents", node), self._counting_processes():
+        with self._recording("waiting parents", node), self._counting_processes():
             self._run(node, "parent", calls, lambda: self._kill_some(node))
 
     def _long_outage(self, node):
         with self._long_jobs(self._loads):
-            self._blows.deal("long outage", node)
+            self._injector.inject("long outage", node)
 
     def _silent_scheduler(self, node):
         with self._long_jobs([node]) as hosts:
-            self._blows.deal("silent scheduler", hosts[0])
+            self._injector.inject("silent scheduler", hosts[0])
 
     def _kill_some(self, node):
         for kind in ("worker", self._random.choice(["scheduler", "scheduler", "supervisor"])):
-            self._blows.deal(kind, node)
+            self._injector.inject(kind, node)
 
     def _run(self, node, job, calls, meanwhile):
         marks = self._new_marks()
@@ -96,42 +96,44 @@ class Weather:
         until(lambda: marks.cover("end", tags), f"the runs of {job} to end")
         # In a cluster the other nodes may have done all that work.
         marks = self._new_marks()
-        until(lambda: node.life in dict(marks.of("start")).values(), f"{node.life} to start a run")
+        until(
+            lambda: node.incarnation in dict(marks.of("start")).values(), f"{node.incarnation} to start a run"
+        )
 
     @contextlib.contextmanager
     def _long_jobs(self, nodes):
         """Keyed jobs that execute from before the block until after it. Yields the nodes that took them."""
-        marks, gate = self._new_marks(), self._arena / f"gate-{time.monotonic_ns()}"
+        marks, gate = self._new_marks(), self._run_folder / f"gate-{time.monotonic_ns()}"
         tags = []
         for node in nodes:
             calls = [{"name": f"{node.name}-{number}", "gate": str(gate)} for number in range(2)]
             tags += self._loads[node].submit("long_keyed", calls)
         until(lambda: marks.cover("start", tags), "the long jobs to start")
-        lives = {life for tag, life in marks.of("start") if tag in tags}
-        yield [node for node in self._loads if node.life in lives] or list(nodes)
+        incarnations = {incarnation for tag, incarnation in marks.of("start") if tag in tags}
+        yield [node for node in self._loads if node.incarnation in incarnations] or list(nodes)
         # The gate stays shut for a while, so that a takeover that comes late still finds them executing.
-        time.sleep(self._blows.lease_s * 1.25)
+        time.sleep(self._injector.lease_s * 1.25)
         gate.touch()
         until(lambda: marks.cover("end", tags), "the long jobs to end")
 
     @contextlib.contextmanager
-    def _spell(self, kind, node):
+    def _recording(self, kind, node):
         began = time.monotonic()
         try:
             yield
         finally:
-            self.spells.append(Spell(kind, node.name, began, time.monotonic()))
+            self.injected.append(LastingFault(kind, node.name, began, time.monotonic()))
 
     @contextlib.contextmanager
     def _counting_processes(self):
-        censuses = {node: Census(node.name, 0, MOST_PROCESSES) for node in self._loads}
-        self.censuses += censuses.values()
+        process_counts = {node: ProcessCount(node.name, 0, MOST_PROCESSES) for node in self._loads}
+        self.process_counts += process_counts.values()
         is_over = threading.Event()
 
         def count():
             while not is_over.wait(0.1):
-                for node, census in censuses.items():
-                    census.most = max(census.most, len(node.children()))
+                for node, process_count in process_counts.items():
+                    process_count.most = max(process_count.most, len(node.children()))
 
         counter = threading.Thread(target=count)
         counter.start()
@@ -142,4 +144,4 @@ class Weather:
             counter.join()
 
     def _new_marks(self):
-        return NewMarks(self._arena / "marks")
+        return NewMarks(self._run_folder / "marks")

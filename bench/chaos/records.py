@@ -1,4 +1,4 @@
-"""All that the judge is shown: the jobs' own marks, and what the harness did and saw.
+"""The checker's input: the marks that jobs wrote, and what the harness did and saw.
 
 Times are on the monotonic clock, which all processes of a machine share, except those named `wall`.
 """
@@ -23,13 +23,16 @@ class Submit:
 
 
 @dataclass
-class Blow:
-    """`life` names one start of one node, and `pid` one of its workers. `over` is when service was back."""
+class Fault:
+    """A kill, reload or restart.
+
+    `incarnation` names one start of one node, and `pid` one of its workers. `over` is when service was back.
+    """
 
     kind: str
     at: float
     over: float
-    life: str | None = None
+    incarnation: str | None = None
     pid: int | None = None
     outlasted_lease: bool = False
 
@@ -49,8 +52,8 @@ class Blow:
 
 
 @dataclass
-class Spell:
-    """A stretch of bad weather on one node."""
+class LastingFault:
+    """A period in which one node had a fault such as a stalled log or a filling disk."""
 
     kind: str
     node: str
@@ -59,7 +62,7 @@ class Spell:
 
 
 @dataclass
-class Census:
+class ProcessCount:
     """The most processes that were seen under one node's supervisor at once, and how many its config allows."""
 
     node: str
@@ -71,7 +74,7 @@ class Census:
 class Attempt:
     tag: int | str
     key: str | None
-    life: str
+    incarnation: str
     pid: int
     started: float
     started_wall: float
@@ -82,20 +85,20 @@ class Attempt:
 
     @property
     def node(self):
-        return self.life.partition("/")[0]
+        return self.incarnation.partition("/")[0]
 
 
 def read_attempts(lines):
     attempts, latest = [], {}
     for line in lines:
         with contextlib.suppress(json.JSONDecodeError):  # its writer was killed half way
-            event, tag, key, life, pid, at, wall = json.loads(line)
+            event, tag, key, incarnation, pid, at, wall = json.loads(line)
             if event == "start":
-                if before := latest.get((life, pid)):
+                if before := latest.get((incarnation, pid)):
                     before.is_last_of_its_process = False
-                latest[life, pid] = Attempt(tag, key, life, pid, at, wall, at)
-                attempts.append(latest[life, pid])
-            attempt = latest[life, pid]
+                latest[incarnation, pid] = Attempt(tag, key, incarnation, pid, at, wall, at)
+                attempts.append(latest[incarnation, pid])
+            attempt = latest[incarnation, pid]
             attempt.last_mark = max(attempt.last_mark, at)
             attempt.clashed |= event == "clash"
             if event == "end":

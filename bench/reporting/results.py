@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 
-from bench.trial import Figures
+from bench.harness.trial import Figures
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.trial import Figures, Trial
-from bench.workloads import latency, rest, size, throughput
+from bench.harness.trial import Figures, Trial
+from bench.workloads import idle_and_soak, large_stores, latency, throughput
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ WORKLOADS = {
     ),
     "pending": Workload(
         "Pending timers",
-        size.pending,
+        large_stores.pending,
         _ROTA,
         {
             "rss": "RSS, MB",
@@ -102,28 +102,32 @@ WORKLOADS = {
     ),
     "pending-celery": Workload(
         "Pending timers in Celery",
-        size.pending_in_workers,
+        large_stores.pending_in_workers,
         ("celery",),
         {"rss": "RSS, MB", "empty_rss": "RSS with none", "each": "kB per timer"},
         **_LONG,
     ),
-    "held-key": Workload("Runs behind one held key", size.held_key, _ROTA, _AGAINST_EMPTY, **_LONG),
-    "history": Workload("Finished runs", size.history, _ROTA, _AGAINST_EMPTY, **_LONG),
+    "held-key": Workload("Runs behind one held key", large_stores.held_key, _ROTA, _AGAINST_EMPTY, **_LONG),
+    "history": Workload("Finished runs", large_stores.history, _ROTA, _AGAINST_EMPTY, **_LONG),
     "idle": Workload(
         "Idle",
-        rest.idle,
+        idle_and_soak.idle,
         _ROTA,
         _IDLE | {"import": "`import rota`, ms", "status": "`rota status`, ms"},
         **_LONG,
     ),
     "schedules": Workload(
         "Idle schedules",
-        rest.schedules,
+        idle_and_soak.schedules,
         _ROTA,
         _IDLE | {"restart": "Restart, s", "add_rate": "Added/s"},
         **_LONG,
     ),
     "soak": Workload(
-        "Soak", rest.soak, _ROTA, {"rss": "RSS, MB", "store": "Home, MB", "seconds": "Seconds"}, **_LONG
+        "Soak",
+        idle_and_soak.soak,
+        _ROTA,
+        {"rss": "RSS, MB", "store": "Home, MB", "seconds": "Seconds"},
+        **_LONG,
     ),
 }

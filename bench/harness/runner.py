@@ -1,4 +1,4 @@
-"""Setting the stage for each trial, running it, and clearing up after it."""
+"""Setting up each trial, running it, and cleaning up after it."""
 
 import contextlib
 import functools
@@ -10,14 +10,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import run_table, servers, syncs, trees
-from bench.catalog import Workload
+from bench.harness import process_trees, run_table, servers, syncs
+from bench.harness.trial import Figures
 from bench.systems import SYSTEMS
 from bench.systems.base import URL_VARIABLE
-from bench.trial import Figures
+from bench.workloads.catalog import Workload
 from tests import postgres
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 REQUIREMENTS = ROOT / "bench" / "requirements.txt"
 # The user's own settings would change what is measured, or point it at a real server.
 _FOREIGN_SETTINGS = ("ROTA_", "PG", "CELERY_", "dramatiq_")
@@ -82,7 +82,15 @@ class Runner(contextlib.ExitStack):
             env = self._environment(url, workload.shimmed)
             # A trial that is killed cannot take back the delay that it set.
             stack.callback(syncs.Syncs(self._shim[syncs.VARIABLE]).delay, 0)
-            command = [python, "-m", "bench.trial", measure, system, str(self._scale), str(self._repeats)]
+            command = [
+                python,
+                "-m",
+                "bench.harness.trial",
+                measure,
+                system,
+                str(self._scale),
+                str(self._repeats),
+            ]
             timeout_s = workload.timeout_s * max(1, self._scale)
             _run_logged(command, folder, env, self._logs / f"{name}.{system}.log", timeout_s)
             figures = json.loads((folder / "result.json").read_text())
@@ -92,7 +100,7 @@ class Runner(contextlib.ExitStack):
             return figures
 
     def _environment(self, url: str, shimmed: bool) -> dict[str, str]:
-        rows = self._memory / "ledger"
+        rows = self._memory / "run_table"
         rows.unlink(missing_ok=True)
         run_table.create(rows)
         env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_SETTINGS)}
@@ -119,7 +127,7 @@ def _run_logged(
     except subprocess.TimeoutExpired:
         raise TimeoutError(f"not done in {timeout_s:g} s; see {log}") from None
     finally:
-        trees.end(trial)
+        process_trees.end(trial)
     if code:
         last_lines = log.read_text(errors="replace").strip().splitlines() or [f"exit code {code}"]
         raise RuntimeError(f"{last_lines[-1]}; see {log}")

@@ -12,12 +12,12 @@ from pathlib import Path
 import psutil
 
 import rota
-from bench import targets
-from bench.catalog import WORKLOADS
-from bench.results import Outcome, Results, number
-from bench.runner import REQUIREMENTS
+from bench.harness.runner import REQUIREMENTS
+from bench.reporting import targets
+from bench.reporting.results import Outcome, Results, number
 from bench.systems import SYSTEMS
-from bench.workloads.rest import SOAK_PERIODS
+from bench.workloads.catalog import WORKLOADS
+from bench.workloads.idle_and_soak import SOAK_PERIODS
 from tests import postgres
 
 _PEERS = ("pgqueuer", "asyncpg", "uvloop", "huey", "dramatiq", "celery", "APScheduler")
@@ -60,7 +60,7 @@ def preamble(repeats: int, scale: float, servers: set[str | None]) -> str:
 def setups(systems: Iterable[str]) -> str:
     """From the docstrings of the systems' modules, which cannot be imported without the peers."""
     modules = dict.fromkeys(SYSTEMS[system].driver.partition(":")[0] for system in systems)
-    sources = [(Path(__file__).parent / "systems" / f"{module}.py").read_text() for module in modules]
+    sources = [(Path(__file__).parents[1] / "systems" / f"{module}.py").read_text() for module in modules]
     notes = [" ".join(ast.get_docstring(ast.parse(source)).split()) for source in sources]
     return "## Set-up\n\n" + "".join(f"- {note}\n" for note in notes)
 
@@ -105,6 +105,6 @@ def section(name: str, outcomes: dict[str, Outcome]) -> str:
     return "\n".join(parts)
 
 
-def verdicts(results: Results) -> str:
-    rows = list(targets.verdicts(results))
-    return "## Targets\n\n" + table(["Figure", "Target", "Measured", "From", "Verdict"], rows) if rows else ""
+def targets_section(results: Results) -> str:
+    rows = list(targets.table_rows(results))
+    return "## Targets\n\n" + table(["Figure", "Target", "Measured", "From", "Result"], rows) if rows else ""

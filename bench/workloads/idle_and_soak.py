@@ -7,11 +7,11 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bench import trees
-from bench.run_table import FORBIDDEN
+from bench.harness import process_trees
+from bench.harness.run_table import FORBIDDEN
+from bench.harness.trial import Figures, Trial
 from bench.systems.base import System
-from bench.trial import Figures, Trial
-from bench.workloads.size import time_restart
+from bench.workloads.large_stores import time_restart
 
 SOAK_S = 600
 SOAK_PERIODS = 10
@@ -28,10 +28,10 @@ print(time.monotonic() - began)
 def _idle_figures(trial: Trial, node: System) -> Figures:
     time.sleep(1)
     processes = node.processes()
-    began, used_s = time.monotonic(), trees.cpu_s(processes)
+    began, used_s = time.monotonic(), process_trees.cpu_s(processes)
     time.sleep(trial.scaled(_IDLE_S, least=1))
-    share = (trees.cpu_s(processes) - used_s) / (time.monotonic() - began)
-    return {"cpu": 100 * share, "rss": trees.rss_mb(processes)}
+    share = (process_trees.cpu_s(processes) - used_s) / (time.monotonic() - began)
+    return {"cpu": 100 * share, "rss": process_trees.rss_mb(processes)}
 
 
 def idle(trial: Trial) -> Figures:
@@ -86,7 +86,7 @@ def soak(trial: Trial) -> Figures:
             node.client.submit_many("keyed", [[n, rounds * 100 + n % 100] for n in numbers[500:1000]])
             node.submit_many(numbers[1000:])
             trial.await_outcomes(node)
-            for name, size_mb in (("rss", trees.rss_mb(node.processes())), ("store", node.home_mb())):
+            for name, size_mb in (("rss", process_trees.rss_mb(node.processes())), ("store", node.home_mb())):
                 peaks[name][period] = max(peaks[name][period], size_mb)
             rounds += 1
             time.sleep(max(0, began + rounds / 2 - time.monotonic()))

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from bench import trees
-from bench.run_table import FORBIDDEN
+from bench.harness import process_trees
+from bench.harness.run_table import FORBIDDEN
+from bench.harness.trial import Figures, Trial
 from bench.systems.base import System
-from bench.trial import Figures, Trial
 from bench.workloads.latency import time_latency
 from bench.workloads.throughput import BULK, in_calls, time_bulk
 
@@ -51,7 +51,7 @@ def time_restart(trial: Trial, node: System) -> float:
         node.start()
         node.submit(number)
         trial.await_outcomes(node)
-        return trial.ledger.entered[number] - launched
+        return trial.run_table.entered[number] - launched
 
     return statistics.median(once() for _ in range(trial.repeats))
 
@@ -67,9 +67,9 @@ def pending(trial: Trial) -> Figures:
             node.client.submit_many("noop", [[FORBIDDEN]] * len(numbers), delay=30 * 86400 + numbers.start)
 
         in_calls(submit, range(count // 10), _FILL_PER_CALL)
-        figures = {"count": count, "tenth_rss": trees.rss_mb(node.processes())}
+        figures = {"count": count, "tenth_rss": process_trees.rss_mb(node.processes())}
         in_calls(submit, range(count // 10, count), _FILL_PER_CALL)
-        figures |= {"rss": trees.rss_mb(node.processes()), "store": node.home_mb()}
+        figures |= {"rss": process_trees.rss_mb(node.processes()), "store": node.home_mb()}
         figures["restart"] = time_restart(trial, node)
         runs = trial.scaled(BULK)
         figures |= _against_empty(trial, node, lambda on: time_bulk(trial, on, runs, on.submit_many), "rate")
@@ -82,12 +82,12 @@ def pending_in_workers(trial: Trial) -> Figures:
     once they have fetched them all."""
     count = trial.scaled(5000)
     with trial.warmed_up() as celery:
-        before_mb = trees.rss_mb(celery.processes())
+        before_mb = process_trees.rss_mb(celery.processes())
         due = datetime.now(UTC) + timedelta(days=30)
         for _ in range(count):
             celery.submit_at(FORBIDDEN, due)
         trial.until(celery, lambda: celery.held_by_workers() == count, "the workers to fetch the timers")
-        rss_mb = trees.rss_mb(celery.processes())
+        rss_mb = process_trees.rss_mb(celery.processes())
         return {
             "count": count,
             "empty_rss": before_mb,

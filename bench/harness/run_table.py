@@ -13,10 +13,10 @@ from pathlib import Path
 ROWS = 2**20
 # The number of the jobs that must never start: pending timers, and runs behind a held key.
 FORBIDDEN = ROWS - 1
-VARIABLE = "BENCH_LEDGER"
+VARIABLE = "BENCH_RUN_TABLE"
 
 
-class Ledger:
+class RunTable:
     def __init__(self, path: str) -> None:
         with open(path, "r+b") as file:
             self._memory = mmap.mmap(file.fileno(), 0)
@@ -30,7 +30,7 @@ class Ledger:
     def open_rows(self, count: int) -> range:
         """Checks the rows used before, and clears them for the next jobs."""
         if count >= FORBIDDEN:
-            raise ValueError(f"the ledger takes fewer than {FORBIDDEN:,} jobs at a time")
+            raise ValueError(f"the run table takes fewer than {FORBIDDEN:,} jobs at a time")
         self.verify()
         self.runs[: self._in_use] = bytes(self._in_use)
         self._in_use = count
@@ -56,16 +56,16 @@ def create(path: Path) -> None:
 
 
 @functools.cache
-def shared() -> Ledger:
-    return Ledger(os.environ[VARIABLE])
+def shared() -> RunTable:
+    return RunTable(os.environ[VARIABLE])
 
 
 def stamp(number: int) -> None:
     now = time.monotonic()
-    ledger = shared()
-    ledger.entered[number] = now
-    ledger.pids[number] = os.getpid()
-    ledger.runs[number] += 1
+    table = shared()
+    table.entered[number] = now
+    table.pids[number] = os.getpid()
+    table.runs[number] += 1
 
 
 def stamp_and_sleep(number: int, seconds: float) -> None:

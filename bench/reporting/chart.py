@@ -2,7 +2,7 @@
 
 from html import escape
 
-from bench.results import Outcome, Results, number
+from bench.reporting.results import Outcome, Results, number
 from bench.systems import SYSTEMS
 
 _PANELS = [

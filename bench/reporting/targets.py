@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bench.results import Results, number
+from bench.reporting.results import Results, number
 from bench.systems import SYSTEMS
 
 # Names that stand for the best of several systems.
@@ -75,7 +75,7 @@ def _look_up(results: Results, name: str) -> float | None:
     return None if None in values else best(values)
 
 
-def verdicts(results: Results) -> Iterator[list[str]]:
+def table_rows(results: Results) -> Iterator[list[str]]:
     for target in TARGETS:
         try:
             value = _look_up(results, target.figure)

@@ -1,0 +1,1 @@
+"""From the trials' figures to the report, its chart and its table of targets."""
