@@ -112,7 +112,8 @@ def open_tabs(fetch: Fetch, paths: list[str]) -> Iterator[None]:
 
 def measure_dispatch(client: rota.Client, length_s: float) -> tuple[float, float, float]:
     """Runs a second in bursts; then the median and 99th percentile, in ms, from a lone submit to its start."""
-    began, done = time.monotonic(), 0
+    began = time.monotonic()
+    done = 0
     while (took_s := time.monotonic() - began) < length_s:
         submit_and_wait(client, "nothing", 5000)
         done += 5000

@@ -40,7 +40,8 @@ _TIMEOUT_S = 600
 
 class Node:
     def __init__(self, folder: Path, database: str | None) -> None:
-        self.folder, self._database = folder, database
+        self.folder = folder
+        self._database = database
         (folder / "jobs.py").write_text(APP)
 
     def configure(self, config: str) -> None:
@@ -65,7 +66,8 @@ def peak_mb(client: rota.Client) -> int:
 
 def large_messages(node: Node, scale: int) -> dict[str, float]:
     """With the client's default timeout: a caller that gave up would fail the measure."""
-    callers, value = 100 * scale, os.urandom(15_000_000)
+    callers = 100 * scale
+    value = os.urandom(15_000_000)
     with node.serving() as client, ThreadPoolExecutor(callers) as threads:
         began = time.monotonic()
         runs = list(threads.map(lambda _: client.submit("size", [value]), range(callers)))
@@ -96,7 +98,9 @@ def slow_disk(node: Node, scale: int) -> dict[str, float]:
 
 def waiting_parents(node: Node, scale: int) -> dict[str, float]:
     with node.serving("[pools.default]\nmax = 4") as client:
-        began, most, parents = time.monotonic(), 0, 250 * scale
+        began = time.monotonic()
+        most = 0
+        parents = 250 * scale
         client.submit_many("parent", [[]] * parents)
         while (status := client.status()).runs["succeeded"] < 2 * parents:
             assert not status.runs["failed"] and time.monotonic() < began + _TIMEOUT_S
@@ -120,7 +124,8 @@ def key_change(node: Node, scale: int) -> dict[str, float]:
         last = client.submit_many("slow", [[n % 1000] for n in range(20_000 * scale)])[-1]
         node.configure('[jobs.slow]\nkey = "user:{user}"')
         node.command("reload")
-        began, worst_s = time.monotonic(), 0.0
+        began = time.monotonic()
+        worst_s = 0.0
         while last.info().key is None:
             asked = time.monotonic()
             client.submit("size", priority=1).result(_TIMEOUT_S)
@@ -130,7 +135,9 @@ def key_change(node: Node, scale: int) -> dict[str, float]:
 
 def restart(node: Node, scale: int) -> dict[str, float]:
     with node.serving(f"[pools.default]\nmin = {2 * scale}") as client, ThreadPoolExecutor(1) as thread:
-        began, worst_s, restarting = time.monotonic(), 0.0, thread.submit(node.command, "restart")
+        began = time.monotonic()
+        worst_s = 0.0
+        restarting = thread.submit(node.command, "restart")
         while not restarting.done():
             asked = time.monotonic()
             client.submit("size").result(_TIMEOUT_S)

@@ -49,7 +49,8 @@ def main():
     if min(options.kills, options.nodes) < 1:
         parser.error("--kills and --nodes must be at least 1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run_folder, began = Path(tempfile.mkdtemp(prefix="rota-chaos-")), time.monotonic()
+    run_folder = Path(tempfile.mkdtemp(prefix="rota-chaos-"))
+    began = time.monotonic()
     (run_folder / "marks").touch()
     submits, faults, lasting, stuck = run_chaos(run_folder, options)
     with (run_folder / "marks").open() as marks:
@@ -77,7 +78,10 @@ def main():
 def run_chaos(run_folder, options):
     """Returns the submits, the faults, the injector of lasting faults, and the waits that timed out."""
     processes.adopt_orphans()
-    rng, stuck, database, url = random.Random(options.seed), [], None, None
+    rng = random.Random(options.seed)
+    stuck = []
+    database = None
+    url = None
     with contextlib.ExitStack() as exits:
         exits.callback(processes.kill_all, processes.children)
         if options.nodes > 1:
@@ -121,7 +125,8 @@ def _inject_at_random(faults, lasting, options):
     kills_between_lasting = (
         _KILLS_BETWEEN_LASTING_IN_A_CLUSTER if options.nodes > 1 else _KILLS_BETWEEN_LASTING_ON_ONE_NODE
     )
-    fault_kinds, lasting_kinds = faults.kinds(), itertools.cycle(lasting.kinds)
+    fault_kinds = faults.kinds()
+    lasting_kinds = itertools.cycle(lasting.kinds)
     next_lasting_at = kills_between_lasting // 2
     while (kills := faults.kills) < options.kills:
         if lasting.kinds and kills >= next_lasting_at:
@@ -145,7 +150,8 @@ def _finish(nodes, loads):
 
 
 def summarise(findings, submits, faults, lasting):
-    counts, recoveries = Counter(fault.kind for fault in faults), findings.recoveries
+    counts = Counter(fault.kind for fault in faults)
+    recoveries = findings.recoveries
     recoveries = recoveries | {"all kills": [s for seconds in recoveries.values() for s in seconds]}
     counts["all kills"] = sum(fault.kind not in NOT_KILLS for fault in faults)
     return {

@@ -70,7 +70,8 @@ def check(attempts, submits, faults, lasting_faults, process_counts):
 
 
 def _overlaps(of_one_key, faults):
-    busy_until, unfinished = -math.inf, []
+    busy_until = -math.inf
+    unfinished = []
     for attempt in of_one_key:
         # A frozen attempt keeps its lock. That is harmless unless it executes again, which its marks would show.
         has_clashed = attempt.clashed and not any(

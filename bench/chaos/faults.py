@@ -14,8 +14,11 @@ _YOUNG_S = 2.5
 
 class FaultInjector:
     def __init__(self, nodes, database, lease_s, outage_s, random):
-        self._nodes, self._database, self._random = nodes, database, random
-        self.lease_s, self._outage_s = lease_s, outage_s
+        self._nodes = nodes
+        self._database = database
+        self._random = random
+        self.lease_s = lease_s
+        self._outage_s = outage_s
         self._weights = CLUSTER if database else ONE_NODE
         self.injected = []
         self._have_worked = set()

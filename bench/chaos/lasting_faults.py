@@ -28,9 +28,12 @@ def _more_than_the_disk_holds(seconds):
 
 class LastingFaultInjector:
     def __init__(self, run_folder, nodes, loads, injector, random, without):
-        self._run_folder, self._injector, self._random = run_folder, injector, random
+        self._run_folder = run_folder
+        self._injector = injector
+        self._random = random
         self._loads = dict(zip(nodes, loads, strict=True))
-        self.injected, self.process_counts = [], []
+        self.injected = []
+        self.process_counts = []
         self.kinds = [
             kind
             for kind in KINDS
@@ -103,7 +106,8 @@ class LastingFaultInjector:
     @contextlib.contextmanager
     def _long_jobs(self, nodes):
         """Keyed jobs that execute from before the block until after it. Yields the nodes that took them."""
-        marks, gate = self._new_marks(), self._run_folder / f"gate-{time.monotonic_ns()}"
+        marks = self._new_marks()
+        gate = self._run_folder / f"gate-{time.monotonic_ns()}"
         tags = []
         for node in nodes:
             calls = [{"name": f"{node.name}-{number}", "gate": str(gate)} for number in range(2)]

@@ -17,7 +17,8 @@ _tags = itertools.count(1)
 class Load(threading.Thread):
     def __init__(self, client, random):
         super().__init__(daemon=True)
-        self._client, self._random = client, random
+        self._client = client
+        self._random = random
         self.submits = []
         self.stopping = threading.Event()
 
@@ -40,7 +41,8 @@ class Load(threading.Thread):
     def submit(self, job, calls, due_wall=None):
         """Returns the tags, or none if it was refused."""
         calls = [{"tag": next(_tags)} | call for call in calls]
-        tags, at = [call["tag"] for call in calls], due_wall and times.moment(due_wall)
+        tags = [call["tag"] for call in calls]
+        at = due_wall and times.moment(due_wall)
         sent = time.monotonic()
         try:
             self._client.submit_many(job, calls, at=at)

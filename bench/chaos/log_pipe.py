@@ -10,7 +10,8 @@ class LogPipe:
     def __init__(self, path):
         fifo = path.with_suffix(".pipe")
         os.mkfifo(fifo)
-        self._path, self._reading = path, threading.Lock()
+        self._path = path
+        self._reading = threading.Lock()
         self._read_fd = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
         # Opened twice, so that the node's end blocks and ours does not.
         self.fd = os.open(fifo, os.O_WRONLY)

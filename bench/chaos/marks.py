@@ -22,7 +22,9 @@ class NewMarks:
     """The marks that are written from now on."""
 
     def __init__(self, path):
-        self._path, self._offset, self._seen = path, path.stat().st_size, []
+        self._path = path
+        self._offset = path.stat().st_size
+        self._seen = []
 
     def of(self, event):
         """The tag and the node's incarnation of each."""

@@ -50,7 +50,9 @@ def until(condition, what):
 
 class Node:
     def __init__(self, run_folder, name, database_url, lease_s, outage_s):
-        self.name, self._run_folder, self._folder = name, run_folder, run_folder / name
+        self.name = name
+        self._run_folder = run_folder
+        self._folder = run_folder / name
         self._folder.mkdir()
         for module in ("jobs.py", "marks.py"):
             shutil.copy(Path(__file__).with_name(module), self._folder)

@@ -89,7 +89,8 @@ class Attempt:
 
 
 def read_attempts(lines):
-    attempts, latest = [], {}
+    attempts = []
+    latest = {}
     for line in lines:
         with contextlib.suppress(json.JSONDecodeError):  # its writer was killed half way
             event, tag, key, incarnation, pid, at, wall = json.loads(line)

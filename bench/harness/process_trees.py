@@ -36,7 +36,8 @@ def rss_mb(processes: Iterable[psutil.Process]) -> float:
 
 def cpu_s(processes: Iterable[psutil.Process]) -> float:
     """By each process's CPU clock: the 10 ms ticks of /proc are too coarse for an idle node."""
-    total, clock = 0.0, ctypes.c_int()
+    total = 0.0
+    clock = ctypes.c_int()
     for process in processes:
         if ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)):
             raise ProcessLookupError(process.pid)

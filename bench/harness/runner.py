@@ -26,7 +26,8 @@ _FOREIGN_SETTINGS = ("ROTA_", "PG", "CELERY_", "dramatiq_")
 @functools.cache
 def peers_python() -> Path:
     venv = ROOT / "bench" / ".venv"
-    python, installed = venv / "bin" / "python", venv / REQUIREMENTS.name
+    python = venv / "bin" / "python"
+    installed = venv / REQUIREMENTS.name
     if not installed.exists() or installed.read_text() != REQUIREMENTS.read_text():
         print(f"Installing the peers into {venv}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
@@ -42,7 +43,9 @@ class Runner(contextlib.ExitStack):
 
     def __init__(self, scale: float, repeats: int, logs: Path) -> None:
         super().__init__()
-        self._scale, self._repeats, self._logs = scale, repeats, logs
+        self._scale = scale
+        self._repeats = repeats
+        self._logs = logs
 
     @functools.cached_property
     def _folder(self) -> Path:

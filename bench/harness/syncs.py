@@ -16,7 +16,8 @@ VARIABLE = "BENCH_SYNCS"
 
 def build(folder: Path, memory: Path) -> dict[str, str]:
     """Compiles the shim, and returns the environment that loads it."""
-    library, counters = folder / "syncs.so", memory / "syncs"
+    library = folder / "syncs.so"
+    counters = memory / "syncs"
     source = Path(__file__).with_suffix(".c")
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
     counters.write_bytes(bytes(16))

@@ -13,9 +13,16 @@ _PANELS = [
     ("slow-bulk", "rate", "Bulk, 2 ms slower commits", "runs/s, more is better"),
     ("timers", "p50", "Timer lateness", "median ms, less is better"),
 ]
-_PANEL_WIDTH, _LABEL_WIDTH, _BAR_WIDTH = 440, 160, 205
-_MARGIN, _TITLE_HEIGHT, _ROW_HEIGHT = 16, 30, 22
-_OURS, _THEIRS, _INK, _FAINT = "#1f6feb", "#a3acb7", "#1f2328", "#59636e"
+_PANEL_WIDTH = 440
+_LABEL_WIDTH = 160
+_BAR_WIDTH = 205
+_MARGIN = 16
+_TITLE_HEIGHT = 30
+_ROW_HEIGHT = 22
+_OURS = "#1f6feb"
+_THEIRS = "#a3acb7"
+_INK = "#1f2328"
+_FAINT = "#59636e"
 
 
 def _panel(outcomes: dict[str, Outcome], figure: str, title: str, unit: str) -> list[str]:
@@ -42,7 +49,8 @@ def draw(results: Results) -> str | None:
     panels = [(results[name], *rest) for name, *rest in _PANELS if name in results]
     if not panels:
         return None
-    shapes, top = [], _MARGIN
+    shapes = []
+    top = _MARGIN
     for first in range(0, len(panels), 2):
         pair = panels[first : first + 2]
         for column, panel in enumerate(pair):

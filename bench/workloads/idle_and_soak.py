@@ -28,7 +28,8 @@ print(time.monotonic() - began)
 def _idle_figures(trial: Trial, node: System) -> Figures:
     time.sleep(1)
     processes = node.processes()
-    began, used_s = time.monotonic(), process_trees.cpu_s(processes)
+    began = time.monotonic()
+    used_s = process_trees.cpu_s(processes)
     time.sleep(trial.scaled(_IDLE_S, least=1))
     share = (process_trees.cpu_s(processes) - used_s) / (time.monotonic() - began)
     return {"cpu": 100 * share, "rss": process_trees.rss_mb(processes)}
@@ -79,7 +80,8 @@ def soak(trial: Trial) -> Figures:
     period_s = duration_s / SOAK_PERIODS
     peaks = {"rss": [0.0] * SOAK_PERIODS, "store": [0.0] * SOAK_PERIODS}
     with trial.warmed_up(keep=f"{period_s}s") as node:
-        began, rounds = time.monotonic(), 0
+        began = time.monotonic()
+        rounds = 0
         while (period := int((time.monotonic() - began) / period_s)) < SOAK_PERIODS:
             numbers = trial.rows(1500)
             node.client.submit_many("noop", [[number] for number in numbers[:500]], delay=0.1)

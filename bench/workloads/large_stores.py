@@ -18,7 +18,8 @@ _LATENCY_SAMPLES = 200
 
 
 def _against_empty(trial: Trial, full: System, measure: Callable[[System], Figures], *names: str) -> Figures:
-    on_full, on_empty = [], []
+    on_full = []
+    on_empty = []
     for _ in range(trial.repeats):
         with trial.warmed_up() as empty:
             on_empty.append(measure(empty))

@@ -23,7 +23,8 @@ class Stopwatch:
     """Times what the system does from now on, and counts its commits."""
 
     def __init__(self, trial: Trial, system: System) -> None:
-        self._trial, self._system = trial, system
+        self._trial = trial
+        self._system = system
         self._transactions = system.transactions()
         self._syncs = trial.syncs.count
         self.began = time.monotonic()

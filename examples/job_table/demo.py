@@ -33,7 +33,8 @@ def throwaway_postgres() -> Iterator[dict[str, str]]:
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
     if initdb is None:
         raise SystemExit("PostgreSQL is not installed (on Debian: apt install postgresql)")
-    programs, password = Path(initdb).resolve().parent, secrets.token_hex()
+    programs = Path(initdb).resolve().parent
+    password = secrets.token_hex()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     with tempfile.TemporaryDirectory() as folder:
@@ -75,7 +76,8 @@ def throwaway_postgres() -> Iterator[dict[str, str]]:
 
 def watch(db: psycopg.Connection) -> None:
     """Prints each change of status, until `sync` has had two turns and the other rows have ended."""
-    seen, deadline = {}, time.monotonic() + 60
+    seen = {}
+    deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
         rows = db.execute(ROWS).fetchall()
         for jobid, name, user, status, *_ in rows:

@@ -17,20 +17,24 @@ class Promptness:
     """What must not last for long while there are no faults."""
 
     def __init__(self, node, promises, store):
-        self._node, self._promises, self._history = node, promises, store.history
+        self._node = node
+        self._promises = promises
+        self._history = store.history
         self._since = {}
 
     def forget(self):
         self._since = {}
 
     def check(self):
-        now, lapses = self._node.timeline.mono, [*self._needless_waits(), *self._overdue_stops()]
+        now = self._node.timeline.mono
+        lapses = [*self._needless_waits(), *self._overdue_stops()]
         self._since = {lapse: self._since.get(lapse, now) for lapse in lapses}
         for (promise, timeout_s, *detail), since in self._since.items():
             require(now - since < timeout_s, promise, *detail)
 
     def _needless_waits(self):
-        node, startable = self._node, list(self._startable())
+        node = self._node
+        startable = list(self._startable())
         for pool, settings in node.generation.config.pools.items():
             waiting = [run_id for run_id, its_pool in startable if its_pool == pool]
             workers = node.serving(pool)
@@ -63,7 +67,8 @@ class Promptness:
     def _overdue_stops(self):
         now = self._node.timeline.mono
         for mark in self._node.executing:
-            record, options = self._promises.records.get(mark.run), self._promises.options.get(mark.job)
+            record = self._promises.records.get(mark.run)
+            options = self._promises.options.get(mark.job)
             is_late = options and options.timeout and now > mark.started.mono + options.timeout
             if is_late or (options and record and record.is_cancelled):
                 timeout_s = 0.1 + options.kill_after * bool(mark.kwargs.get("deaf"))
@@ -108,7 +113,8 @@ def check_history(node, promises, store):
 
 
 def _check_run(run, marks, promises, alerts):
-    record, options = promises.records.get(run.id), promises.options[run.job]
+    record = promises.records.get(run.id)
+    options = promises.options[run.job]
     detail = (run, marks, record)
     if run.state is State.SUCCEEDED:
         is_true = marks and marks[-1].how == "return" and codec.decode(run.result) == marks[-1].tag

@@ -46,7 +46,10 @@ def is_final_reply(reply):
 
 class Clients:
     def __init__(self, node, promises, random, jobs):
-        self._node, self._promises, self._random, self._jobs = node, promises, random, jobs
+        self._node = node
+        self._promises = promises
+        self._random = random
+        self._jobs = jobs
         self._channels = {}
         self._tags = 0
         self._on_request = [name for name in jobs if name not in promises.recurring and name != "alert"]
@@ -57,7 +60,8 @@ class Clients:
 
     def send(self, request, then=None):
         free = (channel for channel, call in self._channels.items() if call.is_over)
-        request.v, request.channel = requests.VERSION, next(free, b"%d" % len(self._channels))
+        request.v = requests.VERSION
+        request.channel = next(free, b"%d" % len(self._channels))
         earlier = self._channels.get(request.channel)
         request.seq = earlier.request.seq + 1 if earlier else 1
         call = self._channels[request.channel] = Call(request, self._node.timeline.now, then=then)

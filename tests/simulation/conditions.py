@@ -39,7 +39,9 @@ class RandomFaults(NoFaults):
 
     def __init__(self, timeline, random, metrics):
         super().__init__()
-        self._timeline, self._random, self._metrics = timeline, random, metrics
+        self._timeline = timeline
+        self._random = random
+        self._metrics = metrics
         self.rates = {}
         self.outage_until = -math.inf
         self.on_commit = lambda: None

@@ -9,8 +9,13 @@ _EVERY_RUN = 10**6
 
 class NodeFaults:
     def __init__(self, node, random, jobs, promises, store):
-        self._node, self._timeline, self._conditions = node, node.timeline, node.weather
-        self._random, self._jobs, self._promises, self._history = random, jobs, promises, store.history
+        self._node = node
+        self._timeline = node.timeline
+        self._conditions = node.weather
+        self._random = random
+        self._jobs = jobs
+        self._promises = promises
+        self._history = store.history
         self._with_damaged_journals = set()
         self._conditions.on_commit = self._doubt_damaged_claims
 

@@ -48,7 +48,9 @@ class Link:
     """Between supervisor and scheduler, messages may be slow but keep their order."""
 
     def __init__(self, node, deliver):
-        self._node, self._deliver, self.under_way = node, deliver, deque()
+        self._node = node
+        self._deliver = deliver
+        self.under_way = deque()
 
     def send(self, message):
         self.under_way.append(message)
@@ -61,13 +63,20 @@ class Link:
 
 class Node:
     def __init__(self, folder, timeline, weather, jobs, config):
-        self.timeline, self.weather, self.observer = timeline, weather, Observer()
+        self.timeline = timeline
+        self.weather = weather
+        self.observer = Observer()
         self.home = Home(folder)
         self.home.work.mkdir(parents=True)
-        self._config, self._catalogued = read_config({"timezone": "UTC"} | config, "."), {}
+        self._config = read_config({"timezone": "UTC"} | config, ".")
+        self._catalogued = {}
         self._write_app(jobs)
-        self.workers, self.scheduler, self.generation, self.drain = {}, None, None, None
-        self.marks, self.marks_of = [], defaultdict(list)
+        self.workers = {}
+        self.scheduler = None
+        self.generation = None
+        self.drain = None
+        self.marks = []
+        self.marks_of = defaultdict(list)
         # Gives the script of a run whose arguments have none, such as a schedule's.
         self.default_script = lambda mark: {}
         # Called for a job that waits, with its mark and what to call when it may go on.
@@ -75,7 +84,9 @@ class Node:
         self.longest_sleep_s = 1.0
         self.turns = 0
         self._numbers = itertools.count(1)
-        self._gone, self._started, self._is_deploying = [], 0.0, False
+        self._gone = []
+        self._started = 0.0
+        self._is_deploying = False
         self._to_scheduler = Link(self, lambda message: self.scheduler.post(message))
         self._to_supervisor = Link(self, self._handle_order)
 
@@ -97,7 +108,9 @@ class Node:
     # What an operator or a fault does to it
 
     def start(self):
-        self.generation, self.drain, self._started = Generation(0, self._config), None, self.timeline.wall
+        self.generation = Generation(0, self._config)
+        self.drain = None
+        self._started = self.timeline.wall
         journals = sorted(self.home.work.glob("*.journal"))
         self._gone = [messages.WorkerGone(path.stem, _NODE_WENT_DOWN) for path in journals]
         self._start_scheduler()
@@ -121,7 +134,8 @@ class Node:
 
     def kill(self):
         """The whole tree, at once."""
-        self.generation, self._is_deploying = None, False
+        self.generation = None
+        self._is_deploying = False
         self.kill_scheduler()
         for worker in list(self.workers.values()):
             worker.die()
@@ -213,7 +227,8 @@ class Node:
     def _switch(self, old, new):
         if self.generation is not old or self.drain:
             return
-        self.generation, self._is_deploying = new, False
+        self.generation = new
+        self._is_deploying = False
         for pool, size in new.wanted.items():
             for _ in range(size):
                 self._announce(self._spawn(pool))
@@ -225,7 +240,8 @@ class Node:
         return worker
 
     def _up_message(self, worker):
-        generation, slots = worker.generation, worker.settings.slots
+        generation = worker.generation
+        slots = worker.settings.slots
         return messages.WorkerUp(worker.id, 2, worker.pool, generation.number, slots, generation.functions)
 
     def _announce(self, worker):

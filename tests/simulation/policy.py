@@ -18,7 +18,8 @@ def count_causes(marks):
 
 
 def may_repeat(marks, options):
-    last, causes = marks[-1], count_causes(marks)
+    last = marks[-1]
+    causes = count_causes(marks)
     if last.how == "raise" or last.stop is Stop.TIMEOUT:
         return causes["failed"] <= options.retries
     if last.stop is Stop.DRAIN or (last.how == "died" and not last.stop):

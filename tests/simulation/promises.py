@@ -38,21 +38,27 @@ class Promises(Observer):
     """`store` is a connection of its own, which sees only what is committed."""
 
     def __init__(self, node, jobs, store):
-        self._node, self._timeline, self._store = node, node.timeline, store
+        self._node = node
+        self._timeline = node.timeline
+        self._store = store
         self.options = {
             name: from_layer(read_layer({k: v for k, v in given.items() if k != "is_async"}, name))
             for name, given in jobs.items()
         }
         self.recurring = [name for name, options in self.options.items() if options.recurs or options.group]
-        self.records, self.acknowledged = {}, []
+        self.records = {}
+        self.acknowledged = []
         # The runs of schedules, triggers and `on_failure` that have been seen.
         self.unsubmitted = []
         # Runs of which Rota cannot know how an attempt went, such as those that a worker held at a power cut.
         self.in_doubt = set()
-        self._submits, self._run_of_tag = {}, {}
+        self._submits = {}
+        self._run_of_tag = {}
         self._named = defaultdict(list)
-        self._unstarted_on_key, self._last_on_key = defaultdict(dict), {}
-        self._run_of_fire_time, self._occurrences = {}, defaultdict(list)
+        self._unstarted_on_key = defaultdict(dict)
+        self._last_on_key = {}
+        self._run_of_fire_time = {}
+        self._occurrences = defaultdict(list)
 
     def key_of(self, job, kwargs):
         template = job in self.options and self.options[job].key
@@ -85,7 +91,9 @@ class Promises(Observer):
                 require(not call.was_refused, "a refused request has no effect", call)
                 require(value == call.value, "a resent request takes effect once", call, value)
             return
-        call.answered_at, call.value, call.was_refused = self._timeline.mono, value, bool(reply.error)
+        call.answered_at = self._timeline.mono
+        call.value = value
+        call.was_refused = bool(reply.error)
         if isinstance(request, requests.Submit):
             require(not reply.error, "a good submit is taken", reply.error)
             self._acknowledge(call)
@@ -100,7 +108,8 @@ class Promises(Observer):
             require(value["state"] == stored.state in FINAL, "a reported outcome is on disk", value, stored)
 
     def _acknowledge(self, call):
-        request, existed = call.request, call.value["existed"]
+        request = call.request
+        existed = call.value["existed"]
         if request.unique:
             self._check_name(call, found=existed)
         for run_id, payload in zip(call.value["ids"], request.calls, strict=True):
@@ -172,7 +181,8 @@ class Promises(Observer):
             self.unsubmitted.append(mark.run)
 
     def _check_due(self, mark, record):
-        timeline, submit = self._timeline, self._submits[mark.tag]
+        timeline = self._timeline
+        submit = self._submits[mark.tag]
         # A submit with `replace` may have timed the run before any client knew which run it had hit.
         calls = record.timings() if record else []
         if not record or submit is not record.submit:
@@ -190,8 +200,10 @@ class Promises(Observer):
             return
         for other in others:
             require(self.key_of(other.job, other.kwargs) != key, "runs of a key never overlap", mark, other)
-        record, waiting = self.records.get(mark.run), self._unstarted_on_key[key]
-        last, self._last_on_key[key] = self._last_on_key.get(key), mark
+        record = self.records.get(mark.run)
+        waiting = self._unstarted_on_key[key]
+        last = self._last_on_key.get(key)
+        self._last_on_key[key] = mark
         if not (record and record.submit and record.is_as_submitted):
             return
         if earlier and self.options[mark.job].ordered:
@@ -209,7 +221,9 @@ class Promises(Observer):
                 require(not is_ahead, "runs of a key start in order", mark, "overtook", ahead)
 
     def _check_repeat(self, mark, earlier):
-        record, options, last = self.records.get(mark.run), self.options[mark.job], earlier[-1]
+        record = self.records.get(mark.run)
+        options = self.options[mark.job]
+        last = earlier[-1]
         if mark.run in self.in_doubt and options.rerun_lost:
             return
         if record and record.changes_of(requests.RetryRun):
@@ -238,7 +252,8 @@ class Promises(Observer):
         require(occurrence == begun[-1], "occurrences never overlap", mark, "came back after a later one")
 
     def ended(self, mark):
-        record, options = self.records.get(mark.run), self.options.get(mark.job)
+        record = self.records.get(mark.run)
+        options = self.options.get(mark.job)
         if mark.stop is Stop.CANCEL:
             was_asked = record and record.changes_of(*CANCELS)
             require(was_asked, "a stop hits only its own run", mark)

@@ -51,7 +51,8 @@ def earliest_due(call, timeline):
 
 def falls_due_between(call):
     """On the monotonic clock, if the wall clock has not jumped."""
-    request, sent = call.request, call.sent
+    request = call.request
+    sent = call.sent
     if request.at is None:
         return sent.mono + (request.delay or 0.0), call.answered_at + (request.delay or 0.0)
     at = request.at - sent.wall + sent.mono

@@ -19,7 +19,8 @@ class Died(BaseException):
 
 class Scheduler:
     def __init__(self, node, initial_messages):
-        self._node, self._timeline = node, node.timeline
+        self._node = node
+        self._timeline = node.timeline
         self._store = SqliteStore(node.home.store)
         setup = next(message for message in initial_messages if isinstance(message, messages.Setup))
         self._core = Core(
@@ -62,10 +63,13 @@ class Scheduler:
     def _turn(self, planned_at):
         if self._is_dead or planned_at != self._wake_at:
             return
-        events, self._mailbox = self._mailbox, []
+        events = self._mailbox
+        self._mailbox = []
         if self._stepped_s:
             events.append(ClockStepped(self._stepped_s))
-        self._is_in_turn, self._wake_at, self._stepped_s = True, math.inf, 0.0
+        self._is_in_turn = True
+        self._wake_at = math.inf
+        self._stepped_s = 0.0
         self._node.turns += 1
         with contextlib.suppress(Died):
             for effect in self._core.turn(self._timeline.now, events):

@@ -61,14 +61,19 @@ class Mark:
 
 class Worker:
     def __init__(self, node, worker_id, pool, generation):
-        self._node, self._timeline = node, node.timeline
-        self.id, self.pool, self.generation = worker_id, pool, generation
+        self._node = node
+        self._timeline = node.timeline
+        self.id = worker_id
+        self.pool = pool
+        self.generation = generation
         self.settings = generation.config.pools[pool]
         layout.create(node.home.journal(worker_id), self.settings.slots)
         self.journal = JournalWriter(node.home.journal(worker_id))
         self.is_announced = self.exit_requested = self.is_dead = self.has_damaged_journal = False
         self.executing = {}
-        self._inbox, self._batch, self._dispatch = deque(), deque(), None
+        self._inbox = deque()
+        self._batch = deque()
+        self._dispatch = None
         self._free_lanes = list(range(self.settings.slots))
         self._runs_done = 0
         self._deferred = None
@@ -116,7 +121,8 @@ class Worker:
 
     def _thaw(self):
         self._unlock()
-        deferred, self._deferred = self._deferred, None
+        deferred = self._deferred
+        self._deferred = None
         for action, arguments in deferred:
             self._act(action, *arguments)
 
@@ -145,7 +151,8 @@ class Worker:
             dispatch = self._inbox.popleft()
             self.journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
             if not dispatch.together:
-                self._dispatch, self._batch = dispatch, deque(dispatch.runs)
+                self._dispatch = dispatch
+                self._batch = deque(dispatch.runs)
                 self._go_on()
                 continue
             for run in dispatch.runs:
@@ -218,5 +225,6 @@ class Worker:
 
     def _end(self, mark, how):
         del self.executing[mark.seq]
-        mark.ended, mark.how = self._timeline.now, how
+        mark.ended = self._timeline.now
+        mark.how = how
         self._node.observer.ended(mark)

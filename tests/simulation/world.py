@@ -87,7 +87,8 @@ class World:
         self._is_injecting = True
 
     def run(self, only=None):
-        rng, timeline = self._random, self._timeline
+        rng = self._random
+        timeline = self._timeline
         # Each seed has only some kinds of fault: all at once would hide those that need a quiet stretch.
         share = 0.0 if only else rng.choice([0.0, 0.15, 0.4, 0.8])
         self._conditions.rates = {kind: rate for kind, rate in RATES.items() if rng.random() < share}
@@ -141,7 +142,8 @@ class World:
             self._promptness.forget()
 
     def _end_faults(self):
-        self._is_injecting, self._conditions.rates = False, {}
+        self._is_injecting = False
+        self._conditions.rates = {}
         node = self.node
         self._await(
             lambda: node.is_up and not node.drain and self._conditions.fault_free_s > 0.5, "the node to be up"
@@ -167,7 +169,8 @@ class World:
         self._await(all_fired, silent)
 
     def _check_work_goes_on_with_slow_commits(self):
-        timeout_s, since = _COMMITS_FOR_THOSE_RUNS * SLOWEST_COMMIT_S, len(self.node.marks)
+        timeout_s = _COMMITS_FOR_THOSE_RUNS * SLOWEST_COMMIT_S
+        since = len(self.node.marks)
         self._conditions.note_fault("slow disk alone", self._conditions.slow_down(timeout_s))
         self._clients.submit_well_behaved("once", _RUNS_ON_A_SLOW_DISK)
         self._timeline.run_for(timeout_s, until=lambda: len(self.node.marks) - since >= _RUNS_ON_A_SLOW_DISK)

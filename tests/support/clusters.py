@@ -34,7 +34,9 @@ class Nodes:
     """Projects in folders of their own that share a database, and a file of marks."""
 
     def __init__(self, projects, folder, postgres):
-        self._projects, self.postgres, self.database = projects, postgres, postgres.new_database()
+        self._projects = projects
+        self.postgres = postgres
+        self.database = postgres.new_database()
         self._marks = folder / "marks"
         self._marks.touch()
         self.all = {}

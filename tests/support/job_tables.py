@@ -40,7 +40,8 @@ def now_ms():
 
 class Table:
     def __init__(self, server, schema=None):
-        self.server, self.database = server, server.new_database()
+        self.server = server
+        self.database = server.new_database()
         self.url = server.url(self.database)
         self._connection = None
         self.sql((EXAMPLE / "schema.sql").read_text() if schema is None else schema)

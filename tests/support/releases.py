@@ -19,7 +19,8 @@ _PACKAGES = ("rota", "protocol/rota_protocol", "workers/rota_workers", "supervis
 class Release:
     def __init__(self, folder, source=ROOT):
         self.folder = folder
-        self.python, self.script = folder / "bin/python", folder / "bin/rota"
+        self.python = folder / "bin/python"
+        self.script = folder / "bin/rota"
         venv.create(folder, symlinks=True)
         (self.packages,) = folder.glob("lib/python*/site-packages")
         # The libraries are those that run the tests, and come after this Rota on the path.

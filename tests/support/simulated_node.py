@@ -78,7 +78,9 @@ class SimulatedNode(Node):
             return store.history.counts()
 
     def call(self, request, timeout_s=_TIMEOUT_S, wait_s=None):
-        request.v, request.channel, request.seq = requests.VERSION, b"simulated", next(self._seqs)
+        request.v = requests.VERSION
+        request.channel = b"simulated"
+        request.seq = next(self._seqs)
         if isinstance(request, requests.Held):
             request.hold = _TIMEOUT_S if wait_s is None else wait_s
         replies = []

@@ -44,7 +44,8 @@ params = ["name"]
 
 class Site:
     def __init__(self, project, code=CODE, config=CONFIG + PROGRAM, under=()):
-        self.project, self.client = project, project.write(code, config).start(under=under)
+        self.project = project
+        self.client = project.write(code, config).start(under=under)
         self.url = until(lambda: re.search(r"dashboard is at (\S+)/ ", project.log), "the gateway")[1]
         self.token = project.env.get("ROTA_TOKEN") or (project.home / "token").read_text().strip()
         self.http = self.browse({"Authorization": f"Bearer {self.token}"})
