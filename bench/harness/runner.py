@@ -15,7 +15,7 @@ from bench.harness.trial import Figures
 from bench.systems import SYSTEMS
 from bench.systems.base import URL_VARIABLE
 from bench.workloads.catalog import Workload
-from tests import postgres
+from tests.support import postgres
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIREMENTS = ROOT / "bench" / "requirements.txt"

@@ -13,7 +13,7 @@ import psycopg
 from psycopg import sql
 
 from bench.harness import process_trees
-from tests import postgres
+from tests.support import postgres
 
 _TIMEOUT_S = 30
 

@@ -18,7 +18,7 @@ from bench.reporting.results import Outcome, Results, number
 from bench.systems import SYSTEMS
 from bench.workloads.catalog import WORKLOADS
 from bench.workloads.idle_and_soak import SOAK_PERIODS
-from tests import postgres
+from tests.support import postgres
 
 _PEERS = ("pgqueuer", "asyncpg", "uvloop", "huey", "dramatiq", "celery", "APScheduler")
 

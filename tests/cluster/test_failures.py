@@ -291,7 +291,7 @@ def test_an_outage_is_named_by_status_metrics_and_stop(nodes):
 
 
 @pytest.fixture
-def bouncer_port(nodes):
+def pgbouncer_port(nodes):
     program = shutil.which("pgbouncer", path="/usr/sbin:/usr/bin:/usr/local/bin")
     if not program:
         pytest.skip("PgBouncer is not installed")
@@ -309,9 +309,9 @@ def bouncer_port(nodes):
     shutil.rmtree(folder)
 
 
-def test_nodes_work_behind_pgbouncer_in_transaction_mode(nodes, bouncer_port):
+def test_nodes_work_behind_pgbouncer_in_transaction_mode(nodes, pgbouncer_port):
     code = "@app.job(key='k')\ndef step(n):\n    mark(f'start {n}')\n    mark(f'end {n}')"
-    a, b = nodes.serve("ab", code, port=bouncer_port, lease_s=10)
+    a, b = nodes.serve("ab", code, port=pgbouncer_port, lease_s=10)
     runs = [project.client.submit("step", [n]) for n, project in enumerate([a, b] * 15)]
     for run in runs:
         run.result(30)

@@ -44,18 +44,18 @@ def careless(name):
 async def blocks_its_loop():
     time.sleep(300)
 
-def toil(name):
+def keep_working(name):
     mark(f"{name} {os.getpid()}")
     await_gate("never")
 
 @app.job(kill_after=60)
 def in_thread(name):
-    threading.Thread(target=toil, args=[name]).start()
+    threading.Thread(target=keep_working, args=[name]).start()
     await_gate("never")
 
 @app.job(kill_after=60)
 async def in_executor(name):
-    await asyncio.to_thread(toil, name)
+    await asyncio.to_thread(keep_working, name)
 
 @app.job(kill_after=60)
 async def in_task():

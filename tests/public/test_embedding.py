@@ -27,7 +27,7 @@ def inside(project, monkeypatch):
 def test_a_block_has_a_ready_node_and_drains_it(inside, tmp_path):
     inside.write("""
         @app.job
-        def winds_up():
+        def stops_early():
             mark("up")
             while not rota.current().stopping:
                 time.sleep(0.01)
@@ -39,7 +39,7 @@ def test_a_block_has_a_ready_node_and_drains_it(inside, tmp_path):
         assert echo(1) == 1
         assert echo.submit(2).result(30) == 2
         assert echo.options(delay="400d").submit(value=3).info().state == "scheduled"
-        client.submit("winds_up")
+        client.submit("stops_early")
         inside.await_mark("up")
     assert inside.marks == ["up", "down"]
     assert not any(map(is_alive, [status.pid, status.scheduler.pid, *(w.pid for w in status.workers)]))

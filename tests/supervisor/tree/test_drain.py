@@ -14,8 +14,8 @@ def once():
     held("once")
 
 @app.job
-def winds_up():
-    mark("winds_up")
+def stops_early():
+    mark("stops_early")
     while not rota.current().stopping:
         time.sleep(0.005)
     return "wound up"
@@ -56,10 +56,10 @@ ASKS = {
 def test_a_drain_lets_running_jobs_finish_and_starts_none(project, ask):
     client = project.serve(JOBS, '[web]\nlisten = "127.0.0.1:0"' if ask == "sigterm to all" else "")
     until(lambda: "ready: pid" in project.log)
-    running, long = client.submit("held", ["a"], key="k"), client.submit("winds_up")
+    running, long = client.submit("held", ["a"], key="k"), client.submit("stops_early")
     behind = client.submit("held", ["b"], key="k")
     project.await_mark("start a")
-    project.await_mark("winds_up")
+    project.await_mark("stops_early")
     ASKS[ask](project)
     project.await_draining()
     assert long.result(PATIENCE_S) == "wound up"
@@ -69,7 +69,7 @@ def test_a_drain_lets_running_jobs_finish_and_starts_none(project, ask):
     project.open_gate("a")
     assert project.node.wait(PATIENCE_S) == 0
     assert not any(map(processes.is_alive, tree))
-    assert sorted(project.marks) == ["end a", "start a", "winds_up"]
+    assert sorted(project.marks) == ["end a", "start a", "stops_early"]
     assert "ERROR" not in project.log
     if ask == "sigterm":
         project.open_gate("b")

@@ -30,7 +30,7 @@ def after(previous):
     mark(f"told {previous.error.type} {previous.duration}")
     return "400d"
 
-def once_mended(previous):
+def once_fixed(previous):
     if not os.path.exists("gate-mended"):
         raise KeyError("feed")
     return "1d" if previous else 0
@@ -99,7 +99,7 @@ def test_next_delay_hears_of_a_timeout_and_of_a_dead_worker(node, method, timeou
 
 
 def test_a_failing_next_delay_shows_until_it_works(node):
-    job = node.client.add_job("mended", method="echo", next_delay="jobs:once_mended")
+    job = node.client.add_job("mended", method="echo", next_delay="jobs:once_fixed")
     until(lambda: job.info().error)
     assert "next_delay failed: KeyError: 'feed'" in node.rota("jobs").stdout
     node.open_gate("mended")

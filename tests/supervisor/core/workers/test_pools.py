@@ -1,4 +1,4 @@
-"""Autoscaler of workers, and the app's hooks in them."""
+"""Pools of workers, and the app's hooks in them."""
 
 import pytest
 

@@ -18,7 +18,7 @@ from support.nodes import PATIENCE_S, until
 from support.sites import Site
 
 DESCRIPTORS = 256
-CROWD = 400
+MANY_CLIENTS = 400
 
 LIMITED = ["sh", "-c", f'ulimit -n {DESCRIPTORS} && exec "$@"', "sh"]
 SHORT_TIMEOUTS = """
@@ -71,7 +71,7 @@ def assert_quiet(site):
 
 def test_waits_beyond_the_limit_are_refused_and_the_rest_is_served(site, connect):
     run = site.client.submit("echo", delay="1d")
-    waiters = [connect(site, request(site, f"GET /api/runs/{run.id}?wait")) for _ in range(CROWD)]
+    waiters = [connect(site, request(site, f"GET /api/runs/{run.id}?wait")) for _ in range(MANY_CLIENTS)]
     assert site.anonymous.get("/healthz").status_code == 200
     refused = site.http.post("/api/runs?wait", json={"job": "pid"})
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
@@ -91,7 +91,7 @@ def test_waits_beyond_the_limit_are_refused_and_the_rest_is_served(site, connect
 def test_clients_that_do_nothing_make_room(site, connect, data):
     run = site.client.submit("echo", delay="1d")
     waiter = connect(site, request(site, f"GET /api/runs/{run.id}?wait"))
-    for _ in range(CROWD):
+    for _ in range(MANY_CLIENTS):
         connect(site, data)
     site.api(f"POST /runs/{run.id}/cancel")
     assert waiter.recv(12) == b"HTTP/1.1 200"
@@ -99,7 +99,7 @@ def test_clients_that_do_nothing_make_room(site, connect, data):
 
 
 def test_unfinished_bodies_leave_room_for_healthz(site, connect):
-    for _ in range(CROWD):
+    for _ in range(MANY_CLIENTS):
         connect(site, request(site, "POST /api/runs", "Content-Length: 100000\r\n\r\n{"))
     assert site.anonymous.get("/healthz").status_code == 200
     assert_quiet(site)
