@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 # A column of whole seconds rounds a claim up by as much as this.
 _ROUNDING_S = 1.0
 
@@ -49,7 +49,8 @@ class ReminderTable:
         where: str = "true",
         every: Duration | None = None,
     ) -> None:
-        location, self._names = os.fspath(database), _Names(table, due, id, where)
+        location = os.fspath(database)
+        self._names = _Names(table, due, id, where)
         self._every_s = None if every is None else times.seconds(every, "every")
         if self._every_s == 0:
             raise Refused("every must be more than zero; leave it out to remind once")
@@ -83,7 +84,8 @@ class _Names(NamedTuple):
 
 class _Postgres:
     def __init__(self, url: str, names: _Names) -> None:
-        self._url, self._names = url, names
+        self._url = url
+        self._names = names
 
     def claim(self, retry_s: float) -> Row | None:
         select = """select * from {table} where {due} <= now() and ({where}
@@ -113,7 +115,7 @@ class _Postgres:
 
         from rota_protocol.system.database_url import connection_defaults
 
-        defaults = connection_defaults(self._url, connect_timeout=str(_PATIENCE_S))
+        defaults = connection_defaults(self._url, connect_timeout=str(_TIMEOUT_S))
         return psycopg.connect(make_conninfo(self._url, **defaults), row_factory=dict_row)
 
     def _statement(self, template: str, **values: Any) -> sql.Composed:
@@ -134,7 +136,8 @@ class _Sqlite:
     """SQLite has no type for times, so each is written back in the form that it had."""
 
     def __init__(self, path: str, names: _Names) -> None:
-        self._path, self._names = path, names
+        self._path = path
+        self._names = names
         # Backticks, because SQLite reads an unknown name in double quotes as text.
         table, due, row_id = ("`" + name.replace("`", "``") + "`" for name in names[:3])
         epoch = f"""case typeof({due}) when 'text' then (julianday({due}) - 2440587.5) * 86400
@@ -153,7 +156,9 @@ class _Sqlite:
             db.execute("begin immediate")
             now = time.time()
             if row := db.execute(self._first_due, {"now": now}).fetchone():
-                claimed = db.execute(self._update, (_like(row[names.due], now + retry_s), row[names.id]))
+                claimed = db.execute(
+                    self._update, (_in_format_of(row[names.due], now + retry_s), row[names.id])
+                )
                 names.check_claim(claimed.rowcount)
                 return dict(row)
             db.commit()
@@ -169,17 +174,19 @@ class _Sqlite:
             db.execute("begin immediate")
             now = time.time()
             if row := db.execute(self._if_near, (row_id, now + if_within_s)).fetchone():
-                db.execute(self._update, (None if ahead_s is None else _like(row[0], now + ahead_s), row_id))
+                db.execute(
+                    self._update, (None if ahead_s is None else _in_format_of(row[0], now + ahead_s), row_id)
+                )
 
     @contextlib.contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         uri = Path(self._path).resolve(strict=True).as_uri() + "?mode=rw"
-        with contextlib.closing(sqlite3.connect(uri, _PATIENCE_S, uri=True)) as db, db:
+        with contextlib.closing(sqlite3.connect(uri, _TIMEOUT_S, uri=True)) as db, db:
             db.row_factory = sqlite3.Row
             yield db
 
 
-def _like(old: str | float, epoch_s: float) -> str | float:
+def _in_format_of(old: str | float, epoch_s: float) -> str | float:
     if not isinstance(old, str):
         return math.ceil(epoch_s) if isinstance(old, int) else epoch_s
     moment = times.moment(epoch_s)

@@ -19,7 +19,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import WAITING, RunInfo, State
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.values import codec, times
-from rota_protocol.values.text import counted, first_line, inert
+from rota_protocol.values.text import counted, escape_controls, first_line
 
 
 def _read_id(word: str) -> int:
@@ -75,7 +75,8 @@ def show(run_id: int, as_json: bool) -> None:
     """Show a run: its arguments, times, and result or error."""
     run = common.connect().run(run_id)
     with common.as_action():
-        info, earlier = run.info(), run.attempts()
+        info = run.info()
+        earlier = run.attempts()
     if as_json:
         common.print_json(info.as_dict() | {"earlier_attempts": earlier})
         return
@@ -110,7 +111,7 @@ def logs(which: str, follow: bool, as_json: bool) -> None:
         run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
         print_output(run, follow, as_json)
         if not follow and _runs_elsewhere(run):
-            common.complain(
+            common.print_error(
                 f"run {run.id} is on another node; its output comes when it ends, or `-f` waits for it"
             )
 
@@ -137,16 +138,18 @@ def _latest_run(client: Client, job: str) -> Run[Any]:
 
 
 def print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
-    decoder, offset = codecs.getincrementaldecoder("utf-8")("replace"), 0
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    offset = 0
     while True:
         part = run.client.ask(requests.GetOutput(id=run.id, offset=offset), requests.OutputPart)
-        is_last, offset = part.ended or not follow, part.offset
+        is_last = part.ended or not follow
+        offset = part.offset
         text = decoder.decode(part.data, is_last)
         if as_json and (text or not follow):
             common.print_json({"id": run.id, "output": text})
         elif not as_json:
             # A pipe gets the very bytes; a terminal must not be steered by them.
-            sys.stdout.buffer.write(inert(text).encode() if sys.stdout.isatty() else part.data)
+            sys.stdout.buffer.write(escape_controls(text).encode() if sys.stdout.isatty() else part.data)
             sys.stdout.flush()
         if is_last:
             return
@@ -220,7 +223,8 @@ def cancel(run_id: int | None, unique: str | None, job: str | None, as_json: boo
 
 
 def _cancel_all(client: Client, job: str, as_json: bool) -> None:
-    client.status()  # only a node that answers is worth the long wait that follows
+    # Fail now if no node answers, and not after the long timeout that is set below.
+    client.status()
     client.timeout = _CANCEL_ALL_S
     if not (cancelled := client.ask(requests.CancelJob(job=job), list[int])):
         _refuse_unknown(client, job)

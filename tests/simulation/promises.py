@@ -11,9 +11,9 @@ from rota_protocol.messages.model import FINAL
 from rota_protocol.messages.work import Stop
 from rota_protocol.values import codec
 from rota_supervisor import messages
-from simulation.clients import is_last_word
+from simulation.clients import is_final_reply
 from simulation.key_templates import share_a_key
-from simulation.node import Witness
+from simulation.node import Observer
 from simulation.policy import may_repeat
 from simulation.records import CANCELS, Record, earliest_due, falls_due_between
 from support.stores import stored_run
@@ -21,7 +21,7 @@ from support.stores import stored_run
 # A deploy may remove this job, whose runs then give up their keys.
 REMOVABLE = "removable"
 _ROUNDING_S = 1e-4
-_NEWS_S = 0.001
+_DEATH_NOTICE_S = 0.001
 
 
 class Broken(AssertionError):
@@ -35,25 +35,31 @@ def require(condition, promise, *detail):
         raise Broken(promise, " ".join(map(str, detail)))
 
 
-class Promises(Witness):
+class Promises(Observer):
     """`store` is a connection of its own, which sees only what is committed."""
 
     def __init__(self, node, jobs, store):
-        self._node, self._timeline, self._store = node, node.timeline, store
+        self._node = node
+        self._timeline = node.timeline
+        self._store = store
         self.options = {
             name: from_layer(read_layer({k: v for k, v in given.items() if k != "is_async"}, name))
             for name, given in jobs.items()
         }
         self.recurring = [name for name, options in self.options.items() if options.recurs or options.group]
-        self.records, self.acknowledged = {}, []
+        self.records = {}
+        self.acknowledged = []
         # The runs of schedules, triggers and `on_failure` that have been seen.
         self.unsubmitted = []
         # Runs of which Rota cannot know how an attempt went, such as those that a worker held at a power cut.
         self.in_doubt = set()
-        self._submits, self._run_of_tag = {}, {}
+        self._submits = {}
+        self._run_of_tag = {}
         self._named = defaultdict(list)
-        self._unstarted_on_key, self._last_on_key = defaultdict(dict), {}
-        self._run_of_slot, self._occurrences = {}, defaultdict(list)
+        self._unstarted_on_key = defaultdict(dict)
+        self._last_on_key = {}
+        self._run_of_fire_time = {}
+        self._occurrences = defaultdict(list)
 
     def key_of(self, job, kwargs):
         template = job in self.options and self.options[job].key
@@ -78,7 +84,7 @@ class Promises(Witness):
     def answered(self, call, reply):
         request = call.request
         require("internal error" not in str(reply.error), "no request breaks the scheduler", request, reply)
-        if not is_last_word(reply):
+        if not is_final_reply(reply):
             return
         value = None if reply.error else msgspec.msgpack.decode(reply.value)
         if call.answered_at < math.inf:
@@ -86,7 +92,9 @@ class Promises(Witness):
                 require(not call.was_refused, "a refused request has no effect", call)
                 require(value == call.value, "a resent request takes effect once", call, value)
             return
-        call.answered_at, call.value, call.was_refused = self._timeline.mono, value, bool(reply.error)
+        call.answered_at = self._timeline.mono
+        call.value = value
+        call.was_refused = bool(reply.error)
         if isinstance(request, requests.Submit):
             require(not reply.error, "a good submit is taken", reply.error)
             self._acknowledge(call)
@@ -101,7 +109,8 @@ class Promises(Witness):
             require(value["state"] == stored.state in FINAL, "a reported outcome is on disk", value, stored)
 
     def _acknowledge(self, call):
-        request, existed = call.request, call.value["existed"]
+        request = call.request
+        existed = call.value["existed"]
         if request.unique:
             self._check_name(call, found=existed)
         for run_id, payload in zip(call.value["ids"], request.calls, strict=True):
@@ -173,7 +182,8 @@ class Promises(Witness):
             self.unsubmitted.append(mark.run)
 
     def _check_due(self, mark, record):
-        timeline, submit = self._timeline, self._submits[mark.tag]
+        timeline = self._timeline
+        submit = self._submits[mark.tag]
         # A submit with `replace` may have timed the run before any client knew which run it had hit.
         calls = record.timings() if record else []
         if not record or submit is not record.submit:
@@ -191,8 +201,10 @@ class Promises(Witness):
             return
         for other in others:
             require(self.key_of(other.job, other.kwargs) != key, "runs of a key never overlap", mark, other)
-        record, waiting = self.records.get(mark.run), self._unstarted_on_key[key]
-        last, self._last_on_key[key] = self._last_on_key.get(key), mark
+        record = self.records.get(mark.run)
+        waiting = self._unstarted_on_key[key]
+        last = self._last_on_key.get(key)
+        self._last_on_key[key] = mark
         if not (record and record.submit and record.is_as_submitted):
             return
         if earlier and self.options[mark.job].ordered:
@@ -210,7 +222,9 @@ class Promises(Witness):
                 require(not is_ahead, "runs of a key start in order", mark, "overtook", ahead)
 
     def _check_repeat(self, mark, earlier):
-        record, options, last = self.records.get(mark.run), self.options[mark.job], earlier[-1]
+        record = self.records.get(mark.run)
+        options = self.options[mark.job]
+        last = earlier[-1]
         if mark.run in self.in_doubt and options.rerun_lost:
             return
         if record and record.changes_of(requests.RetryRun):
@@ -226,9 +240,10 @@ class Promises(Witness):
                 )
 
     def _check_occurrence(self, mark, others):
-        first = self._run_of_slot.setdefault((mark.job, mark.due, *mark.args), mark.run)
+        first = self._run_of_fire_time.setdefault((mark.job, mark.due, *mark.args), mark.run)
         occurrence = stored_run(self._store.history, mark.run).occurrence
-        if mark.due.is_integer():  # a calendar's slot, as no other time is so round
+        # Only a calendar's fire time is a whole second.
+        if mark.due.is_integer():
             require(first == mark.run, "an occurrence fires once", mark, "and run", first)
         begun = self._occurrences[mark.job]
         if occurrence not in begun:
@@ -238,7 +253,8 @@ class Promises(Witness):
         require(occurrence == begun[-1], "occurrences never overlap", mark, "came back after a later one")
 
     def ended(self, mark):
-        record, options = self.records.get(mark.run), self.options.get(mark.job)
+        record = self.records.get(mark.run)
+        options = self.options.get(mark.job)
         if mark.stop is Stop.CANCEL:
             was_asked = record and record.changes_of(*CANCELS)
             require(was_asked, "a stop hits only its own run", mark)
@@ -250,7 +266,7 @@ class Promises(Witness):
         elif mark.how == "died" and not mark.stop and options:
             # News of a death just before the deadline comes after it, and the attempt then counts as timed out.
             deadline = mark.started.mono + (options.timeout or math.inf)
-            if mark.ended.mono + _NEWS_S >= deadline:
+            if mark.ended.mono + _DEATH_NOTICE_S >= deadline:
                 self.in_doubt.add(mark.run)
 
     def ordered(self, order, worker):

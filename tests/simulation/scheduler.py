@@ -1,4 +1,4 @@
-"""One life of a scheduler: the real core on the real store, in a loop on simulated time."""
+"""One scheduler, from its start to its death: the real core on the real store, in a loop on simulated time."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ from rota_supervisor.scheduler.home_files import HomeFiles
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.conditions import ExposedStore
 
-_MOST_TURNS_WITHOUT_REST = 1000
+_MOST_TURNS_WITHOUT_SLEEP = 1000
 
 
 class Died(BaseException):
@@ -19,10 +19,11 @@ class Died(BaseException):
 
 
 class Scheduler:
-    def __init__(self, node, briefing):
-        self._node, self._timeline = node, node.timeline
+    def __init__(self, node, initial_messages):
+        self._node = node
+        self._timeline = node.timeline
         self._store = SqliteStore(node.home.store)
-        setup = next(message for message in briefing if isinstance(message, messages.Setup))
+        setup = next(message for message in initial_messages if isinstance(message, messages.Setup))
         self._core = Core(
             ExposedStore(self._store, node.weather, self),
             HomeFiles(node.home),
@@ -30,10 +31,10 @@ class Scheduler:
             node.timeline.now,
             LEAD_S,
         )
-        self._mailbox = list(briefing)
+        self._mailbox = list(initial_messages)
         self._wake_at = math.inf
         self._is_in_turn = self._is_dead = False
-        self._restless_turns = 0
+        self._turns_without_sleep = 0
         self._stepped_s = 0.0
         self.wake()
 
@@ -67,10 +68,13 @@ class Scheduler:
     def _turn(self, planned_at):
         if self._is_dead or planned_at != self._wake_at:
             return
-        events, self._mailbox = self._mailbox, []
+        events = self._mailbox
+        self._mailbox = []
         if self._stepped_s:
             events.append(ClockStepped(self._stepped_s))
-        self._is_in_turn, self._wake_at, self._stepped_s = True, math.inf, 0.0
+        self._is_in_turn = True
+        self._wake_at = math.inf
+        self._stepped_s = 0.0
         self._node.turns += 1
         with contextlib.suppress(Died):
             for effect in self._core.turn(self._timeline.now, events):
@@ -82,6 +86,6 @@ class Scheduler:
 
     def _sleep(self, was_needed):
         sleep_s = 0.0 if self._mailbox else self._core.sleep_s(self._timeline.now)
-        self._restless_turns = 0 if sleep_s or was_needed else self._restless_turns + 1
-        assert self._restless_turns < _MOST_TURNS_WITHOUT_REST, "the scheduler spins"
+        self._turns_without_sleep = 0 if sleep_s or was_needed else self._turns_without_sleep + 1
+        assert self._turns_without_sleep < _MOST_TURNS_WITHOUT_SLEEP, "the scheduler spins"
         self.wake(sleep_s and min(max(sleep_s, self._timeline.least_tick_s()), self._node.longest_sleep_s))

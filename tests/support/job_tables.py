@@ -24,7 +24,7 @@ case $2 in held*)
 esac
 case $2 in
     *fail) echo "to stdout"; echo "it broke" >&2; exit 3 ;;
-    signal) echo "last words" >&2; kill -9 $$ ;;
+    signal) echo "final output" >&2; kill -9 $$ ;;
     noisy) seq 100000 >&2; printf 'nul \0 bad \377 snowman \342\230\203 end' >&2; exit 1 ;;
     stuck) echo "waiting for a lock" >&2; echo "stuck $4" >> marks; sleep 120 ;;
     nap) sleep 0.03 ;;
@@ -40,7 +40,8 @@ def now_ms():
 
 class Table:
     def __init__(self, server, schema=None):
-        self.server, self.database = server, server.new_database()
+        self.server = server
+        self.database = server.new_database()
         self.url = server.url(self.database)
         self._connection = None
         self.sql((EXAMPLE / "schema.sql").read_text() if schema is None else schema)
@@ -63,7 +64,7 @@ class Table:
         self.close()
         self.server.stop(mode)
 
-    def equip(self, project, config="", code="", top="", **connection):
+    def set_up_project(self, project, config="", code="", top="", **connection):
         """Writes the project's files. A line of `config` replaces the usual one of that key."""
         given = {"host": "127.0.0.1", "port": self.server.port, "database": self.database}
         given |= {"user": "rota", "password": PASSWORD} | connection
@@ -156,7 +157,8 @@ def argv(project, jobid):
 def patch_gateway(project, code):
     """Runs that one line at the start of each of the project's gateways, and of no other process."""
     (project.folder / "sitecustomize.py").write_text(
-        f"import os, sys\nif {GATEWAY!r} in sys.orig_argv:\n    from {GATEWAY} import row_poller, table\n    {code}"
+        f"import os, sys\nif {GATEWAY!r} in sys.orig_argv:\n"
+        f"    from {GATEWAY} import row_poller\n    from {GATEWAY}.sql import table\n    {code}"
     )
     project.env["PYTHONPATH"] = str(project.folder)
 

@@ -121,7 +121,8 @@ def encode_call(args: object, kwargs: object) -> bytes:
 
 def encode_calls(calls: list[Any]) -> list[bytes]:
     """Each call is a list of arguments or a dict of named ones."""
-    with contextlib.suppress(Exception):  # whatever is wrong, the way below says in which call
+    # After any error the calls are encoded one by one below, which names the call that is at fault.
+    with contextlib.suppress(Exception):
         if set(map(type, calls)) <= set(_CONTAINERS):
             return _encode_plain_calls(calls)
     encoded = []
@@ -135,7 +136,8 @@ def encode_calls(calls: list[Any]) -> list[bytes]:
 
 def _encode_plain_calls(calls: list[Any]) -> list[bytes]:
     """The checks of `encode`, made on all the calls at once."""
-    pack, no_kwargs = msgpack.Packer(default=_to_extension).pack, dict[str, Any]()
+    pack = msgpack.Packer(default=_to_extension).pack
+    no_kwargs = dict[str, Any]()
     encoded: list[bytes] = [pack(((), call) if type(call) is dict else (call, no_kwargs)) for call in calls]
     if (longest := max(map(len, encoded))) > MAX_VALUE_BYTES:
         raise ValueError("too large")
@@ -146,7 +148,7 @@ def _encode_plain_calls(calls: list[Any]) -> list[bytes]:
 
 
 def is_json(data: bytes) -> bool:
-    """Stored arguments name their codec by their first byte: SQL submits JSON."""
+    """Whether stored arguments are JSON, as a submit from SQL writes them. JSON begins with `[`, msgpack never."""
     return data[0] == 0x5B
 
 

@@ -22,23 +22,27 @@ from rota_supervisor.gateways.job_table.sql.table import Table
 from rota_supervisor.gateways.process import SHUTDOWN_TIMEOUT_S, SupervisorLink, run_gateway
 from rota_supervisor.messages import LaunchGateway
 
-# The node's start waits for our first report, and must not wait out a long `connect_timeout` for it.
+# The node is not ready until this gateway reports. It does so by this time, even if it is still connecting.
 _FIRST_REPORT_S = 2.0
 
 
-class _Dismissed(Exception):
+class _Exit(Exception):
     """Leaves the task group, which cancels its tasks."""
 
 
 async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
-    config, home = launch.config, Home(launch.home)
+    config = launch.config
+    home = Home(launch.home)
     assert config.job_table
-    table, client, report = Table(config.job_table), AsyncClient(home.path), Report(supervisor.report)
+    table = Table(config.job_table)
+    client = AsyncClient(home.path)
+    report = Report(supervisor.report)
     receipts = Receipts(receipts_file(home))
     asyncio.get_running_loop().call_later(_FIRST_REPORT_S, report.started)
     # Two connections, so that no claim waits behind a scan.
     connect = functools.partial(Database, config.job_table.connection, config.folder, table.check)
-    for_claims, for_scans = connect(), connect(table.listen)
+    for_claims = connect()
+    for_scans = connect(table.listen)
     try:
         # Every task belongs to this group, so that the death of any ends the process.
         async with asyncio.TaskGroup() as tasks:
@@ -51,16 +55,16 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
             server = await asyncio.start_unix_server(claims.accept, address, limit=MAX_MESSAGE_BYTES)
             tasks.create_task(claims.stay_connected())
             polling = tasks.create_task(poller.run())
-            await supervisor.dismissal()
+            await supervisor.wait_for_exit_request()
             server.close()
             polling.cancel()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(SHUTDOWN_TIMEOUT_S):
                     await outcomes.settle_ended()
                     await asyncio.wait([polling])
-                    await poller.look_last()
-            raise _Dismissed
-    except* _Dismissed:
+                    await poller.scan_before_exit()
+            raise _Exit
+    except* _Exit:
         pass
 
 

@@ -21,24 +21,27 @@ from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.deploy.trial import Trial
 
 _LOOK_AGAIN_S = 0.002
-_READ_PATIENCE_S = 120.0
+_READ_TIMEOUT_S = 120.0
 
 
 class Step(Enum):
-    """A reload begins at READING, and skips NEW_SCHEDULER. `Rollout` takes the steps that are marked."""
+    """A restart takes every step in order. A reload begins at READING, and skips NEW_SCHEDULER.
+
+    `Deploys` handles TRIAL, READING and LOADING, which leave the running node as it is. `Rollout` handles the rest.
+    """
 
     TRIAL = auto()
-    HANDOVER = auto()  # the rollout's
+    HANDOVER = auto()
     READING = auto()
     LOADING = auto()
-    LOADED = auto()  # the rollout's
-    NEW_SCHEDULER = auto()  # the rollout's
-    SWITCHED = auto()  # the rollout's
-    FAILED = auto()  # the rollout's
+    LOADED = auto()
+    NEW_SCHEDULER = auto()
+    SWITCHED = auto()
+    FAILED = auto()
 
 
 class Request(Struct):
-    """`askers` are the descriptors of the control links that wait for the answer."""
+    """`askers` are the descriptors of the control connections that wait for the answer."""
 
     restart: bool = False
     askers: list[int] = []
@@ -61,7 +64,8 @@ class Deploy:
     error: str | None = None
 
     def fail(self, error: str) -> None:
-        self.step, self.error = Step.FAILED, error
+        self.step = Step.FAILED
+        self.error = error
 
 
 class Deploys:
@@ -73,13 +77,16 @@ class Deploys:
         read_config: Callable[[], tuple[Config, Installation]],
         start_trial: Callable[[], Trial],
     ) -> None:
-        self._workers, self._read_config, self._start_trial = workers, read_config, start_trial
+        self._workers = workers
+        self._read_config = read_config
+        self._start_trial = start_trial
         self._count = 0
         self.active: Deploy | None = None
         self.waiting: Request | None = None
 
     def resume(self, state: DeploysState) -> None:
-        self._count, self.waiting = state.count, state.waiting
+        self._count = state.count
+        self.waiting = state.waiting
         # A restart that was handed over to this program has had its trial.
         self.active = Deploy(state.active) if state.active else None
 
@@ -99,10 +106,8 @@ class Deploys:
     def advance(self) -> float:
         """Returns when to look again."""
         if self.active is None and self.waiting:
-            self.active, self.waiting = (
-                Deploy(self.waiting, Step.TRIAL if self.waiting.restart else Step.READING),
-                None,
-            )
+            self.active = Deploy(self.waiting, Step.TRIAL if self.waiting.restart else Step.READING)
+            self.waiting = None
         if (deploy := self.active) is None:
             return math.inf
         try:
@@ -151,11 +156,11 @@ class Deploys:
                 "default"
             ]:
                 self._workers.start(generation, pool)
-        elif time.monotonic() > deploy.began + _READ_PATIENCE_S:
-            deploy.fail(f"reading the config took over {_READ_PATIENCE_S:.0f}s")
+        elif time.monotonic() > deploy.began + _READ_TIMEOUT_S:
+            deploy.fail(f"reading the config took over {_READ_TIMEOUT_S:.0f}s")
 
     def _read_in_background(self) -> Future[tuple[Config, Installation]]:
-        """The project may lie on a network mount that has stopped answering."""
+        """Reads in a thread, because the config may be on a network mount that hangs, and the supervisor must not."""
         outcome = Future[tuple[Config, Installation]]()
 
         def read() -> None:

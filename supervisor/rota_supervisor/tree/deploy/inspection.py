@@ -28,7 +28,8 @@ def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
 
         read_connection(config.job_table.connection, config.folder)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        home, generation = Home(folder), Generation(1, config)
+        home = Home(folder)
+        generation = Generation(1, config)
         child_processes = ChildProcesses(Installation.current(), inherited_environment())
         home.work.mkdir()
         workers = Workers(home, child_processes, lambda _: None)
@@ -39,7 +40,7 @@ def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
             workers.reconcile()
             for worker in workers.all.values():
                 if generation.is_checked:
-                    worker.child.dismiss()
+                    worker.child.request_exit()
     if generation.error:
         raise Refused(generation.error)
     functions = msgspec.msgpack.decode(generation.functions, type=list[Function])

@@ -53,9 +53,12 @@ class Database:
         check: Callable[[Connection], Awaitable[None]],
         listen: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> None:
-        self._given, self._folder, self._check, self._listen = given, folder, check, listen
+        self._given = given
+        self._folder = folder
+        self._check = check
+        self._listen = listen
         self._session: Session | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._timeout = _Timeout()
         self._outage: str | None = None
         # Whether a pooler lends the session to others, so that nothing may outlive a transaction.
@@ -65,14 +68,17 @@ class Database:
     async def transaction(self, *, fail_fast: bool = False) -> AsyncIterator[Connection]:
         """With `fail_fast` it fails at once during an outage, and leaves it to others to connect again."""
         self._refuse_if(fail_fast)
-        async with self._turn:
+        async with self._lock:
             self._refuse_if(fail_fast)
-            began_at, was_given_up = time.monotonic(), False
+            began_at = time.monotonic()
+            was_given_up = False
             try:
                 if self._session is None or self._session.connection.closed:
-                    self._session, self._outage = await self._connect(), None
+                    self._session = await self._connect()
+                    self._outage = None
                     began_at = time.monotonic()
-                session, pid = self._session, self._session.pid
+                session = self._session
+                pid = self._session.pid
                 async with session.transaction(self._timeout.seconds) as db:
                     if session.pid != pid and not self.is_shared:
                         await db.close()
@@ -103,7 +109,8 @@ class Database:
     async def _connect(self) -> Session:
         # The file is read each time, so a changed password needs no reload.
         conninfo, defaults = await asyncio.to_thread(self._read_connection)
-        session, timeout_s = await _open(conninfo, defaults), self._timeout.seconds
+        session = await _open(conninfo, defaults)
+        timeout_s = self._timeout.seconds
         try:
             await session.set_up(timeout_s)
             self.is_shared = False
