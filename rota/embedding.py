@@ -66,7 +66,7 @@ class EmbeddedNode:
                     answer.error if answer else f"the node {describe_exit(node.wait())} as it started"
                 )
             client = exits.enter_context(Client(self._home.path, self._timeout))
-            exits.enter_context(ambient.enclosed_by(client.transport))
+            exits.enter_context(ambient.use_transport(client.transport))
             self._exits = exits.pop_all()
         return client
 

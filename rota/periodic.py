@@ -31,7 +31,7 @@ LONGEST_BACKOFF_S = 60.0
 CLOCK_CHECK_S = 5.0
 
 # The calls of user code that the running code is inside. Tasks and threads started there inherit it.
-_enclosing_calls: ContextVar[tuple[object, ...]] = ContextVar("enclosing_calls", default=())
+_transports_calls: ContextVar[tuple[object, ...]] = ContextVar("enclosing_calls", default=())
 
 
 class Periodic:
@@ -104,11 +104,11 @@ class Periodic:
 
     async def wait(self) -> None:
         """Return when the current execution has ended; at once if there is none, or from inside it."""
-        if self._execution_ended is not None and self._call not in _enclosing_calls.get():
+        if self._execution_ended is not None and self._call not in _transports_calls.get():
             await self._execution_ended.wait()
 
     async def _join(self, task: asyncio.Task[None]) -> None:
-        if self._call not in _enclosing_calls.get():
+        if self._call not in _transports_calls.get():
             # Unlike awaiting the task, this leaves the execution alone if the caller is cancelled.
             await asyncio.wait([task])
 
@@ -198,12 +198,12 @@ class Periodic:
     @contextlib.contextmanager
     def _in_user_code(self) -> Iterator[None]:
         self._call = object()
-        token = _enclosing_calls.set((*_enclosing_calls.get(), self._call))
+        token = _transports_calls.set((*_transports_calls.get(), self._call))
         try:
             yield
         finally:
             self._call = None
-            _enclosing_calls.reset(token)
+            _transports_calls.reset(token)
 
 
 async def _await_if_needed(result: object) -> Any:

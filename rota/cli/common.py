@@ -23,7 +23,7 @@ from rota_protocol.values.text import escape_controls
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from rota_supervisor.config.settings import Source
+    from rota_supervisor.config.toml_file import Source
 
 Command = TypeVar("Command", bound=click.Command)
 
@@ -79,7 +79,7 @@ def find_home() -> home.Home:
 
 
 def config_source(**overrides: object) -> Source:
-    from rota_supervisor.config.settings import Source
+    from rota_supervisor.config.toml_file import Source
 
     return Source.find(_path_option("config"), **overrides)
 

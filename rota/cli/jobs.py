@@ -10,7 +10,7 @@ import click
 
 from rota.cli import common
 from rota.cli.common import report, show_time
-from rota_protocol.client import calls
+from rota_protocol.client import conversions
 from rota_protocol.client.sync import Client, Group, JobHandle
 from rota_protocol.errors import Error, Refused
 from rota_protocol.jobs.options import Options
@@ -117,7 +117,7 @@ def _report_ends(ended: list[RunInfo], as_json: bool) -> None:
         common.print_json(ended)
     unsuccessful = [info for info in ended if info.state is not State.SUCCEEDED]
     if len(unsuccessful) == 1:
-        calls.result_of(unsuccessful[0])
+        conversions.result_of(unsuccessful[0])
     for info in unsuccessful:
         common.print_error(f"run {info.id} of {info.job}: {first_line(info.error or info.state)}")
     if unsuccessful:

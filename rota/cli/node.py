@@ -24,8 +24,8 @@ from rota_protocol.values import times
 from rota_protocol.values.text import counted
 
 if TYPE_CHECKING:
-    from rota_supervisor.config.settings import Source
     from rota_supervisor.config.specs import JobSpec
+    from rota_supervisor.config.toml_file import Source
     from rota_supervisor.messages import Answer, Command
 
 _app_name = click.argument("app", metavar="[MODULE:APP]", required=False)

@@ -12,7 +12,7 @@ import click
 
 from rota.cli import common
 from rota.cli.common import report, say, show_time
-from rota_protocol.client import calls
+from rota_protocol.client import conversions
 from rota_protocol.client.sync import Client, Run
 from rota_protocol.errors import Error, NotFound, Refused
 from rota_protocol.messages import requests
@@ -165,7 +165,7 @@ def wait(which: str, timeout: str | None, as_json: bool) -> None:
 
     Prints the run's result, and exits 1 if it did not succeed.
     """
-    timeout_s = calls.wait_seconds(timeout)
+    timeout_s = conversions.wait_seconds(timeout)
     client = common.connect()
     if not _is_id(which):
         client.job(which).wait(timeout_s)
@@ -183,7 +183,7 @@ def await_and_report(run: Run[Any], timeout_s: float | None, as_json: bool) -> N
         print_output(run, follow=False)
     elif info.result is not None:
         say(codec.as_text(info.result))
-    calls.result_of(info)
+    conversions.result_of(info)
 
 
 def _wait_with_progress(run: Run[Any], timeout_s: float | None) -> RunInfo:
@@ -249,7 +249,7 @@ def retry(run_id: int, as_json: bool) -> None:
 def reschedule(run_id: int, delay: str | None, at: str | None, as_json: bool) -> None:
     """Move a waiting run to another time, or with no option to now."""
     request = requests.Reschedule(
-        id=run_id, **calls.when(delay, None if at is None else common.local_time(at, "--at"))
+        id=run_id, **conversions.due_fields(delay, None if at is None else common.local_time(at, "--at"))
     )
     client = common.connect()
     with common.as_action():

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from rota_protocol.client import ambient
 from rota_protocol.journal import layout
-from rota_protocol.journal.output import Spool
+from rota_protocol.journal.spool import Spool
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.work import Assignment, Dispatch, Outcome
 from rota_protocol.system.home import Home

@@ -20,16 +20,17 @@ from rota.testing.inline_worker import InlineWorker, outside_any_loop
 from rota.testing.livelock import LivelockCheck
 from rota_protocol.client import ambient
 from rota_protocol.client.aio import AsyncClient
-from rota_protocol.client.exchange import raise_problem
+from rota_protocol.client.pending_request import raise_problem
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Refused, Unavailable
 from rota_protocol.messages import requests
-from rota_protocol.messages.requests import Garbled, Held, Reply, Request
+from rota_protocol.messages.requests import Garbled, LongPoll, Reply, Request
 from rota_protocol.system.home import Home, PathLike
 from rota_protocol.values import times
 from rota_protocol.values.times import Duration, Time
 from rota_supervisor import messages
-from rota_supervisor.config.settings import Config, Pool, Source, read_config
+from rota_supervisor.config.settings import Config, Pool
+from rota_supervisor.config.toml_file import Source, read_config
 from rota_supervisor.core.events import Answered, Asked, Effect, Event, Now, Send, WorkerNotified
 from rota_supervisor.core.turn import Core
 from rota_supervisor.scheduler.home_files import HomeFiles
@@ -84,7 +85,7 @@ class Node:
             self._home.work.mkdir()
             self._store = exits.enter_context(contextlib.closing(SqliteStore(None)))
             exits.callback(event_loop.close)
-            exits.enter_context(ambient.enclosed_by(self))
+            exits.enter_context(ambient.use_transport(self))
             exits.callback(self._stop)
             self._start()
             self._exits = exits.pop_all()
@@ -136,7 +137,7 @@ class Node:
         if is_outside_read:
             self._run_until_idle()
         request.v = requests.VERSION
-        if isinstance(request, Held):
+        if isinstance(request, LongPoll):
             request.hold = times.LATEST if wait_s is None else wait_s
         try:  # through the real codec, so that what a node would refuse is refused here
             request = requests.decode_request(requests.encode(request))
@@ -148,7 +149,7 @@ class Node:
         for _ in range(_LONGEST_WAIT_TURNS):
             self._turn()
             if replies:
-                if is_outside_read and isinstance(request, Held):
+                if is_outside_read and isinstance(request, LongPoll):
                     self._run_until_idle()  # runs what the awaited run has caused, such as its `on_failure`
                 if replies[0].error:
                     raise_problem(replies[0].error)

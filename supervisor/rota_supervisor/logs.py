@@ -12,8 +12,8 @@ import threading
 from datetime import datetime
 from typing import Any
 
-from rota_protocol.system.log_writer import LogWriter, describe_drop
-from rota_protocol.values.text import escape_controls
+from rota_protocol.system.log_writer import LogWriter
+from rota_protocol.values.text import describe_dropped_log_lines, escape_controls
 from rota_supervisor.config.settings import Config
 from rota_supervisor.messages import LogLosses
 
@@ -69,7 +69,7 @@ def configure(config: Config) -> None:
     is_json = config.log_format == "json"
     formatter = _Json() if is_json else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s")
     _writer.drop_notice = lambda lines: formatter.format(
-        logging.LogRecord("rota.log", logging.WARNING, "", 0, describe_drop(lines), None, None)
+        logging.LogRecord("rota.log", logging.WARNING, "", 0, describe_dropped_log_lines(lines), None, None)
     )
     handler = logging.StreamHandler()
     handler.setFormatter(formatter)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rota_supervisor.config.settings import read_config
+from rota_supervisor.config.toml_file import read_config
 from support.nodes import PATIENCE_S, PRELUDE, until
 from support.paths import ROOT
 

@@ -10,7 +10,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.work import decode_dispatch
 from rota_protocol.system.home import Home
 from rota_supervisor import messages
-from rota_supervisor.config.settings import read_config
+from rota_supervisor.config.toml_file import read_config
 from rota_supervisor.core.events import Answered, Asked, Send, WorkerNotified
 from rota_supervisor.tree.deploy.generation import Generation
 from simulation.scheduler import Scheduler

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from rota_protocol.journal import layout
-from rota_protocol.journal.output import Spool
+from rota_protocol.journal.spool import Spool
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.work import AskDelay, Stop
 from rota_protocol.values import codec

@@ -3,7 +3,6 @@
 import io
 import shutil
 import subprocess
-import sysconfig
 import tarfile
 import venv
 from pathlib import Path
@@ -24,7 +23,7 @@ class Release:
         venv.create(folder, symlinks=True)
         (self.packages,) = folder.glob("lib/python*/site-packages")
         # The libraries are those that run the tests, and come after this Rota on the path.
-        (self.packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+        (self.packages / "libraries.pth").write_text(str(Path(pytest.__file__).parents[1]))
         self.script.write_text(f"#!{self.python}\nfrom rota.cli import main\nmain()\n")
         self.script.chmod(0o755)
         self.install(source)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 
 import rota
-from rota_protocol.client.exchange import raise_problem
+from rota_protocol.client.pending_request import raise_problem
 from rota_protocol.messages import requests
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.conditions import NoFaults
@@ -81,7 +81,7 @@ class SimulatedNode(Node):
         request.v = requests.VERSION
         request.channel = b"simulated"
         request.seq = next(self._seqs)
-        if isinstance(request, requests.Held):
+        if isinstance(request, requests.LongPoll):
             request.hold = _TIMEOUT_S if wait_s is None else wait_s
         replies = []
         self.ask(replies.append, requests.encode(request))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, Unpack
 
-from rota_protocol.client import calls
+from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
@@ -29,8 +29,8 @@ class AsyncClient(BaseClient):
     async def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
         """Sends any request, and decodes the answer as `returns`. `wait` limits a long poll."""
         request = self._with_caller(request)
-        data = await self.transport.call_async(request, self.timeout, calls.wait_seconds(wait))
-        return calls.answer(data, returns)
+        data = await self.transport.call_async(request, self.timeout, conversions.wait_seconds(wait))
+        return conversions.decode_answer(data, returns)
 
     async def submit(
         self,
@@ -46,7 +46,7 @@ class AsyncClient(BaseClient):
         `key` and `priority` default to the job's.
         """
         payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = calls.submit_request(job, [payload], options)
+        request = conversions.submit_request(job, [payload], options)
         if connection is None:
             stored = await self.ask(request, requests.Submitted)
         else:
@@ -61,7 +61,7 @@ class AsyncClient(BaseClient):
     ) -> list[AsyncRun[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
         check_submit_many_keywords(options)
-        request = calls.submit_request(job, calls.encode_calls(arguments), options)
+        request = conversions.submit_request(job, conversions.encode_calls(arguments), options)
         stored = await self.ask(request, requests.Submitted)
         return [AsyncRun(self, run_id) for run_id in stored.ids]
 
@@ -85,7 +85,8 @@ class AsyncClient(BaseClient):
         found: list[RunInfo] = []
         while len(found) < limit and (
             page := await self.ask(
-                calls.list_runs_request(state, job, key, before, limit - len(found), brief), list[RunInfo]
+                conversions.list_runs_request(state, job, key, before, limit - len(found), brief),
+                list[RunInfo],
             )
         ):
             found += page
@@ -103,7 +104,7 @@ class AsyncClient(BaseClient):
 
     async def add_job(self, name: str, **options: Any) -> AsyncJobHandle:
         """Defines a job in the store; the same name again redefines it."""
-        await self.ask(requests.AddJob(job=name, options=calls.options(options)), object)
+        await self.ask(requests.AddJob(job=name, options=conversions.encode_job_options(options)), object)
         return AsyncJobHandle(self, name)
 
     def group(self, name: str) -> AsyncGroup:
@@ -131,7 +132,7 @@ class AsyncRun(Generic[T]):
 
     async def result(self, timeout: Duration | None = None) -> T:
         """Raises RunFailed, RunCancelled or TimeoutError."""
-        value: T = calls.result_of(await self.wait(timeout))
+        value: T = conversions.result_of(await self.wait(timeout))
         return value
 
     async def info(self) -> RunInfo:
@@ -151,7 +152,7 @@ class AsyncRun(Generic[T]):
         return self
 
     async def reschedule(self, delay: Duration | None = None, at: Time | None = None) -> Self:
-        await self.client.ask(requests.Reschedule(id=self.id, **calls.when(delay, at)), object)
+        await self.client.ask(requests.Reschedule(id=self.id, **conversions.due_fields(delay, at)), object)
         return self
 
     async def output(self) -> str:
@@ -200,7 +201,9 @@ class AsyncJobHandle:
             await self.client.ask(requests.WaitJob(job=self.name, occurrence=current), object, timeout)
 
     async def trigger(self, tasks: Iterable[Any] | None = None) -> list[AsyncRun[Any]]:
-        ids = await self.client.ask(requests.Trigger(job=self.name, tasks=calls.tasks(tasks)), list[int])
+        ids = await self.client.ask(
+            requests.Trigger(job=self.name, tasks=conversions.encode_tasks(tasks)), list[int]
+        )
         return [AsyncRun(self.client, run_id) for run_id in ids]
 
     async def remove(self) -> None:
@@ -231,7 +234,9 @@ class AsyncGroup:
 
     async def schedule(self, **options: Any) -> None:
         """Takes `cron`, `schedule` or `interval`, and their settings. With none, drops the stored schedule."""
-        await self.client.ask(requests.ScheduleGroup(group=self.name, options=calls.options(options)), object)
+        await self.client.ask(
+            requests.ScheduleGroup(group=self.name, options=conversions.encode_job_options(options)), object
+        )
 
 
 async def _submit_in_transaction(connection: Any, request: requests.Submit) -> requests.Submitted:

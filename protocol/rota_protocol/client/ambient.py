@@ -20,7 +20,7 @@ class Caller(Protocol):
 
 
 # This list is not a context variable, because all threads of a program that embeds a node submit to that node.
-_enclosing: list[Transport] = []
+_transports: list[Transport] = []
 _attempt: ContextVar[Caller | None] = ContextVar("rota_attempt", default=None)
 # Threads that a job starts do not inherit its context, so a worker's only attempt is also kept here.
 _sole_attempt: Caller | None = None
@@ -28,20 +28,20 @@ _is_loading = False
 
 
 @contextlib.contextmanager
-def enclosed_by(transport: Transport) -> Iterator[None]:
-    _enclosing.append(transport)
+def use_transport(transport: Transport) -> Iterator[None]:
+    _transports.append(transport)
     try:
         yield
     finally:
-        _enclosing.remove(transport)
+        _transports.remove(transport)
 
 
-def enclosing() -> Transport | None:
-    return _enclosing[-1] if _enclosing else None
+def current_transport() -> Transport | None:
+    return _transports[-1] if _transports else None
 
 
 def find_transport(home: PathLike | None) -> Transport:
-    if home is None and (transport := enclosing()):
+    if home is None and (transport := current_transport()):
         return transport
     given = None if home is None else os.fspath(home)
     socket = None if given else os.getenv("ROTA_SOCKET")
@@ -71,7 +71,7 @@ def loading() -> Iterator[None]:
 
 
 def is_loading_for(transport: Transport) -> bool:
-    return _is_loading and transport is enclosing()
+    return _is_loading and transport is current_transport()
 
 
 def set_attempt(attempt: Caller | None, sole: bool) -> None:

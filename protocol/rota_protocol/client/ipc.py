@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import zmq
 
-from rota_protocol.client.exchange import Channel, PendingRequest
+from rota_protocol.client.pending_request import Channel, PendingRequest
 from rota_protocol.client.sockets import Socket, dealer, try_send
 from rota_protocol.messages.requests import Request, decode_reply
 

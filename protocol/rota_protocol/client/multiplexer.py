@@ -8,7 +8,7 @@ from time import monotonic
 
 import zmq
 
-from rota_protocol.client.exchange import PendingRequest
+from rota_protocol.client.pending_request import PendingRequest
 from rota_protocol.client.sockets import Socket, try_send
 from rota_protocol.messages.requests import Reply, decode_reply
 

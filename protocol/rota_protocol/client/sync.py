@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, Unpack
 
-from rota_protocol.client import calls
+from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
@@ -26,8 +26,8 @@ class Client(BaseClient):
     def ask(self, request: requests.Request, returns: type[T], wait: Duration | None = None) -> T:
         """Sends any request, and decodes the answer as `returns`. `wait` limits a long poll."""
         request = self._with_caller(request)
-        data = self.transport.call(request, self.timeout, calls.wait_seconds(wait))
-        return calls.answer(data, returns)
+        data = self.transport.call(request, self.timeout, conversions.wait_seconds(wait))
+        return conversions.decode_answer(data, returns)
 
     def submit(
         self,
@@ -43,7 +43,7 @@ class Client(BaseClient):
         `key` and `priority` default to the job's.
         """
         payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = calls.submit_request(job, [payload], options)
+        request = conversions.submit_request(job, [payload], options)
         if connection is None:
             stored = self.ask(request, requests.Submitted)
         else:
@@ -58,7 +58,7 @@ class Client(BaseClient):
     ) -> list[Run[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
         check_submit_many_keywords(options)
-        request = calls.submit_request(job, calls.encode_calls(arguments), options)
+        request = conversions.submit_request(job, conversions.encode_calls(arguments), options)
         stored = self.ask(request, requests.Submitted)
         return [Run(self, run_id) for run_id in stored.ids]
 
@@ -82,7 +82,8 @@ class Client(BaseClient):
         found: list[RunInfo] = []
         while len(found) < limit and (
             page := self.ask(
-                calls.list_runs_request(state, job, key, before, limit - len(found), brief), list[RunInfo]
+                conversions.list_runs_request(state, job, key, before, limit - len(found), brief),
+                list[RunInfo],
             )
         ):
             found += page
@@ -100,7 +101,7 @@ class Client(BaseClient):
 
     def add_job(self, name: str, **options: Any) -> JobHandle:
         """Defines a job in the store; the same name again redefines it."""
-        self.ask(requests.AddJob(job=name, options=calls.options(options)), object)
+        self.ask(requests.AddJob(job=name, options=conversions.encode_job_options(options)), object)
         return JobHandle(self, name)
 
     def group(self, name: str) -> Group:
@@ -128,7 +129,7 @@ class Run(Generic[T]):
 
     def result(self, timeout: Duration | None = None) -> T:
         """Raises RunFailed, RunCancelled or TimeoutError."""
-        value: T = calls.result_of(self.wait(timeout))
+        value: T = conversions.result_of(self.wait(timeout))
         return value
 
     def info(self) -> RunInfo:
@@ -148,7 +149,7 @@ class Run(Generic[T]):
         return self
 
     def reschedule(self, delay: Duration | None = None, at: Time | None = None) -> Self:
-        self.client.ask(requests.Reschedule(id=self.id, **calls.when(delay, at)), object)
+        self.client.ask(requests.Reschedule(id=self.id, **conversions.due_fields(delay, at)), object)
         return self
 
     def output(self) -> str:
@@ -197,7 +198,9 @@ class JobHandle:
             self.client.ask(requests.WaitJob(job=self.name, occurrence=current), object, timeout)
 
     def trigger(self, tasks: Iterable[Any] | None = None) -> list[Run[Any]]:
-        ids = self.client.ask(requests.Trigger(job=self.name, tasks=calls.tasks(tasks)), list[int])
+        ids = self.client.ask(
+            requests.Trigger(job=self.name, tasks=conversions.encode_tasks(tasks)), list[int]
+        )
         return [Run(self.client, run_id) for run_id in ids]
 
     def remove(self) -> None:
@@ -228,7 +231,9 @@ class Group:
 
     def schedule(self, **options: Any) -> None:
         """Takes `cron`, `schedule` or `interval`, and their settings. With none, drops the stored schedule."""
-        self.client.ask(requests.ScheduleGroup(group=self.name, options=calls.options(options)), object)
+        self.client.ask(
+            requests.ScheduleGroup(group=self.name, options=conversions.encode_job_options(options)), object
+        )
 
 
 def _submit_in_transaction(connection: Any, request: requests.Submit) -> requests.Submitted:

@@ -14,9 +14,9 @@ import struct
 import time
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
-from typing import NamedTuple
 
 from rota_protocol.journal import layout
+from rota_protocol.journal.contents import Executing, Reading
 from rota_protocol.journal.layout import HEADER_WORDS, LANE_WORDS, WORD_BYTES, UnusableJournal
 from rota_protocol.messages.work import Outcome, Stop
 from rota_protocol.system import processes
@@ -29,26 +29,6 @@ _STOPS = {stop.value: stop for stop in Stop}
 # These errors mean that the reading process is out of resources, not that the file is damaged.
 _OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _WORD, _FLOAT = struct.Struct("Q"), struct.Struct("d")
-
-
-class Executing(NamedTuple):
-    """Times are monotonic. While the attempt is frozen, its `deadline` does not approach."""
-
-    lane: int
-    started: float
-    stop: Stop = Stop.NONE
-    asked_at: float = 0.0
-    progress: tuple[float, float | None] | None = None
-    deadline: float = math.inf
-    kill_after: float = 0.0
-
-
-class Reading(NamedTuple):
-    """A seq up to `horizon` that is neither executing nor finished has not started, and never will."""
-
-    horizon: int
-    executing: dict[int, Executing]
-    outcomes: list[Outcome]
 
 
 class Journal:

@@ -5,12 +5,9 @@ Before it spawns a row's program, the worker sends one line of JSON, a `ClaimRow
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
-
-from rota_protocol.system.home import Home
 
 JOB = "job_table"
 # The type of the error that an attempt ends with when its row must wait.
@@ -51,11 +48,3 @@ class Verdict(Struct):
     kind: Literal["granted", "wait", "stale", "early"]
     reason: str = ""
     least_pause_s: float = 0.0
-
-
-def claims_socket(home: Home) -> Path:
-    return home.path / "job_table.sock"
-
-
-def receipts_file(home: Home) -> Path:
-    return home.path / "job_table.db"

@@ -44,7 +44,7 @@ class Change(Request, kw_only=True):
     changes: ClassVar[bool] = True
 
 
-class Held(Request, kw_only=True):
+class LongPoll(Request, kw_only=True):
     """A long poll: answered when the awaited thing happens, or with "pending" after `hold` seconds."""
 
     hold: LongPollSeconds = 0.0
@@ -85,7 +85,7 @@ class ListRuns(Request, kw_only=True, tag="runs"):
     brief: bool = False
 
 
-class WaitRun(Held, kw_only=True, tag="wait"):
+class WaitRun(LongPoll, kw_only=True, tag="wait"):
     id: Number
 
 
@@ -170,7 +170,7 @@ class SetEnabled(Change, kw_only=True, tag="enable"):
     enabled: bool
 
 
-class WaitJob(Held, kw_only=True, tag="wait_job"):
+class WaitJob(LongPoll, kw_only=True, tag="wait_job"):
     """Without `occurrence` it is answered at once, with the current one's number, or 0."""
 
     job: Name

@@ -22,6 +22,8 @@ class Home:
         self.lock = self.path / "lock"
         self.socket = self.path / "rota.sock"
         self.control = self.path / "control.sock"
+        self.job_table_socket = self.path / "job_table.sock"
+        self.job_table_receipts = self.path / "job_table.db"
         self.work = self.path / "work"
         # A file that takes up disk space, and is deleted when the disk is full so that the node can go on.
         self.reserve = self.path / "reserve"

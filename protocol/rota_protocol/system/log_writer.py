@@ -9,14 +9,10 @@ from collections.abc import Callable
 from select import PIPE_BUF, POLLOUT, poll
 
 from rota_protocol.system import threads
-from rota_protocol.values.text import counted
+from rota_protocol.values.text import describe_dropped_log_lines
 
 _MAX_QUEUED_BYTES = 4 * 2**20
 _FLUSH_TIMEOUT_S = 1.0
-
-
-def describe_drop(lines: int) -> str:
-    return f"{counted(lines, 'line')} of the log had to be dropped, as it was not being read"
 
 
 class LogWriter:
@@ -32,7 +28,7 @@ class LogWriter:
         self._reported_lines = 0
         self.dropped_lines = 0
         # Formats the log line that reports how many lines were dropped.
-        self.drop_notice: Callable[[int], str] = lambda lines: f"rota: {describe_drop(lines)}"
+        self.drop_notice: Callable[[int], str] = lambda lines: f"rota: {describe_dropped_log_lines(lines)}"
         threads.start(self._write_all, lambda trace: os.write(fd, trace.encode()))
 
     @property

@@ -19,3 +19,7 @@ def first_line(text: str, width: int = 200) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_dropped_log_lines(lines: int) -> str:
+    return f"{counted(lines, 'line')} of the log had to be dropped, as it was not being read"

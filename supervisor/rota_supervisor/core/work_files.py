@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from rota_protocol.journal.output import Output
-from rota_protocol.journal.reader import Executing, Reading
+from rota_protocol.journal.contents import Executing, Reading
 from rota_protocol.messages.work import Stop
+from rota_protocol.values.output import Output
 
 
 class Journal(Protocol):

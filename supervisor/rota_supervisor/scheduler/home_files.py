@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from rota_protocol.journal.output import Output, read_spool
 from rota_protocol.journal.reader import Journal
+from rota_protocol.journal.spool import read_spool
 from rota_protocol.system.home import Home
+from rota_protocol.values.output import Output
 
 
 class HomeFiles:

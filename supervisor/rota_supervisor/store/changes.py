@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 
 from msgspec import Struct, field
 
-from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
+from rota_protocol.values.output import Output
 from rota_supervisor.store.run_records import AttemptRow, Claim, Gate, RunRow, WaitReason
 
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
+from rota_protocol.values.output import Output
 from rota_supervisor.store.changes import ChangeSet
 from rota_supervisor.store.cluster import Cluster
 from rota_supervisor.store.job_records import JobRow, JobState

@@ -17,7 +17,8 @@ from rota_protocol.system import signals
 from rota_protocol.system.framed_socket import FramedSocket
 from rota_protocol.system.home import Home
 from rota_supervisor import logs, messages
-from rota_supervisor.config.settings import Config, Source
+from rota_supervisor.config.settings import Config
+from rota_supervisor.config.toml_file import Source
 from rota_supervisor.store.sqlite.file import backup
 from rota_supervisor.tree import previous_node
 from rota_supervisor.tree.children.child_processes import log

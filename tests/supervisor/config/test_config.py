@@ -6,7 +6,7 @@ import re
 import pytest
 
 import rota
-from rota_supervisor.config.settings import Source
+from rota_supervisor.config.toml_file import Source
 
 SAMPLE = '''
 # café

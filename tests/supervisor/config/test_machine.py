@@ -10,7 +10,7 @@ import pytest
 
 import rota
 from rota_supervisor.config import capacity
-from rota_supervisor.config.settings import read_config
+from rota_supervisor.config.toml_file import read_config
 from rota_supervisor.store.sqlite.file.library import check_library
 from support.nodes import PATIENCE_S, unshare, until
 

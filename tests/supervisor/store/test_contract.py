@@ -5,8 +5,8 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
+from rota_protocol.values.output import Output
 from rota_supervisor.core.runs import transitions
 from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.store import columns

@@ -297,4 +297,4 @@ def test_what_the_first_release_stored_opens_whole(project, current, old, first_
     assert client.status().problems == []
     project.stop()
     old.install(first_source)
-    assert project.start().submit("keyed", [3]).result(PATIENCE_S) == 3
+    assert "newer Rota" in project.rota("serve", code=2).stderr

@@ -110,7 +110,7 @@ class App:
         return [job.declaration for job in self.jobs.values()]
 
     def transport(self) -> Transport:
-        return ambient.enclosing() or find_transport(self.home)
+        return ambient.current_transport() or find_transport(self.home)
 
     def _add(self, job: Job[..., Any, Any]) -> Job[..., Any, Any]:
         if job.name in self.jobs:

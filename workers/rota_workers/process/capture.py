@@ -17,7 +17,7 @@ from pathlib import Path
 from select import POLLIN, poll
 from typing import Any
 
-from rota_protocol.journal.output import Spool, read_spool
+from rota_protocol.journal.spool import Spool, read_spool
 from rota_protocol.system import threads
 from rota_protocol.system.log_writer import LogWriter
 from rota_workers.cleanup.descriptors import Descriptor

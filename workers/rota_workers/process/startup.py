@@ -49,7 +49,7 @@ def main() -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     worker = Worker(launch, link, supervisor_pid)
     faulthandler.enable(2)
-    with ambient.enclosed_by(find_transport(launch.home)):
+    with ambient.use_transport(find_transport(launch.home)):
         try:
             try:
                 runner, catalogue = _load(launch)

@@ -11,7 +11,7 @@ import msgspec
 
 from rota_protocol.client.sync import Client
 from rota_protocol.jobs.options import convert
-from rota_protocol.messages.job_table import DECLINED, STDERR_HEADING, ClaimRow, Row, Verdict, claims_socket
+from rota_protocol.messages.job_table import DECLINED, STDERR_HEADING, ClaimRow, Row, Verdict
 from rota_protocol.messages.work import RunProgram
 from rota_protocol.system.home import Home, reachable
 from rota_workers.api.current import Fail, Interrupted, Retry, current
@@ -55,7 +55,7 @@ def run_row(programs: Programs, program: RunProgram, /, **arguments: Any) -> int
 
 def _ask_gateway(request: ClaimRow) -> Verdict:
     """Once a request has been sent the row may be claimed for us, so this retries until it has an answer."""
-    address, was_sent = reachable(claims_socket(Home.find(_HOME))), False
+    address, was_sent = reachable(Home.find(_HOME).job_table_socket), False
     while True:
         try:
             with socket.socket(socket.AF_UNIX) as gateway, gateway.makefile("rb") as answers:

@@ -222,6 +222,7 @@ class Dispatcher:
     def _likely_next(self, pool: str, free: list[Worker]) -> list[Wanted]:
         places = sum(max(1, worker.slots - len(worker.claims)) for worker in free) - 1
         heads = self._ready.first(pool, min(places, _MOST_JOBS_READ_AHEAD))
+        self._context.store.jobs.load([job for _, job in heads])
         return [Wanted(job, 1, self._catalog.concurrency(job), start=rank) for rank, job in heads]
 
     def _room(self, worker: Worker, spec: JobSpec) -> int:

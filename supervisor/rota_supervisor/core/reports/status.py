@@ -5,9 +5,8 @@ from __future__ import annotations
 from rota_protocol import version
 from rota_protocol.messages.model import Activity, ChildInfo, NodeInfo, PeerInfo, State, Status, WorkerInfo
 from rota_protocol.messages.stats import Stats
-from rota_protocol.system.log_writer import describe_drop
 from rota_protocol.values import times
-from rota_protocol.values.text import counted
+from rota_protocol.values.text import counted, describe_dropped_log_lines
 from rota_supervisor.core.cluster import problems_among
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.reports.metrics import Metrics
@@ -33,7 +32,9 @@ def node_info(
     notes += [f"pool {pool.name} does not grow: {note}" for pool in pools for note in pool.notes]
     losses = [context.log_losses, *([children.log_losses] if children else [])]
     if dropped := sum(lost.dropped_lines for lost in losses):
-        (problems if any(lost.is_stalled for lost in losses) else notes).append(describe_drop(dropped))
+        (problems if any(lost.is_stalled for lost in losses) else notes).append(
+            describe_dropped_log_lines(dropped)
+        )
     return NodeInfo(
         status=Status.TERMINATING if context.draining else Status.ACTIVE,
         pid=context.setup.pid,

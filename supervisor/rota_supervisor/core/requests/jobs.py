@@ -16,7 +16,7 @@ from rota_protocol.values import codec
 from rota_supervisor.config.job_kinds import (
     group_schedule_name,
 )
-from rota_supervisor.config.settings import read_group
+from rota_supervisor.config.known_keys import read_group
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rota_protocol.errors import Refused
-from rota_protocol.journal.output import Output
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo
+from rota_protocol.values.output import Output
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
 from rota_supervisor.core.reports import run_info
 from rota_supervisor.core.requests.deadlocks import Deadlocks

@@ -13,7 +13,7 @@ import msgspec
 
 from rota_protocol.errors import Forbidden, NotFound, Refused
 from rota_protocol.messages import requests
-from rota_protocol.messages.requests import Held, Problem, Request
+from rota_protocol.messages.requests import LongPoll, Problem, Request
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
 from rota_supervisor.core.events import Asked
 from rota_supervisor.core.requests.waiters import Wait, Waiters
@@ -117,7 +117,7 @@ class Router:
         if isinstance(answer, NotYet):
             self._context.put_off(asked, answer)
             return None
-        if isinstance(answer, Wait) and isinstance(asked.request, Held):
+        if isinstance(answer, Wait) and isinstance(asked.request, LongPoll):
             self._waiters.add(asked, answer, asked.request.hold)
             return None
         encoded = requests.encode(answer)

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from msgspec import Struct
 
-from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import FINAL, State
+from rota_protocol.values.output import Output
 from rota_supervisor.store.changes import ChangeSet, Columns, Update
 from rota_supervisor.store.run_records import (
     ROW_BYTES,

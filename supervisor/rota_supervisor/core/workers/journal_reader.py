@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from rota_protocol.journal.output import Output
-from rota_protocol.journal.reader import Executing, Reading
+from rota_protocol.journal.contents import Executing, Reading
 from rota_protocol.messages.model import State
 from rota_protocol.messages.work import Outcome
 from rota_protocol.values import times
+from rota_protocol.values.output import Output
 from rota_supervisor.core.context import Context, log
 from rota_supervisor.core.dispatch.batch_size import SHORT_S, BatchSizes
 from rota_supervisor.core.runs import retry_policy

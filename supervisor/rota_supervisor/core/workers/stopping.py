@@ -6,7 +6,7 @@ journal, so a new scheduler carries on where the old one was.
 
 from __future__ import annotations
 
-from rota_protocol.journal.reader import Executing
+from rota_protocol.journal.contents import Executing
 from rota_protocol.messages.work import Stop
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.work_files import Journal

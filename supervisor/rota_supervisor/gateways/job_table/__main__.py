@@ -8,7 +8,6 @@ import functools
 import sys
 
 from rota_protocol.client.aio import AsyncClient
-from rota_protocol.messages.job_table import claims_socket, receipts_file
 from rota_protocol.messages.requests import MAX_MESSAGE_BYTES
 from rota_protocol.system.home import Home, reachable
 from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
@@ -37,7 +36,7 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
     table = Table(config.job_table)
     client = AsyncClient(home.path)
     report = Report(supervisor.report)
-    receipts = Receipts(receipts_file(home))
+    receipts = Receipts(home.job_table_receipts)
     asyncio.get_running_loop().call_later(_FIRST_REPORT_S, report.started)
     # Two connections, so that no claim waits behind a scan.
     connect = functools.partial(Database, config.job_table.connection, config.folder, table.check)
@@ -51,7 +50,7 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
             shares_store = config.database is not None
             foreign_rows = ForeignRows(table, for_scans, client, report, shares_store)
             poller = RowPoller(table, for_scans, client, claims, foreign_rows, report)
-            address = reachable(claims_socket(home))
+            address = reachable(home.job_table_socket)
             server = await asyncio.start_unix_server(claims.accept, address, limit=MAX_MESSAGE_BYTES)
             tasks.create_task(claims.stay_connected())
             polling = tasks.create_task(poller.run())

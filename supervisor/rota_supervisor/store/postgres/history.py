@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from itertools import starmap
 
-from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
+from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.postgres import arrays
 from rota_supervisor.store.postgres.session import Session

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from rota_protocol.journal.output import Output
+from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.changes import Columns, Update
 from rota_supervisor.store.interface import Conflict

@@ -6,9 +6,9 @@ import sqlite3
 from collections.abc import Collection, Sequence
 from itertools import starmap
 
-from rota_protocol.journal.output import Output
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
+from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.run_records import AttemptRow, Gate, HistoryEntry, RunRow
 from rota_supervisor.store.sqlite.statements import json_list

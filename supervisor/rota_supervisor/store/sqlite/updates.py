@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from msgspec.structs import astuple
 
-from rota_protocol.journal.output import Output
+from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.changes import Update
 from rota_supervisor.store.interface import Conflict

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import socket
 
-from rota_protocol.messages.job_table import claims_socket
 from rota_protocol.messages.model import ChildInfo
 from rota_protocol.system.home import Home
 from rota_supervisor.config.settings import Config
@@ -74,9 +73,9 @@ class Gateways:
         if (
             (table := self.services.get("job_table"))
             and table.is_ready
-            and not claims_socket(self._home).exists()
+            and not self._home.job_table_socket.exists()
         ):
-            log.warning("the socket %s was deleted, and is being made again", claims_socket(self._home))
+            log.warning("the socket %s was deleted, and is being made again", self._home.job_table_socket)
             table.replace()
         for service in self.services.values():
             for health in service.receive():

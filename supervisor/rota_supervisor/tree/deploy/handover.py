@@ -22,7 +22,7 @@ from rota_protocol.system.framed_socket import FramedSocketState
 from rota_protocol.system.home import Home
 from rota_protocol.version import Version
 from rota_supervisor import logs
-from rota_supervisor.config.settings import Source
+from rota_supervisor.config.toml_file import Source
 from rota_supervisor.messages import LeaseEnd
 from rota_supervisor.tree.children.services import ServiceState
 from rota_supervisor.tree.children.workers import WorkersState

@@ -14,7 +14,7 @@ from rota_protocol.system.framed_socket import FramedSocket
 from rota_protocol.system.home import Home
 from rota_protocol.values import failures
 from rota_supervisor import store
-from rota_supervisor.config.settings import Source
+from rota_supervisor.config.toml_file import Source
 from rota_supervisor.messages import Answer
 from rota_supervisor.tree import serve
 from rota_supervisor.tree.children import gateways

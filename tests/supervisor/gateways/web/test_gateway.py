@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rota_protocol.errors import Refused
 from rota_protocol.system.home import Home
-from rota_supervisor.config.settings import read_config
+from rota_supervisor.config.toml_file import read_config
 from rota_supervisor.gateways.web.access import tokens
 from support.nodes import until
 from support.paths import ROOT

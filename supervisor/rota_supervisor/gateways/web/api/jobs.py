@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from msgspec import Struct, field
 
-from rota_protocol.client import calls
+from rota_protocol.client import conversions
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.errors import Error, NotFound
 from rota_protocol.messages import requests
@@ -76,7 +76,7 @@ async def put_job(request: Request, node: Node, name: Name) -> Response:
     with contextlib.suppress(NotFound):
         await node.job(name).info()
         status = 200
-    await node.ask(requests.AddJob(job=name, options=calls.options(options)), object)
+    await node.ask(requests.AddJob(job=name, options=conversions.encode_job_options(options)), object)
     return reply(await node.job(name).info(), status)
 
 
@@ -134,7 +134,7 @@ async def _trigger(
     request: Request, node: AsyncClient, wait_s: float, job: str | None = None, group: str | None = None
 ) -> Response:
     body = await read_body(request, TriggerBody)
-    tasks = calls.tasks(body.tasks if isinstance(body, Tasks) else body)
+    tasks = conversions.encode_tasks(body.tasks if isinstance(body, Tasks) else body)
     answer = Triggered(await node.ask(requests.Trigger(job=job, group=group, tasks=tasks), list[int]))
     if not wait_s:
         return reply(answer)

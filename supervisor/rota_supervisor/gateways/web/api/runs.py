@@ -13,7 +13,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct, defstruct, field
 
-from rota_protocol.client import calls
+from rota_protocol.client import conversions
 from rota_protocol.client.aio import AsyncClient, AsyncRun
 from rota_protocol.errors import Error, Refused
 from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
@@ -114,7 +114,7 @@ async def page_of_runs(
 ) -> tuple[list[RunInfo], bool]:
     """Also says whether older runs match. A short page may not be the last, as the node cuts large pages."""
     filters = (state or None, job or None, key or None)
-    runs = await node.ask(calls.list_runs_request(*filters, before, limit, brief), list[RunInfo])
+    runs = await node.ask(conversions.list_runs_request(*filters, before, limit, brief), list[RunInfo])
     return runs, bool(runs and await node.runs(*filters, limit=1, before=runs[-1].id, brief=True))
 
 
@@ -177,7 +177,7 @@ async def retry_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSec
 async def reschedule_run(request: Request, node: Node, run_id: RunId) -> Response:
     """Moves a waiting run to another time. Answers 409 if it is not waiting."""
     when = await read_body(request, When, empty={})
-    reschedule = requests.Reschedule(id=run_id, **calls.when(when.delay, when.at))
+    reschedule = requests.Reschedule(id=run_id, **conversions.due_fields(when.delay, when.at))
     request.state.is_well_formed = True
     await node.ask(reschedule, object)
     return reply(await node.run(run_id).info())

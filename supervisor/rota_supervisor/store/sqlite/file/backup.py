@@ -9,7 +9,7 @@ import sqlite3
 from pathlib import Path
 
 from rota_protocol.errors import Refused
-from rota_protocol.messages.job_table import RECEIPTS_TABLE, receipts_file
+from rota_protocol.messages.job_table import RECEIPTS_TABLE
 from rota_protocol.system.home import Home
 from rota_supervisor.store.sqlite.file.opening import is_restored, open_read_only, publish
 
@@ -68,19 +68,19 @@ def unpack(home: Home) -> None:
             return
         try:
             if claims:
-                with contextlib.closing(sqlite3.connect(receipts_file(home))) as receipts, receipts:
+                with contextlib.closing(sqlite3.connect(home.job_table_receipts)) as receipts, receipts:
                     receipts.execute(RECEIPTS_TABLE)
                     receipts.executemany(
                         "insert or ignore into receipts(token, receipt) values (?, ?)", claims
                     )
             store.execute(f"drop table {_CARRIED}")
         except sqlite3.Error as error:
-            raise Refused(f"cannot restore {receipts_file(home)} from the backup: {error}") from None
+            raise Refused(f"cannot restore {home.job_table_receipts} from the backup: {error}") from None
 
 
 def _row_claims(home: Home) -> dict[str, bytes]:
-    if not receipts_file(home).exists():
+    if not home.job_table_receipts.exists():
         return {}
-    with contextlib.closing(open_read_only(receipts_file(home))) as db:
+    with contextlib.closing(open_read_only(home.job_table_receipts)) as db:
         has_table = db.execute("select 1 from sqlite_master where name = 'receipts'").fetchone()
         return dict(db.execute("select token, receipt from receipts")) if has_table else {}

@@ -1,4 +1,4 @@
-"""A run's stdout and stderr, capped to a head and a tail: in a spool file while it runs, then in the store."""
+"""The file that holds a run's output while it runs. The scheduler moves it to the store when the attempt ends."""
 
 from __future__ import annotations
 
@@ -7,33 +7,11 @@ import fcntl
 import os
 import termios
 from pathlib import Path
-from typing import NamedTuple
 
-HALF_BYTES = 5_000_000
+from rota_protocol.values.output import HALF_BYTES, Output
+
 _COUNT_BYTES = 8
 _MOST_COUNTED = 2**50
-
-
-class Output(NamedTuple):
-    """`total` bytes were written; those that `data` lacks lay between its head and its tail."""
-
-    total: int = 0
-    data: bytes = b""
-
-    def then(self, later: Output) -> Output:
-        data = self.data + later.data
-        if len(data) > 2 * HALF_BYTES:
-            data = data[:HALF_BYTES] + data[-HALF_BYTES:]
-        return Output(self.total + later.total, data)
-
-    def since(self, offset: int) -> bytes:
-        """What was written from that offset on, with a line that stands for anything dropped."""
-        dropped = self.total - len(self.data)
-        if not dropped or offset >= HALF_BYTES + dropped:
-            return self.data[offset - dropped :]
-        missed = dropped - max(0, offset - HALF_BYTES)
-        gap = f"\n[{missed:,} bytes of output left out]\n".encode()
-        return self.data[offset:HALF_BYTES] + gap + self.data[HALF_BYTES:]
 
 
 class Spool:

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from rota_protocol.errors import Forbidden, NotFound, Refused, Unavailable
 from rota_protocol.messages import requests
-from rota_protocol.messages.requests import Held, Problem, Reply, Request
+from rota_protocol.messages.requests import LongPoll, Problem, Reply, Request
 
 _FIRST_RESEND_S = 0.25
 _MAX_RESEND_S = 1.0
@@ -47,7 +47,7 @@ class PendingRequest:
         self._timeout_s, self._long_poll_s = timeout_s, long_poll_s
         self._unavailable_at = now + timeout_s
         self._wait_until = math.inf if wait_s is None else now + wait_s
-        self._tolerate_outage_until = math.inf if isinstance(request, Held) else now + _MAX_OUTAGE_S
+        self._tolerate_outage_until = math.inf if isinstance(request, LongPoll) else now + _MAX_OUTAGE_S
         self._send_at = now
         self._resend_s = _FIRST_RESEND_S
         self._was_sent = False
@@ -60,7 +60,7 @@ class PendingRequest:
         self._encode(now)
 
     def _encode(self, now: float) -> None:
-        if isinstance(self._request, Held):
+        if isinstance(self._request, LongPoll):
             self._request.hold = max(0.0, min(self._long_poll_s, self._wait_until - now))
             self._unavailable_at = now + self._request.hold + self._timeout_s
         try:
@@ -86,7 +86,7 @@ class PendingRequest:
     def mark_sent(self, now: float) -> None:
         self._was_sent |= self._may_send_large or self._ask_to_send_frame is None
         self._may_send_large = False
-        long_poll_s = self._request.hold if isinstance(self._request, Held) else 0.0
+        long_poll_s = self._request.hold if isinstance(self._request, LongPoll) else 0.0
         self._send_at = now + long_poll_s + self._resend_s
         self._resend_s = min(2 * self._resend_s, _MAX_RESEND_S)
 

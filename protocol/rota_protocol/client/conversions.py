@@ -27,7 +27,7 @@ def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind, ext_hook=codec.from_extension)
 
 
-def answer(data: bytes, kind: type[T]) -> T:
+def decode_answer(data: bytes, kind: type[T]) -> T:
     value: T = _decoder(kind).decode(data)  # type: ignore[arg-type]
     return value
 
@@ -40,7 +40,7 @@ def wait_seconds(timeout: Duration | None) -> float | None:
     return 0.0 if is_past else times.seconds(timeout, "timeout")
 
 
-def when(delay: Duration | None, at: Time | None) -> dict[str, Any]:
+def due_fields(delay: Duration | None, at: Time | None) -> dict[str, Any]:
     return convert_keywords({"delay": delay, "at": at})
 
 
@@ -79,7 +79,7 @@ def list_runs_request(
     )
 
 
-def options(given: Mapping[str, Any]) -> Raw:
+def encode_job_options(given: Mapping[str, Any]) -> Raw:
     plain = dict(given)
     for name, value in given.items():
         if isinstance(value, timedelta):
@@ -102,7 +102,7 @@ def _import_name(function: Any) -> str:
     return name
 
 
-def tasks(items: Iterable[object] | None) -> Raw:
+def encode_tasks(items: Iterable[object] | None) -> Raw:
     if isinstance(items, str | bytes | dict):
         raise Refused(f"tasks must be a list, not {type(items).__qualname__}")
     return Raw(codec.encode(None if items is None else list(items), "the tasks"))

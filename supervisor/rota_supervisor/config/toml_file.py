@@ -1,0 +1,214 @@
+"""Reading `rota.toml`."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from rota_protocol.errors import Refused
+from rota_protocol.jobs.options import (
+    SCHEDULE_OPTIONS,
+    Layer,
+    Options,
+    check_job_name,
+    check_name,
+    convert,
+    read_layer,
+)
+from rota_protocol.system.home import find_config, working_folder
+from rota_protocol.values import times
+from rota_supervisor.config import capacity, crontab_mistakes
+from rota_supervisor.config.known_keys import check_keys, read_group
+from rota_supervisor.config.settings import Config, JobTable, Pool, Settings, Web
+
+S = TypeVar("S", bound=Struct)
+
+MAX_SLOTS = 10_000
+_TABLE_JOB_OPTIONS = ("command", "timeout", "kill_after", "pool", "cwd", "env", "concurrency", "on_failure")
+
+
+class Source(Struct, frozen=True):
+    """Where the config comes from, so that a reload can read it again."""
+
+    folder: str
+    file: str | None
+    overrides: dict[str, Any]
+
+    @classmethod
+    def find(cls, file: Path | None = None, **overrides: Any) -> Source:
+        file = working_folder() / file if file else find_config()
+        given = {name: value for name, value in overrides.items() if value is not None}
+        return cls(str(file.parent if file else working_folder()), str(file) if file else None, given)
+
+    def read(self) -> Config:
+        file = Path(self.file or os.path.join(self.folder, "rota.toml"))
+        try:
+            exists = self.file or file.exists()
+            table = _parse(file.read_text(encoding="utf-8-sig")) if exists else {}
+            if "web" in self.overrides:
+                table.setdefault("web", {})
+            table |= {name: value for name, value in self.overrides.items() if name != "web"}
+            if url := os.environ.get("ROTA_DATABASE"):
+                table["database"] = url
+            return read_config(table, os.path.realpath(self.folder))
+        except UnicodeDecodeError:
+            raise Refused(f"{file} is not UTF-8 text; save it as UTF-8") from None
+        except OSError as error:
+            raise Refused(f"cannot read {file}: {error.strerror}") from None
+        except Refused as error:
+            raise Refused(f"{file}: {error}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise Refused("it is nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Refused(f"{error}{_syntax_hint(text, str(error))}") from None
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """It never quotes the line, which may hold a password."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    # A curly quote or a no-break space, pasted from a page, looks like the right character.
+    if not (found := line[int(place[2]) - 1 :][:1]).isascii():
+        return f"; the character there is {unicodedata.name(found, ascii(found))}"
+    if "\\%" in line:
+        return "; only a crontab needs \\%, so write a plain %"
+    if re.match(r"\s*(@\w+|[\d*][\d*,/-]*\s+[\d*])", line):
+        return "; a crontab's line becomes a [jobs.NAME] table with `cron` and `command`"
+    if error.startswith(("Invalid value", "Expected newline")) and re.match(r"""[^=]+=\s*[^\s"'\[{]""", line):
+        return "; text needs quotes"
+    if error.startswith(("Unescaped", "Expected newline")) and re.match(r"""[^=]+=\s*["']""", line):
+        return "; text that holds quotes or backslashes goes between ''' and '''"
+    return ""
+
+
+def read_config(table: dict[str, Any], folder: str) -> Config:
+    readers: dict[str, Callable[[Any, str], Any]] = {
+        "keep": times.seconds,
+        "grace": times.seconds,
+        "lease": _read_lease,
+        "keep_size": times.size,
+        "log_level": lambda level, _: str(level).lower(),
+        "timezone": lambda name, _: str(times.zone(str(name))),
+        "socket": lambda path, _: (
+            os.path.join(folder, os.path.expanduser(path)) if isinstance(path, str) else path
+        ),
+        "database": _read_database,
+        "defaults": _read_defaults,
+        "pools": lambda pools, _: _each({"default": {}} | _table(pools, "pools"), "pools", _read_pool),
+        "jobs": lambda jobs, _: _each(jobs, "jobs", _read_job),
+        "groups": lambda groups, _: _each(groups, "groups", read_group),
+        "web": _read_web,
+        "job_table": _read_job_table,
+    }
+    settings = _read_struct({"pools": {}} | table, Settings, readers, "")
+    for name in settings.jobs:
+        check_job_name(name)
+    if not 0 < len(settings.schema.encode()) <= 63 or "\0" in settings.schema:
+        raise Refused("schema must be 1 to 63 bytes without a NUL")
+    if settings.socket_group and not settings.socket:
+        raise Refused("socket_group needs `socket`, a path outside the home, which only its owner can enter")
+    return Config(folder=folder, **{name: getattr(settings, name) for name in Settings.__struct_fields__})
+
+
+def _read_struct(table: dict[str, Any], kind: type[S], readers: dict[str, Any], where: str) -> S:
+    check_keys(table, kind.__struct_fields__, where)
+    try:
+        return convert({k: readers[k](v, k) if k in readers else v for k, v in table.items()}, kind)
+    except Refused as error:
+        raise Refused(f"{where}: {error}".removeprefix(": ")) from None
+
+
+def _read_job(table: dict[str, Any], where: str) -> Layer:
+    for key, value in table.items():
+        if isinstance(value, dict) and value.keys() & {"command", "method"} and key not in ("env", "kwargs"):
+            section, _, name = where.strip("[]").partition(".")
+            raise Refused(f'{where}: a name with a dot needs quotes, as in [{section}."{name}.{key}"]')
+    check_keys(table, Options.__struct_fields__, where)
+    layer = read_layer(table, where)
+    crontab_mistakes.check(layer, where)
+    return layer
+
+
+def _read_web(table: Any, _: str) -> Web:
+    web = _read_struct(_table(table, "[web]"), Web, {}, "[web]")
+    try:
+        web.address(), web.prefix()
+    except Refused as error:
+        raise Refused(f"[web]: {error}") from None
+    return web
+
+
+def _read_lease(duration: Any, what: str) -> float:
+    if not 1 <= (lease_s := times.seconds(duration, what)) <= 3600:
+        raise Refused("lease must be between a second and an hour")
+    return lease_s
+
+
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Refused(f"{where} must be a table, not {type(value).__qualname__}")
+    return value
+
+
+def _each(tables: Any, section: str, read: Callable[[dict[str, Any], str], Any]) -> dict[str, Any]:
+    found = {}
+    for name, table in _table(tables, f"[{section}]").items():
+        where = f"[{section}.{check_name(name, f'a name in [{section}]')}]"
+        found[name] = read(_table(table, where), where)
+    return found
+
+
+def _read_pool(table: dict[str, Any], where: str) -> Pool:
+    defaults = {"max": max(Pool().max, 2 * capacity.cores())}
+    pool = _read_struct(
+        defaults | table, Pool, {"max_memory": times.size, "idle_timeout": times.seconds}, where
+    )
+    if pool.slots > MAX_SLOTS:
+        raise Refused(f"{where}: slots may be {MAX_SLOTS} at most")
+    if pool.min <= pool.max:
+        return pool
+    if "min" in table and "max" in table:
+        raise Refused(f"{where}: min ({pool.min}) is more than max ({pool.max})")
+    size = pool.min if "min" in table else pool.max
+    return _read_pool(table | {"min": size, "max": size}, where)
+
+
+def _read_defaults(table: Any, _: str) -> Layer:
+    layer = _read_job(_table(table, "[defaults]"), "[defaults]")
+    for name in (*SCHEDULE_OPTIONS, "command", "params", "method"):
+        if name in layer:
+            raise Refused(f"[defaults]: {name} belongs to one job, not to all")
+    return layer
+
+
+def _read_database(url: Any, _: str) -> str:
+    if not str(url).startswith(("postgresql://", "postgres://")):
+        raise Refused("database must be a postgresql:// URL; leave it out for SQLite in the home")
+    return str(url)
+
+
+def _read_job_table(value: Any, _: str) -> JobTable:
+    where = "[job_table]"
+    own = tuple(name for name in JobTable.__struct_fields__ if name != "options")
+    table = _table(value, where)
+    check_keys(table, own + _TABLE_JOB_OPTIONS, where)
+    for required in ("connection", "command"):
+        if required not in table:
+            raise Refused(f"{where}: {required} is missing")
+    options = read_layer({name: table[name] for name in _TABLE_JOB_OPTIONS if name in table}, where)
+    return _read_struct(
+        {name: table[name] for name in own if name in table} | {"options": options}, JobTable, {}, where
+    )

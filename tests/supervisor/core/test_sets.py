@@ -1,0 +1,218 @@
+"""A turn works on sets: many requests in one turn get the answers that they would get apart, at the cost of a few."""
+
+import contextlib
+import itertools
+import time
+
+import msgspec
+import pytest
+
+from rota_protocol.journal.reader import Journal
+from rota_protocol.journal.writer import JournalWriter
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import ErrorInfo
+from rota_protocol.messages.work import Outcome, OutcomeKind
+from rota_protocol.system.home import Home
+from rota_protocol.values import codec, failures
+from rota_supervisor import messages
+from rota_supervisor.config.toml_file import read_config
+from rota_supervisor.core.events import Answered, Asked, Now, Send, WorkerNotified
+from rota_supervisor.core.runs import new_runs
+from rota_supervisor.core.turn import Core
+from rota_supervisor.scheduler.home_files import HomeFiles
+from support.stores import open_postgres, open_sqlite
+
+NO_FUNCTIONS = msgspec.Raw(b"\x90")
+JOB = {"command": ["true"], "params": ["value"]}
+
+
+class Turns:
+    """The real core, given each turn's events by hand. Its clocks stand still unless a test moves them."""
+
+    def __init__(self, store, folder, jobs):
+        self.store, self.home = store, Home(folder)
+        self.home.work.mkdir(parents=True)
+        self.now = Now(time.time(), time.monotonic())
+        config = read_config(
+            {"timezone": "UTC", "pools": {"default": {"max": 100}}, "jobs": jobs}, str(folder)
+        )
+        setup = messages.Setup(config, 1, NO_FUNCTIONS, 1, self.now.wall)
+        self.core = Core(store, HomeFiles(self.home), setup, self.now)
+        self.sent = []
+        self._channels = itertools.count()
+        self.turn([setup])
+
+    def close(self):
+        self.core.close()
+        self.store.close()
+
+    def turn(self, events):
+        effects = self.core.turn(self.now, events)
+        self.sent += [effect for effect in effects if isinstance(effect, Send)]
+        return {one.peer: requests.decode_reply(one.frame) for one in effects if isinstance(one, Answered)}
+
+    def ask(self, *asked):
+        """For each request its answer, its refusal's message, or None if it still waits."""
+        for request in asked:
+            if not request.channel:
+                request.channel, request.seq = str(next(self._channels)).encode(), 1
+        replies = self.turn([Asked(peer, request) for peer, request in enumerate(asked)])
+        answers = (replies.get(peer) for peer in range(len(asked)))
+        return [
+            reply and (reply.error.message if reply.error else codec.decode(bytes(reply.value)))
+            for reply in answers
+        ]
+
+    def workers(self, how_many):
+        for number in range(how_many):
+            Journal.create(self.home.journal(f"w{number}"), 1).close()
+        return [
+            messages.WorkerUp(f"w{number}", 1, "default", 1, 1, NO_FUNCTIONS) for number in range(how_many)
+        ]
+
+    def finish(self, send, kind):
+        (run,) = send.dispatch.runs
+        value = codec.NIL if kind is OutcomeKind.RETURNED else failures.pack(ErrorInfo("KeyError", "gone"))
+        self.home.spool(send.worker, run.seq).write_bytes(bytes(8) + b"printed")
+        with contextlib.closing(JournalWriter(self.home.journal(send.worker))) as journal:
+            assert journal.begin(run.seq, 0, self.now.mono)
+            journal.finish(Outcome(run.seq, kind, self.now.mono, self.now.mono, value, has_output=True), 0)
+        return WorkerNotified(send.worker)
+
+
+def submit(job="a", value=0, **options):
+    return requests.Submit(job=job, calls=[msgspec.Raw(codec.encode_call([value], {}))], **options)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def turns(request, tmp_path):
+    is_sqlite = request.param == "sqlite"
+    store = open_sqlite(tmp_path) if is_sqlite else open_postgres(request.getfixturevalue("database_url"))
+    with contextlib.closing(Turns(store, tmp_path / "home", {"a": JOB, "b": JOB})) as made:
+        yield made
+
+
+def stored(run_id, existed=False):
+    return {"ids": [run_id], "existed": existed}
+
+
+def test_submits_under_one_name_in_one_turn_make_one_run_and_the_last_replacement_wins(turns):
+    first = turns.ask(
+        submit(value=1, unique="n", delay=5),
+        submit(value=2, unique="n", delay=6, replace=True),
+        submit("b", value=3, unique="n", replace=True),
+        submit(value=4, unique="n"),
+        submit(value=5, unique="other"),
+    )
+    taken = "the name 'n' is taken by run 1 of another job, a"
+    assert first == [stored(1), stored(1, True), taken, stored(1, True), stored(2)]
+    assert turns.ask(requests.GetRun(id=1))[0]["args"] == [2]
+    again = turns.ask(
+        *(submit(value=value, unique="n", replace=value < 8) for value in (6, 7, 8)), submit("b", unique="n")
+    )
+    assert again == [*[stored(1, True)] * 3, taken]
+    assert turns.ask(requests.GetRun(id=1))[0]["args"] == [7]
+
+
+def test_a_refused_submit_costs_the_others_of_its_turn_nothing(turns):
+    answers = turns.ask(submit(key="k"), submit("unknown"), submit(key="k"))
+    assert [answers[0], answers[1][:11], answers[2]] == [stored(1), "unknown job", stored(2)]
+    assert [run["state"] for run in turns.ask(requests.GetRun(id=1), requests.GetRun(id=2))] == [
+        "ready",
+        "blocked",
+    ]
+
+
+def test_a_submit_that_makes_the_turn_raise_is_found_among_the_others(turns, monkeypatch):
+    def prepare(spec, *rest, sound=new_runs.prepare):
+        return 1 / 0 if spec.name == "b" else sound(spec, *rest)
+
+    monkeypatch.setattr(new_runs, "prepare", prepare)
+    first, broken, last = turns.ask(submit(), submit("b"), submit())
+    assert broken.startswith("internal error: ZeroDivisionError")
+    assert [run["id"] for run in turns.ask(requests.ListRuns())[0]] == [*last["ids"], *first["ids"]]
+
+
+def test_a_channel_keeps_its_order_and_a_copy_in_the_same_turn_takes_effect_once(turns):
+    own = {"channel": b"own"}
+    answers = turns.ask(
+        requests.Cancel(unique="n"),
+        submit(unique="n", seq=1, **own),
+        submit(unique="n", seq=1, **own),
+        requests.Cancel(unique="n", seq=2, **own),
+        submit(unique="n", seq=1, **own),
+    )
+    assert answers == [False, stored(1), stored(1), True, "seq 1 is behind this channel's 2"]
+
+
+def test_of_several_cancels_of_one_run_only_the_first_finds_it_waiting(turns):
+    turns.ask(submit(key="k"), submit(key="k", unique="n"), submit(key="k"))
+    cancels = [{"id": 1}, {"unique": "n"}, {"id": 1}, {"unique": "n"}, {"id": 9}, {}]
+    *found, missing, unclear = turns.ask(*(requests.Cancel(**given) for given in cancels))
+    assert (found, missing[:17], unclear[:11]) == (
+        [True, True, False, False],
+        "there is no run 9",
+        "give either",
+    )
+    assert turns.ask(requests.GetRun(id=3))[0]["state"] == "ready"
+
+
+def statements_by_kind_of_turn(url, folder, size):
+    jobs = {
+        f"job{n}": JOB | {"key": "user:{value}", "retries": n % 2, "on_failure": "tell"} for n in range(size)
+    }
+    jobs |= {
+        f"nightly{n}": {"command": ["true"], "interval": "1h", "interval_from": "grid"} for n in range(size)
+    }
+    store = open_postgres(url, schema=f"size{size}")
+    with contextlib.closing(
+        Turns(store, folder / str(size), jobs | {"tell": {"command": ["true"]}})
+    ) as turns:
+        session, statements, counts = store._db, [], {}
+        for name in ("execute", "script"):
+            sound = getattr(session, name)
+            setattr(session, name, lambda *args, sound=sound: statements.append(args[0]) or sound(*args))
+
+        @contextlib.contextmanager
+        def counted(kind):
+            statements.clear()
+            yield
+            counts[kind] = len(statements)
+
+        numbers = range(size)
+        with counted("submits"):
+            ids = [one["ids"][0] for one in turns.ask(*(submit(f"job{n}", n) for n in numbers))]
+        named = [submit("job0", -1, unique=f"n{n}", delay=9000, replace=True) for n in numbers]
+        turns.ask(*named)
+        with counted("replacements"):
+            assert all(
+                one["existed"] for one in turns.ask(*(msgspec.structs.replace(one, seq=2) for one in named))
+            )
+        with counted("reads and cancels"):
+            kinds = [
+                (
+                    requests.GetRun(id=ids[n]),
+                    requests.WaitRun(id=ids[n], hold=9),
+                    requests.Cancel(unique=f"n{n}"),
+                )
+                for n in numbers
+            ]
+            assert turns.ask(*itertools.chain(*kinds))[2::3] == [True] * size
+        with counted("claims"):
+            turns.turn(turns.workers(size))
+        assert len(turns.sent) == size
+        kinds = itertools.cycle([OutcomeKind.RETURNED, OutcomeKind.RAISED, OutcomeKind.RAISED])
+        notifications = [turns.finish(send, kind) for send, kind in zip(turns.sent, kinds, strict=False)]
+        with counted("outcomes"):
+            assert len(turns.turn(notifications)) > size / 2
+        turns.turn([messages.WorkerGone(f"w{n}", "left") for n in numbers])
+        turns.now = Now(turns.now.wall + 3601, turns.now.mono)
+        with counted("schedules"):
+            turns.turn([])
+        assert len(turns.ask(requests.ListRuns(job=f"nightly{size - 1}"))[0]) == 1
+    return counts
+
+
+def test_a_turns_statements_do_not_grow_with_what_it_holds(database_url, tmp_path):
+    few, many = (statements_by_kind_of_turn(database_url, tmp_path, size) for size in (12, 60))
+    assert few == many
