@@ -32,7 +32,7 @@ def test_it_hears_nothing_of_a_run_that_recovers_or_is_cancelled(simulated):
 
 def test_it_never_hears_of_its_own_failure(simulated):
     node = simulated({"defaults": {"on_failure": "alert"}}, job={}, alert={})
-    node.improvise = lambda mark: {"does": ["raise"]}
+    node.default_script = lambda mark: {"does": ["raise"]}
     node.submit()
     node.advance(100)
     assert [mark.job for mark in node.marks] == ["job", "alert"]
@@ -40,7 +40,7 @@ def test_it_never_hears_of_its_own_failure(simulated):
 
 def test_handlers_that_name_each_other_come_to_an_end(simulated):
     node = simulated(job={"on_failure": "a"}, a={"on_failure": "b"}, b={"on_failure": "a"})
-    node.improvise = lambda mark: {"does": ["raise"], "takes": 1}
+    node.default_script = lambda mark: {"does": ["raise"], "takes": 1}
     node.submit()
     node.advance(100)
     assert [mark.job for mark in node.marks] == ["job", "a", "b"]

@@ -119,7 +119,7 @@ def test_a_forced_drain_charges_no_attempt_unless_the_run_may_run_only_once(
 
 def test_a_call_of_next_delay_that_is_lost_after_its_job_was_redefined_leaves_no_run_behind(simulated):
     node = simulated(job={"next_delay": "jobs:delay"})
-    node.improvise = lambda mark: {} if mark.job == "job" else {"does": ["hang"]}
+    node.default_script = lambda mark: {} if mark.job == "job" else {"does": ["hang"]}
     node.advance(1)
     (call,) = node.executing
     node.client.add_job("job", interval=1000)
