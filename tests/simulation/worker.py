@@ -109,7 +109,7 @@ class Worker:
         self.has_damaged_journal = True
 
     def die(self):
-        """Its attempts are not over until `bury`, as their children may live on."""
+        """Its attempts are not over until `clean_up`, as their children may live on."""
         self.is_dead = True
         self._unlock()
 
