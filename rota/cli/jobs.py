@@ -38,7 +38,7 @@ def _print_jobs(found: list[JobInfo], as_json: bool) -> None:
     rows = []
     for job in found:
         notes = ["executing" if job.is_executing else "", f"{job.skipped} skipped" if job.skipped else ""]
-        took = None if job.last_duration is None else times.spoken(job.last_duration)
+        took = None if job.last_duration is None else times.format_duration(job.last_duration)
         note = "; ".join(filter(None, [*notes, first_line(job.error or "")]))
         last = (show_time(job.last_started), took, job.last_outcome)
         rows.append((job.name, job.status, job.schedule, show_time(job.next_due), *last, note))

@@ -34,7 +34,14 @@ def worker_rows(info: NodeInfo) -> list[tuple[object, ...]]:
     for worker in info.workers:
         who = (worker.pid, f"{worker.pool} (retiring)" if worker.retiring else worker.pool)
         rows += [
-            (*who, run.id, run.job, run.key, times.spoken(run.elapsed), common.show_progress(run.progress))
+            (
+                *who,
+                run.id,
+                run.job,
+                run.key,
+                times.format_duration(run.elapsed),
+                common.show_progress(run.progress),
+            )
             for run in worker.activity
         ] or [(*who, "", "idle", "", "", "")]
     return rows

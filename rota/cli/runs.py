@@ -42,7 +42,9 @@ def row(run: RunInfo) -> tuple[object, ...]:
 
 
 def _took(run: RunInfo) -> str:
-    return times.spoken((run.ended - run.started).total_seconds()) if run.started and run.ended else ""
+    return (
+        times.format_duration((run.ended - run.started).total_seconds()) if run.started and run.ended else ""
+    )
 
 
 @common.command("runs")

@@ -80,11 +80,11 @@ def _throughput_lines(stats: Stats) -> list[str]:
         mean_s = sum(period.lateness_sum_s for period in periods) / total
         worst_s = max(period.lateness_max_s for period in periods)
         lines += [
-            f"ended     {counted(total, 'attempt')} in {times.spoken(_PERIODS_SHOWN * PERIOD_S)} |{graph}|",
-            f"late by   {times.spoken(mean_s)} on average, {times.spoken(worst_s)} at worst",
+            f"ended     {counted(total, 'attempt')} in {times.format_duration(_PERIODS_SHOWN * PERIOD_S)} |{graph}|",
+            f"late by   {times.format_duration(mean_s)} on average, {times.format_duration(worst_s)} at worst",
         ]
     if stats.oldest_due_s:
-        lines.append(f"waiting   the oldest due run, for {times.spoken(stats.oldest_due_s)}")
+        lines.append(f"waiting   the oldest due run, for {times.format_duration(stats.oldest_due_s)}")
     return lines
 
 

@@ -47,7 +47,10 @@ class Drain(Struct, tag=True):
 
 
 class Setup(Struct, tag=True):
-    """Ends a new scheduler's briefing, and each reload. Generation 0 means that no code is loaded yet."""
+    """The last of the messages that a new scheduler starts with, and of each reload.
+
+    Generation 0 means that no code is loaded yet.
+    """
 
     config: Config
     generation: int
@@ -70,7 +73,7 @@ class LeaseEnd(Struct, frozen=True):
     stop_at: float
 
 
-class Pulse(Struct, tag=True):
+class Alive(Struct, tag=True):
     lease: LeaseEnd | None = None
 
 
@@ -121,7 +124,7 @@ class StopNode(Struct, tag=True):
     grace: float | None = None
 
 
-FromScheduler = Pulse | Thaw | Serving | Want | Retire | Interrupt | Kill | Drained | Fatal | StopNode
+FromScheduler = Alive | Thaw | Serving | Want | Retire | Interrupt | Kill | Drained | Fatal | StopNode
 
 
 class LaunchGateway(Struct, tag=True):

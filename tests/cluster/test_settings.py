@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from rota_supervisor.store.postgres.session import Session
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 from support.postgres import PASSWORD, Postgres, binaries
 
 
@@ -53,7 +53,7 @@ def test_a_frozen_database_is_not_written_to_and_is_named(nodes):
         finally:
             db.execute("alter system reset default_transaction_read_only")
             db.execute("select pg_reload_conf()")
-    assert submit.wait(PATIENCE_S) == 0
+    assert submit.wait(TIMEOUT_S) == 0
 
 
 def test_a_url_with_two_hosts_passes_over_the_one_that_is_read_only(project, postgres):
@@ -64,7 +64,7 @@ def test_a_url_with_two_hosts_passes_over_the_one_that_is_read_only(project, pos
         ) as db:
             db.execute(f"create database {name}")
         url = f"postgresql://rota:{PASSWORD}@127.0.0.1:{standby.port},127.0.0.1:{postgres.port}/{name}"
-        assert project.serve(config=f'database = "{url}"').submit("echo", [1]).result(PATIENCE_S) == 1
+        assert project.serve(config=f'database = "{url}"').submit("echo", [1]).result(TIMEOUT_S) == 1
 
 
 def test_no_id_is_used_twice_after_a_dump_is_restored(nodes):
@@ -87,7 +87,7 @@ def test_jobs_and_programs_do_not_inherit_the_databases_password(project, databa
     client = project.serve(code, '[jobs.program]\ncommand = ["env"]')
     project.rota("restart")
     program = client.submit("program")
-    program.result(PATIENCE_S)
+    program.result(TIMEOUT_S)
     assert "ROTA_HOME" in program.output()
-    assert PASSWORD not in program.output() + client.submit("environment").result(PATIENCE_S)
+    assert PASSWORD not in program.output() + client.submit("environment").result(TIMEOUT_S)
     assert client.status().store.startswith("postgresql://")

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import pytest
 
-from support.nodes import PATIENCE_S
+from support.nodes import TIMEOUT_S
 from support.paths import ROOT
 
 MARK = "<!-- The examples on this page are run by tests/docs. -->"
@@ -83,7 +83,7 @@ class Reader:
         self.serve()
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = self.project.spawn(*argv, text=True, **pipes)
-        printed, _ = process.communicate(given, timeout=2 * PATIENCE_S)
+        printed, _ = process.communicate(given, timeout=2 * TIMEOUT_S)
         assert process.returncode == 0, f"{given or argv[-1]}\n{printed}"
         return printed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rota_supervisor.config.toml_file import read_config
-from support.nodes import PATIENCE_S, PRELUDE, until
+from support.nodes import PRELUDE, TIMEOUT_S, until
 from support.paths import ROOT
 
 DOCS = ROOT / "docs"
@@ -27,7 +27,7 @@ def block(language, holding, page="operations.md"):
 def shell(project, script):
     path = os.pathsep.join([str(project.folder), str(Path(sys.executable).parent), project.env["PATH"]])
     env = project.env | {"PATH": path, "ROTA_HOME": str(project.home)}
-    return project.spawn("sh", "-c", script, env=env).wait(2 * PATIENCE_S)
+    return project.spawn("sh", "-c", script, env=env).wait(2 * TIMEOUT_S)
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
@@ -51,9 +51,9 @@ def test_a_deploy_in_mid_run_and_a_broken_one(project):
     assert shell(project, script.replace("releases/42", "releases/43")) == 2
     assert current.resolve().name == "41"
     assert shell(project, script) == 0
-    assert client.submit("new").result(PATIENCE_S) == 42
+    assert client.submit("new").result(TIMEOUT_S) == 42
     (project.folder / "releases/41/gate-a").touch()
-    assert (running.result(PATIENCE_S), running.info().attempts) == ("a", 1)
+    assert (running.result(TIMEOUT_S), running.info().attempts) == ("a", 1)
 
 
 def test_a_long_job_winds_up_and_a_restored_backup_has_it(project):
@@ -74,7 +74,7 @@ def index(batch): ...
     assert shell(project, "set -e\n" + block("sh", "before-restore").removesuffix("rota serve\n")) == 0
     project.open_gate("done")
     project.start()
-    assert run.wait(PATIENCE_S).state == "succeeded"
+    assert run.wait(TIMEOUT_S).state == "succeeded"
     assert [info.job for info in client.runs()] == ["reindex"]
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from rota_protocol.journal.reader import Journal
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 JOBS = """
 @app.job
@@ -53,7 +53,7 @@ def journal_of(project, pid):
 
 def let_go(project, runs):
     project.open_gate("slow")
-    return [run.wait(PATIENCE_S) for run in runs]
+    return [run.wait(TIMEOUT_S) for run in runs]
 
 
 def started(project):
@@ -68,7 +68,7 @@ def test_a_slow_run_does_not_hold_the_rest_of_its_batch(project):
     project.serve(JOBS, "[pools.default]\nmin = 2\nmax = 2")
     for _ in TRIES:
         runs, worker = stick_in_a_batch(project)
-        others = [run.wait(PATIENCE_S) for run in runs if run is not runs[SLOW]]
+        others = [run.wait(TIMEOUT_S) for run in runs if run is not runs[SLOW]]
         assert {(info.state, info.attempts) for info in others} == {("succeeded", 1)}
         assert runs[SLOW].info().state == "running"
         reading = journal_of(project, worker)
@@ -98,7 +98,7 @@ def test_a_kill_in_mid_batch_repeats_no_finished_run(project, target):
     else:
         project.kill(worker)
         project.kill(scheduler, signal.SIGCONT if target == "worker" else signal.SIGKILL)
-    infos = [run.wait(PATIENCE_S) for run in runs]
+    infos = [run.wait(TIMEOUT_S) for run in runs]
     assert [(info.state, info.attempts) for info in infos] == [
         ("succeeded", 1 + (number == SLOW)) for number in range(SIZE)
     ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 # libfaketime breaks time.sleep, and knows no suspend, which only CLOCK_BOOTTIME tells from a step.
 SITECUSTOMIZE = """
@@ -77,11 +77,11 @@ def test_a_jump_forward_fires_timers_once_and_no_timeout(project, suspends):
     )
     project.await_mark("start long")
     set_offset(project, 8 * HOUR)
-    assert passed.wait(PATIENCE_S).state == "succeeded"
+    assert passed.wait(TIMEOUT_S).state == "succeeded"
     project.await_mark("tick", project.marks.count("tick") + 2)
     assert (ahead.info().state, project.marks.count("passed")) == ("scheduled", 1)
     project.open_gate("long")
-    assert (long.result(PATIENCE_S), long.info().attempts) == ("long", 1)
+    assert (long.result(TIMEOUT_S), long.info().attempts) == ("long", 1)
     status = client.status()
     assert (status.scheduler.restarts, status.pools[0].restarts) == (0, 0)
 
@@ -94,18 +94,18 @@ def test_a_step_back_repeats_nothing_loses_nothing_and_keeps_intervals_going(pro
         "slot", method="daily", cron=f"0 {(datetime.now(UTC).hour + 2) % 24} * * *", timezone="UTC"
     )
     set_offset(project, 3 * HOUR)
-    passed.wait(PATIENCE_S)
+    passed.wait(TIMEOUT_S)
     project.await_mark("daily")
     long = client.submit("long")
     project.await_mark("start long")
 
     set_offset(project, 0)
-    until(lambda: client.submit("echo").wait(PATIENCE_S).due < passed.info().due, "the step to be seen")
+    until(lambda: client.submit("echo").wait(TIMEOUT_S).due < passed.info().due, "the step to be seen")
     project.await_mark("tick", project.marks.count("tick") + 3)
     project.open_gate("long")
-    assert (long.result(PATIENCE_S), long.info().attempts) == ("long", 1)
+    assert (long.result(TIMEOUT_S), long.info().attempts) == ("long", 1)
     assert ahead.info().state == "scheduled"
 
     set_offset(project, 5 * HOUR)
-    ahead.wait(PATIENCE_S)
+    ahead.wait(TIMEOUT_S)
     assert [project.marks.count(name) for name in ("passed", "ahead", "daily")] == [1, 1, 1]

@@ -9,13 +9,13 @@ import psutil
 
 from rota_protocol.journal.reader import Journal
 from rota_protocol.system import processes
-from support.nodes import PATIENCE_S, is_alive, until
+from support.nodes import TIMEOUT_S, is_alive, until
 
 JOBS = """
 @app.job
 def holds_gil():
     if rota.current().attempt == 1:
-        mark(f"holds_gil {escapee()}")
+        mark(f"holds_gil {detached_process()}")
         await_gate_in_c("never")
 
 @app.job
@@ -40,8 +40,8 @@ CONFIG = """
 [jobs.program]
 command = '''
 [ $ROTA_ATTEMPT = 1 ] || exit 0
-(setsid sleep 300 & echo $! > escapee)
-exec env -i sh -c 'echo program $$ $(cat escapee) >> marks; sleep 300; echo went on >> marks'
+(setsid sleep 300 & echo $! > detached_process)
+exec env -i sh -c 'echo program $$ $(cat detached_process) >> marks; sleep 300; echo went on >> marks'
 '''
 """
 
@@ -55,7 +55,7 @@ def test_without_a_supervisor_nothing_runs_on_and_the_runs_are_repeated(project)
     project.node.kill()
     until(lambda: not any(map(processes.is_alive, tree)), "the node's processes to end")
     project.start()
-    assert [(info.state, info.attempts) for info in (r.wait(PATIENCE_S) for r in runs)] == [
+    assert [(info.state, info.attempts) for info in (r.wait(TIMEOUT_S) for r in runs)] == [
         ("succeeded", 2)
     ] * 3
     assert "went on" not in project.marks
@@ -72,7 +72,7 @@ def test_workers_end_the_node_when_the_scheduler_died_too(project):
     project.node.kill()
     until(lambda: not any(map(processes.is_alive, tree)), "the node's processes to end")
     project.start()
-    assert [run.wait(PATIENCE_S).state for run in runs] == ["succeeded"] * 2
+    assert [run.wait(TIMEOUT_S).state for run in runs] == ["succeeded"] * 2
 
 
 def test_the_next_start_ends_what_is_left_before_it_frees_the_keys(project, projects):
@@ -88,9 +88,9 @@ def test_the_next_start_ends_what_is_left_before_it_frees_the_keys(project, proj
             processes.send(process, number)
     project.node.wait()
     assert all(map(is_alive, pids))
-    untouched = other_project.client.submit("pid").result(PATIENCE_S)
+    untouched = other_project.client.submit("pid").result(TIMEOUT_S)
     project.start()
-    assert after.result(PATIENCE_S) == []
+    assert after.result(TIMEOUT_S) == []
     assert "left behind" in project.log
     assert is_alive(untouched)
 
@@ -130,9 +130,9 @@ def test_timers_and_running_jobs_survive_a_power_cut(project):
     time.sleep(max(0, (due - datetime.now(UTC)).total_seconds()))
     project.open_gate("a")
     project.start()
-    assert soon.wait(PATIENCE_S).state == "succeeded"
-    assert (running.result(PATIENCE_S), running.info().attempts) == ("a", 2)
-    assert (once.wait(PATIENCE_S).state, project.marks.count("start once")) == ("failed", 1)
+    assert soon.wait(TIMEOUT_S).state == "succeeded"
+    assert (running.result(TIMEOUT_S), running.info().attempts) == ("a", 2)
+    assert (once.wait(TIMEOUT_S).state, project.marks.count("start once")) == ("failed", 1)
     assert [(run.info().state, run.info().due) for run in far] == [("scheduled", due) for due in dues]
     assert cancelled.info().state == "cancelled"
     assert not {"far", "cancelled"} & set(project.marks)
@@ -150,7 +150,7 @@ def test_a_kill_during_recovery_strands_nothing(project):
     (project.folder / "slow").unlink()
     project.open_gate("a")
     project.start()
-    assert [(run.result(PATIENCE_S), run.info().attempts) for run in runs] == [("a", 2), ("a", 1)]
+    assert [(run.result(TIMEOUT_S), run.info().attempts) for run in runs] == [("a", 2), ("a", 1)]
 
 
 def test_a_node_starts_while_a_killed_supervisors_scheduler_still_holds_its_second_socket(project):
@@ -160,4 +160,4 @@ def test_a_node_starts_while_a_killed_supervisors_scheduler_still_holds_its_seco
     project.node.kill()
     project.node.wait()
     project.start()
-    assert client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert client.submit("echo", [1]).result(TIMEOUT_S) == 1

@@ -12,7 +12,7 @@ import threading
 import pytest
 
 import rota
-from support.nodes import PATIENCE_S, ROTA, is_alive, until
+from support.nodes import ROTA, TIMEOUT_S, is_alive, until
 
 NOISY = """
 @app.job
@@ -57,10 +57,10 @@ def test_a_log_that_nobody_reads_holds_nothing_up_and_its_lost_lines_are_counted
     project.node = project.spawn(*ROTA, "serve", "--json", stderr=subprocess.PIPE, start_new_session=True)
     client = project.client
     client.status()
-    client.submit_many("fails", [[]] * 15_000)[-1].wait(4 * PATIENCE_S)
+    client.submit_many("fails", [[]] * 15_000)[-1].wait(4 * TIMEOUT_S)
     until(lambda: "had to be dropped" in str(client.status().problems))
-    project.kill(client.submit("pid").result(PATIENCE_S))
-    assert client.submit("deaf").wait(PATIENCE_S).error.startswith("Timeout")
+    project.kill(client.submit("pid").result(TIMEOUT_S))
+    assert client.submit("deaf").wait(TIMEOUT_S).error.startswith("Timeout")
     project.rota("reload")
     assert client.status().scheduler.restarts == 0
     with project.node.stderr as log:
@@ -88,7 +88,7 @@ def test_a_node_whose_log_is_full_still_stops(project):
     project.node = project.write("print('loading')").spawn(
         *ROTA, "serve", stderr=write_fd, start_new_session=True
     )
-    assert project.client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert project.client.submit("echo", [1]).result(TIMEOUT_S) == 1
     project.stop()
     os.close(read_fd), os.close(write_fd)
 
@@ -100,7 +100,7 @@ def test_with_slow_commits_each_dispatch_is_run_and_not_taken_back(project, slow
     runs = client.submit_many("held", [["a"]] * 2)
     project.await_mark("end a", 2)
     slow.unlink()
-    assert [run.result(PATIENCE_S) for run in runs] == ["a", "a"]
+    assert [run.result(TIMEOUT_S) for run in runs] == ["a", "a"]
 
 
 def test_a_scheduler_that_waits_for_its_disk_is_not_replaced_and_timeouts_still_kill(project, slow):
@@ -112,7 +112,7 @@ def test_a_scheduler_that_waits_for_its_disk_is_not_replaced_and_timeouts_still_
         rota.Client(project.home, timeout=0.2).submit("echo")
     until(lambda: not is_alive(worker), "the supervisor to kill the job")
     slow.unlink()
-    assert run.wait(PATIENCE_S).error.startswith("Timeout")
+    assert run.wait(TIMEOUT_S).error.startswith("Timeout")
     assert client.status().scheduler.restarts == 0
 
 
@@ -124,14 +124,14 @@ def test_signals_that_mean_nothing_to_a_node_are_ignored_by_all_its_processes(pr
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGIO, signal.SIGRTMIN + 3, signal.SIGPIPE):
         for process in before:
             project.kill(process.pid, number)
-    assert client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert client.submit("echo", [1]).result(TIMEOUT_S) == 1
     assert (client.status().status, all(is_alive(process.pid) for process in before)) == ("active", True)
     project.node.send_signal(signal.SIGQUIT)
     project.await_draining()
     project.open_gate("a")
-    assert project.node.wait(PATIENCE_S) == 0
+    assert project.node.wait(TIMEOUT_S) == 0
     project.start()
-    assert (run.result(PATIENCE_S), run.info().attempts) == ("a", 1)
+    assert (run.result(TIMEOUT_S), run.info().attempts) == ("a", 1)
 
 
 def test_deleted_sockets_come_back(project, monkeypatch):
@@ -145,9 +145,9 @@ def test_deleted_sockets_come_back(project, monkeypatch):
     assert project.json("status")["status"] == "active"
     project.rota("reload")
     monkeypatch.setenv("ROTA_SOCKET", str(shared))
-    assert rota.Client().submit("echo", [1]).result(PATIENCE_S) == 1
+    assert rota.Client().submit("echo", [1]).result(TIMEOUT_S) == 1
     project.open_gate("a")
-    assert (run.result(PATIENCE_S), run.info().attempts) == ("a", 1)
+    assert (run.result(TIMEOUT_S), run.info().attempts) == ("a", 1)
 
 
 def test_a_node_whose_work_folder_was_emptied_replaces_its_workers(project):
@@ -156,7 +156,7 @@ def test_a_node_whose_work_folder_was_emptied_replaces_its_workers(project):
     shutil.rmtree(project.home / "work")
     until(lambda: not any(map(is_alive, before)), "the workers to be replaced")
     project.kill(client.status().scheduler.pid)
-    assert client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert client.submit("echo", [1]).result(TIMEOUT_S) == 1
 
 
 def test_many_idle_clients_break_nothing_even_when_the_database_restarts(project, postgres, database_url):
@@ -182,7 +182,7 @@ def test_many_idle_clients_break_nothing_even_when_the_database_restarts(project
         crowd.stdin.write(b"\n"), crowd.stdout.readline()
         postgres.start()
         until(lambda: not client.status().problems)
-        assert client.submit("echo", [1], key="k").result(PATIENCE_S) == 1
+        assert client.submit("echo", [1], key="k").result(TIMEOUT_S) == 1
         assert client.status().scheduler.restarts == 0
         crowd.stdin.write(b"\n")
 
@@ -199,7 +199,7 @@ def test_a_node_works_when_all_its_descriptors_are_high_and_jobs_keep_the_users_
         "os.execv(sys.argv[1], sys.argv[1:])"
     )
     client = project.start(under=[sys.executable, "-c", crowded])
-    assert client.submit("limit", delay=0.05).result(PATIENCE_S) == 1100
+    assert client.submit("limit", delay=0.05).result(TIMEOUT_S) == 1100
     assert client.status().scheduler.restarts == 0
 
 
@@ -218,7 +218,7 @@ def test_the_death_of_the_lease_thread_replaces_the_scheduler(project, database_
     (project.folder / "fail").touch()
     until(lambda: client.status().scheduler.restarts == 1)
     assert "ZeroDivisionError" in project.log
-    assert client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert client.submit("echo", [1]).result(TIMEOUT_S) == 1
 
 
 def test_a_caller_that_sends_the_supervisor_nonsense_is_hung_up_on(project):
@@ -226,6 +226,6 @@ def test_a_caller_that_sends_the_supervisor_nonsense_is_hung_up_on(project):
     with socket.socket(socket.AF_UNIX) as caller:
         caller.connect(str(project.home / "control.sock"))
         caller.sendall(b"\xff" * 100)
-        caller.settimeout(PATIENCE_S)
+        caller.settimeout(TIMEOUT_S)
         assert caller.recv(1) == b""
-    assert client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert client.submit("echo", [1]).result(TIMEOUT_S) == 1

@@ -5,7 +5,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from support.nodes import PATIENCE_S, is_alive, until
+from support.nodes import TIMEOUT_S, is_alive, until
 
 JOBS = """
 @app.job
@@ -35,7 +35,7 @@ def test_running_jobs_carry_on_and_keep_their_keys(project):
     runs = client.submit_many("held", [["a"], ["b"], ["c"]], key="k")
     project.await_mark("start a")
     old = kill_scheduler(project)
-    assert client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert client.submit("echo", [1]).result(TIMEOUT_S) == 1
     assert [run.info().state for run in runs] == ["running", "blocked", "blocked"]
     scheduler = client.status().scheduler
     assert (scheduler.pid != old, scheduler.restarts) == (True, 1)
@@ -46,14 +46,14 @@ def test_running_jobs_carry_on_and_keep_their_keys(project):
         project.open_gate(name)
     project.await_mark("end a")
     project.kill(scheduler.pid)
-    assert [(run.result(PATIENCE_S), run.info().attempts) for run in runs] == [(n, 1) for n in "abc"]
+    assert [(run.result(TIMEOUT_S), run.info().attempts) for run in runs] == [(n, 1) for n in "abc"]
     assert project.marks == [f"{edge} {name}" for name in "abc" for edge in ("start", "end")]
 
     deaf = client.submit("deaf")
     project.await_mark("deaf")
     deaf.cancel()
     kill_scheduler(project)
-    assert deaf.wait(PATIENCE_S).state == "cancelled"
+    assert deaf.wait(TIMEOUT_S).state == "cancelled"
 
 
 def test_kills_under_load_lose_and_repeat_nothing(project):
@@ -84,11 +84,11 @@ def test_a_hung_scheduler_is_replaced_and_a_job_that_holds_the_gil_as_long_is_no
     project.await_mark("holds_gil")
     hung = client.status().scheduler.pid
     project.kill(hung, signal.SIGSTOP)
-    assert client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert client.submit("echo", [1]).result(TIMEOUT_S) == 1
     assert not is_alive(hung)
     assert "the scheduler makes no progress" in project.log
     project.open_gate("holds_gil")
-    info = holds_gil.wait(PATIENCE_S)
+    info = holds_gil.wait(TIMEOUT_S)
     assert (info.state, info.attempts, project.marks) == ("succeeded", 1, ["holds_gil"])
 
 
@@ -98,7 +98,7 @@ def test_a_scheduler_that_cannot_start_is_shown_and_never_given_up_on(project):
     project.await_mark("start a")
 
     def set_application_id(number):
-        with closing(sqlite3.connect(project.home / "rota.db", timeout=PATIENCE_S)) as db:
+        with closing(sqlite3.connect(project.home / "rota.db", timeout=TIMEOUT_S)) as db:
             (before,) = db.execute("pragma application_id").fetchone()
             db.execute(f"pragma application_id = {number}")
         return before
@@ -109,4 +109,4 @@ def test_a_scheduler_that_cannot_start_is_shown_and_never_given_up_on(project):
     assert "not one of Rota's" in project.json("status", code=3)["scheduler"]["error"]
     project.open_gate("a")
     set_application_id(ours)
-    assert (run.result(PATIENCE_S), run.info().attempts) == ("a", 1)
+    assert (run.result(TIMEOUT_S), run.info().attempts) == ("a", 1)

@@ -14,7 +14,7 @@ import pytest
 
 import rota
 from rota_protocol.messages.job_table import RECEIPTS_TABLE
-from support.nodes import PATIENCE_S, unshare, until
+from support.nodes import TIMEOUT_S, unshare, until
 
 JOBS = """
 @app.job
@@ -53,7 +53,7 @@ class SmallDisk:
         project.launch(under=[*unshare("--mount"), "sh", "-c", script, "-"])
         self._size = size_mb * 2**20
         monkeypatch.setenv("ROTA_SOCKET", str(project.folder / "sock"))
-        self.client = rota.Client(timeout=PATIENCE_S)
+        self.client = rota.Client(timeout=TIMEOUT_S)
         self.client.status()
         self._filler = Path(f"/proc/{project.node.pid}/root{project.home}/filler")
 
@@ -82,7 +82,7 @@ def test_on_a_full_disk_submits_are_refused_and_the_reserve_lets_work_go_on(proj
     assert "is full" in refusal(client, 100_000)
     assert "is full" in client.status().problems[0]
     project.open_gate("a")
-    assert [run.result(PATIENCE_S) for run in (running, behind)] == ["a", "a"]
+    assert [run.result(TIMEOUT_S) for run in (running, behind)] == ["a", "a"]
     assert "is full" in refusal(client)
     disk.free()
     until(lambda: not refusal(client))
@@ -111,9 +111,9 @@ def test_a_disk_that_the_store_itself_filled_is_usable_again_once_history_is_pru
 def test_history_gives_way_before_the_disk_is_full(project, monkeypatch):
     client = SmallDisk(project, monkeypatch, 64).client
     client.submit_many("prints", [[10**6]] * 200)
-    until(lambda: not any(map(client.status().runs.get, ("ready", "running"))), timeout_s=2 * PATIENCE_S)
+    until(lambda: not any(map(client.status().runs.get, ("ready", "running"))), timeout_s=2 * TIMEOUT_S)
     last = client.submit("prints", [10**6])
-    assert (last.wait(PATIENCE_S).state, len(last.output())) == ("succeeded", 10**6 + 1)
+    assert (last.wait(TIMEOUT_S).state, len(last.output())) == ("succeeded", 10**6 + 1)
     status = client.status()
     assert (status.problems, "history is pruned" in status.notes[0]) == ([], True)
     assert 10 < status.runs["succeeded"] < 64
@@ -122,7 +122,7 @@ def test_history_gives_way_before_the_disk_is_full(project, monkeypatch):
 
 
 def test_a_node_starts_and_prunes_on_a_disk_that_something_else_has_filled(project, disk):
-    disk.client.submit_many("prints", [[10**5]] * 20)[-1].wait(PATIENCE_S)
+    disk.client.submit_many("prints", [[10**5]] * 20)[-1].wait(TIMEOUT_S)
     project.kill(disk.client.status().pid, signal.SIGTERM)
     project.await_mark("stopped")
     disk.fill()
@@ -147,8 +147,8 @@ def test_with_the_reserve_gone_too_outcomes_are_kept_until_there_is_room(project
     until(lambda: "could not be started" in project.log)
     project.open_gate("b")
     disk.free()
-    assert [(len(run.result(PATIENCE_S)), run.info().attempts) for run in runs] == [(n, 1) for n in sizes]
-    assert to_kill.result(PATIENCE_S) == "b"
+    assert [(len(run.result(TIMEOUT_S)), run.info().attempts) for run in runs] == [(n, 1) for n in sizes]
+    assert to_kill.result(TIMEOUT_S) == "b"
     until(lambda: not refusal(client) and not client.status().problems)
 
 
@@ -168,8 +168,8 @@ def test_while_writes_fail_submits_are_refused_and_outcomes_and_timeouts_are_kep
     assert "disk I/O error" in client.status().problems[0]
     assert run.info().state == "running"
     resource.prlimit(scheduler, resource.RLIMIT_FSIZE, limits)
-    assert (run.result(PATIENCE_S), run.info().attempts) == ("a", 1)
-    assert slow.wait(PATIENCE_S).error.startswith("Timeout")
+    assert (run.result(TIMEOUT_S), run.info().attempts) == ("a", 1)
+    assert slow.wait(TIMEOUT_S).error.startswith("Timeout")
     status = client.status()
     assert (status.problems, status.scheduler.pid, status.runs["scheduled"]) == ([], scheduler, 0)
 
@@ -178,27 +178,27 @@ def test_an_outside_writer_only_pauses_many_producers(project):
     client = project.serve()
     with (
         ThreadPoolExecutor(16) as threads,
-        contextlib.closing(sqlite3.connect(project.home / "rota.db", timeout=PATIENCE_S)) as outsider,
+        contextlib.closing(sqlite3.connect(project.home / "rota.db", timeout=TIMEOUT_S)) as outsider,
     ):
         outsider.execute("begin immediate")
         submits = [threads.submit(client.submit, "echo", [number]) for number in range(16)]
         until(lambda: "has locked the store" in str(client.status().problems))
         assert not any(submit.done() for submit in submits)
         outsider.rollback()
-    assert [submit.result().result(PATIENCE_S) for submit in submits] == list(range(16))
+    assert [submit.result().result(TIMEOUT_S) for submit in submits] == list(range(16))
     assert (len(client.runs()), client.status().scheduler.restarts) == (16, 0)
 
 
 def test_a_forced_drain_ends_while_the_store_is_locked_and_loses_no_outcome(project):
     run = project.serve().submit("held", ["a"])
     project.await_mark("start a")
-    with contextlib.closing(sqlite3.connect(project.home / "rota.db", timeout=PATIENCE_S)) as outsider:
+    with contextlib.closing(sqlite3.connect(project.home / "rota.db", timeout=TIMEOUT_S)) as outsider:
         outsider.execute("begin immediate")
         project.open_gate("a")
         until(lambda: project.client.status().problems)
         project.rota("stop", "--grace", "0s")
     project.start()
-    assert (run.result(PATIENCE_S), project.marks) == ("a", ["start a", "end a"])
+    assert (run.result(TIMEOUT_S), project.marks) == ("a", ["start a", "end a"])
 
 
 @pytest.fixture(scope="module")
@@ -221,7 +221,7 @@ def test_a_damaged_store_is_reported_and_left_as_it_is(project, sound_store, dam
     project.write().home.mkdir()
     store = project.home / "rota.db"
     store.write_bytes(damaged := DAMAGE[damage](sound_store))
-    assert project.launch().wait(PATIENCE_S) == 2
+    assert project.launch().wait(TIMEOUT_S) == 2
     assert f"the store {store} is damaged" in project.log
     assert "will be replaced" not in project.log
     assert store.read_bytes() == damaged
@@ -254,7 +254,7 @@ def test_a_backup_of_a_live_store_can_be_restored(project):
     done, timer = client.submit("echo", ["kept"]), client.submit("echo", ["timer"], delay="400d")
     running = client.submit("held", ["a"])
     project.await_mark("start a")
-    done.wait(PATIENCE_S)
+    done.wait(TIMEOUT_S)
     with ThreadPoolExecutor() as threads:
         backup = threads.submit(project.rota, "backup", "copy.db")
         while not backup.done():
@@ -269,9 +269,9 @@ def test_a_backup_of_a_live_store_can_be_restored(project):
     shutil.copy(project.folder / "copy.db", project.home / "rota.db")
     project.open_gate("a")
     project.start()
-    assert done.result(PATIENCE_S) == "kept"
-    assert (running.result(PATIENCE_S), running.info().attempts) == ("a", 2)
-    assert timer.reschedule(delay=0).result(PATIENCE_S) == "timer"
+    assert done.result(TIMEOUT_S) == "kept"
+    assert (running.result(TIMEOUT_S), running.info().attempts) == ("a", 2)
+    assert timer.reschedule(delay=0).result(TIMEOUT_S) == "timer"
     assert client.runs(limit=1)[0].id < lost.id < (fresh := client.submit("echo")).id
     project.stop()
     shutil.copy(project.folder / "copy.db", project.home / "rota.db")
@@ -312,7 +312,7 @@ def test_a_node_whose_home_is_deleted_drains_and_leaves_its_successor_alone(proj
     client.close()
     successor = project.start()
     project.open_gate("a")
-    assert first.wait(PATIENCE_S) == 1
+    assert first.wait(TIMEOUT_S) == 1
     assert "end a" in project.marks
     assert project.json("status")["pid"] == successor.status().pid == project.node.pid
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.nodes import PATIENCE_S, is_alive, until
+from support.nodes import TIMEOUT_S, is_alive, until
 
 JOBS = """
 DEATHS = {
@@ -26,7 +26,7 @@ def poison():
 @app.job(key="user:7")
 def parent():
     if rota.current().attempt == 1:
-        Path("child").write_text(str(child := escapee()))
+        Path("child").write_text(str(child := detached_process()))
         mark(f"parent {os.getpid()} {child}")
         await_gate("never")
     return lives(Path("child").read_text())
@@ -55,14 +55,14 @@ def test_a_death_is_named_and_harms_no_other_run(node):
     node.await_mark("start", 3)
     for how, cause in {"segfault": "SIGSEGV", "kill": "SIGKILL", "exit": "status 7"}.items():
         run = node.client.submit("die", [how])
-        info = run.wait(PATIENCE_S)
+        info = run.wait(TIMEOUT_S)
         assert (info.state, info.attempts) == ("failed", 1)
         assert cause in info.error
         assert "final output" in run.output()
         assert (" in die\n" in run.output()) == (how == "segfault")
     for name in "abc":
         node.open_gate(name)
-    assert [(run.result(PATIENCE_S), run.info().attempts) for run in others] == [(n, 1) for n in "abc"]
+    assert [(run.result(TIMEOUT_S), run.info().attempts) for run in others] == [(n, 1) for n in "abc"]
     until(lambda: len(node.client.status().workers) == 4, "the pool to refill")
 
 
@@ -75,12 +75,12 @@ def test_output_that_has_left_the_pipe_survives_the_workers_death(project):
         await_gate("never")
     """
     run = project.serve(code).submit("die_while_spooling")
-    assert "SIGKILL" in run.wait(PATIENCE_S).error
+    assert "SIGKILL" in run.wait(TIMEOUT_S).error
     assert run.output() == "final output"
 
 
 def test_rerun_lost_bounds_a_job_that_always_kills_its_worker(node):
-    info = node.client.submit("poison").wait(PATIENCE_S)
+    info = node.client.submit("poison").wait(TIMEOUT_S)
     assert (info.state, info.attempts, node.marks.count("poison")) == ("failed", 3, 3)
 
 
@@ -89,25 +89,25 @@ def test_a_killed_workers_key_is_freed_once_its_children_are_gone(node):
     behind = node.client.submit("echo", ["next"], key="user:7")
     worker, _ = node.await_pids("parent")
     node.kill(worker)
-    assert run.result(PATIENCE_S) is False
+    assert run.result(TIMEOUT_S) is False
     assert "SIGKILL" in run.attempts()[0].error
-    assert behind.result(PATIENCE_S) == "next"
+    assert behind.result(TIMEOUT_S) == "next"
     assert behind.info().started >= run.info().ended
 
 
 def test_c_code_that_fills_the_output_pipe_under_the_gil_does_not_hang(node):
-    assert node.client.submit("loud").result(PATIENCE_S) == "done"
+    assert node.client.submit("loud").result(TIMEOUT_S) == "done"
 
 
 def test_a_job_may_fork(node):
-    assert node.client.submit("forks").result(PATIENCE_S) == [1, 2]
+    assert node.client.submit("forks").result(TIMEOUT_S) == [1, 2]
 
 
 def test_a_frozen_idle_worker_holds_up_no_run(node):
-    frozen = node.client.submit("pid").result(PATIENCE_S)
+    frozen = node.client.submit("pid").result(TIMEOUT_S)
     node.kill(frozen, signal.SIGSTOP)
     run = node.client.submit("pid")
-    assert run.result(PATIENCE_S) != frozen
+    assert run.result(TIMEOUT_S) != frozen
     assert run.info().attempts == 1
     node.kill(frozen)
 
@@ -125,18 +125,18 @@ def test_max_memory_replaces_only_the_swollen_worker_and_between_runs(project):
     bystander = client.submit("held", ["a"])
     project.await_mark("start a")
     runs = client.submit_many("leak", [[]] * 9)
-    results = [run.result(PATIENCE_S) for run in runs]
+    results = [run.result(TIMEOUT_S) for run in runs]
     first = results[0][0]
     assert 2 < max(count for _, count in results) <= 7
     assert next(count for pid, count in results if pid != first) == 1
     until(lambda: not is_alive(first))
     project.open_gate("a")
-    assert {run.wait(PATIENCE_S).attempts for run in [bystander, *runs]} == {1}
+    assert {run.wait(TIMEOUT_S).attempts for run in [bystander, *runs]} == {1}
 
 
 def test_max_runs_holds_in_batches_too(project):
     client = project.serve(config="[pools.default]\nmin = 1\nmax = 1\nmax_runs = 10")
-    pids = [run.result(PATIENCE_S) for run in client.submit_many("pid", [[]] * 25)]
+    pids = [run.result(TIMEOUT_S) for run in client.submit_many("pid", [[]] * 25)]
     assert sorted(map(pids.count, set(pids))) == [5, 10, 10]
     assert client.status().pools[0].restarts == 0
 
@@ -153,7 +153,7 @@ def test_each_worker_makes_its_own_connections(project):
     runs = project.serve(code).submit_many("query", [["a"]] * 3)
     project.await_mark("start", 3)
     project.open_gate("a")
-    results = [run.result(PATIENCE_S) for run in runs]
+    results = [run.result(TIMEOUT_S) for run in runs]
     assert all(importer == worker for importer, worker in results)
     assert len({worker for _, worker in results}) == 3
 
@@ -166,12 +166,12 @@ def test_a_pool_that_cannot_start_workers_shows_it_backs_off_and_recovers(projec
     """
     client = project.serve(code, "[pools.default]\nmin = 1\nmax = 1")
     (project.folder / "outage").touch()
-    project.kill(client.submit("pid").result(PATIENCE_S))
+    project.kill(client.submit("pid").result(TIMEOUT_S))
     project.await_mark("tried", 5)
     run = client.submit("echo", [1])
     assert "the database is away" in project.rota("status").stdout
     (project.folder / "outage").unlink()
     tries = [float(mark.split()[1]) for mark in project.marks]
     assert tries[4] - tries[3] >= 0.4
-    assert run.result(PATIENCE_S) == 1
+    assert run.result(TIMEOUT_S) == 1
     until(lambda: not client.status().problems)

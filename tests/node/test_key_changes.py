@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 JOB = """
 @app.job({})
@@ -40,11 +40,11 @@ def test_waiting_runs_take_an_added_key_in_their_order_and_wait_for_the_one_that
     project.open_gate("open"), project.open_gate("other")
     deploy('key="user:{user}"')
     later = client.submit("sync", [7, "open30"])
-    other.result(PATIENCE_S)
+    other.result(TIMEOUT_S)
     until(lambda: timers[-1].info().key == "user:4999")
     assert ({run.info().key for run in waiting}, timers[0].info().state) == ({"user:7"}, "scheduled")
     project.open_gate("running")
-    later.result(PATIENCE_S)
+    later.result(TIMEOUT_S)
     names = ["running", *(f"open{n}" for n in range(31))]
     assert [m for m in project.marks if "other" not in m] == [
         f"{e} {n}" for n in names for e in ("start", "end")
@@ -63,14 +63,14 @@ def test_a_key_that_the_submit_named_stays_even_if_the_template_gave_the_same(pr
 def test_a_run_that_is_retried_after_the_deploy_takes_the_key(project, deploy):
     client = deploy("")
     failed = client.submit("sync", [7, "again", True])
-    failed.wait(PATIENCE_S)
+    failed.wait(TIMEOUT_S)
     deploy('key="user:{user}"')
     client.submit("sync", [7, "first"])
     project.await_mark("start first")
     failed.retry()
     until(lambda: (failed.info().state, failed.info().key) == ("blocked", "user:7"))
     project.open_gate("first"), project.open_gate("again")
-    failed.result(PATIENCE_S)
+    failed.result(TIMEOUT_S)
 
 
 def test_an_ordered_run_in_back_off_is_not_overtaken(project, deploy):
@@ -80,10 +80,10 @@ def test_an_ordered_run_in_back_off_is_not_overtaken(project, deploy):
     first, second = client.submit_many("sync", [[7, "open1", True], [7, "open2"]])
     until(first.attempts)
     deploy(options + '"customer:{user}"')
-    client.submit("sync", [8, "open3"]).result(PATIENCE_S)
+    client.submit("sync", [8, "open3"]).result(TIMEOUT_S)
     assert second.info().key == "customer:7"
     first.retry()
-    second.result(PATIENCE_S)
+    second.result(TIMEOUT_S)
     assert [mark for mark in project.marks if "start" in mark] == [
         "start open3",
         "start open1",
@@ -100,7 +100,7 @@ def test_cancelling_a_job_is_one_request_after_which_none_of_its_runs_starts(pro
         client.submit_many("sync", [[3, "open"]] * 6000, **options)
     behind = client.submit("echo", [1], key="k")
     assert len(project.json("cancel", "--job", "sync")["cancelled"]) == 18_002
-    assert [run.wait(PATIENCE_S).state for run in (*running, behind)] == [
+    assert [run.wait(TIMEOUT_S).state for run in (*running, behind)] == [
         "cancelled",
         "cancelled",
         "succeeded",
@@ -121,8 +121,8 @@ def test_runs_of_other_jobs_wait_for_one_that_started_under_the_old_name_of_thei
     project.rota("restart")
     assert (waiting.info().state, own.info().state) == ("blocked", "blocked")
     deploy(f'key="shop:{{user}}"{bill}key="shop:{{user}}"')
-    assert own.wait(PATIENCE_S).state == "succeeded"
+    assert own.wait(TIMEOUT_S).state == "succeeded"
     until(lambda: "made 'shop:7' its key" in waiting.why())
     project.open_gate("running")
-    assert waiting.wait(PATIENCE_S).due == due
+    assert waiting.wait(TIMEOUT_S).due == due
     assert project.marks == ["start running", "end running", "bill"]

@@ -10,7 +10,7 @@ import termios
 
 import pytest
 
-from support.nodes import PATIENCE_S, ROTA, until
+from support.nodes import ROTA, TIMEOUT_S, until
 from support.sites import CODE
 
 
@@ -51,7 +51,7 @@ def test_top_updates_shows_progress_and_restores_the_screen(client, shared_proje
         assert b"\x1b]0;" not in top.seen
         top.process.send_signal(signal.SIGINT)
         top.await_text("\x1b[?1049l")
-        assert top.process.wait(PATIENCE_S) == 0
+        assert top.process.wait(TIMEOUT_S) == 0
     run.cancel()
 
 
@@ -61,7 +61,7 @@ def test_wait_shows_progress(client, shared_project):
         waiting.await_text("running 3/4 (75%)")
         shared_project.open_gate("wait-more")
         shared_project.open_gate("wait")
-        assert waiting.process.wait(PATIENCE_S) == 0
+        assert waiting.process.wait(TIMEOUT_S) == 0
 
 
 def test_top_in_a_pipe_prints_once_and_with_json_goes_on(client, shared_project):

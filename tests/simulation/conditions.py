@@ -110,13 +110,13 @@ class RandomFaults(NoFaults):
         return self._random.choice([StoreError, StoreBusy, Conflict])("the store is failing")
 
 
-class ExposedStore:
+class FaultyStore:
     """The real store, or one of its parts, with a chance of a fault before each operation."""
 
     _NEVER_FAIL = ("rollback", "explain", "close")
 
-    def __init__(self, real, weather, scheduler):
-        vars(self).update(_real=real, _weather=weather, _scheduler=scheduler)
+    def __init__(self, real, conditions, scheduler):
+        vars(self).update(_real=real, _conditions=conditions, _scheduler=scheduler)
 
     def __setattr__(self, name, value):
         setattr(self._real, name, value)
@@ -124,21 +124,21 @@ class ExposedStore:
     def __getattr__(self, name):
         member = getattr(self._real, name)
         if name in ("queue", "history", "jobs"):
-            vars(self)[name] = ExposedStore(member, self._weather, self._scheduler)
+            vars(self)[name] = FaultyStore(member, self._conditions, self._scheduler)
         elif callable(member) and name not in self._NEVER_FAIL:
             vars(self)[name] = self._exposed(name, member)
         return vars(self).get(name, member)
 
     def _exposed(self, name, operation):
         def call(*args, **kwargs):
-            self._weather.before(name, self._scheduler)
+            self._conditions.before(name, self._scheduler)
             result = operation(*args, **kwargs)
             # PostgreSQL does not look before the rank that it is given.
             for wanted, taken in zip(args[0], result, strict=True) if name == "take" else ():
                 for claim in taken.claims[:1]:
                     assert (-claim.priority, claim.line) >= wanted.start, "a take starts too late"
             if name == "commit":
-                self._weather.after_commit(self._scheduler)
+                self._conditions.after_commit(self._scheduler)
             return result
 
         return call

@@ -12,7 +12,7 @@ class NodeFaults:
     def __init__(self, node, random, jobs, promises, store):
         self._node = node
         self._timeline = node.timeline
-        self._conditions = node.weather
+        self._conditions = node.conditions
         self._random = random
         self._jobs = jobs
         self._promises = promises

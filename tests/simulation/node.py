@@ -54,7 +54,7 @@ class Link:
 
     def send(self, message):
         self.under_way.append(message)
-        self._node.timeline.after(self._node.weather.latency_s(), self._arrive)
+        self._node.timeline.after(self._node.conditions.latency_s(), self._arrive)
 
     def _arrive(self):
         if self.under_way:
@@ -62,9 +62,9 @@ class Link:
 
 
 class Node:
-    def __init__(self, folder, timeline, weather, jobs, config):
+    def __init__(self, folder, timeline, conditions, jobs, config):
         self.timeline = timeline
-        self.weather = weather
+        self.conditions = conditions
         self.observer = Observer()
         self.home = Home(folder)
         self.home.work.mkdir(parents=True)
@@ -123,7 +123,7 @@ class Node:
             generation = Generation(self.generation.number + 1, self._config)
             generation.check(self._functions)
             self._is_deploying = True
-            self.timeline.after(self.weather.start_up_s(), self._switch, self.generation, generation)
+            self.timeline.after(self.conditions.start_up_s(), self._switch, self.generation, generation)
 
     def stop(self, force=False):
         if self.is_up and not self.generation.number:
@@ -153,13 +153,13 @@ class Node:
             self.scheduler = None
             self._to_scheduler.under_way.clear()
             self._to_supervisor.under_way.clear()
-            self.timeline.after(down_s or self.weather.start_up_s(), self._start_scheduler)
+            self.timeline.after(down_s or self.conditions.start_up_s(), self._start_scheduler)
 
     def kill_worker(self, worker, lingers_s=0.0):
         """Its descendants take `lingers_s` to die."""
         if not worker.is_dead:
             worker.die()
-            self.timeline.after(lingers_s + self.weather.latency_s(), self._remove, worker)
+            self.timeline.after(lingers_s + self.conditions.latency_s(), self._remove, worker)
 
     def step_clock(self, by_s):
         self.timeline.jump_wall(by_s)
@@ -199,7 +199,7 @@ class Node:
         return len(self.marks_of[mark.run]) - 1
 
     def _transmit(self, arrive):
-        for delay_s in self.weather.deliveries():
+        for delay_s in self.conditions.deliveries():
             self.timeline.after(delay_s, arrive)
 
     def _post(self, event):
@@ -264,7 +264,7 @@ class Node:
         if self.is_up and self.generation.number and not self.drain:
             for pool, size in self.generation.wanted.items():
                 for _ in range(size - len(self.serving(pool))):
-                    self.timeline.after(self.weather.start_up_s(), self._announce, self._spawn(pool))
+                    self.timeline.after(self.conditions.start_up_s(), self._announce, self._spawn(pool))
 
     def _remove(self, worker):
         if self.workers.pop(worker.id, None) is None:

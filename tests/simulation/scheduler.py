@@ -9,7 +9,7 @@ from rota_supervisor.core.runs.due import LEAD_S
 from rota_supervisor.core.turn import Core
 from rota_supervisor.scheduler.home_files import HomeFiles
 from rota_supervisor.store.sqlite.store import SqliteStore
-from simulation.conditions import ExposedStore
+from simulation.conditions import FaultyStore
 
 _MOST_TURNS_WITHOUT_SLEEP = 1000
 
@@ -25,7 +25,7 @@ class Scheduler:
         self._store = SqliteStore(node.home.store)
         setup = next(message for message in initial_messages if isinstance(message, messages.Setup))
         self._core = Core(
-            ExposedStore(self._store, node.weather, self),
+            FaultyStore(self._store, node.conditions, self),
             HomeFiles(node.home),
             setup,
             node.timeline.now,
@@ -78,7 +78,7 @@ class Scheduler:
         self._node.turns += 1
         with contextlib.suppress(Died):
             for effect in self._core.turn(self._timeline.now, events):
-                self._node.weather.before_effect(self)
+                self._node.conditions.before_effect(self)
                 self._node.carry_out(effect)
             self._core.note_sent(self._timeline.mono)
             self._is_in_turn = False

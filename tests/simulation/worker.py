@@ -218,7 +218,7 @@ class Worker:
         if self._dispatch:
             if self.journal.needs_recycling:
                 self._batch.clear()
-            self._timeline.after(self._node.weather.latency_s() / 10, self._act, self._go_on)
+            self._timeline.after(self._node.conditions.latency_s() / 10, self._act, self._go_on)
         else:
             self._free_lanes.append(mark.lane)
             self._node.notify(self)

@@ -18,7 +18,7 @@ import rota
 from rota_protocol.system import processes
 
 ROTA = [sys.executable, "-m", "rota"]
-PATIENCE_S = 30
+TIMEOUT_S = 30
 
 # What every test app begins with. Jobs talk to their test through files in the project's folder.
 PRELUDE = """
@@ -49,7 +49,7 @@ def await_gate_in_c(name):
     wait = f"for i in $(seq 6000); do [ -e gate-{name} ] && break; sleep 0.05; done"
     ctypes.PyDLL(None).system(wait.encode())
 
-def escapee():
+def detached_process():
     "Starts a process that leaves the session, loses its parent and ignores SIGTERM. Returns its pid."
     return int(subprocess.check_output("trap '' TERM; setsid sleep 300 >/dev/null 2>&1 & echo $!", shell=True))
 
@@ -76,7 +76,7 @@ def held(name):
 """
 
 
-def until(condition, what=None, timeout_s=PATIENCE_S):
+def until(condition, what=None, timeout_s=TIMEOUT_S):
     """Polls until the condition gives something true, and returns that."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
@@ -114,7 +114,7 @@ class Project:
 
     @property
     def client(self):
-        return rota.Client(self.home, timeout=PATIENCE_S)
+        return rota.Client(self.home, timeout=TIMEOUT_S)
 
     def write(self, code="", config=""):
         (self.folder / "jobs.py").write_text(PRELUDE + textwrap.dedent(code))
@@ -149,7 +149,7 @@ class Project:
 
     def stop(self):
         self.node.terminate()
-        assert self.node.wait(PATIENCE_S) == 0, self.log
+        assert self.node.wait(TIMEOUT_S) == 0, self.log
 
     def tree(self):
         """The node's processes, which are remembered so that none can be left behind."""
@@ -174,7 +174,7 @@ class Project:
     def rota(self, *arguments, code=0, **options):
         options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True} | options
         done = subprocess.run(
-            [*self.program, *map(str, arguments)], timeout=2 * PATIENCE_S, check=False, **options
+            [*self.program, *map(str, arguments)], timeout=2 * TIMEOUT_S, check=False, **options
         )
         assert done.returncode == code, f"{done.stdout}\n{done.stderr}"
         return done

@@ -63,8 +63,8 @@ class Release:
             "rota_supervisor/scheduler/heartbeat.py": [
                 ("import LeaseEnd,", "import LeaseEnd, Novelty,"),
                 (
-                    "self._link.send(Pulse(lease))",
-                    "self._link.send(Novelty()), self._link.send(Pulse(lease))",
+                    "self._link.send(Alive(lease))",
+                    "self._link.send(Novelty()), self._link.send(Alive(lease))",
                 ),
             ],
             "rota_supervisor/tree/supervisor.py": [

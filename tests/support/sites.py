@@ -4,7 +4,7 @@ import re
 
 import httpx
 
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'</pre></title><script>alert(2)</script>{{7*7}}"
 
@@ -56,7 +56,7 @@ class Site:
         # A gateway that is being replaced closes idle connections, at a moment that no client can know.
         limits = httpx.Limits(max_keepalive_connections=0)
         transport = httpx.HTTPTransport(limits=limits, verify=False)
-        return httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE_S, transport=transport)
+        return httpx.Client(base_url=self.url, headers=headers, timeout=TIMEOUT_S, transport=transport)
 
     def api(self, request, body=None, status=200):
         """`request` is a method and a path, as in "GET /runs"."""

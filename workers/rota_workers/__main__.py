@@ -6,7 +6,7 @@ from rota_protocol.system import signals
 
 if __name__ == "__main__":
     # This comes before the slow imports, during which a stray signal would otherwise kill the process.
-    signals.disregard(*signals.MEANINGLESS)
+    signals.ignore(*signals.IGNORED)
 
     from rota_workers.process.startup import main
 

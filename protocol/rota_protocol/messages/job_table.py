@@ -42,7 +42,7 @@ class ClaimRow(Struct):
     row: Row
 
 
-class Verdict(Struct):
+class ClaimAnswer(Struct):
     """Only `granted` has changed the row. `wait`: ask in a later attempt. `stale`: the row is not this run's."""
 
     kind: Literal["granted", "wait", "stale", "early"]

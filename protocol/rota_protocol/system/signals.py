@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 _NAMES = ("SIGUSR1", "SIGUSR2", "SIGALRM", "SIGVTALRM", "SIGPROF", "SIGIO", "SIGPWR", "SIGSTKFLT")
 _REAL_TIME = range(getattr(signal, "SIGRTMIN", 1), getattr(signal, "SIGRTMAX", 0) + 1)
 
-MEANINGLESS = (*(getattr(signal, name) for name in _NAMES if hasattr(signal, name)), *_REAL_TIME)
+IGNORED = (*(getattr(signal, name) for name in _NAMES if hasattr(signal, name)), *_REAL_TIME)
 # Whoever sends one of these to a child means the node, which its supervisor drains or reloads.
 FOR_THE_NODE = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
-def disregard(*numbers: int) -> None:
+def ignore(*numbers: int) -> None:
     """Ignores these signals with a handler that does nothing.
 
     SIG_IGN would be inherited by every program that is spawned.

@@ -130,7 +130,7 @@ def _machine_zone(variable: str | None) -> str:
     )
 
 
-def spoken(length_s: float) -> str:
+def format_duration(length_s: float) -> str:
     """A duration in its two largest units, for people."""
     if length_s < 1:
         return f"{length_s * 1000:.0f}ms"

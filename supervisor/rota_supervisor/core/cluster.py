@@ -30,8 +30,13 @@ class OtherNodes:
         completion: Completion,
         waiters: Waiters,
     ) -> None:
-        self._context, self._cluster, self._catalog, self._registry = context, cluster, catalog, registry
-        self._dispatcher, self._completion, self._waiters = dispatcher, completion, waiters
+        self._context = context
+        self._cluster = cluster
+        self._catalog = catalog
+        self._registry = registry
+        self._dispatcher = dispatcher
+        self._completion = completion
+        self._waiters = waiters
         self._problems_logged: list[str] = []
 
     def describe_self(self) -> None:
@@ -39,7 +44,8 @@ class OtherNodes:
         self._cluster.describe_self(status, str(times.zone(self._context.config.timezone)))
 
     def follow(self, hints: set[Hint]) -> None:
-        context, is_poll = self._context, Hint.POLL in hints
+        context = self._context
+        is_poll = Hint.POLL in hints
         if is_poll and context.is_loaded:
             self._take_over()
         if is_poll or Hint.WORK in hints:
@@ -63,10 +69,8 @@ class OtherNodes:
             self._catalog.is_stale = True
             settlements = []
             for claim, started in claims:
-                settlement, options = (
-                    Settlement(claim, State.FAILED, started, now),
-                    self._catalog.options(claim.job),
-                )
+                settlement = Settlement(claim, State.FAILED, started, now)
+                options = self._catalog.options(claim.job)
                 if claim.cancelling:
                     settlements.append(retry_policy.cancelled(settlement))
                 else:

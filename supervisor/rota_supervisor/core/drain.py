@@ -20,12 +20,15 @@ _REPORT_EVERY_S = 10.0
 
 class Drain:
     def __init__(self, context: Context, registry: Registry, waiters: Waiters) -> None:
-        self._context, self._registry, self._waiters = context, registry, waiters
+        self._context = context
+        self._registry = registry
+        self._waiters = waiters
         self._had_no_claims_at_commit = False
         self._report_at = context.now.mono
 
     def begin(self, force: bool) -> None:
-        self._context.draining, self._context.forced = True, force
+        self._context.draining = True
+        self._context.forced = force
         self._registry.begin_drain()
         self._waiters.expire_callers()
 

@@ -25,7 +25,7 @@ class Asked(Struct):
 
 
 class WorkerNotified(Struct):
-    """A worker has news in its journal."""
+    """A worker has written outcomes in its journal."""
 
     worker: str
 

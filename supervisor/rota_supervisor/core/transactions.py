@@ -28,8 +28,12 @@ class Transactions:
         isolate: Callable[[], bool],
     ) -> None:
         """`isolate` is called for an error that no request caused, and says whether a replay can do better."""
-        self._context, self._registry, self._router = context, registry, router
-        self._on_commit, self._on_rollback, self._isolate = on_commit, on_rollback, isolate
+        self._context = context
+        self._registry = registry
+        self._router = router
+        self._on_commit = on_commit
+        self._on_rollback = on_rollback
+        self._isolate = isolate
         self._failure: StoreError | None = None
         self.retry_at = 0.0
         # Set for the rest of a turn in which a set of requests raised, to find the one that is to blame.
@@ -48,7 +52,8 @@ class Transactions:
                 apply()
                 store.commit()
             except Exception as error:
-                suspects, self._router.serving = self._router.serving, ()
+                suspects = self._router.serving
+                self._router.serving = ()
                 failure = self._abandon(error)
                 if failure is None and not suspects:
                     if not self._isolate():
@@ -100,7 +105,8 @@ class Transactions:
         context = self._context
         if str(failure) != context.outage:
             log.error("%s; the outcomes of running jobs are kept until they can be written", failure)
-        self._failure, context.outage = failure, str(failure)
+        self._failure = failure
+        context.outage = str(failure)
         self.retry_at = context.now.mono + _RETRY_STORE_S
 
     def _serve_without_writing(self, asked: list[Asked], failure: StoreError) -> None:

@@ -143,7 +143,9 @@ class Core:
 
     def turn(self, now: Now, events: Iterable[Event]) -> list[Effect]:
         context = self.context
-        context.now, context.effects, context.reply_bytes = now, [], 0
+        context.now = now
+        context.effects = []
+        context.reply_bytes = 0
         context.after_sending.clear()
         self._outcomes.begin_turn()
         asked = []
@@ -185,7 +187,8 @@ class Core:
             context.children = event
             registry.pools_need_sizing = True
         elif isinstance(event, messages.Setup):
-            context.setup, context.config = event, event.config
+            context.setup = event
+            context.config = event.config
             self._batch_sizes.forget()
             registry.follow_setup()
             context.effects.append(messages.Serving(event.generation))
@@ -253,7 +256,8 @@ class Core:
     def _resync(self) -> None:
         context = self.context
         if self._catalog.is_stale:
-            changed, cluster = self._catalog.sync(), context.store.cluster
+            changed = self._catalog.sync()
+            cluster = context.store.cluster
             # A job whose nodes are only down keeps its schedule's times, as it does on one machine.
             changed = sorted(set(changed).difference(cluster.jobs_of_gone_nodes if cluster else ()))
             context.store.jobs.load(changed, lock=True)

@@ -49,7 +49,7 @@ class SupervisorLink:
 def run_gateway(serve: Callable[[LaunchGateway, SupervisorLink], Coroutine[None, None, None]]) -> int:
     """Returns the exit status. The process's one argument is the descriptor of its link to the supervisor."""
     # systemd signals every process of a node, and a gateway must keep serving through the drain that follows.
-    signals.disregard(*signals.FOR_THE_NODE, *signals.MEANINGLESS)
+    signals.ignore(*signals.FOR_THE_NODE, *signals.IGNORED)
     link: FramedSocket[LaunchGateway | Quit] = FramedSocket(
         socket.socket(fileno=int(sys.argv[1])), LaunchGateway | Quit
     )

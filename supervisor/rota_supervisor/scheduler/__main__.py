@@ -31,7 +31,7 @@ from rota_supervisor.tree import previous_node
 
 def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = None) -> int:
     faulthandler.enable()
-    signals.disregard(*signals.FOR_THE_NODE, *signals.MEANINGLESS)
+    signals.ignore(*signals.FOR_THE_NODE, *signals.IGNORED)
     # Made first, so that it gets a low descriptor: the loop passes it to `select`, which takes none above 1,023.
     selector = selectors.DefaultSelector()
     link: FramedSocket[ToScheduler] = FramedSocket(socket.socket(fileno=int(link_fd)), ToScheduler)

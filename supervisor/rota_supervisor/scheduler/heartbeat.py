@@ -8,7 +8,7 @@ import time
 from rota_protocol.system import threads
 from rota_protocol.system.framed_socket import FramedSocket
 from rota_supervisor.core.context import log
-from rota_supervisor.messages import LeaseEnd, Pulse, ToScheduler
+from rota_supervisor.messages import Alive, LeaseEnd, ToScheduler
 from rota_supervisor.store.cluster import Cluster
 
 _HEARTBEAT_EVERY_S = 0.5
@@ -28,14 +28,14 @@ class Heartbeat:
         self.waits_for_disk = False
         threads.start(self._beat_while_waiting, log.critical)
 
-    def pulse(self) -> None:
+    def beat(self) -> None:
         lease = self.cluster.lease if self.cluster else None
         if (now := time.monotonic()) >= self._sent_at + _HEARTBEAT_EVERY_S or lease != self._lease:
             self._sent_at = now
             self._lease = lease
-            self._link.send(Pulse(lease))
+            self._link.send(Alive(lease))
 
     def _beat_while_waiting(self) -> None:
         while not threading.Event().wait(_DISK_WAIT_HEARTBEAT_EVERY_S):
             if self.waits_for_disk and time.monotonic() < self._sent_at + _LONGEST_DISK_WAIT_S:
-                self._link.send(Pulse())
+                self._link.send(Alive())

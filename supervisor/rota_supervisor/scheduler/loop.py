@@ -82,7 +82,7 @@ class Loop:
         while time.monotonic() < self._stream.awake_until and self._sleep_s():
             os.sched_yield()
         while True:
-            self._heartbeat.pulse()
+            self._heartbeat.beat()
             # Only select sleeps for less than a millisecond, and it takes no descriptor above 1,023.
             select.select([self._selector], [], [], self._sleep_s())
             readable = {key.fd for key, _ in self._selector.select(0)}

@@ -27,7 +27,7 @@ def open_store(home: Home, setup: Setup, progress: Progress) -> Store:
         member = Member(identity.node_id(home), identity.node_name(home), setup.pid, config.lease)
         timezone = str(times.zone(config.timezone))
         return PostgresStore(
-            config.database, config.schema, member, timezone, progress.pulse, not setup.generation
+            config.database, config.schema, member, timezone, progress.beat, not setup.generation
         )
 
     from rota_supervisor.store.sqlite.store import SqliteStore

@@ -75,7 +75,7 @@ class Progress(Protocol):
 
     waits_for_disk: bool
 
-    def pulse(self) -> None: ...
+    def beat(self) -> None: ...
 
 
 class Queue(Protocol):

@@ -39,7 +39,9 @@ class Summary:
                 count[1] += size
 
     def updated(self, update: Update) -> None:
-        runs, old, new = update.runs, update.runs[0].state, update.state
+        runs = update.runs
+        old = update.runs[0].state
+        new = update.state
         if new is State.SCHEDULED:
             self.scheduled(min(update.each.get("due") or [run.due for run in runs]))
         if new is old:

@@ -123,5 +123,5 @@ def _open_signal_pipe() -> int:
     os.set_blocking(read_fd, False)
     os.set_blocking(write_fd, False)
     signal.set_wakeup_fd(write_fd, warn_on_full_buffer=False)
-    signals.disregard(signal.SIGCHLD, *signals.FOR_THE_NODE, *signals.MEANINGLESS)
+    signals.ignore(signal.SIGCHLD, *signals.FOR_THE_NODE, *signals.IGNORED)
     return read_fd

@@ -224,7 +224,7 @@ class Supervisor:
 
     def _handle_scheduler_message(self, message: messages.FromScheduler) -> None:
         scheduler = self._scheduler
-        if isinstance(message, messages.Pulse):
+        if isinstance(message, messages.Alive):
             self._lease.renew(message.lease)
         elif isinstance(message, messages.Thaw):
             self._lease.thaw(message.lease)

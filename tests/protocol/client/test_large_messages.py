@@ -8,7 +8,7 @@ import pytest
 import rota
 from rota_protocol.messages.requests import AskToSend, Submit
 from rota_supervisor.scheduler.uploads import Uploads
-from support.nodes import PATIENCE_S
+from support.nodes import TIMEOUT_S
 
 MB = 2**20
 
@@ -22,7 +22,7 @@ def node(shared_project):
 def test_many_threads_send_and_read_large_values(node):
     def round_trip(number):
         value = bytes([number]) * (6 * MB)
-        return node.client.submit("echo", [value]).result(2 * PATIENCE_S) == value
+        return node.client.submit("echo", [value]).result(2 * TIMEOUT_S) == value
 
     with ThreadPoolExecutor(16) as threads:
         assert list(threads.map(round_trip, range(16))) == [True] * 16
@@ -31,7 +31,7 @@ def test_many_threads_send_and_read_large_values(node):
 
 def test_many_tasks_on_one_connection_do_too(node):
     async def main():
-        client = rota.AsyncClient(node.home, timeout=PATIENCE_S)
+        client = rota.AsyncClient(node.home, timeout=TIMEOUT_S)
         runs = await asyncio.gather(
             *(client.submit("echo", [bytes([n]) * (4 * MB)], delay="1h") for n in range(20))
         )

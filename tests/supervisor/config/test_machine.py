@@ -12,7 +12,7 @@ import rota
 from rota_supervisor.config import capacity
 from rota_supervisor.config.toml_file import read_config
 from rota_supervisor.store.sqlite.file.library import check_library
-from support.nodes import PATIENCE_S, unshare, until
+from support.nodes import TIMEOUT_S, unshare, until
 
 # The supervisor believes the file `memory`, less this much for each of its children.
 LITTLE_MEMORY = """
@@ -88,7 +88,7 @@ def test_a_pool_grows_only_as_far_as_memory_allows_but_lends_what_a_wait_needs(p
     until(lambda: "would not fit in memory" in runs[-1].why())
     assert (len(client.status().workers), "would not fit" in client.status().notes[0]) == (1, True)
     project.open_gate("a")
-    assert [run.result(PATIENCE_S) for run in client.submit_many("parent", [[n] for n in range(5)])] == [
+    assert [run.result(TIMEOUT_S) for run in client.submit_many("parent", [[n] for n in range(5)])] == [
         *range(5)
     ]
     assert len(client.status().workers) <= 3

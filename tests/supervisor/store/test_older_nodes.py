@@ -1,6 +1,6 @@
 """A migration that older code cannot work with waits until no older node is alive."""
 
-from support.nodes import PATIENCE_S
+from support.nodes import TIMEOUT_S
 from support.releases import Release, first_release_source
 from support.store_reports import dump
 
@@ -28,16 +28,16 @@ def test_a_postgres_migration_is_refused_while_an_older_node_is_alive(projects, 
         return dump(database_url, "--exclude-table-data=rota.nodes", "--exclude-table-data=rota.counts")
 
     before = contents()
-    assert new.launch().wait(PATIENCE_S) != 0
+    assert new.launch().wait(TIMEOUT_S) != 0
     assert "first-release-node" in new.log and "stop" in new.log
     assert contents() == before
     assert [node.name for node in client.status().nodes] == ["first-release-node"]
 
     old.open_gate("a")
-    assert (running.result(PATIENCE_S), running.info().attempts, blocked.result(PATIENCE_S)) == ("a", 1, 1)
-    assert client.submit("keyed", [3]).result(PATIENCE_S) == 3
+    assert (running.result(TIMEOUT_S), running.info().attempts, blocked.result(TIMEOUT_S)) == ("a", 1, 1)
+    assert client.submit("keyed", [3]).result(TIMEOUT_S) == 3
     runs = client.runs()
     old.stop()
 
     assert new.start().runs() == runs
-    assert new.client.run(timer.id).reschedule().result(PATIENCE_S) == 2
+    assert new.client.run(timer.id).reschedule().result(TIMEOUT_S) == 2

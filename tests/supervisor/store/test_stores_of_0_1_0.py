@@ -17,7 +17,7 @@ import pytest
 
 from rota_supervisor.store.postgres.schema import migrations as postgres_schema
 from rota_supervisor.store.sqlite.file import schema as sqlite_schema
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 from support.paths import ROOT
 from support.postgres import PASSWORD
 from support.store_reports import dump, report, submit_on_a_fixed_channel
@@ -135,7 +135,7 @@ def check_job_table(old):
         ("next", "complete", False),
     ]
     assert [mark for mark in old.project.marks if "row-" in mark] == ["start row-next"]
-    assert (old.run("lost").info().state, old.run("next").wait(PATIENCE_S).state) == ("failed", "succeeded")
+    assert (old.run("lost").info().state, old.run("next").wait(TIMEOUT_S).state) == ("failed", "succeeded")
 
 
 def check_runs(old, found):
@@ -168,8 +168,8 @@ def check_jobs(old, found):
     for before in old.reported["jobs"]:
         if before["name"] != "job_table":
             assert {field: jobs[before["name"]][field] for field in before} == before
-    assert [run.result(PATIENCE_S) for run in old.client.job("added").trigger()] == ["added"]
-    assert [run.result(PATIENCE_S) for run in old.client.group("reports").trigger()] == ["member"]
+    assert [run.result(TIMEOUT_S) for run in old.client.job("added").trigger()] == ["added"]
+    assert [run.result(TIMEOUT_S) for run in old.client.group("reports").trigger()] == ["member"]
 
 
 def check_counts(old, found):
@@ -205,7 +205,7 @@ def check_order(old):
         old.project.await_mark(f"end {line[-1]}")
         marks = [mark for mark in old.project.marks if mark.split()[1] in line]
         assert marks == [f"{edge} {name}" for name, edge in itertools.product(line, ("start", "end"))]
-    assert old.run("unkeyed-lost").result(PATIENCE_S) == "unkeyed-lost"
+    assert old.run("unkeyed-lost").result(TIMEOUT_S) == "unkeyed-lost"
     until(lambda: not any(client.runs(state) for state in ("blocked", "ready", "running")), "the runs to end")
     assert not client.job("batch").is_executing
     assert Counter(client.status().runs) == Counter(run.state for run in client.runs(limit=1000))
@@ -219,7 +219,7 @@ def check_key_change(old):
     old.client.add_job("sync", key="customer:{user}")
     derived, own = old.run("timer-derived-key"), old.run("timer-own-key")
     until(lambda: derived.info().key == "customer:1", "the key to follow its template")
-    assert own.reschedule().result(PATIENCE_S) == "timer-own-key"
+    assert own.reschedule().result(TIMEOUT_S) == "timer-own-key"
     assert own.info().key == "own"
 
 
@@ -243,7 +243,7 @@ def test_a_kill_in_each_sqlite_migration_undoes_it(project, postgres, tmp_path):
     original = shutil.copytree(project.home, tmp_path / "original")
     for number in range(2, len(migrations) + 1):
         command = [sys.executable, "-c", KILLED_IN_A_MIGRATION, project.home, str(number)]
-        assert project.spawn(*command, cwd=ROOT / "tests").wait(PATIENCE_S) == -signal.SIGKILL
+        assert project.spawn(*command, cwd=ROOT / "tests").wait(TIMEOUT_S) == -signal.SIGKILL
         version, contents = sqlite_contents(project.home, tmp_path / f"killed-{number}")
         assert version < number
         assert (version, contents) == sqlite_contents(

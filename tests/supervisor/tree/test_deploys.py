@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.nodes import PATIENCE_S, ROTA, is_alive, until
+from support.nodes import ROTA, TIMEOUT_S, is_alive, until
 
 
 def version(number, more=""):
@@ -24,7 +24,7 @@ def note(number):
 
 
 def current(project):
-    return project.client.submit("version").result(PATIENCE_S)
+    return project.client.submit("version").result(TIMEOUT_S)
 
 
 @pytest.mark.parametrize("command", ["reload", "restart"])
@@ -35,12 +35,12 @@ def test_new_runs_go_to_new_code_while_a_long_job_finishes_on_the_old(project, c
     before = client.status()
     project.write(version(2), '[jobs.added]\ncommand = ["true"]')
     project.rota(command)
-    assert {run.result(PATIENCE_S) for run in client.submit_many("version", [[]] * 20)} == {2}
-    assert client.submit("added").result(PATIENCE_S) == 0
+    assert {run.result(TIMEOUT_S) for run in client.submit_many("version", [[]] * 20)} == {2}
+    assert client.submit("added").result(TIMEOUT_S) == 0
     assert (client.status().scheduler.pid != before.scheduler.pid) == (command == "restart")
     assert behind.info().state == "blocked"
     project.open_gate("a")
-    assert (long.result(PATIENCE_S), long.info().attempts, behind.result(PATIENCE_S)) == (1, 1, 2)
+    assert (long.result(TIMEOUT_S), long.info().attempts, behind.result(TIMEOUT_S)) == (1, 1, 2)
     until(lambda: not any(is_alive(worker.pid) for worker in before.workers), "the old workers to exit")
     assert "WARNING" not in project.log
     assert "ERROR" not in project.log
@@ -55,7 +55,7 @@ def test_the_old_workers_serve_until_the_new_are_ready_and_a_reload_meanwhile_is
     project.write(version(3))
     second = project.spawn(*ROTA, "reload")
     project.open_gate("import")
-    assert second.wait(PATIENCE_S) == 0
+    assert second.wait(TIMEOUT_S) == 0
     assert current(project) == 3
 
 
@@ -94,7 +94,7 @@ def test_under_load_no_run_is_lost_repeated_or_refused(project):
         count = 0
         while not (project.folder / "gate-enough").exists() and count < 500_000:
             runs = client.submit_many("note", [[first + count + n] for n in range(20)], key=key)
-            runs[-1].wait(PATIENCE_S)
+            runs[-1].wait(TIMEOUT_S)
             count += len(runs)
         return count
 
@@ -119,13 +119,13 @@ def test_runs_of_a_removed_job_wait_until_it_is_back_or_has_an_alias(project):
     first, second = client.submit_many("report", [[1], [2]], delay="1h", key="k")
     project.write().rota("reload")
     first.reschedule(delay=0)
-    assert client.submit("echo", [1], key="k").result(PATIENCE_S) == 1
+    assert client.submit("echo", [1], key="k").result(TIMEOUT_S) == 1
     assert first.info().attempts == 0
     assert "report" in first.why()
     project.write(report.format("report", "back")).rota("reload")
-    assert first.result(PATIENCE_S) == ["back", 1]
+    assert first.result(TIMEOUT_S) == ["back", 1]
     project.write(report.format("summary", "renamed"), '[jobs.report]\nmethod = "summary"').rota("reload")
-    assert second.reschedule(delay=0).result(PATIENCE_S) == ["renamed", 2]
+    assert second.reschedule(delay=0).result(TIMEOUT_S) == ["renamed", 2]
 
 
 def test_a_run_whose_pool_was_removed_finishes_and_the_next_finds_the_new_pool(project):
@@ -134,7 +134,7 @@ def test_a_run_whose_pool_was_removed_finishes_and_the_next_finds_the_new_pool(p
     project.await_mark("start a")
     project.write().rota("reload")
     project.open_gate("a")
-    assert [run.result(PATIENCE_S) for run in (first, second)] == ["a", "a"]
+    assert [run.result(TIMEOUT_S) for run in (first, second)] == ["a", "a"]
     until(lambda: {worker.pool for worker in client.status().workers} == {"default"})
 
 
@@ -159,7 +159,7 @@ def test_a_reload_follows_a_symlink_to_the_new_release(project, projects):
     assert current(project) == 1
     (project.folder / "next").symlink_to(releases[1].folder)
     os.replace(project.folder / "next", link)
-    project.kill(project.client.submit("pid").result(PATIENCE_S))
+    project.kill(project.client.submit("pid").result(TIMEOUT_S))
     assert current(project) == 1
     project.rota("reload")
     assert current(project) == 2

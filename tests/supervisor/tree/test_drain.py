@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from rota_protocol.system import processes
-from support.nodes import PATIENCE_S, ROTA, until
+from support.nodes import ROTA, TIMEOUT_S, until
 
 JOBS = """
 @app.job(rerun_lost=0)
@@ -26,7 +26,7 @@ def runs_a_child():
 
 @app.job
 def keeps_a_child():
-    return escapee()
+    return detached_process()
 """
 
 CONFIG = """
@@ -62,19 +62,19 @@ def test_a_drain_lets_running_jobs_finish_and_starts_none(project, ask):
     project.await_mark("stops_early")
     ASKS[ask](project)
     project.await_draining()
-    assert long.result(PATIENCE_S) == "wound up"
+    assert long.result(TIMEOUT_S) == "wound up"
     late = client.submit("held", ["b"])
     until(lambda: f"run {running.id} of held" in project.log, "the log to say what it waits for")
     tree = project.tree()
     project.open_gate("a")
-    assert project.node.wait(PATIENCE_S) == 0
+    assert project.node.wait(TIMEOUT_S) == 0
     assert not any(map(processes.is_alive, tree))
     assert sorted(project.marks) == ["end a", "start a", "stops_early"]
     assert "ERROR" not in project.log
     if ask == "sigterm":
         project.open_gate("b")
         project.start()
-        assert [run.result(PATIENCE_S) for run in (running, behind, late)] == ["a", "b", "b"]
+        assert [run.result(TIMEOUT_S) for run in (running, behind, late)] == ["a", "b", "b"]
         assert project.marks.count("start a") == 1
 
 
@@ -91,12 +91,12 @@ def test_a_forced_drain_charges_no_attempt(project, force):
         project.node.terminate()
         project.await_draining()
         project.node.terminate()
-        project.node.wait(PATIENCE_S)
+        project.node.wait(TIMEOUT_S)
     assert not any(map(processes.is_alive, tree))
     assert project.node.wait() == 0
     project.open_gate("a")
     project.start()
-    assert [(info.state, info.attempts) for info in (r.wait(PATIENCE_S) for r in runs)] == [
+    assert [(info.state, info.attempts) for info in (r.wait(TIMEOUT_S) for r in runs)] == [
         ("succeeded", 1)
     ] * 2
     assert (once.info().state, project.marks.count("start once")) == ("failed", 1)
@@ -108,17 +108,17 @@ def test_work_that_dies_of_a_sigterm_to_every_process_runs_again_uncharged(proje
     for mark in ("program", "trapping", "child"):
         project.await_mark(mark)
     signal_all(project)
-    assert project.node.wait(PATIENCE_S) == 0
+    assert project.node.wait(TIMEOUT_S) == 0
     project.open_gate("a")
     project.start()
-    assert [(info.state, info.attempts) for info in (r.wait(PATIENCE_S) for r in runs)] == [
+    assert [(info.state, info.attempts) for info in (r.wait(TIMEOUT_S) for r in runs)] == [
         ("succeeded", 1)
     ] * 3
 
 
 def test_a_drain_outlives_the_scheduler_and_ends_what_jobs_kept(project):
     client = project.serve(JOBS)
-    kept = client.submit("keeps_a_child").result(PATIENCE_S)
+    kept = client.submit("keeps_a_child").result(TIMEOUT_S)
     client.submit("held", ["a"], key="k")
     client.submit("held", ["b"], key="k")
     project.await_mark("start a")
@@ -129,7 +129,7 @@ def test_a_drain_outlives_the_scheduler_and_ends_what_jobs_kept(project):
     tree = project.tree()
     assert kept in [process.pid for process in tree]
     project.open_gate("a")
-    assert project.node.wait(PATIENCE_S) == 0
+    assert project.node.wait(TIMEOUT_S) == 0
     assert not any(map(processes.is_alive, tree))
     assert project.marks == ["start a", "end a"]
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.nodes import PATIENCE_S, ROTA, is_alive, unshare, until
+from support.nodes import ROTA, TIMEOUT_S, is_alive, unshare, until
 from support.paths import ROOT
 
 EXAMPLES = ROOT / "examples" / "deploy"
@@ -31,9 +31,9 @@ def test_as_pid_1_it_leaves_no_zombies_keeps_exit_codes_and_drains(project):
     assert client.status().pid == 1
     functions = client.submit_many("orphan", [[code] for code in range(100)])
     programs = client.submit_many("program", [[code] for code in range(1, 6)])
-    assert [run.result(PATIENCE_S) for run in functions] == list(range(100))
+    assert [run.result(TIMEOUT_S) for run in functions] == list(range(100))
     for code, run in enumerate(programs, 1):
-        assert f"exited with status {code}" in run.wait(PATIENCE_S).error
+        assert f"exited with status {code}" in run.wait(TIMEOUT_S).error
 
     def zombies():
         return [p for p in project.tree() if p.is_running() and not is_alive(p.pid)]
@@ -45,13 +45,13 @@ def test_as_pid_1_it_leaves_no_zombies_keeps_exit_codes_and_drains(project):
     init.terminate()
     project.await_draining()
     project.open_gate("a")
-    assert project.node.wait(PATIENCE_S) == 0
+    assert project.node.wait(TIMEOUT_S) == 0
     assert project.marks == ["start a", "end a"]
 
 
 def test_a_proc_of_another_pid_namespace_is_refused(project):
     project.write().launch(under=unshare("--pid", "--fork"))
-    assert project.node.wait(PATIENCE_S) == 2
+    assert project.node.wait(TIMEOUT_S) == 2
     assert "another pid namespace" in project.log
 
 
@@ -92,12 +92,12 @@ def test_the_systemd_unit_is_told_of_readiness_reloads_and_drains(project):
         with pytest.raises(BlockingIOError):
             systemd.recv(100, socket.MSG_DONTWAIT)
         project.open_gate("import")
-        systemd.settimeout(PATIENCE_S)
+        systemd.settimeout(TIMEOUT_S)
         assert systemd.recv(100) == b"READY=1"
         project.rota(*command("ExecReload"))
         node.terminate()
         assert systemd.recv(100) == b"STOPPING=1"
-        assert node.wait(PATIENCE_S) == 0
+        assert node.wait(TIMEOUT_S) == 0
 
 
 def test_the_dockerfiles_commands_serve_and_report_health(project):
@@ -150,7 +150,7 @@ def test_socket_group_lets_its_members_submit_and_no_more(project):
             env = project.env | {"ROTA_SOCKET": f"{folder}/run/sock"}
             command = [sys.executable, "-c", GUEST, str(project.home), gid, timeout]
             guest = project.spawn(*command, env=env, stdout=subprocess.PIPE)
-            return json.loads(guest.communicate(timeout=3 * PATIENCE_S)[0])
+            return json.loads(guest.communicate(timeout=3 * TIMEOUT_S)[0])
 
         refused = dict.fromkeys(["program", "define", "import"], "Forbidden")
         assert as_group("65534", "30") == {"submit": 7, **refused, "home": "PermissionError"}

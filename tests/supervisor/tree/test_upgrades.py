@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import rota
-from support.nodes import PATIENCE_S, is_alive, until
+from support.nodes import TIMEOUT_S, is_alive, until
 from support.postgres import free_port
 from support.releases import ROOT, Release, first_release_source, point
 
@@ -67,7 +67,7 @@ def start_long_jobs(project):
 
 def assert_undisturbed(project, runs):
     project.open_gate("long"), project.open_gate("program")
-    assert [(run.result(PATIENCE_S), run.info().attempts) for run in runs] == [("long", 1), (0, 1)]
+    assert [(run.result(TIMEOUT_S), run.info().attempts) for run in runs] == [("long", 1), (0, 1)]
     assert project.node.poll() is None
 
 
@@ -76,7 +76,7 @@ def installed(project):
     status = project.client.status()
     assert status.pid == project.node.pid
     supervisor = psutil.Process(status.pid).cmdline()[0].split("/")[-3]
-    return [status.version, *project.client.submit("installed").result(PATIENCE_S), supervisor]
+    return [status.version, *project.client.submit("installed").result(TIMEOUT_S), supervisor]
 
 
 def stored_state(project):
@@ -97,8 +97,8 @@ def test_a_restart_moves_the_whole_node_to_a_newer_rota_and_back_while_jobs_run(
     def use_it():
         answers = 0
         while not (project.folder / "gate-enough").exists():
-            assert client.submit("echo", [answers]).result(PATIENCE_S) == answers
-            assert httpx.get(f"http://127.0.0.1:{port}/api/status", timeout=PATIENCE_S).status_code == 401
+            assert client.submit("echo", [answers]).result(TIMEOUT_S) == answers
+            assert httpx.get(f"http://127.0.0.1:{port}/api/status", timeout=TIMEOUT_S).status_code == 401
             answers += 1
         return answers
 
@@ -123,7 +123,7 @@ def test_a_restart_moves_the_whole_node_to_a_newer_rota_and_back_while_jobs_run(
     state = stored_state(project)
     assert (state["enabled"], state["colour"], state["occurrences"][0]["colour"]) == (False, "green", "green")
     project.open_gate("hourly")
-    assert occurrence.wait(PATIENCE_S).state == "succeeded"
+    assert occurrence.wait(TIMEOUT_S).state == "succeeded"
     assert_undisturbed(project, runs)
     assert "WARNING" not in project.log
     assert project.log.count("ERROR") == 1
@@ -138,7 +138,7 @@ def test_between_an_install_in_place_and_the_restart_the_old_supervisor_serves_n
     old.become_newer()
     project.kill(client.status().scheduler.pid)
     until(lambda: client.status().version == NEWER)
-    assert client.submit("installed").result(PATIENCE_S)[0] == NEWER
+    assert client.submit("installed").result(TIMEOUT_S)[0] == NEWER
     assert "`rota restart`" in project.rota("reload", code=1).stderr
     project.write(APP, f'colour = "green"\n{CONFIG}').rota("restart")
     project.rota("reload")
@@ -204,7 +204,7 @@ def test_a_node_that_was_started_through_a_linked_python_keeps_to_its_own_until_
     project.program = [current / "bin/python", "-m", "rota"]
     client = project.serve(APP, CONFIG)
     point(current, new.folder)
-    project.kill(client.submit("pid").result(PATIENCE_S))
+    project.kill(client.submit("pid").result(TIMEOUT_S))
     assert installed(project)[:3] == [OURS, OURS, "old"]
     assert "`rota restart`" in project.rota("reload", code=1).stderr
     project.rota("restart")
@@ -224,9 +224,9 @@ def test_a_signal_that_comes_during_the_exec_is_not_lost_and_does_not_kill(proje
     project.node.terminate()
     project.open_gate("exec")
     project.await_draining()
-    assert restart.wait(PATIENCE_S) == 1
+    assert restart.wait(TIMEOUT_S) == 1
     project.open_gate("long"), project.open_gate("program")
-    assert project.node.wait(PATIENCE_S) == 0
+    assert project.node.wait(TIMEOUT_S) == 0
     project.start()
     assert_undisturbed(project, runs)
 
@@ -252,7 +252,7 @@ def test_a_node_of_the_first_release_refuses_a_restart_and_is_not_harmed(project
     assert "stop the node and start it again" in project.rota("reload", code=1).stderr
     assert client.status().scheduler.pid == before.scheduler.pid
     assert_undisturbed(project, runs)
-    assert len(client.submit("echo", ["x" * 10**6]).result(PATIENCE_S)) == 10**6
+    assert len(client.submit("echo", ["x" * 10**6]).result(TIMEOUT_S)) == 10**6
 
 
 def test_a_node_is_not_handed_to_the_first_release(project, current, new, first_source):
@@ -273,7 +273,7 @@ def test_what_the_first_release_stored_opens_whole(project, current, old, first_
     client.add_job("misread", method="echo", cron="0 3 * * ? *")
     next_due = client.add_job("sound", method="echo", cron="0 3 * * *").next_due
     finished, cut_short = client.submit("held", ["a"]), client.submit("held", ["b"])
-    done.wait(PATIENCE_S), project.await_mark("start", 2)
+    done.wait(TIMEOUT_S), project.await_mark("start", 2)
     project.kill(client.status().scheduler.pid, signal.SIGSTOP)
     project.open_gate("a")
     until(lambda: any(b"\xa1a" in path.read_bytes()[128:] for path in project.home.glob("work/*.journal")))
@@ -282,7 +282,7 @@ def test_what_the_first_release_stored_opens_whole(project, current, old, first_
     old.install(ROOT)
     project.open_gate("b")
     project.serve(keyed.format("customer:{user}"), config)
-    assert [(run.result(PATIENCE_S), run.info().attempts) for run in (done, finished, cut_short)] == [
+    assert [(run.result(TIMEOUT_S), run.info().attempts) for run in (done, finished, cut_short)] == [
         ("kept", 1),
         ("a", 1),
         ("b", 2),

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 import rota
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 from support.paths import ROOT
 
 
@@ -161,7 +161,7 @@ def test_an_endless_backlog_yields_to_disable_reload_and_stop(project):
     job.disable(wait=False)
     assert job.status == "terminating"
     project.open_gate("open")
-    job.wait(PATIENCE_S)
+    job.wait(TIMEOUT_S)
     assert (job.status, project.marks.count("bumped"), len(project.marks)) == ("inactive", 2, 4)
 
     job.enable()
@@ -184,5 +184,5 @@ def test_the_example_nags_about_overdue_tasks_only(project):
         assert project.spawn(sys.executable, "tasks.py", *words.split()).wait() == 0
     client = project.start()
     until(lambda: client.runs("succeeded"))
-    assert client.job("overdue").trigger()[0].result(PATIENCE_S) == 0
+    assert client.job("overdue").trigger()[0].result(TIMEOUT_S) == 0
     assert (project.folder / "outbox.txt").read_text() == "To cy: task 3, 'Report', is overdue\n"

@@ -3,7 +3,7 @@
 import pytest
 
 import rota
-from support.nodes import PATIENCE_S
+from support.nodes import TIMEOUT_S
 
 CODE = """
 @app.job
@@ -39,18 +39,18 @@ def node(shared_project):
 
 
 def test_a_task_that_one_run_left_behind_cannot_fail_another(node):
-    node.client.submit("leave_a_task").result(PATIENCE_S)
-    assert node.client.submit("meet_that_task").result(PATIENCE_S) == "unharmed"
+    node.client.submit("leave_a_task").result(TIMEOUT_S)
+    assert node.client.submit("meet_that_task").result(TIMEOUT_S) == "unharmed"
 
 
 def test_a_job_can_be_handed_to_a_process_pool(node):
-    assert node.client.submit("in_processes").result(PATIENCE_S) == [1, 2, 0]
+    assert node.client.submit("in_processes").result(TIMEOUT_S) == [1, 2, 0]
 
 
 def test_a_node_whose_standard_descriptors_are_closed(project):
     client = project.write(CODE).start(under=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"])
     run = client.submit("says")
-    assert (run.result(PATIENCE_S), run.output()) == (None, "out\nerr\n")
+    assert (run.result(TIMEOUT_S), run.output()) == (None, "out\nerr\n")
     assert client.status().scheduler.restarts == 0
     project.stop()
 
@@ -70,7 +70,7 @@ def test_a_script_that_cannot_start_is_told_the_real_cause(node, script, options
     (node.folder / "script").chmod(0o755)
     node.client.add_job("script", **{"command": ["./script"]} | options)
     with pytest.raises(rota.RunFailed, match=cause):
-        node.client.submit("script").result(PATIENCE_S)
+        node.client.submit("script").result(TIMEOUT_S)
 
 
 def test_an_option_given_as_an_argument_is_pointed_to_its_place():

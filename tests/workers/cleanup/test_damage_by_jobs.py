@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.nodes import PATIENCE_S
+from support.nodes import TIMEOUT_S
 
 APP = """
 @app.job(rerun_lost=1)
@@ -37,7 +37,7 @@ def test_it_costs_only_that_run(node, code, state, request):
     name = str(request.node.callspec.indices["code"])
     other_run = node.client.submit("held", [name])
     node.await_mark(f"start {name}")
-    assert node.client.submit("damages_files", [code]).wait(PATIENCE_S).state == state
+    assert node.client.submit("damages_files", [code]).wait(TIMEOUT_S).state == state
     node.open_gate(name)
-    assert (other_run.result(PATIENCE_S), other_run.info().attempts) == (name, 1)
+    assert (other_run.result(TIMEOUT_S), other_run.info().attempts) == (name, 1)
     assert (node.client.status().scheduler.restarts, len(node.client.runs()) > 1) == (0, True)

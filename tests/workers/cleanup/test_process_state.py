@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from rota_protocol.system import signals
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 CODE = """
 import contextvars, io, resource, threading
@@ -171,13 +171,13 @@ def node(shared_project):
 
 
 def call(node, job, *args):
-    return node.client.submit(job, args).result(PATIENCE_S)
+    return node.client.submit(job, args).result(TIMEOUT_S)
 
 
 def in_one_batch(node, job, calls):
     """A batch is as long as the job's streak of short runs."""
     runs = node.client.submit_many(job, [calls[0]] * 150 + calls)
-    return [(run.result(PATIENCE_S), run.output()) for run in runs[150:]]
+    return [(run.result(TIMEOUT_S), run.output()) for run in runs[150:]]
 
 
 def test_common_changes_are_undone_within_a_batch(node):
@@ -193,7 +193,7 @@ def test_common_changes_are_undone_within_a_batch(node):
 def test_the_next_run_finds_a_worker_as_it_was(node, statement):
     before = call(node, "act", statement, True)
     run = node.client.submit("act", ["", True])
-    assert (run.result(PATIENCE_S), run.output(), run.info().attempts) == (before, "out\nerr\n", 1)
+    assert (run.result(TIMEOUT_S), run.output(), run.info().attempts) == (before, "out\nerr\n", 1)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_the_next_run_finds_a_worker_as_it_was(node, statement):
 def test_the_event_loop_works_whatever_was_done_to_it(node, job, statement):
     call(node, "keep_loop")
     run = node.client.submit(job, [statement])
-    assert (run.wait(PATIENCE_S).state, run.info().attempts) == ("succeeded", 1)
+    assert (run.wait(TIMEOUT_S).state, run.info().attempts) == ("succeeded", 1)
     assert call(node, "act_async") == 7
 
 
@@ -225,7 +225,7 @@ def test_the_event_loop_works_whatever_was_done_to_it(node, job, statement):
 def test_losing_its_descriptors_costs_only_that_worker(node, job, statement):
     scheduler = node.client.status().scheduler.pid
     run = node.client.submit(job, [f"{statement}; print('after')"])
-    assert (run.wait(PATIENCE_S).state, run.info().attempts) == ("succeeded", 1)
+    assert (run.wait(TIMEOUT_S).state, run.info().attempts) == ("succeeded", 1)
     assert run.output().endswith("after\n")
     assert (call(node, "echo", 1), node.client.status().scheduler.pid) == (1, scheduler)
     assert not any(path.read_bytes() for path in node.folder.glob("mine"))
@@ -241,7 +241,7 @@ def test_a_job_that_loses_the_link_is_not_taken_for_the_supervisors_death(node, 
     call(node, "once", harm.replace("LINK", link))
     assert call(node, "pid") != worker
     node.open_gate(name)
-    assert beside.result(PATIENCE_S) == 1
+    assert beside.result(TIMEOUT_S) == 1
 
 
 def test_a_run_beside_others_is_undone_when_it_ends(node):
@@ -258,12 +258,12 @@ def test_a_run_beside_others_is_undone_when_it_ends(node):
         "assert ('ADDED' in os.environ, subprocess.call('exit 3', shell=True)) == (False, 3)",
     )
     node.open_gate("undone")
-    assert beside.result(PATIENCE_S) == 1
+    assert beside.result(TIMEOUT_S) == 1
 
 
 def test_leaked_descriptors_fail_no_run(node):
     runs = node.client.submit_many("leak", [[]] * 30)
-    assert {(run.result(PATIENCE_S), run.info().attempts) for run in runs} == {(20, 1)}
+    assert {(run.result(TIMEOUT_S), run.info().attempts) for run in runs} == {(20, 1)}
 
 
 def test_what_a_module_sets_as_it_is_imported_stays(node):
@@ -273,7 +273,7 @@ def test_what_a_module_sets_as_it_is_imported_stays(node):
 def test_a_program_is_unaffected_by_the_runs_before_it(node):
     call(node, "act", "signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.environ['ADDED'] = 'x'")
     run = node.client.submit("exits")
-    assert "status 3" in run.wait(PATIENCE_S).error
+    assert "status 3" in run.wait(TIMEOUT_S).error
     assert run.output() == "\n"
 
 
@@ -286,8 +286,8 @@ def test_a_program_is_unaffected_by_the_apps_own_signals(project):
     """
     client = project.serve(code, CONFIG)
     exits, dispositions = client.submit("exits"), client.submit("dispositions")
-    assert ("status 3" in exits.wait(PATIENCE_S).error, exits.output()) == (True, "at import\n")
-    dispositions.result(PATIENCE_S)
+    assert ("status 3" in exits.wait(TIMEOUT_S).error, exits.output()) == (True, "at import\n")
+    dispositions.result(TIMEOUT_S)
     # Signals 32 and 33 are the C library's own, and it sets them as it likes.
     assert [int(word, 16) & ~(3 << 31) for word in dispositions.output().split()[1::2]] == [0, 0]
 
@@ -296,28 +296,28 @@ def test_stray_signals_disturb_no_job(node):
     run = node.client.submit("reads_in_c", ["fifo"])
     (worker,) = node.await_pids("fifo")
     until(lambda: psutil.Process(worker).status() == psutil.STATUS_SLEEPING, "the job to block")
-    for number in signals.MEANINGLESS:
+    for number in signals.IGNORED:
         node.kill(worker, number)
     (node.folder / "fifo").write_text("x")
-    assert (run.result(PATIENCE_S), call(node, "pid")) == (1, worker)
+    assert (run.result(TIMEOUT_S), call(node, "pid")) == (1, worker)
 
 
 def test_sigquit_is_for_the_node(node):
     run = node.client.submit("other_run", ["sigquit"])
     node.kill(node.await_pids("sigquit")[0], signal.SIGQUIT)
     node.open_gate("sigquit")
-    assert run.result(PATIENCE_S) == 1
+    assert run.result(TIMEOUT_S) == 1
 
 
 def test_a_jobs_own_alarm_with_no_handler_ends_it(node):
     run = node.client.submit("once", ["signal.setitimer(signal.ITIMER_REAL, 0.01); await_gate('never')"])
-    assert "SIGALRM" in run.wait(PATIENCE_S).error
+    assert "SIGALRM" in run.wait(TIMEOUT_S).error
 
 
 @pytest.mark.parametrize("job", ["act_async", "act_beside", "once"])
 def test_a_forked_child_does_not_carry_on_as_the_worker(node, job):
     statement = "(child := os.fork()) or sys.exit(5); assert os.waitpid(child, 0)[1] == 5 << 8"
-    info = node.client.submit(job, [statement]).wait(PATIENCE_S)
+    info = node.client.submit(job, [statement]).wait(TIMEOUT_S)
     assert (info.state, info.attempts) == ("succeeded", 1)
 
 
@@ -353,4 +353,4 @@ def test_a_thread_of_the_users_may_die(node):
 
 def test_the_death_of_the_workers_own_thread_ends_it(node):
     statement = "os.fstat = None; print('wakes the thread'); time.sleep(60)"
-    assert "status 70" in node.client.submit("once", [statement]).wait(PATIENCE_S).error
+    assert "status 70" in node.client.submit("once", [statement]).wait(TIMEOUT_S).error

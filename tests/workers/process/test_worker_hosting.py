@@ -15,7 +15,7 @@ from rota_protocol.journal import layout
 from rota_protocol.messages.launch import Launch, Loaded, LoadFailed, Quit
 from rota_protocol.system.framed_socket import FramedSocket
 from rota_protocol.system.home import Home
-from support.nodes import PATIENCE_S, is_alive
+from support.nodes import TIMEOUT_S, is_alive
 
 WITHOUT_LINUX = """
 import os, signal, sys, time
@@ -54,9 +54,9 @@ def test_a_node_works_without_linuxs_own_calls(project):
     config = '[pools.default]\nmin = 1\nmax = 1\nslots = 2\n[jobs.exits]\ncommand = "exit 3"'
     client = project.serve(code, config)
     slow, beside, exits = (client.submit(job) for job in ("slow", "slow_beside", "exits"))
-    assert all(run.wait(PATIENCE_S).error.startswith("Timeout") for run in (slow, beside))
+    assert all(run.wait(TIMEOUT_S).error.startswith("Timeout") for run in (slow, beside))
     assert not is_alive(int(slow.output()))
-    assert "status 3" in exits.wait(PATIENCE_S).error
+    assert "status 3" in exits.wait(TIMEOUT_S).error
     project.stop()
     assert "Traceback" not in project.log
 
@@ -81,7 +81,7 @@ def start_worker(project):
         link = FramedSocket(ours, Loaded | LoadFailed)
         launch = Launch("w", str(home.path), str(project.folder), "jobs:app", output_fd, version=version.OURS)
         link.send(msgspec.structs.replace(launch, **options))
-        assert [type(message) for message in link.wait(PATIENCE_S)] == [Loaded]
+        assert [type(message) for message in link.wait(TIMEOUT_S)] == [Loaded]
         link.send(Quit())
         return worker
 
@@ -94,10 +94,10 @@ def start_worker(project):
 def test_the_app_gets_the_users_limit_on_descriptors_and_its_output_at_exit_reaches_the_log(start_worker):
     code = "import atexit, resource; atexit.register(print, resource.getrlimit(resource.RLIMIT_NOFILE)[0])"
     worker = start_worker(code, open_files=256)
-    assert (worker.communicate(timeout=PATIENCE_S)[1], worker.returncode) == (b"256\n", 0)
+    assert (worker.communicate(timeout=TIMEOUT_S)[1], worker.returncode) == (b"256\n", 0)
 
 
 def test_a_log_that_nobody_reads_holds_no_worker_up(start_worker):
     worker = start_worker("for _ in range(10_000): print('x' * 1000)")
-    assert worker.wait(PATIENCE_S) == 0
+    assert worker.wait(TIMEOUT_S) == 0
     worker.stderr.close()

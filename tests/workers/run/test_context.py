@@ -1,7 +1,7 @@
 """Each attempt has a fresh copy of the context as it was when the app had loaded, and shares it with its hooks."""
 
 import rota
-from support.nodes import PATIENCE_S, PRELUDE
+from support.nodes import PRELUDE, TIMEOUT_S
 
 CODE = """
 from contextvars import ContextVar
@@ -48,7 +48,7 @@ async def beside():
 def check(client):
     for job in ("plain", "alone", "beside"):
         runs = client.submit_many(job, [[]] * 5)
-        assert {run.result(PATIENCE_S) for run in runs} == {"import start outer inner job"}
+        assert {run.result(TIMEOUT_S) for run in runs} == {"import start outer inner job"}
 
 
 def test_in_a_worker(project):

@@ -6,7 +6,7 @@ import pytest
 
 import rota
 from rota_protocol.system import processes
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 pytest.importorskip("gevent")
 
@@ -40,7 +40,7 @@ def parent():
 
 @app.job
 def keeps_a_child():
-    mark(f"child {escapee()}")
+    mark(f"child {detached_process()}")
     time.sleep(300)
 """
 
@@ -70,26 +70,26 @@ def node(shared_project):
 def test_jobs_and_programs_run_and_print(node):
     for _ in range(2):
         program, function = node.client.submit("exits"), node.client.submit("prints")
-        assert ("status 3" in program.wait(PATIENCE_S).error, program.output()) == (True, "out\n")
-        assert (function.result(PATIENCE_S), function.output()) == (4, "a\nb\nc\n")
-        assert node.client.submit("asynchronous").result(PATIENCE_S) == 7
+        assert ("status 3" in program.wait(TIMEOUT_S).error, program.output()) == (True, "out\n")
+        assert (function.result(TIMEOUT_S), function.output()) == (4, "a\nb\nc\n")
+        assert node.client.submit("asynchronous").result(TIMEOUT_S) == 7
 
 
 def test_a_job_submits_and_waits(node):
-    assert node.client.submit("parent").result(PATIENCE_S) == 7
+    assert node.client.submit("parent").result(TIMEOUT_S) == 7
 
 
 @pytest.mark.parametrize("job", ["slow", "sleeps"])
 def test_a_timeout_needs_no_kill(node, job):
     with pytest.raises(rota.RunFailed, match="timed out"):
-        node.client.submit(job).result(PATIENCE_S)
+        node.client.submit(job).result(TIMEOUT_S)
 
 
 def test_a_cancel_reaches_the_job(node):
     run = node.client.submit("tidy")
     node.await_mark("tidy")
     run.cancel()
-    assert (run.wait(PATIENCE_S).state, "cleaned up" in node.marks) == ("cancelled", True)
+    assert (run.wait(TIMEOUT_S).state, "cleaned up" in node.marks) == ("cancelled", True)
 
 
 def test_a_worker_ends_its_node_when_the_supervisor_dies(node):

@@ -5,7 +5,7 @@ import pytest
 
 from rota_protocol.messages.model import ErrorInfo
 from rota_protocol.values import failures
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 CODE = """
 import decimal, msgpack
@@ -48,9 +48,9 @@ def returns(expression):
 @pytest.fixture(scope="module")
 def client(shared_project):
     client = shared_project.serve(CODE, "[pools.default]\nmin = 1\nmax = 1")
-    worker = client.submit("pid").result(PATIENCE_S)
+    worker = client.submit("pid").result(TIMEOUT_S)
     yield client
-    assert client.submit("pid").result(PATIENCE_S) == worker
+    assert client.submit("pid").result(TIMEOUT_S) == worker
     assert client.status().scheduler.restarts == 0
 
 
@@ -78,7 +78,7 @@ def client(shared_project):
     ],
 )
 def test_an_odd_exception_fails_its_run(client, expression, cause):
-    info = client.submit("raises", [expression]).wait(PATIENCE_S)
+    info = client.submit("raises", [expression]).wait(TIMEOUT_S)
     assert (info.state, info.attempts) == ("failed", 1)
     assert cause in info.error
 
@@ -95,7 +95,7 @@ def test_a_subclass_of_retry_may_set_its_delay_in_any_way(client, expression, de
     run = client.submit("raises", [expression])
     info = until(lambda: (info := run.info()).attempts and info.state == "scheduled" and info)
     run.cancel()
-    assert delay_s is None or delay_s - 1 < (info.due - info.created).total_seconds() < delay_s + PATIENCE_S
+    assert delay_s is None or delay_s - 1 < (info.due - info.created).total_seconds() < delay_s + TIMEOUT_S
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_subclass_of_retry_may_set_its_delay_in_any_way(client, expression, de
     ],
 )
 def test_a_result_that_no_client_could_read_fails_its_run(client, expression):
-    info = client.submit("returns", [expression]).wait(PATIENCE_S)
+    info = client.submit("returns", [expression]).wait(TIMEOUT_S)
     assert (info.state, info.attempts) == ("failed", 1)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 JOBS = """
 @app.job(kill_after=60)
@@ -22,7 +22,7 @@ async def block():
 
 @app.job(kill_after=60)
 async def spawn():
-    mark(f"spawn {escapee()}")
+    mark(f"spawn {detached_process()}")
     await await_gate_async("never")
 
 @app.job(kill_after=0.2)
@@ -69,11 +69,11 @@ def test_runs_share_a_worker_and_keep_their_own_output_and_outcome(node):
     cancelled, *runs = node.client.submit_many("wait", [[name] for name in names])
     (worker,) = node.await_pids(names[-1])
     cancelled.cancel()
-    assert cancelled.wait(PATIENCE_S).state == "cancelled"
+    assert cancelled.wait(TIMEOUT_S).state == "cancelled"
     assert [mark for mark in node.marks if mark.startswith("left")] == ["left many-00"]
     for name in names:
         node.open_gate(name)
-    assert {run.result(PATIENCE_S) for run in runs} == {worker}
+    assert {run.result(TIMEOUT_S) for run in runs} == {worker}
     assert [run.output().strip() for run in runs] == names[1:]
 
 
@@ -85,9 +85,9 @@ def test_when_the_worker_must_be_killed_its_other_runs_rerun_uncharged(node, job
     culprit = node.client.submit(job)
     node.await_mark(job)
     culprit.cancel()
-    assert culprit.wait(PATIENCE_S).state == "cancelled"
+    assert culprit.wait(TIMEOUT_S).state == "cancelled"
     node.open_gate(name)
-    assert other_run.result(PATIENCE_S) != worker
+    assert other_run.result(TIMEOUT_S) != worker
     assert other_run.info().attempts == 1
 
 
@@ -98,9 +98,9 @@ def test_a_stopped_runs_key_is_held_until_its_children_are_gone(node):
     after = node.client.submit("living", [node.await_pids("spawn")], key="k")
     run.cancel()
     node.open_gate("beside-spawn")
-    assert after.result(PATIENCE_S) == []
+    assert after.result(TIMEOUT_S) == []
     assert run.info().state == "cancelled"
-    assert other_run.result(PATIENCE_S) == worker
+    assert other_run.result(TIMEOUT_S) == worker
 
 
 def test_a_run_that_clears_up_after_itself_is_stopped_at_no_cost_to_other_runs(node):
@@ -109,14 +109,14 @@ def test_a_run_that_clears_up_after_itself_is_stopped_at_no_cost_to_other_runs(n
     run = node.client.submit("tidy")
     node.await_mark("tidy")
     run.cancel()
-    assert run.wait(PATIENCE_S).state == "cancelled"
+    assert run.wait(TIMEOUT_S).state == "cancelled"
     node.open_gate("beside-tidy")
-    assert other_run.result(PATIENCE_S) == worker
+    assert other_run.result(TIMEOUT_S) == worker
 
 
 def test_a_run_that_kills_its_worker_does_not_use_up_the_reruns_of_others(node):
     harmless, crashing = node.client.submit_many("mixed", [["harmless"], ["crashing"]])
     until(lambda: {"mixed harmless", "mixed crashing"} <= set(node.marks))
     node.open_gate("crashing")
-    assert crashing.wait(PATIENCE_S).state == "failed"
-    assert harmless.wait(PATIENCE_S).state == "succeeded"
+    assert crashing.wait(TIMEOUT_S).state == "failed"
+    assert harmless.wait(TIMEOUT_S).state == "succeeded"

@@ -51,7 +51,7 @@ def _native_handlers(numbers: Iterable[int]) -> list[int]:
 
 
 def _disregard(*numbers: int) -> None:
-    signals.disregard(*numbers)
+    signals.ignore(*numbers)
     for number in numbers:
         signal.siginterrupt(number, False)  # C code in a job may not expect EINTR
 
@@ -60,7 +60,7 @@ class SignalState:
     """Make it before the app is imported, and call `remember` afterwards: what the app set up for itself stays."""
 
     def __init__(self) -> None:
-        _disregard(*signals.MEANINGLESS)
+        _disregard(*signals.IGNORED)
         self._disregard_handler = getsignal(signal.SIGALRM)
         watch(signal, "alarm", functools.partial(self._note_timer, signal.ITIMER_REAL))
         watch(signal, "setitimer", self._note_timer)
@@ -74,7 +74,7 @@ class SignalState:
     def remember(self) -> None:
         self._timers = {which: signal.getitimer(which) for which in _TIMER_SIGNALS}
         awaited = {_TIMER_SIGNALS[which] for which, timer in self._timers.items() if any(timer)}
-        _disregard(*(n for n in signals.MEANINGLESS if n not in awaited and _action(n)[0] == _DEFAULT))
+        _disregard(*(n for n in signals.IGNORED if n not in awaited and _action(n)[0] == _DEFAULT))
         self._handlers = list(map(getsignal, _ALL))
         self._actions = {number: _action(number) for number in _ALL}
         self._native_handlers = _native_handlers(_STANDARD)

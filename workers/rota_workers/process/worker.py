@@ -1,4 +1,4 @@
-"""The worker's loop: receive a dispatch, execute its runs, and notify the scheduler that the journal has news."""
+"""The worker's loop: receive a dispatch, execute its runs, and notify the scheduler of their outcomes."""
 
 from __future__ import annotations
 

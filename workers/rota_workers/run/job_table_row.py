@@ -11,7 +11,7 @@ import msgspec
 
 from rota_protocol.client.sync import Client
 from rota_protocol.jobs.options import convert
-from rota_protocol.messages.job_table import DECLINED, STDERR_HEADING, ClaimRow, Row, Verdict
+from rota_protocol.messages.job_table import DECLINED, STDERR_HEADING, ClaimAnswer, ClaimRow, Row
 from rota_protocol.messages.work import RunProgram
 from rota_protocol.system.home import Home, reachable
 from rota_workers.api.current import Fail, Interrupted, Retry, current
@@ -24,21 +24,21 @@ _LONGEST_PAUSE_S = 2.0
 
 
 class RowWaits(Retry):
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, answer: ClaimAnswer) -> None:
         pause_s = min(_FIRST_PAUSE_S * 2 ** min(current().attempt - 1, 10), _LONGEST_PAUSE_S)
-        super().__init__(max(pause_s, verdict.least_pause_s))
-        self.args = (verdict.reason,)
+        super().__init__(max(pause_s, answer.least_pause_s))
+        self.args = (answer.reason,)
 
 
 def run_row(programs: Programs, program: RunProgram, /, **arguments: Any) -> int | None:
     attempt, row = current(), convert(arguments, Row)
-    verdict = _ask_gateway(ClaimRow(attempt.id, attempt.token, row))
-    if verdict.kind == "wait":
-        raise RowWaits(verdict)
-    if verdict.kind == "early":
-        raise Fail(verdict.reason)
-    if verdict.kind == "stale":
-        os.write(1, f"{DECLINED}{verdict.reason}\n".encode())
+    answer = _ask_gateway(ClaimRow(attempt.id, attempt.token, row))
+    if answer.kind == "wait":
+        raise RowWaits(answer)
+    if answer.kind == "early":
+        raise Fail(answer.reason)
+    if answer.kind == "stale":
+        os.write(1, f"{DECLINED}{answer.reason}\n".encode())
         Client(_HOME).cancel(attempt.id)
         return None
     words = ["--job", row.name, "--jobid", str(row.jobid)]
@@ -53,7 +53,7 @@ def run_row(programs: Programs, program: RunProgram, /, **arguments: Any) -> int
         raise
 
 
-def _ask_gateway(request: ClaimRow) -> Verdict:
+def _ask_gateway(request: ClaimRow) -> ClaimAnswer:
     """Once a request has been sent the row may be claimed for us, so this retries until it has an answer."""
     address, was_sent = reachable(Home.find(_HOME).job_table_socket), False
     while True:
@@ -62,8 +62,8 @@ def _ask_gateway(request: ClaimRow) -> Verdict:
                 gateway.connect(address)
                 was_sent = True
                 gateway.sendall(msgspec.json.encode(request) + b"\n")
-                return msgspec.json.decode(answers.readline(), type=Verdict)
+                return msgspec.json.decode(answers.readline(), type=ClaimAnswer)
         except (OSError, msgspec.DecodeError):
             if not was_sent:
-                return Verdict("wait", "the job table's gateway is not running")
+                return ClaimAnswer("wait", "the job table's gateway is not running")
         time.sleep(_FIRST_PAUSE_S)

@@ -122,7 +122,8 @@ class Dispatcher:
         self._context.turn_again()
 
     def _serve(self, pool: str) -> None:
-        context, workers = self._context, self._registry.current(pool)
+        context = self._context
+        workers = self._registry.current(pool)
         # Where memory is short, the last free worker must not go to one more job that will wait.
         serves_only_awaited = context.shortage(pool) and self._serve_awaited(pool, workers)
         free = [] if serves_only_awaited else free_workers.within_max(context, pool, workers)
@@ -230,7 +231,9 @@ class Dispatcher:
 
     def _give(self, worker: Worker, spec: JobSpec, claims: list[Claim]) -> None:
         assert spec.work
-        context, options, unsettled = self._context, spec.options, list(worker.claims)
+        context = self._context
+        options = spec.options
+        unsettled = list(worker.claims)
         if runs_alone := self._batch_sizes.must_run_alone(spec.name):
             self._batch_sizes.note_run_alone(spec.name)
         self._registry.give(worker, spec, claims, together=worker.shares(spec.work) and not runs_alone)
@@ -247,7 +250,9 @@ class Dispatcher:
         context.staged.append(Send(worker.id, dispatch))
 
     def _assignments(self, claims: list[Claim]) -> list[Assignment]:
-        context, wall, runs = self._context, self._context.now.wall, []
+        context = self._context
+        wall = self._context.now.wall
+        runs = []
         for claim in claims:
             run = Assignment(claim.seq, claim.id, claim.attempt, claim.due, claim.payload)
             # A retry falls due later, but the job is told the time at which its occurrence was due.

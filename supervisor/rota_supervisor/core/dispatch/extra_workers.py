@@ -35,7 +35,10 @@ class Allowance(NamedTuple):
 
 class ExtraWorkers:
     def __init__(self, context: Context, catalog: Catalog, registry: Registry, waiters: Waiters) -> None:
-        self._context, self._catalog, self._registry, self._waiters = context, catalog, registry, waiters
+        self._context = context
+        self._catalog = catalog
+        self._registry = registry
+        self._waiters = waiters
         # Where each pool's search goes on, if its last was cut short.
         self._read_from: dict[str, int] = {}
 
@@ -84,7 +87,8 @@ class ExtraWorkers:
 
     def _needed_by(self, awaited: Topic, seen: set[Topic]) -> Iterator[RunRow]:
         """The runs that could start now, and must end before the awaited thing can."""
-        history, topics = self._context.store.history, [awaited]
+        history = self._context.store.history
+        topics = [awaited]
         while topics:
             if (topic := topics.pop()) in seen:
                 continue
@@ -108,6 +112,7 @@ class ExtraWorkers:
                 yield run
 
     def _running_at_limit(self, job: str) -> list[int]:
-        history, limit = self._context.store.history, self._catalog.concurrency(job)
+        history = self._context.store.history
+        limit = self._catalog.concurrency(job)
         running = history.ids(State.RUNNING, job, None, None, limit) if limit else []
         return running if len(running) == limit else []

@@ -73,7 +73,8 @@ class Catalog:
     def sync(self) -> list[str]:
         """Brings the store in line with the code. Returns the jobs that changed."""
         jobs = self._context.store.jobs
-        self.is_stale, self.is_uncommitted = False, True
+        self.is_stale = False
+        self.is_uncommitted = True
         own = {name: _encode(spec) for name, spec in (self._own or {}).items()}
         self._common = self._config()
         declared = {} if self._own is None else self._declare(own)
@@ -125,7 +126,9 @@ class Catalog:
         return found
 
     def _save(self, name: str) -> bool:
-        spec, added, stored = self.known.get(name), self._added.get(name), self._rows.get(name)
+        spec = self.known.get(name)
+        added = self._added.get(name)
+        stored = self._rows.get(name)
         encoded = _encode(spec) if spec else None
         if spec and stored and stored.spec and stored.spec != encoded:
             before = _decode_spec(stored.spec)

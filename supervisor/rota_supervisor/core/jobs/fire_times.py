@@ -56,7 +56,8 @@ def jitter_s(spec: JobSpec) -> float:
 
 def after(spec: JobSpec, moment: float) -> float | None:
     """The next fire time of a calendar; for an interval, one interval on."""
-    calendar, offset_s = spec.options.calendar(), jitter_s(spec)
+    calendar = spec.options.calendar()
+    offset_s = jitter_s(spec)
     if calendar is None:
         return within_range(moment + (spec.options.interval or 0.0))
     # Rounded, so that taking off the offset cannot give a time just before the fire time that it was added to.
@@ -134,7 +135,8 @@ def _until(spec: JobSpec, fire_time: float | None, now: float, most: int) -> tup
 
 def _latest(spec: JobSpec, first: float, now: float, keep: int) -> list[float]:
     """A calendar only looks forward, so this bisects for the moment after which `keep` fire times remain."""
-    low, high = first - 1, now
+    low = first - 1
+    high = now
     while high - low > 0.5:
         middle = (low + high) / 2
         if len(_until(spec, after(spec, middle), now, keep)[0]) == keep:

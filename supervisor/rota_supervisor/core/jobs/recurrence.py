@@ -102,11 +102,9 @@ class Recurrence:
 
     def _fire(self, spec: JobSpec, state: JobState) -> None:
         assert state.next_due is not None
-        now, policy, counts_from_last = (
-            self._context.now.wall,
-            spec.options.missed,
-            fire_times.counts_from_last(spec),
-        )
+        now = self._context.now.wall
+        policy = spec.options.missed
+        counts_from_last = fire_times.counts_from_last(spec)
         missed = self._is_missed(state.next_due)
         if spec.options.next_delay or (counts_from_last and not missed):
             passed = fire_times.Passed([state.next_due], 1, None)
@@ -121,7 +119,8 @@ class Recurrence:
             to_run = []
         backlog = (state.backlog + to_run)[-(fire_times.MAX_CATCH_UP if policy == "all" else 1) :]
         self._skip(spec, state, passed.total + len(state.backlog) - len(backlog), missed)
-        state.backlog, state.last_fire_time = backlog, passed.latest[-1] - fire_times.jitter_s(spec)
+        state.backlog = backlog
+        state.last_fire_time = passed.latest[-1] - fire_times.jitter_s(spec)
         state.next_due = None if counts_from_last and backlog else passed.upcoming
         if spec.options.next_delay and not backlog:
             next_delay.ask(self._context, self._writer, spec, state, None, now)
@@ -221,7 +220,9 @@ class Recurrence:
         took_s = ended - (over.started or ended)
         ended = min(ended, context.now.wall)  # the clock may have been set back meanwhile
         started = ended - took_s
-        state.last_started, state.last_ended, state.last_outcome = started, ended, over.outcome
+        state.last_started = started
+        state.last_ended = ended
+        state.last_outcome = over.outcome
         state.terminating = False
         self._waiters.answer((name, over.number), codec.NIL)
         if state.occurrences:
@@ -258,7 +259,8 @@ class Recurrence:
         )
 
     def _follow(self, spec: JobSpec | None, state: JobState) -> None:
-        schedule_id, now = self._schedule_id(spec, state), self._context.now.wall
+        schedule_id = self._schedule_id(spec, state)
+        now = self._context.now.wall
         if schedule_id == state.schedule_id:
             return
         is_overdue = state.backlog or (state.next_due is not None and state.next_due <= now)
@@ -273,7 +275,10 @@ class Recurrence:
             )
             return
         next_delay.stop_asking(self._context, state)
-        state.schedule_id, state.next_due, state.backlog, state.error = schedule_id, None, [], None
+        state.schedule_id = schedule_id
+        state.next_due = None
+        state.backlog = []
+        state.error = None
         if spec is None or schedule_id is None:
             return
         if fire_times.counts_from_last(spec) and any(

@@ -30,10 +30,8 @@ class Metrics:
         start = now - now % PERIOD_S
         if not self.periods or self.periods[-1].start != start:
             self.periods.append(Period(start))
-        period, succeeded = (
-            self.periods[-1],
-            [settlement.state for settlement in settlements].count(State.SUCCEEDED),
-        )
+        period = self.periods[-1]
+        succeeded = [settlement.state for settlement in settlements].count(State.SUCCEEDED)
         period.succeeded += succeeded
         period.unsuccessful += len(started) - succeeded
         period.lateness_sum_s += sum(lateness)

@@ -65,7 +65,7 @@ def attempt(row: AttemptRow) -> Attempt:
 def schedule_text(options: Options) -> str | None:
     if options.interval:
         basis = {"end": "", "start": " from start to start", "grid": " on a grid"}[options.interval_from]
-        return f"every {times.spoken(options.interval)}{basis}"
+        return f"every {times.format_duration(options.interval)}{basis}"
     if options.next_delay:
         return "by next_delay"
     calendar = options.cron or options.schedule

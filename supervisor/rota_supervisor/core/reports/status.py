@@ -92,5 +92,7 @@ def awaited_by_drain(context: Context, registry: Registry) -> str | None:
     running = [activity for worker in registry.workers for activity in _activity(context, worker)]
     if not running:
         return context.outage and f"outcomes to be stored: {context.outage}"
-    named = ", ".join(f"run {run.id} of {run.job} ({times.spoken(run.elapsed)})" for run in running[:5])
+    named = ", ".join(
+        f"run {run.id} of {run.job} ({times.format_duration(run.elapsed)})" for run in running[:5]
+    )
     return f"{named} and {counted(len(running) - 5, 'other')}" if len(running) > 5 else named

@@ -29,13 +29,11 @@ class Why:
     def __init__(
         self, context: Context, catalog: Catalog, registry: Registry, jobs: JobRequests, waiters: Waiters
     ) -> None:
-        self._context, self._catalog, self._registry, self._jobs, self._waiters = (
-            context,
-            catalog,
-            registry,
-            jobs,
-            waiters,
-        )
+        self._context = context
+        self._catalog = catalog
+        self._registry = registry
+        self._jobs = jobs
+        self._waiters = waiters
 
     def explain(self, request: requests.Why) -> str:
         if request.job is not None:
@@ -127,7 +125,8 @@ class Why:
         )
 
     def _no_worker(self, run: RunRow) -> str:
-        options, spec = self._catalog.options(run.job), self._catalog.runnable(run.job)
+        options = self._catalog.options(run.job)
+        spec = self._catalog.runnable(run.job)
         running = self._context.store.history.counts(run.job)[State.RUNNING]
         if (limit := self._catalog.concurrency(run.job)) is not None and running >= limit:
             return f"the job is at its concurrency limit of {limit}; it starts when a run of it ends"
@@ -208,7 +207,9 @@ class Why:
         gap_s = moment - self._context.now.wall
         zone = self._context.config.timezone
         shown = times.moment(moment).astimezone(times.zone(zone) if zone else None)
-        relative = f"in {times.spoken(gap_s)}" if gap_s > 0 else f"{times.spoken(-gap_s)} ago"
+        relative = (
+            f"in {times.format_duration(gap_s)}" if gap_s > 0 else f"{times.format_duration(-gap_s)} ago"
+        )
         return f"{shown:%Y-%m-%d %H:%M:%S %Z} ({relative})"
 
 

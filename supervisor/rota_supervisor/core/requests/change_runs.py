@@ -108,7 +108,8 @@ class RunChanges:
                 self._context.tell_others(Hint.CANCEL)
 
     def retry(self, request: requests.RetryRun) -> None:
-        run, now = lookup.existing_run(self._context, request.id, lock=True), self._context.now.wall
+        run = lookup.existing_run(self._context, request.id, lock=True)
+        now = self._context.now.wall
         if run.state is State.SCHEDULED and run.attempts:  # it is in its back-off
             self._context.store.queue.apply(transitions.reschedule(run, now))
         elif run.state not in (State.FAILED, State.CANCELLED):

@@ -13,7 +13,10 @@ from rota_supervisor.store.run_records import Claim, RunRow, WaitReason
 
 class Deadlocks:
     def __init__(self, context: Context, catalog: Catalog, registry: Registry, waiters: Waiters) -> None:
-        self._context, self._catalog, self._registry, self._waiters = context, catalog, registry, waiters
+        self._context = context
+        self._catalog = catalog
+        self._registry = registry
+        self._waiters = waiters
 
     def obstacle(self, caller: Claim, run: RunRow) -> str | None:
         """Why the run cannot end while the caller waits for it, if it cannot."""

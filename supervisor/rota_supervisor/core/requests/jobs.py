@@ -41,8 +41,12 @@ class JobRequests:
         dispatcher: Dispatcher,
         writer: RunWriter,
     ) -> None:
-        self._context, self._catalog, self._registry = context, catalog, registry
-        self._recurrence, self._deadlocks, self._dispatcher = recurrence, deadlocks, dispatcher
+        self._context = context
+        self._catalog = catalog
+        self._registry = registry
+        self._recurrence = recurrence
+        self._deadlocks = deadlocks
+        self._dispatcher = dispatcher
         self._writer = writer
 
     def describe(self, request: requests.ListJobs) -> list[JobInfo]:
@@ -54,7 +58,8 @@ class JobRequests:
         if len(page) == 1:
             return [self.info(self._catalog.known[page[0]])]
         self._context.store.jobs.load(page)
-        counts, no_runs = self._context.store.history.counts_by_job(), dict.fromkeys(State, 0)
+        counts = self._context.store.history.counts_by_job()
+        no_runs = dict.fromkeys(State, 0)
         return [self.info(self._catalog.known[name], no_runs | counts.get(name, {})) for name in page]
 
     def _is_listed(self, name: str) -> bool:
@@ -66,10 +71,12 @@ class JobRequests:
 
     def info(self, spec: JobSpec, counts: dict[State, int] | None = None) -> JobInfo:
         store, options = self._context.store, spec.options
-        state, counts = store.jobs.state(spec.name), counts or store.history.counts(spec.name)
+        state = store.jobs.state(spec.name)
+        counts = counts or store.history.counts(spec.name)
         available = spec.name in self._catalog.present
         status = Status.ACTIVE if available and is_enabled(spec, state) else Status.INACTIVE
-        schedules, dues = [run_info.schedule_text(options)], [state.next_due if available else None]
+        schedules = [run_info.schedule_text(options)]
+        dues = [state.next_due if available else None]
         skipped = state.skipped
         for group in options.group:
             if group_spec := self._catalog.present.get(group_schedule_name(group)):
@@ -78,14 +85,18 @@ class JobRequests:
                 group_state = store.jobs.state(group_spec.name)
                 dues.append(group_state.next_due if status is Status.ACTIVE else None)
                 skipped += group_state.skipped
-        started, ended, outcome = state.last_started, state.last_ended, state.last_outcome
+        started = state.last_started
+        ended = state.last_ended
+        outcome = state.last_outcome
         if not options.recurs and any(counts[final] for final in FINAL):
             newest = max(
                 run_id for final in FINAL for run_id in store.history.ids(final, spec.name, None, None, 1)
             )
             run = lookup.run(self._context, newest)
             if run and run.started and run.ended and run.ended > (ended or 0):
-                started, ended, outcome = run.started, run.ended, run.state
+                started = run.started
+                ended = run.ended
+                outcome = run.state
         return JobInfo(
             name=spec.name,
             status=Status.TERMINATING if state.terminating else status,
@@ -106,7 +117,8 @@ class JobRequests:
         )
 
     def add(self, request: requests.AddJob) -> None:
-        name, given = check_job_name(request.job), _decoded(request.options, dict, "options")
+        name = check_job_name(request.job)
+        given = _decoded(request.options, dict, "options")
         if request.guest:
             for option in OWNER_OPTIONS:
                 if option in given:

@@ -87,7 +87,8 @@ class Router:
         earlier: Counter[bytes] = Counter()
         rounds: list[dict[object, list[Asked]]] = []
         for index, one in enumerate(asked):
-            kind, channel = type(one.request), one.request.channel
+            kind = type(one.request)
+            channel = one.request.channel
             if earlier[channel] == len(rounds):
                 rounds.append({})
             rounds[earlier[channel]].setdefault(kind if kind in self._set_handlers else index, []).append(one)
@@ -95,7 +96,8 @@ class Router:
         return [same_kind for sets in rounds for same_kind in sets.values()]
 
     def _answers(self, same_kind: list[Request]) -> Iterable[object]:
-        context, request = self._context, same_kind[0]
+        context = self._context
+        request = same_kind[0]
         if handler := self._set_handlers.get(type(request)):
             return handler(same_kind)
         if context.has_replied_enough and isinstance(request, _MAY_READ_MUCH):

@@ -54,14 +54,16 @@ class Submits:
         ids = dict(zip(to_add, self._writer.add(list(to_add.values())), strict=True))
         answers |= {index: Submitted(list(own)) for index, own in ids.items()}
         for index, first in repeats.items():
-            run_id, job = ids[first][0], to_add[first].job
+            run_id = ids[first][0]
+            job = to_add[first].job
             is_same_job = self._spec(submits[index]).name == job
             answers[index] = Submitted([run_id], True) if is_same_job else _taken(submits[index], run_id, job)
         return [answers[index] for index in range(len(submits))]
 
     def _make_room(self, runs: NewRuns, unwritten: int) -> int:
         """Returns their bytes. The disk does not show those of the turn's earlier submits yet."""
-        store, size = self._context.store, sum(map(len, runs.payloads)) + ROW_BYTES * len(runs.payloads)
+        store = self._context.store
+        size = sum(map(len, runs.payloads)) + ROW_BYTES * len(runs.payloads)
         if not self._pruning.make_room(size, unwritten) or store.refusal:
             raise Refused(store.refusal or disk_full(store.location))
         return size
@@ -81,7 +83,8 @@ class Submits:
         repeats: dict[int, int] = {}
         replacements: dict[int, tuple[RunRow, NewRuns]] = {}
         for index, runs, name in named:
-            twins, replaces = stored[name], submits[index].replace
+            twins = stored[name]
+            replaces = submits[index].replace
             if isinstance(twins, NotYet):
                 answers[index] = twins
             elif twins and twins[-1].job != runs.job:

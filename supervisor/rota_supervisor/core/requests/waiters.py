@@ -41,7 +41,8 @@ class Waiters:
         self._by_caller: defaultdict[str, dict[Waiter, None]] = defaultdict(dict)
 
     def add(self, asked: Asked, wait: Wait, timeout_s: float) -> None:
-        request, (topic, pending) = asked.request, wait
+        request = asked.request
+        (topic, pending) = wait
         if earlier := self._by_channel.get(request.channel):
             self._drop(earlier)
         waiter = Waiter(asked, topic, pending)
@@ -61,7 +62,8 @@ class Waiters:
             self._context.after_commit.append(functools.partial(self._drop, waiter))
 
     def expire(self, waiter: Waiter) -> None:
-        was_unanswered, waiter.is_unanswered = waiter.is_unanswered, False
+        was_unanswered = waiter.is_unanswered
+        waiter.is_unanswered = False
         if was_unanswered:
             self._context.effects.append(declined(waiter.asked, "pending", waiter.pending))
         if was_unanswered and waiter.asked.request.caller:

@@ -71,7 +71,8 @@ class Completion:
         for job in jobs:
             own = settlements if len(jobs) == 1 else [one for one in settlements if one.claim.job == job]
             context.after_commit.append(functools.partial(self.metrics.add, job, own, context.now.wall))
-        awaited, moved = self._waiters.by_topic, []
+        awaited = self._waiters.by_topic
+        moved = []
         look_at_all = log.isEnabledFor(logging.DEBUG) or JobKind.NEXT_DELAY in map(kind_by_name, jobs)
         for one in settlements:
             claim = one.claim
@@ -146,23 +147,26 @@ class Completion:
                 occurrence.remaining -= 1
                 occurrence.ended = max(occurrence.ended or run.ended, run.ended)
                 if run.state is not State.SUCCEEDED and occurrence.outcome is not State.FAILED:
-                    occurrence.outcome, occurrence.error = run.state, run.error
+                    occurrence.outcome = run.state
+                    occurrence.error = run.error
 
     def _log(self, settlement: Settlement) -> None:
         claim, state = settlement.claim, settlement.state
         if settlement.started is None:
             return
         cause = f": {first_line(failures.unpack(settlement.error).summary)}" if settlement.error else ""
-        level, what = logging.DEBUG, str(state)
+        level = logging.DEBUG
+        what = str(state)
         if state is State.FAILED:
             level = logging.ERROR
         elif state is State.CANCELLED:
             level = logging.INFO
         elif state is State.READY:
-            level, what = logging.WARNING, "will run again"
+            level = logging.WARNING
+            what = "will run again"
         elif state is State.SCHEDULED:
             level = logging.WARNING if settlement.failed else logging.DEBUG
-            what = f"will run again in {times.spoken(settlement.due - settlement.ended)}"
+            what = f"will run again in {times.format_duration(settlement.due - settlement.ended)}"
         self._context.report(
             level, "run %d of %s %s%s", claim.id, claim.job, what, cause, run=claim.id, job=claim.job
         )

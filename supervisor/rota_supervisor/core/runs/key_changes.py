@@ -29,7 +29,8 @@ _STATES = {Sweep.IN_LINE: (State.READY, State.BLOCKED), Sweep.TIMERS: (State.SCH
 
 class KeyChanges:
     def __init__(self, context: Context, catalog: Catalog) -> None:
-        self._context, self._catalog = context, catalog
+        self._context = context
+        self._catalog = catalog
         # What the store said of each job that has been asked about since the jobs were last read.
         self._changes: dict[str, KeyChange | None] = {}
         self._sweeping: dict[str, None] = {}
@@ -56,7 +57,8 @@ class KeyChanges:
 
     def fit_to_start(self, job: str, claims: list[Claim]) -> list[Claim]:
         """The others go back to get in line for their new keys."""
-        change, spec = self._change(job), self._catalog.known.get(job)
+        change = self._change(job)
+        spec = self._catalog.known.get(job)
         if change is None or spec is None:
             return self._started.block(claims)
         new_keys: dict[int, tuple[RunRow, str | None]] = {}
@@ -80,7 +82,8 @@ class KeyChanges:
         return self._changes[job]
 
     def _begin(self, job: str, former: str | None) -> None:
-        store, spec = self._context.store, self._catalog.known.get(job)
+        store = self._context.store
+        spec = self._catalog.known.get(job)
         newest = store.history.ids(None, job, None, None, 1)
         if spec is None or not newest:
             return
@@ -91,10 +94,12 @@ class KeyChanges:
         for running in lookup.pages(self._context, Selection(job, [State.RUNNING])):
             self._note_started(spec, change, running)
         store.jobs.save_state(job, state)
-        self._changes[job], self._sweeping[job] = change, None
+        self._changes[job] = change
+        self._sweeping[job] = None
 
     def _step(self, job: str) -> None:
-        store, spec = self._context.store, self._catalog.known.get(job)
+        store = self._context.store
+        spec = self._catalog.known.get(job)
         state = store.jobs.state(job, lock=True)
         change = self._changes[job] = state.key_change
         if spec is None or change is None or change.sweep is Sweep.DONE:
@@ -114,7 +119,8 @@ class KeyChanges:
         if has_more and runs[-1].id < change.through:
             change.after = runs[-1].id
         else:
-            change.sweep, change.after = Sweep(change.sweep + 1), 0
+            change.sweep = Sweep(change.sweep + 1)
+            change.after = 0
         store.jobs.save_state(job, state)
 
     def _next_runs(self, job: str, change: KeyChange) -> tuple[list[RunRow], bool]:

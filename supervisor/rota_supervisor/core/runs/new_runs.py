@@ -15,7 +15,8 @@ from rota_supervisor.store.run_records import NewRuns
 
 def prepare(spec: JobSpec, payloads: list[bytes], due: float, key: str | None = None) -> NewRuns:
     """Checks each call against the job's parameters, and fills in its key."""
-    signature, keys = spec.signature, []
+    signature = spec.signature
+    keys = []
     for index, payload in enumerate(payloads):
         try:
             args, kwargs = codec.check_call(payload)

@@ -71,7 +71,9 @@ class Pruning:
 
     def _step(self, excess: int) -> tuple[int, bool]:
         """How many runs it deleted, and whether it stopped only because a step is small."""
-        history, keep_s, now = self._context.store.history, self._context.config.keep, self._context.now.wall
+        history = self._context.store.history
+        keep_s = self._context.config.keep
+        now = self._context.now.wall
 
         def age_s(run: HistoryEntry) -> float:
             return (now - run.ended) / (_FAILURES_KEPT_LONGER if run.state is State.FAILED else 1)

@@ -27,7 +27,8 @@ def finished(claim: Claim, options: Options, outcome: Outcome, started: float, e
     how = outcome.how
     if (how or outcome.value != codec.NIL) and (flaw := _flaw(outcome)):
         error = failures.pack(ErrorInfo("Refused", f"the attempt's outcome cannot be used: {flaw}"))
-        how, outcome = OutcomeKind.FAILED_FOR_GOOD, msgspec.structs.replace(outcome, value=error)
+        how = OutcomeKind.FAILED_FOR_GOOD
+        outcome = msgspec.structs.replace(outcome, value=error)
     if how is OutcomeKind.RETURNED and not (outcome.stop or claim.cancelling):
         return Settlement(claim, State.SUCCEEDED, started, ended, outcome.value)
     settlement = Settlement(claim, State.FAILED, started, ended, error=outcome.value)
@@ -61,7 +62,7 @@ def stopped(settlement: Settlement, options: Options, why: Stop, traceback: str 
     if settlement.claim.cancelling or why is Stop.CANCEL:
         return cancelled(settlement, traceback)
     if why is Stop.TIMEOUT:
-        limit = f" after {times.spoken(options.timeout)}" if options.timeout else ""
+        limit = f" after {times.format_duration(options.timeout)}" if options.timeout else ""
         settlement.error = failures.pack(ErrorInfo("Timeout", f"timed out{limit}", {}, traceback))
         return _failed(settlement, options)
     if why is Stop.LEASE:
@@ -79,14 +80,18 @@ def interrupted(settlement: Settlement, options: Options, cause: str) -> Settlem
     """Rota itself ended the attempt, through no fault of the run's."""
     settlement.error = failures.pack(ErrorInfo("Interrupted", cause))
     if options.rerun_lost:
-        settlement.state, settlement.keeps_key, settlement.charged = State.READY, True, False
+        settlement.state = State.READY
+        settlement.keeps_key = True
+        settlement.charged = False
     return settlement
 
 
 def lost(settlement: Settlement, options: Options, cause: str) -> Settlement:
-    settlement.error, settlement.lost = failures.pack(ErrorInfo("WorkerLost", cause)), True
+    settlement.error = failures.pack(ErrorInfo("WorkerLost", cause))
+    settlement.lost = True
     if settlement.claim.losses < options.rerun_lost:
-        settlement.state, settlement.keeps_key = State.READY, True
+        settlement.state = State.READY
+        settlement.keeps_key = True
     return settlement
 
 
@@ -99,13 +104,15 @@ def backoff(claim: Claim, options: Options, tries: int) -> float:
 
 
 def _failed(settlement: Settlement, options: Options) -> Settlement:
-    claim, settlement.failed = settlement.claim, True
+    claim = settlement.claim
+    settlement.failed = True
     if claim.failures >= options.retries:
         return settlement
     return _again_after(settlement, options, backoff(claim, options, claim.failures + 1))
 
 
 def _again_after(settlement: Settlement, options: Options, pause_s: float) -> Settlement:
-    settlement.state, settlement.keeps_key = State.SCHEDULED, options.ordered
+    settlement.state = State.SCHEDULED
+    settlement.keeps_key = options.ordered
     settlement.due = min(settlement.ended + pause_s, times.LATEST)
     return settlement

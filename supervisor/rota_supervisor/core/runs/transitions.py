@@ -20,7 +20,10 @@ from rota_supervisor.store.run_records import (
     key_gate,
 )
 
-SCHEDULED, BLOCKED, READY, SUCCEEDED = State.SCHEDULED, State.BLOCKED, State.READY, State.SUCCEEDED
+SCHEDULED = State.SCHEDULED
+BLOCKED = State.BLOCKED
+READY = State.READY
+SUCCEEDED = State.SUCCEEDED
 
 # Subtracted from a place in line, it gives one before every ordinary place.
 _AHEAD_OF_ALL = 2**62

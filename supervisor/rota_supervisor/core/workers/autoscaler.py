@@ -34,8 +34,12 @@ class Autoscaler:
         batch_sizes: BatchSizes,
         extra_workers: ExtraWorkers,
     ) -> None:
-        self._context, self._catalog, self._registry = context, catalog, registry
-        self._dispatcher, self._batch_sizes, self._extra_workers = dispatcher, batch_sizes, extra_workers
+        self._context = context
+        self._catalog = catalog
+        self._registry = registry
+        self._dispatcher = dispatcher
+        self._batch_sizes = batch_sizes
+        self._extra_workers = extra_workers
         self._demand: dict[str, int] = {}
         self._wanted: Want | None = None
 
@@ -64,7 +68,8 @@ class Autoscaler:
         needed = 0.0
         for job in self._dispatcher.waiting_jobs(name):
             counts = self._context.store.history.counts(job)
-            limit, usual_s = self._catalog.concurrency(job), self._batch_sizes.usual_s(job)
+            limit = self._catalog.concurrency(job)
+            usual_s = self._batch_sizes.usual_s(job)
             ready = (
                 counts[State.READY]
                 if limit is None
@@ -94,7 +99,8 @@ class Autoscaler:
         leaving = [
             w for w in self._registry.workers if w.generation < context.setup.generation and not w.gone
         ]
-        sizes, needed = {}, {}
+        sizes = {}
+        needed = {}
         for name, pool in context.config.pools.items():
             sizes[name], spare = self._size(name, pool)
             leaving += spare
@@ -111,7 +117,8 @@ class Autoscaler:
                 self._registry.retire(worker)
 
     def _size(self, name: str, pool: Pool) -> tuple[int, list[Worker]]:
-        workers, idle_since = self._registry.current(name), self._context.now.mono - pool.idle_timeout
+        workers = self._registry.current(name)
+        idle_since = self._context.now.mono - pool.idle_timeout
         to_recycle = [worker for worker in workers if worker.needs_recycling]
         unused = [w for w in workers if not w.claims and w.idle_since <= idle_since and w not in to_recycle]
         in_use = len(workers) - len(to_recycle) - len(unused)

@@ -39,12 +39,10 @@ class JournalReader:
     def __init__(
         self, context: Context, registry: Registry, batch_sizes: BatchSizes, pruning: Pruning
     ) -> None:
-        self._context, self._registry, self._batch_sizes, self._pruning = (
-            context,
-            registry,
-            batch_sizes,
-            pruning,
-        )
+        self._context = context
+        self._registry = registry
+        self._batch_sizes = batch_sizes
+        self._pruning = pruning
         # The outcomes and output that this turn has read. They are stored together, and need room together.
         self.bytes_read = 0
 
@@ -111,7 +109,8 @@ class JournalReader:
         settlements: list[Settlement] = []
         total_s = 0.0
         size = 0
-        earliest, latest = times.EARLIEST - to_wall, times.LATEST - to_wall
+        earliest = times.EARLIEST - to_wall
+        latest = times.LATEST - to_wall
         claims = self._registry.remove_claims(worker, [outcome.seq for outcome in outcomes])
         for outcome, claim in zip(outcomes, claims, strict=True):
             if claim is None:  # committed already; the worker forgets it at its next dispatch
@@ -138,7 +137,8 @@ class JournalReader:
 
     def _died(self, worker: Worker, claim: Claim, executing: Executing, reading: Reading) -> Settlement:
         assert worker.gone
-        now, options = self._context.now, worker.options[claim.job]
+        now = self._context.now
+        options = worker.options[claim.job]
         self._batch_sizes.note_long_run(claim.job)
         started = _start_time(
             claim, max(times.EARLIEST, min(executing.started, now.mono) + now.wall - now.mono)

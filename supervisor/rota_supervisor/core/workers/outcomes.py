@@ -22,10 +22,13 @@ class Outcomes:
         self._stores_apart = False
 
     def begin_turn(self) -> None:
-        self.unread, self._stores_apart = [], False
+        self.unread = []
+        self._stores_apart = False
 
     def begin_transaction(self) -> None:
-        self.unread, self._being_stored, self._journals.bytes_read = [], [], 0
+        self.unread = []
+        self._being_stored = []
+        self._journals.bytes_read = 0
 
     def store(self, workers: Iterable[Worker]) -> None:
         settlements = []
@@ -37,7 +40,8 @@ class Outcomes:
             settlements += self._journals.collect(worker)
             if self._stores_apart:
                 self._completion.settle(settlements)
-                settlements, self._being_stored = [], []
+                settlements = []
+                self._being_stored = []
         self._completion.settle(settlements)
         self._being_stored = []
 

@@ -171,7 +171,8 @@ class Registry:
         now, seq = self._context.now.mono, worker.last_seq
         for claim in claims:
             seq += 1
-            claim.worker, claim.seq = worker.id, seq
+            claim.worker = worker.id
+            claim.seq = seq
             worker.claims[seq] = claim
         worker.last_seq = seq
         worker.options[spec.name] = spec.options

@@ -11,7 +11,7 @@ import msgspec
 import psycopg
 
 from rota_protocol.errors import Error
-from rota_protocol.messages.job_table import ClaimRow, Verdict
+from rota_protocol.messages.job_table import ClaimAnswer, ClaimRow
 from rota_supervisor.gateways.job_table.receipts import Receipt, Receipts
 from rota_supervisor.gateways.job_table.report import RETRIED_ERRORS, Report, describe
 from rota_supervisor.gateways.job_table.row_outcomes import RowOutcomes
@@ -83,7 +83,9 @@ class RowClaims:
                 # An outage is the poller's to report, and a wait for a lock is no fault.
                 if not isinstance(error, psycopg.OperationalError | Error):
                     self._report_failure(f"cannot claim row {claim.row.jobid}: {describe(error)}")
-                answer = None if claim.token in self._receipts.by_token else Verdict("wait", describe(error))
+                answer = (
+                    None if claim.token in self._receipts.by_token else ClaimAnswer("wait", describe(error))
+                )
             if answer:
                 writer.write(msgspec.json.encode(answer) + b"\n")
             # Following the run begins after the answer is sent, so that it does not delay the spawn.
@@ -96,18 +98,20 @@ class RowClaims:
             self._reported_at = self._failed_at
             self._report.problem(self, problem)
 
-    async def _answer(self, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
+    async def _answer(self, claim: ClaimRow, worker: asyncio.StreamReader) -> ClaimAnswer | None:
         row = claim.row
         table = self._table
         if earlier := self._receipts.by_token.get(claim.token):
             async with self._database.transaction() as db:
                 was_started = await self._outcomes.was_started(db, earlier)
             if was_started is not False:
-                return Verdict("granted") if was_started else None
+                return ClaimAnswer("granted") if was_started else None
             await self._receipts.remove(earlier)
-            return Verdict("wait", f"the claim of row {row.jobid} was rolled back")
+            return ClaimAnswer("wait", f"the claim of row {row.jobid} was rolled back")
         if (early_s := table.due(row) - time.time()) > 0:
-            return Verdict("early" if early_s > _CLOCK_SKEW_S else "wait", f"row {row.jobid} is not due yet")
+            return ClaimAnswer(
+                "early" if early_s > _CLOCK_SKEW_S else "wait", f"row {row.jobid} is not due yet"
+            )
         # The run before this one freed its key as it ended, a moment before its row could say so.
         for receipt in list(self._receipts.by_token.values()):
             if table.key(receipt.claim.row) == table.key(row) or receipt.claim.row.jobid == row.jobid:
@@ -122,21 +126,23 @@ class RowClaims:
         self.claims_made += claim.token in self._receipts.by_token
         return answer
 
-    async def _claim(self, db: Connection, claim: ClaimRow, worker: asyncio.StreamReader) -> Verdict | None:
+    async def _claim(
+        self, db: Connection, claim: ClaimRow, worker: asyncio.StreamReader
+    ) -> ClaimAnswer | None:
         row = claim.row
         table = self._table
         if not await table.lock(db, row):
-            return Verdict("stale", f"row {row.jobid} was changed, deleted or taken by another node")
+            return ClaimAnswer("stale", f"row {row.jobid} was changed, deleted or taken by another node")
         if (holder := await table.holder(db, row)) is not None:
             reason = f"{table.key(row)} is held by row {holder}, which is running"
-            return Verdict("wait", reason, self._least_pause_s(row.jobid))
+            return ClaimAnswer("wait", reason, self._least_pause_s(row.jobid))
         start_time = table.stamp(time.time())
         if (xid := await table.start(db, row, start_time, flag=not self._database.is_shared)) is None:
-            return Verdict("wait", f"a trigger or a policy keeps row {row.jobid} from being updated")
+            return ClaimAnswer("wait", f"a trigger or a policy keeps row {row.jobid} from being updated")
         if worker.at_eof():  # cancelled or killed while it waited for us
             return None
         await self._receipts.add(Receipt(claim, (db.info.dbname, table.name), start_time, xid))
-        return Verdict("granted")
+        return ClaimAnswer("granted")
 
     def _least_pause_s(self, jobid: int) -> float:
         """How long a blocked row must wait before it asks again.

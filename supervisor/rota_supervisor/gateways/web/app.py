@@ -32,11 +32,11 @@ def create_app(
     app.state.endpoint = endpoint = Web(endpoint=endpoint).prefix()
     app.state.health = health.Probe(app.state.client)
     app.state.long_polls = long_poll.LongPolls()
-    app.state.turns = memory_limits.Turns()
+    app.state.limits = memory_limits.Limits()
     # True only in the gateway's own process, where no other application's middleware surrounds it.
     app.state.is_standalone = False
     for router in (runs.router, jobs.router, node.router):
-        app.include_router(router, prefix=endpoint, dependencies=[Depends(memory_limits.turn_for_body)])
+        app.include_router(router, prefix=endpoint, dependencies=[Depends(memory_limits.limit_large_body)])
     for router in (health.router, metrics.router, pages.router):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, Error, TimeoutError, Exception):

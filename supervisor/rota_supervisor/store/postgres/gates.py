@@ -52,7 +52,8 @@ _DUE = "select name, capacity from gates where next_start <= %s order by next_st
 
 class PostgresGates:
     def __init__(self, db: Session, summary: Summary) -> None:
-        self._db, self._summary = db, summary
+        self._db = db
+        self._summary = summary
         self._touched: dict[str, None] = {}
 
     def touch(self, names: Iterable[str]) -> None:
@@ -67,7 +68,8 @@ class PostgresGates:
             self._db.execute(_RELEASE, [list(names), arrays.literal(ids)])
 
     def save(self, gates: Sequence[Gate]) -> None:
-        capacities, starts = [gate.capacity for gate in gates], [gate.next_start for gate in gates]
+        capacities = [gate.capacity for gate in gates]
+        starts = [gate.next_start for gate in gates]
         self._db.execute(
             _SAVE, [[gate.name for gate in gates], arrays.literal(capacities), arrays.literal(starts)]
         )

@@ -70,7 +70,8 @@ _FOLD_COUNTS = """
 
 class PostgresHistory:
     def __init__(self, db: Session, summary: Summary) -> None:
-        self._db, self._summary = db, summary
+        self._db = db
+        self._summary = summary
 
     def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
         query = f"""select {columns.WHOLE_RUN if whole else columns.RUN} from runs where id = any (%s::bigint[])

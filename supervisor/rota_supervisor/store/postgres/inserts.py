@@ -33,7 +33,9 @@ def insert_runs(db: Session, batch: Sequence[NewRuns], now: float) -> list[list[
     """For each of the batch, the id and line of each of its runs."""
     rows: list[tuple[int, int]] = []
     for parts in _statements(batch):
-        submits, keys, payloads = [], list[str | None](), list[bytes]()
+        submits = []
+        keys = list[str | None]()
+        payloads = list[bytes]()
         for runs, part in parts:
             first = len(payloads) + 1
             keys += runs.keys[part]
@@ -55,7 +57,8 @@ def _statements(batch: Sequence[NewRuns]) -> Iterator[list[tuple[NewRuns, slice]
             size = min(part.stop, len(runs.payloads)) - part.start
             if rows + size > arrays.ROWS_PER_STATEMENT:
                 yield parts
-                parts, rows = [], 0
+                parts = []
+                rows = 0
             parts.append((runs, part))
             rows += size
     if parts:

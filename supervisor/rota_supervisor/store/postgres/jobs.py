@@ -57,7 +57,8 @@ _STALE = "another node has changed the jobs"
 
 class PostgresJobs:
     def __init__(self, db: Session, node: str) -> None:
-        self._db, self._node = db, node
+        self._db = db
+        self._node = node
         self.version = -1
         self.jobs_of_gone_nodes: set[str] = set()
         self.has_raised_version = False
@@ -89,7 +90,8 @@ class PostgresJobs:
             query = "update meta set catalog_version = catalog_version + 1 where catalog_version = %s::bigint"
             if not self._db.execute(query, [self.version]).rowcount:
                 raise Conflict(_STALE)
-            self.version, self.has_raised_version = self.version + 1, True
+            self.version = self.version + 1
+            self.has_raised_version = True
 
     def lock_catalog(self) -> None:
         """Until the turn ends, no other node can change it."""
@@ -130,7 +132,8 @@ class PostgresJobs:
         return JobState.decode(self._states[name])
 
     def save_state(self, name: str, state: JobState) -> None:
-        self._states[name], self._unwritten_dues[name] = state.encode(), state.next_due
+        self._states[name] = state.encode()
+        self._unwritten_dues[name] = state.next_due
 
     def write(self) -> None:
         """Ten thousand jobs may change in one turn, so changes are gathered and sent together."""
@@ -142,7 +145,8 @@ class PostgresJobs:
             self._db.execute(
                 _SAVE_STATES, [list(dues), list(dues.values()), [self._states[name] for name in dues]]
             )
-        self._unwritten_rows, self._unwritten_dues = {}, {}
+        self._unwritten_rows = {}
+        self._unwritten_dues = {}
 
     def due(self, now: float, limit: int) -> list[str]:
         self.write()
@@ -168,7 +172,8 @@ def terms(encoded_spec: bytes | None) -> str | None:
     spec = msgspec.msgpack.decode(encoded_spec, type=JobSpec) if encoded_spec else None
     if spec is None or spec.kind.is_internal:
         return None
-    parameters, key_parts = spec.parameters, FIELD.split(spec.options.key) if spec.options.key else []
+    parameters = spec.parameters
+    key_parts = FIELD.split(spec.options.key) if spec.options.key else []
     described: dict[str, Any] = {
         "positional": [p.name for p in parameters if p.kind in ("positional", "either")],
         "named": [p.name for p in parameters if p.kind in ("keyword", "either")],

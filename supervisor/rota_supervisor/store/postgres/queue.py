@@ -27,7 +27,9 @@ from rota_supervisor.store.run_records import (
 )
 from rota_supervisor.store.summary import Summary
 
-SCHEDULED, BLOCKED, READY = State.SCHEDULED, State.BLOCKED, State.READY
+SCHEDULED = State.SCHEDULED
+BLOCKED = State.BLOCKED
+READY = State.READY
 
 # When to look again at the timers that another node is admitting.
 _RECHECK_S = 0.02
@@ -93,7 +95,9 @@ _CLAIMS = f"select started, {columns.CLAIM} from runs where state = 'running' an
 
 class PostgresQueue:
     def __init__(self, db: Session, summary: Summary, node: str) -> None:
-        self._db, self._summary, self._node = db, summary, node
+        self._db = db
+        self._summary = summary
+        self._node = node
         self.gates = PostgresGates(db, summary)
 
     def add(self, batch: Sequence[NewRuns], now: float) -> list[Sequence[int]]:
@@ -160,7 +164,8 @@ class PostgresQueue:
         rows = self._db.rows(_ADMIT, [now + lead_s, now, limit])
         holders = [run_id for run_id, *_, holds_key in rows if holds_key]
         let_in = set(self._db.column(_ADMIT_HOLDERS, [arrays.literal(holders)]) if holders else ())
-        moved, gates = Counter[tuple[str, State]](), []
+        moved = Counter[tuple[str, State]]()
+        gates = []
         for run_id, job, priority, line, gate, _ in rows:
             if gate is None or run_id in let_in:
                 moved[job, READY] += 1

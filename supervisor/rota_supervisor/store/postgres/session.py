@@ -68,18 +68,19 @@ class _Connection(psycopg.Connection[Any]):
     """A link that silently drops all it is sent looks alive to TCP, so the limit on a call has to be ours."""
 
     timeout_s = math.inf
-    pulse: Callable[[], None] | None = None
+    beat: Callable[[], None] | None = None
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._bounded(gen), *args, **kwargs)
 
     def _bounded(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        heard_at, ready = time.monotonic(), None
+        heard_at = time.monotonic()
+        ready = None
         try:
             while True:
                 ready = yield steps.send(ready)
-                if self.pulse:
-                    self.pulse()
+                if self.beat:
+                    self.beat()
                 if ready:
                     heard_at = time.monotonic()
                 elif time.monotonic() > heard_at + self.timeout_s:
@@ -92,10 +93,13 @@ class Session:
     """`timeout_s` bounds each call, and the pauses within a transaction."""
 
     def __init__(
-        self, url: str, schema: str, timeout_s: float, pulse: Callable[[], None] | None = None
+        self, url: str, schema: str, timeout_s: float, beat: Callable[[], None] | None = None
     ) -> None:
         given = read_url(url, "database")
-        self._url, self.schema, self._timeout_s, self._pulse = url, schema, timeout_s, pulse
+        self._url = url
+        self.schema = schema
+        self._timeout_s = timeout_s
+        self._beat = beat
         self._password = str(given.get("password") or "")
         port = f":{given['port']}" if given.get("port") else ""
         self.location = (
@@ -108,7 +112,8 @@ class Session:
     def connect(self) -> None:
         self.close()
         self.connection = connection = self._open()
-        connection.timeout_s, connection.pulse = self._timeout_s, self._pulse
+        connection.timeout_s = self._timeout_s
+        connection.beat = self._beat
         self._cursor = connection.cursor(binary=True)
         self._scripts = connection.cursor()
         # A pooler makes up the pid that it announces. Prepared statements do not survive one.
@@ -144,7 +149,8 @@ class Session:
     def _safeguards(self) -> dict[str, str]:
         """Each only tightens what the server has, and gives way to a value that was set for Rota's role or URL."""
         general = dict(self.rows(_GENERAL_SETTINGS))
-        idle_ms, safeguards = self._milliseconds(self._timeout_s), {}
+        idle_ms = self._milliseconds(self._timeout_s)
+        safeguards = {}
         if general.get("synchronous_commit") == "off":
             safeguards["synchronous_commit"] = "on"
         if not 0 < int(general.get("idle_in_transaction_session_timeout", idle_ms)) <= idle_ms:

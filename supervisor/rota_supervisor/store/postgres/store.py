@@ -13,7 +13,7 @@ from rota_protocol.errors import Refused
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import RECEIPT_LIFE_S, Conflict, Receipt, StoreError
 from rota_supervisor.store.postgres import arrays
-from rota_supervisor.store.postgres.cluster.heartbeat import Heartbeat, Member
+from rota_supervisor.store.postgres.cluster.heartbeat import Member, NodeHeartbeat
 from rota_supervisor.store.postgres.cluster.peers import PostgresCluster
 from rota_supervisor.store.postgres.history import PostgresHistory
 from rota_supervisor.store.postgres.jobs import PostgresJobs
@@ -48,14 +48,15 @@ class PostgresStore:
         schema_name: str,
         member: Member,
         timezone: str,
-        pulse: Callable[[], None] | None = None,
+        beat: Callable[[], None] | None = None,
         must_open: bool = True,
     ) -> None:
         timeout_s = max(_LEAST_TIMEOUT_S, member.lease_s / 2)
-        self._db = db = Session(url, schema_name, timeout_s, pulse)
-        self._migrator = Session(url, schema_name, _MIGRATION_TIMEOUT_S, pulse)
-        self._heartbeat = Heartbeat(Session(url, schema_name, timeout_s), member, timezone)
-        self.location, self.is_new = db.location, False
+        self._db = db = Session(url, schema_name, timeout_s, beat)
+        self._migrator = Session(url, schema_name, _MIGRATION_TIMEOUT_S, beat)
+        self._heartbeat = NodeHeartbeat(Session(url, schema_name, timeout_s), member, timezone)
+        self.location = db.location
+        self.is_new = False
         self.refusal: str | None = None
         self.summary = Summary()
         self.jobs = PostgresJobs(db, member.id)

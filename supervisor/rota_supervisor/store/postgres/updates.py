@@ -34,7 +34,8 @@ _SAVE_OUTPUTS = """
 def update_runs(db: Session, update: Update) -> None:
     types = arrays.sql_types(Columns)
     for part in arrays.parts(len(update.runs)):
-        runs, guard = update.runs[part], None
+        runs = update.runs[part]
+        guard = None
         given: list[Any] = [arrays.literal([run.id for run in runs])]
         if isinstance(runs[0], Claim):
             claims = cast(Sequence[Claim], runs)

@@ -36,13 +36,16 @@ _FORGET_DEFAULT = "delete from gates where name = ? and capacity = 1 and next_st
 
 class SqliteGates:
     def __init__(self, db: sqlite3.Connection, summary: Summary, lines: Lines) -> None:
-        self._db, self._summary, self._lines = db, summary, lines
+        self._db = db
+        self._summary = summary
+        self._lines = lines
 
     def arrive(self, ids: Sequence[int], gates: Sequence[str | None]) -> list[str | None]:
         """Each run comes to its gate, if it has one. Returns the gate at which each must wait, if it must."""
         rows = self._db.execute(_ROOM, (json_list({name for name in gates if name is not None}),))
         free = {name: [room, capacity] for name, capacity, room in rows if room > 0}
-        waits_at, holders = list(gates), []
+        waits_at = list(gates)
+        holders = []
         for index, name in enumerate(gates) if free else ():
             if (gate := free.get(name)) and gate[0]:
                 gate[0] -= 1
@@ -73,7 +76,8 @@ class SqliteGates:
 
     def open(self, names: Collection[str]) -> None:
         """No name may be given twice."""
-        holders, kinds = [], []
+        holders = []
+        kinds = []
         for name, capacity, room, run_id, job, priority in self._db.execute(
             _FIRST_IN_LINE, (json_list(names),)
         ):

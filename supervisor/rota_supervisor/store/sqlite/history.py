@@ -39,7 +39,8 @@ _OF_STATE_OR_JOB = """
 
 class SqliteHistory:
     def __init__(self, db: sqlite3.Connection, summary: Summary) -> None:
-        self._db, self._summary = db, summary
+        self._db = db
+        self._summary = summary
 
     def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
         query = f"""select {columns.WHOLE_RUN if whole else columns.RUN} from runs

@@ -33,7 +33,10 @@ from rota_supervisor.store.sqlite.lines import Lines
 from rota_supervisor.store.sqlite.statements import json_list, parts
 from rota_supervisor.store.summary import Summary
 
-SCHEDULED, BLOCKED, READY, RUNNING = State.SCHEDULED, State.BLOCKED, State.READY, State.RUNNING
+SCHEDULED = State.SCHEDULED
+BLOCKED = State.BLOCKED
+READY = State.READY
+RUNNING = State.RUNNING
 
 _ROWS_PER_INSERT = (64, 8, 1)
 _shared_values = operator.attrgetter(*columns.SHARED_BY_NEW_RUNS)
@@ -95,7 +98,8 @@ def _insert(rows: int, has_keys: bool) -> str:
 
 class SqliteQueue:
     def __init__(self, db: sqlite3.Connection, summary: Summary) -> None:
-        self._db, self._summary = db, summary
+        self._db = db
+        self._summary = summary
         self._last_id: int = db.execute(
             "select max(value, coalesce((select max(id) from runs), 0)) from meta where name = 'last_id'"
         ).fetchone()[0]
@@ -106,7 +110,8 @@ class SqliteQueue:
         return [self._add(runs, now) for runs in batch]
 
     def _add(self, runs: NewRuns, now: float) -> Sequence[int]:
-        total, has_keys = len(runs.payloads), any(runs.keys)
+        total = len(runs.payloads)
+        has_keys = any(runs.keys)
         ids = range(self._last_id + 1, self._last_id + 1 + total)
         self._last_id += total
         line = self.lines.places(total)
@@ -197,7 +202,8 @@ class SqliteQueue:
         else:
             rows = self._db.execute(_TAKE_ONE, (wanted.only,)).fetchall()
         claims: list[Claim] = []
-        size, min_priority = 0, wanted.min_priority
+        size = 0
+        min_priority = wanted.min_priority
         for row in rows:
             claim = Claim(*row)
             if len(claims) >= most or claim.priority < min_priority or size > BATCH_BYTES:

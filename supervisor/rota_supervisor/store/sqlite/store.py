@@ -28,7 +28,7 @@ from rota_supervisor.store.summary import Summary
 T = TypeVar("T")
 
 _RECEIPT_SWEEP_S = 600.0
-_STEPS_PER_PULSE = 1_000_000
+_STEPS_PER_BEAT = 1_000_000
 
 
 class SqliteStore:
@@ -42,7 +42,7 @@ class SqliteStore:
         self.summary = Summary()
         self._progress = progress
         self._db = self._on_disk(lambda: open_database(path))
-        self._db.set_progress_handler(progress.pulse if progress else None, _STEPS_PER_PULSE)
+        self._db.set_progress_handler(progress.beat if progress else None, _STEPS_PER_BEAT)
         self._opened = (path, path.stat()) if path else None
         self._disk = Disk(self._db, path) if path else None
         self._swept_at = 0.0

@@ -21,7 +21,8 @@ _ROWS_PER_STATEMENT = (64, 1)
 
 
 def update_runs(db: sqlite3.Connection, update: Update) -> None:
-    runs, each = update.runs, dict(update.each)
+    runs = update.runs
+    each = dict(update.each)
     if "result" in each:  # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes
         each["result"] = [value and bytearray(value) for value in each["result"]]
     given: list[list[Any]] = [*each.values(), [run.id for run in runs]]
@@ -30,7 +31,9 @@ def update_runs(db: sqlite3.Connection, update: Update) -> None:
         claims = cast(Sequence[Claim], runs)
         given += [claim.seq for claim in claims], [claim.worker for claim in claims]
         guard = "+state = 'running'" if claims[0].cancelling else "+state = 'running' and not cancelling"
-    values, width, updated = list(chain.from_iterable(zip(*given, strict=True))), len(given), 0
+    values = list(chain.from_iterable(zip(*given, strict=True)))
+    width = len(given)
+    updated = 0
     for part in parts(len(runs), _ROWS_PER_STATEMENT):
         statement = _update(update.state, tuple(each), update.cleared, guard, part.stop - part.start)
         updated += db.execute(statement, values[part.start * width : part.stop * width]).rowcount

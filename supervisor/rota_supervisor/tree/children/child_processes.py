@@ -37,7 +37,7 @@ def inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in dropped}
 
 
-class ChildState(Struct, rename={"started_at": "born", "exit_requested": "was_dismissed"}):
+class ChildState(Struct):
     pid: int
     link: FramedSocketState
     started_at: float
@@ -156,7 +156,7 @@ class ChildProcesses:
     ) -> Child:
         """`command` is given the descriptor of the child's link."""
         ours, theirs = socket.socketpair()
-        with theirs, signals.blocked(signals.MEANINGLESS):
+        with theirs, signals.blocked(signals.IGNORED):
             try:
                 process = subprocess.Popen(
                     command(theirs.fileno()),

@@ -127,7 +127,9 @@ def _is_stopped(process: psutil.Process) -> bool:
 
 def _give_up(worker: WorkerProcess, now: float) -> None:
     log.warning(
-        "ending worker %d, which has been frozen for %s", worker.child.pid, times.spoken(LONGEST_FREEZE_S)
+        "ending worker %d, which has been frozen for %s",
+        worker.child.pid,
+        times.format_duration(LONGEST_FREEZE_S),
     )
     for seq, attempt in worker.journal.executing().items():
         if not attempt.stop:

@@ -53,7 +53,7 @@ class Program(Struct, frozen=True):
     destination: str
 
 
-class Handover(Struct, rename={"foreign_processes": "foreigners"}):
+class Handover(Struct):
     version: Version
     origin: Origin
     sender: Program

@@ -23,7 +23,7 @@ _TIMEOUT_S = LOAD_TIMEOUT_S + 120
 _LAST_OUTPUT_BYTES = 4000
 
 
-class StartTrial(Struct, tag="Rehearse"):
+class StartTrial(Struct, tag=True):
     """`handover` is the node's state as the new program would get it."""
 
     handover: bytes

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import rota
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 
 CODE = """
 @app.job
@@ -116,7 +116,7 @@ def test_two_disables_and_a_wait_end_with_the_same_occurrence(node):
         until(lambda: job.status == "terminating")
         executing = job.is_executing
         node.open_gate("busy")
-        assert all("end busy" in one.result(PATIENCE_S) for one in returns)
+        assert all("end busy" in one.result(TIMEOUT_S) for one in returns)
     assert (executing, job.status, job.is_executing, job.next_due) == (True, "inactive", False, None)
     assert len(node.client.runs(job="busy")) == 1
 
@@ -133,7 +133,7 @@ def test_two_members_disable_their_group_at_once(node):
     runs = node.client.group("leavers").trigger()
     node.await_mark("start leavers", 2)
     node.open_gate("leavers")
-    assert [run.wait(PATIENCE_S).state for run in runs] == ["succeeded"] * 2
+    assert [run.wait(TIMEOUT_S).state for run in runs] == ["succeeded"] * 2
 
 
 @pytest.mark.parametrize(("options", "limit"), [({}, 5), ({"concurrency": 2}, 2)])
@@ -142,20 +142,20 @@ def test_tasks_run_a_limited_number_at_a_time(node, options, limit):
     job = node.client.add_job(name, method="held", tasks=[name] * 8, **options)
     runs, (behind,) = job.trigger(), job.trigger([name])
     node.await_mark(f"start {name}", limit)
-    assert node.client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert node.client.submit("echo", [1]).result(TIMEOUT_S) == 1
     assert [run.info().state for run in runs] == ["running"] * limit + ["ready"] * (8 - limit)
     node.open_gate(name)
-    assert behind.wait(PATIENCE_S).started >= max(run.info().ended for run in runs)
+    assert behind.wait(TIMEOUT_S).started >= max(run.info().ended for run in runs)
 
 
 def test_tasks_given_to_trigger_have_that_limit_too(node):
     job = node.client.add_job("unlisted", method="held")
     runs = job.trigger(["unlisted"] * 8)
     node.await_mark("start unlisted", 5)
-    assert node.client.submit("echo", [1]).result(PATIENCE_S) == 1
+    assert node.client.submit("echo", [1]).result(TIMEOUT_S) == 1
     states, why = [run.info().state for run in runs], runs[-1].why()
     node.open_gate("unlisted")
-    assert [run.result(PATIENCE_S) for run in runs] == ["unlisted"] * 8
+    assert [run.result(TIMEOUT_S) for run in runs] == ["unlisted"] * 8
     assert states == ["running"] * 5 + ["ready"] * 3
     assert "concurrency limit of 5" in why
 
@@ -251,7 +251,7 @@ def test_a_node_holds_ten_thousand_schedules_and_idles(project):
     scheduler = psutil.Process(client.status().scheduler.pid)
     used_s, woken = sum(scheduler.cpu_times()[:2]), scheduler.num_ctx_switches().voluntary
     began = time.monotonic()
-    assert client.submit("echo", ["soon"], delay="2s").result(PATIENCE_S) == "soon"
+    assert client.submit("echo", ["soon"], delay="2s").result(TIMEOUT_S) == "soon"
     took_s = time.monotonic() - began
     assert sum(scheduler.cpu_times()[:2]) - used_s < 0.1 * took_s
     assert scheduler.num_ctx_switches().voluntary - woken < 50 * took_s

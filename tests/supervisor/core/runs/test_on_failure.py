@@ -49,10 +49,10 @@ def test_handlers_that_name_each_other_come_to_an_end(simulated):
 def test_a_failure_that_was_not_stored_before_a_kill_is_reported_after_it(simulated):
     node = simulated(job={"on_failure": "alert"}, alert={})
     run = node.submit(takes=1, does=["raise"])
-    node.weather.outage = StoreError("the disk is failing")
+    node.conditions.outage = StoreError("the disk is failing")
     node.advance(2)
     node.kill()
-    node.weather.outage = None
+    node.conditions.outage = None
     node.restart()
     assert [report["id"] for report in reports(node)] == [run.id]
     assert node.starts(run) == [0]

@@ -115,8 +115,8 @@ def test_a_dispatch_that_is_not_picked_up_goes_elsewhere_and_does_not_run_late(s
 def test_outcomes_wait_in_the_journal_while_the_store_fails(simulated):
     node = simulated(ONE_WORKER)
     runs = batch(node, [{"takes": 0.001}] * 10)
-    node.weather.outage = StoreError("the disk is failing")
+    node.conditions.outage = StoreError("the disk is failing")
     node.advance(30)
-    node.weather.outage = None
+    node.conditions.outage = None
     node.advance(1)
     assert node.order == [run.result() for run in runs] == list(range(10))

@@ -40,7 +40,7 @@ def test_a_new_scheduler_carries_on_a_timeout_where_the_old_one_was(simulated):
 def test_a_timeout_is_enforced_while_the_store_fails(simulated):
     node = simulated(job={"timeout": 2, "kill_after": 1})
     node.submit(does=["hang"], deaf=True)
-    node.weather.outage = StoreError("the disk is failing")
+    node.conditions.outage = StoreError("the disk is failing")
     node.advance(10)
     assert lasted_s(node.marks[0]) == 3
 

@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.nginx import PROXY_NAME
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 from support.sites import HOSTILE
 
-expect.set_options(timeout=PATIENCE_S * 1000)
+expect.set_options(timeout=TIMEOUT_S * 1000)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from rota_protocol.messages.work import ONE_OFF_JOB
-from support.nodes import PATIENCE_S
+from support.nodes import TIMEOUT_S
 
 PAGES = ["/", "/ui/timeline", "/ui/jobs", "/ui/runs", "/ui/runs/1", "/metrics"]
 
@@ -131,7 +131,7 @@ def test_a_declared_program_can_be_run_and_its_arguments_stay_text(site):
     ids=["declared", "chunked"],
 )
 def test_a_large_body_is_refused_before_its_end(site, rest):
-    with socket.create_connection(("127.0.0.1", site.http.base_url.port), PATIENCE_S) as stream:
+    with socket.create_connection(("127.0.0.1", site.http.base_url.port), TIMEOUT_S) as stream:
         stream.sendall(
             f"POST /api/runs HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {site.token}\r\n".encode()
         )

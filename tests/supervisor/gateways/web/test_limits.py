@@ -14,7 +14,7 @@ import pytest
 from rota_protocol.client.aio import AsyncClient
 from rota_supervisor.gateways import process
 from rota_supervisor.gateways.web import health
-from support.nodes import PATIENCE_S, until
+from support.nodes import TIMEOUT_S, until
 from support.sites import Site
 
 DESCRIPTORS = 256
@@ -41,7 +41,7 @@ def connect():
 
         def opened(site, data=b""):
             stream = streams.enter_context(socket.socket())
-            stream.settimeout(PATIENCE_S)
+            stream.settimeout(TIMEOUT_S)
             stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
             stream.connect(("127.0.0.1", site.http.base_url.port))
             with contextlib.suppress(ConnectionError):
@@ -173,7 +173,7 @@ def test_healthz_learns_that_a_slow_scheduler_is_not_a_dead_one(site, monkeypatc
 
     async def watch():
         assert await probe.fault() == "the scheduler does not answer"
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while await probe.fault():
             assert time.monotonic() < deadline
             await asyncio.sleep(0.01)

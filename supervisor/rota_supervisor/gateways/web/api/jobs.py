@@ -14,7 +14,7 @@ from rota_protocol.errors import Error, NotFound
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import JobInfo, RunInfo
 from rota_supervisor.gateways.web.api.json_bodies import described, read_body, reply
-from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, hold
+from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, wait_for_all
 from rota_supervisor.gateways.web.api.runs import Explanation, Filter, Limit, next_page
 from rota_supervisor.gateways.web.context import Node
 
@@ -127,7 +127,11 @@ async def trigger_group(request: Request, node: Node, name: Name, wait_s: WaitSe
 async def _disable(request: Request, node: AsyncClient, change: requests.SetEnabled, wait_s: float) -> int:
     under_way = await node.ask(change, dict[str, int])
     waits = [requests.WaitJob(job=job, occurrence=number) for job, number in under_way.items()]
-    return 200 if not wait_s or await hold(request, wait_s, waits, lambda w: node.ask(w, object)) else 202
+    return (
+        200
+        if not wait_s or await wait_for_all(request, wait_s, waits, lambda w: node.ask(w, object))
+        else 202
+    )
 
 
 async def _trigger(
@@ -139,7 +143,7 @@ async def _trigger(
     if not wait_s:
         return reply(answer)
     runs = [node.run(run_id) for run_id in answer.ids]
-    have_ended = await hold(request, wait_s, runs, AsyncRun.wait)
+    have_ended = await wait_for_all(request, wait_s, runs, AsyncRun.wait)
     with contextlib.suppress(Error):  # the ids must reach the caller even so
         answer.runs = [await run.info() for run in runs[: requests.MAX_PAGE]]
     return reply(answer, 200 if have_ended else 202)

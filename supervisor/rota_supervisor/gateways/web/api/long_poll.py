@@ -39,7 +39,7 @@ class LongPolls:
             release.cancel()
 
 
-async def hold(
+async def wait_for_all(
     request: Request, wait_s: float, things: Iterable[T], end_of: Callable[[T], Awaitable[object]]
 ) -> bool:
     """Whether all have ended. Gives up when time is up, the caller has left, or the gateway is closing."""
@@ -53,16 +53,16 @@ async def hold(
             pass
 
     long_polls: LongPolls = request.app.state.long_polls
-    ending, leaving = asyncio.create_task(all_ended()), asyncio.create_task(caller_left())
+    waiting, leaving = asyncio.create_task(all_ended()), asyncio.create_task(caller_left())
     long_polls.releases.add(leaving)
     try:
         timeout_s = None if wait_s == math.inf else wait_s
         done, _ = await asyncio.wait(
-            [ending, leaving], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED
+            [waiting, leaving], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED
         )
     finally:
         long_polls.releases.discard(leaving)
-        ending.cancel()
+        waiting.cancel()
         leaving.cancel()
     # A wait that failed is only a wait cut short: what was asked for is stored, and the reply must say so.
-    return ending in done and ending.exception() is None
+    return waiting in done and waiting.exception() is None

@@ -10,28 +10,28 @@ from fastapi import Request
 from starlette.exceptions import HTTPException
 
 _SMALL_BODY_BYTES = 2**16
-_TURN_TIMEOUT_S = 30
+_WAIT_TIMEOUT_S = 30
 
 
-class Turns:
+class Limits:
     def __init__(self) -> None:
         self.large_bodies = asyncio.Semaphore(64)
         self.pages_of_runs = asyncio.Semaphore(8)
 
 
-async def turn_for_body(request: Request) -> AsyncIterator[None]:
+async def limit_large_body(request: Request) -> AsyncIterator[None]:
     headers = request.headers
     if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > _SMALL_BODY_BYTES:
-        async with turn(request.app.state.turns.large_bodies):
+        async with limited(request.app.state.limits.large_bodies):
             yield
     else:
         yield
 
 
 @contextlib.asynccontextmanager
-async def turn(places: asyncio.Semaphore) -> AsyncIterator[None]:
+async def limited(places: asyncio.Semaphore) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(_TURN_TIMEOUT_S):
+        async with asyncio.timeout(_WAIT_TIMEOUT_S):
             await places.acquire()
     except TimeoutError:
         message = "the gateway has too many large requests; this one was not carried out"

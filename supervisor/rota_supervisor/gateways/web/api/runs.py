@@ -21,8 +21,8 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
 from rota_supervisor.gateways.web.access.proxies import link_root
 from rota_supervisor.gateways.web.api.json_bodies import described, read_body, reply
-from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, hold
-from rota_supervisor.gateways.web.api.memory_limits import turn
+from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, wait_for_all
+from rota_supervisor.gateways.web.api.memory_limits import limited
 from rota_supervisor.gateways.web.context import MAX_ID, Node, RunId, route_path
 
 router = APIRouter(tags=["runs"])
@@ -84,7 +84,7 @@ async def submit_run(request: Request, node: Node, wait_s: WaitSeconds) -> Respo
     run = await node.submit(new.job, new.args or (), new.kwargs, **options)
     answer, status = {"id": run.id, "existed": run.existed}, 200 if run.existed else 201
     if wait_s:
-        has_ended = await hold(request, wait_s, [run], AsyncRun.wait)
+        has_ended = await wait_for_all(request, wait_s, [run], AsyncRun.wait)
         status = status if has_ended else 202
         # The run is stored, so the caller must get its id even if the node has stopped answering.
         with contextlib.suppress(Error):
@@ -104,7 +104,7 @@ async def list_runs(
     brief: Annotated[bool, Query(description="Leave out arguments and results.")] = False,
 ) -> Response:
     """Newest first. While there are more, the Link header has the address of the next page."""
-    async with turn(request.app.state.turns.pages_of_runs):
+    async with limited(request.app.state.limits.pages_of_runs):
         runs, has_more = await page_of_runs(node, state, job, key, before, limit, brief)
     return reply(runs, headers=next_page(request, before=runs[-1].id) if has_more else None)
 
@@ -131,7 +131,7 @@ def _request_path(request: Request) -> str:
 async def get_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds) -> Response:
     """Answers 202 if the run outlasted `wait`."""
     if wait_s:
-        await hold(request, wait_s, [node.run(run_id)], AsyncRun.wait)
+        await wait_for_all(request, wait_s, [node.run(run_id)], AsyncRun.wait)
     info = await node.run(run_id).info()
     return reply(info, 202 if wait_s and info.state not in FINAL else 200)
 

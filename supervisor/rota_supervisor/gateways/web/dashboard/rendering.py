@@ -59,7 +59,13 @@ def _shown(value: object) -> object:
 
 def _relative(moment: datetime, now: datetime) -> str:
     gap_s = round((moment - now).total_seconds())
-    return f"in {times.spoken(gap_s)}" if gap_s > 0 else f"{times.spoken(-gap_s)} ago" if gap_s else "now"
+    return (
+        f"in {times.format_duration(gap_s)}"
+        if gap_s > 0
+        else f"{times.format_duration(-gap_s)} ago"
+        if gap_s
+        else "now"
+    )
 
 
 def _value(value: object) -> str:
@@ -91,6 +97,6 @@ _templates.filters |= {
     "moment": times.moment,
     "number": "{:,.10g}".format,
     "relative": _relative,
-    "spoken": times.spoken,
+    "format_duration": times.format_duration,
     "value": _value,
 }

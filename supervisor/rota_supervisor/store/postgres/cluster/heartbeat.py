@@ -51,10 +51,12 @@ class Member(NamedTuple):
     lease_s: float
 
 
-class Heartbeat:
+class NodeHeartbeat:
     def __init__(self, db: Session, member: Member, timezone: str) -> None:
-        self._db, self.member = db, member
-        self.timezone, self.status = timezone, Status.ACTIVE
+        self._db = db
+        self.member = member
+        self.timezone = timezone
+        self.status = Status.ACTIVE
         # Why the database cannot be reached, while it cannot.
         self.failure: StoreError | None = StoreBusy(f"still connecting to {db.location}")
         # On the monotonic clock.
@@ -84,7 +86,8 @@ class Heartbeat:
 
     def take_hints(self) -> set[Hint]:
         with self._hints_lock:
-            hints, self._hints = self._hints, set()
+            hints = self._hints
+            self._hints = set()
             if hints:
                 os.read(self._news_fd, 1)
         return hints
@@ -118,10 +121,12 @@ class Heartbeat:
         if not self._db.is_pooled:
             self._db.execute(sql.SQL("listen {}").format(sql.Identifier(self._db.schema)))
         self._renew()
-        self.failure, self.connected_since = None, time.monotonic()
+        self.failure = None
+        self.connected_since = time.monotonic()
 
     def _renew(self) -> None:
-        member, asked_at = self.member, time.monotonic()
+        member = self.member
+        asked_at = time.monotonic()
         self._db.begin(member.lease_s / _RENEWALS_PER_LEASE * 5)
         given = {"id": member.id, "name": member.name, "pid": member.pid, "timezone": self.timezone}
         given |= {"status": self.status.value, "lease": timedelta(seconds=member.lease_s)}
@@ -140,7 +145,8 @@ class Heartbeat:
     def _read_clock(self) -> None:
         before = time.monotonic()
         wall = self._db.value("select extract(epoch from clock_timestamp())::float8")
-        least, most = wall - time.monotonic(), wall - before
+        least = wall - time.monotonic()
+        most = wall - before
         if not least <= self.clock_offset_s <= most or self.failure:
             self.clock_offset_s = least
 

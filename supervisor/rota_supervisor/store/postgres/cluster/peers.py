@@ -9,7 +9,7 @@ from rota_protocol.messages.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import StoreError
-from rota_supervisor.store.postgres.cluster.heartbeat import Heartbeat
+from rota_supervisor.store.postgres.cluster.heartbeat import NodeHeartbeat
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.session import Session
@@ -41,8 +41,13 @@ _FORGET = """
 
 
 class PostgresCluster:
-    def __init__(self, db: Session, heartbeat: Heartbeat, queue: PostgresQueue, jobs: PostgresJobs) -> None:
-        self._db, self._heartbeat, self._queue, self._jobs = db, heartbeat, queue, jobs
+    def __init__(
+        self, db: Session, heartbeat: NodeHeartbeat, queue: PostgresQueue, jobs: PostgresJobs
+    ) -> None:
+        self._db = db
+        self._heartbeat = heartbeat
+        self._queue = queue
+        self._jobs = jobs
         self.name = heartbeat.member.name
         self.catalog_has_changed = False
         self.to_tell: set[Hint] = set()
@@ -74,7 +79,8 @@ class PostgresCluster:
         self._jobs.lock_catalog()
 
     def describe_self(self, status: Status, timezone: str) -> None:
-        self._heartbeat.status, self._heartbeat.timezone = status, timezone
+        self._heartbeat.status = status
+        self._heartbeat.timezone = timezone
 
     def tell(self, hint: Hint) -> None:
         self.to_tell.add(hint)

@@ -44,8 +44,8 @@ def back_up(home: Home, target: Path) -> None:
                     f"create table if not exists {_CARRIED}(token text primary key, receipt blob not null)"
                 )
                 copy.executemany(f"replace into {_CARRIED} values (?, ?)", claims.items())
-            if (verdict := copy.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(verdict)
+            if (finding := copy.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(finding)
         publish(draft, target)
     except (sqlite3.OperationalError, OSError) as error:
         raise Refused(f"cannot back up to {target}: {getattr(error, 'strerror', error)}") from None

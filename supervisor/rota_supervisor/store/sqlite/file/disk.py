@@ -25,7 +25,9 @@ _FULL_BELOW_BYTES = 64 * 1024
 
 class Disk:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
-        self._db, self._path, self._reserve = db, path, Home(path.parent).reserve
+        self._db = db
+        self._path = path
+        self._reserve = Home(path.parent).reserve
         self.is_full = False
 
     def measure(self) -> Room | None:
@@ -35,7 +37,8 @@ class Disk:
             query + "from pragma_page_count, pragma_freelist_count, pragma_page_size"
         ).fetchone()
         try:
-            on_disk, log_size = shutil.disk_usage(self._path.parent).free, self._log_size()
+            on_disk = shutil.disk_usage(self._path.parent).free
+            log_size = self._log_size()
             # Pages that are so far only in the write-ahead log will take their room in the file too.
             free = on_disk - max(0, size - self._path.stat().st_size)
         except OSError:
