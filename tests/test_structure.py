@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import graphlib
 import inspect
+import re
 
 import grimp
 
@@ -64,3 +65,21 @@ def test_the_stores_interface_stays_small():
     ]
     assert "apply" in methods
     assert len(methods) < 54
+
+
+def test_every_file_that_the_architecture_page_names_exists():
+    folders = {
+        "protocol": "protocol/rota_protocol",
+        "workers": "workers/rota_workers",
+        "supervisor": "supervisor/rota_supervisor",
+    }
+    folders |= {
+        "core": "supervisor/rota_supervisor/core",
+        "store": "supervisor/rota_supervisor/store",
+        "rota": "rota",
+        "tests": "tests",
+    }
+    page = (ROOT / "docs/architecture.md").read_text()
+    named = re.findall(rf"`({'|'.join(folders)})/(?!rota_)([\w/.]*)`", page)
+    assert len(named) > 50
+    assert [(top, rest) for top, rest in named if not (ROOT / folders[top] / rest).exists()] == []

@@ -179,7 +179,7 @@ def test_nodes_in_different_zones_are_told_so_and_agree_on_one(nodes):
         assert any("time zones differ" in problem for problem in project.client.status().problems)
     assert "time zones differ" in b.log
     with nodes.connect(autocommit=True) as connection:
-        version = connection.execute("select catalog from rota.meta").fetchone()
+        version = connection.execute("select catalog_version from rota.meta").fetchone()
         for project in (a, b, a, b):
             project.client.jobs()
-        assert connection.execute("select catalog from rota.meta").fetchone() == version
+        assert connection.execute("select catalog_version from rota.meta").fetchone() == version

@@ -207,11 +207,11 @@ def test_the_death_of_the_lease_thread_replaces_the_scheduler(project, database_
     (project.folder / "sitecustomize.py").write_text(
         "import os, sys\n"
         "if 'rota_supervisor.scheduler' in sys.orig_argv:\n"
-        "    from rota_supervisor.store.postgres.cluster.heartbeat import Heartbeat\n"
-        "    listen = Heartbeat._listen\n"
+        "    from rota_supervisor.store.postgres.cluster.heartbeat import NodeHeartbeat\n"
+        "    listen = NodeHeartbeat._listen\n"
         f"    def fail(self, file={str(project.folder / 'fail')!r}):\n"
         "        return (os.unlink(file), 1 / 0) if os.path.exists(file) else listen(self)\n"
-        "    Heartbeat._listen = fail\n"
+        "    NodeHeartbeat._listen = fail\n"
     )
     project.env["PYTHONPATH"] = str(project.folder)
     client = project.serve(config=f'database = "{database_url}"')

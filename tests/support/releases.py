@@ -61,7 +61,7 @@ class Release:
                 ("class WorkerUp(", "class Novelty(Struct, tag=True):\n    pass\n\n\nclass WorkerUp(")
             ],
             "rota_supervisor/scheduler/heartbeat.py": [
-                ("import LeaseEnd,", "import LeaseEnd, Novelty,"),
+                (" LeaseEnd,", " LeaseEnd, Novelty,"),
                 (
                     "self._link.send(Alive(lease))",
                     "self._link.send(Novelty()), self._link.send(Alive(lease))",

@@ -9,8 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from rota_protocol.messages import requests
-from rota_protocol.messages.model import NodeInfo, State
+from rota_protocol.messages.model import State
 from rota_supervisor import messages
 from rota_supervisor.core.cluster import OtherNodes
 from rota_supervisor.core.context import Context
@@ -22,22 +21,14 @@ from rota_supervisor.core.drain import Drain, wind_up_reminders
 from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Hinted, Now, WorkerNotified
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
-from rota_supervisor.core.reports import status
-from rota_supervisor.core.reports.why import Why
-from rota_supervisor.core.requests.change_runs import RunChanges
-from rota_supervisor.core.requests.deadlocks import Deadlocks
-from rota_supervisor.core.requests.jobs import JobRequests
-from rota_supervisor.core.requests.read_runs import RunReads
-from rota_supervisor.core.requests.recall import Recall
-from rota_supervisor.core.requests.router import Router
-from rota_supervisor.core.requests.submit import Submits
+from rota_supervisor.core.requests.handlers import make_router
 from rota_supervisor.core.requests.waiters import Waiter, Waiters
 from rota_supervisor.core.runs import absent_jobs
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.runs.due import DueRuns
 from rota_supervisor.core.runs.key_changes import KeyChanges
 from rota_supervisor.core.runs.new_runs import RunWriter
-from rota_supervisor.core.runs.pruning import SHORTAGE, Pruning
+from rota_supervisor.core.runs.pruning import Pruning
 from rota_supervisor.core.transactions import Transactions
 from rota_supervisor.core.work_files import WorkFiles
 from rota_supervisor.core.workers import stopping
@@ -50,7 +41,6 @@ from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import Store
 
 _UPKEEP_EVERY_S = 1.0
-_SCHEDULES_NAMED = 20
 
 
 class Core:
@@ -79,39 +69,8 @@ class Core:
             context, store.cluster, catalog, registry, dispatcher, completion, waiters
         )
         self._hints: set[Hint] = set()
-        deadlocks = Deadlocks(context, catalog, registry, waiters)
-        recall = Recall(context, registry, journals, completion)
-        reads = RunReads(context, registry, deadlocks)
-        changes = RunChanges(context, registry, recall, completion, recurrence)
-        jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher, writer)
-        self._router = Router(
-            context,
-            waiters,
-            {
-                requests.ListRuns: reads.page,
-                requests.GetOutput: reads.output,
-                requests.GetAttempts: reads.attempts,
-                requests.CancelJob: changes.cancel_job,
-                requests.RetryRun: changes.retry,
-                requests.Reschedule: changes.reschedule,
-                requests.ListJobs: jobs.describe,
-                requests.AddJob: jobs.add,
-                requests.RemoveJob: jobs.remove,
-                requests.SetEnabled: jobs.set_enabled,
-                requests.WaitJob: jobs.wait,
-                requests.Trigger: jobs.trigger,
-                requests.ScheduleGroup: jobs.schedule_group,
-                requests.Why: Why(context, catalog, registry, jobs, waiters).explain,
-                requests.ListSpans: lambda asked: store.history.spans(asked.since, asked.limit),
-                requests.GetStatus: self._status,
-                requests.GetStats: lambda _: status.stats(context, completion.metrics),
-            },
-            {
-                requests.Submit: Submits(context, catalog, pruning, recall, writer).submit,
-                requests.GetRun: reads.get,
-                requests.WaitRun: reads.get,
-                requests.Cancel: changes.cancel,
-            },
+        self._router = make_router(
+            context, catalog, registry, waiters, pruning, journals, writer, dispatcher, recurrence, completion
         )
         self._drain = Drain(context, registry, waiters)
         self._transactions = Transactions(
@@ -294,15 +253,3 @@ class Core:
         self._must_resync = True
         self._catalog.former_keys.clear()
         self._catalog.is_stale |= self._catalog.is_uncommitted
-
-    def _status(self, _: requests.GetStatus) -> NodeInfo:
-        store = self.context.store
-        nodes = store.cluster.peers() if store.cluster else []
-        info = status.node_info(self.context, self._registry, store.history.counts(), nodes)
-        refused = self._catalog.refused_schedules()
-        info.problems.extend(refused[:_SCHEDULES_NAMED])
-        if others := len(refused[_SCHEDULES_NAMED:]):
-            info.problems.append(f"nor do {others:,} more jobs; `rota jobs` shows which")
-        if self._pruning.is_short_of_room:
-            info.notes.append(SHORTAGE)
-        return info

@@ -103,7 +103,7 @@ def test_a_pool_grows_only_as_far_as_memory_allows_but_lends_what_a_wait_needs(p
     [("UTC0", "UTC"), ("Etc/UTC", "UTC"), (":Europe/Berlin", "Europe/Berlin"), ("", "UTC")],
 )
 def test_the_machines_zone_has_one_name(variable, zone):
-    code = "from rota_protocol import times; print(times.zone(None))"
+    code = "from rota_protocol.values import times; print(times.zone(None))"
     env = os.environ | {"TZ": variable}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip() == zone
 

@@ -1,4 +1,4 @@
-"""The node's account of itself."""
+"""What `status` and `stats` answer."""
 
 from __future__ import annotations
 
@@ -9,14 +9,32 @@ from rota_protocol.values import times
 from rota_protocol.values.text import counted, describe_dropped_log_lines
 from rota_supervisor.core.cluster import problems_among
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.reports.metrics import Metrics
+from rota_supervisor.core.runs.pruning import SHORTAGE, Pruning
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Phase, Worker
+
+_SCHEDULES_NAMED = 20
+
+
+def full_status(context: Context, catalog: Catalog, registry: Registry, pruning: Pruning) -> NodeInfo:
+    store = context.store
+    nodes = store.cluster.peers() if store.cluster else []
+    info = node_info(context, registry, store.history.counts(), nodes)
+    refused = catalog.refused_schedules()
+    info.problems.extend(refused[:_SCHEDULES_NAMED])
+    if others := len(refused[_SCHEDULES_NAMED:]):
+        info.problems.append(f"nor do {others:,} more jobs; `rota jobs` shows which")
+    if pruning.is_short_of_room:
+        info.notes.append(SHORTAGE)
+    return info
 
 
 def node_info(
     context: Context, registry: Registry, runs: dict[State, int], nodes: list[PeerInfo]
 ) -> NodeInfo:
+    """The part that needs no store, and so can be given during an outage."""
     children = context.children
     scheduler = children.scheduler if children else ChildInfo("scheduler")
     pools, gateways = (children.pools, children.gateways) if children else ([], [])

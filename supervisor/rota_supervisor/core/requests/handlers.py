@@ -1,0 +1,72 @@
+"""Which code answers each kind of request."""
+
+from __future__ import annotations
+
+from rota_protocol.messages import requests
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.dispatch.dispatcher import Dispatcher
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.jobs.recurrence import Recurrence
+from rota_supervisor.core.reports import status
+from rota_supervisor.core.reports.why import Why
+from rota_supervisor.core.requests.change_runs import RunChanges
+from rota_supervisor.core.requests.deadlocks import Deadlocks
+from rota_supervisor.core.requests.jobs import JobRequests
+from rota_supervisor.core.requests.read_runs import RunReads
+from rota_supervisor.core.requests.recall import Recall
+from rota_supervisor.core.requests.router import Router
+from rota_supervisor.core.requests.submit import Submits
+from rota_supervisor.core.requests.waiters import Waiters
+from rota_supervisor.core.runs.completion import Completion
+from rota_supervisor.core.runs.new_runs import RunWriter
+from rota_supervisor.core.runs.pruning import Pruning
+from rota_supervisor.core.workers.journal_reader import JournalReader
+from rota_supervisor.core.workers.registry import Registry
+
+
+def make_router(
+    context: Context,
+    catalog: Catalog,
+    registry: Registry,
+    waiters: Waiters,
+    pruning: Pruning,
+    journals: JournalReader,
+    writer: RunWriter,
+    dispatcher: Dispatcher,
+    recurrence: Recurrence,
+    completion: Completion,
+) -> Router:
+    deadlocks = Deadlocks(context, catalog, registry, waiters)
+    recall = Recall(context, registry, journals, completion)
+    reads = RunReads(context, registry, deadlocks)
+    changes = RunChanges(context, registry, recall, completion, recurrence)
+    jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher, writer)
+    return Router(
+        context,
+        waiters,
+        {
+            requests.ListRuns: reads.page,
+            requests.GetOutput: reads.output,
+            requests.GetAttempts: reads.attempts,
+            requests.CancelJob: changes.cancel_job,
+            requests.RetryRun: changes.retry,
+            requests.Reschedule: changes.reschedule,
+            requests.ListJobs: jobs.describe,
+            requests.AddJob: jobs.add,
+            requests.RemoveJob: jobs.remove,
+            requests.SetEnabled: jobs.set_enabled,
+            requests.WaitJob: jobs.wait,
+            requests.Trigger: jobs.trigger,
+            requests.ScheduleGroup: jobs.schedule_group,
+            requests.Why: Why(context, catalog, registry, jobs, waiters).explain,
+            requests.ListSpans: lambda asked: context.store.history.spans(asked.since, asked.limit),
+            requests.GetStatus: lambda _: status.full_status(context, catalog, registry, pruning),
+            requests.GetStats: lambda _: status.stats(context, completion.metrics),
+        },
+        {
+            requests.Submit: Submits(context, catalog, pruning, recall, writer).submit,
+            requests.GetRun: reads.get,
+            requests.WaitRun: reads.get,
+            requests.Cancel: changes.cancel,
+        },
+    )
