@@ -96,11 +96,16 @@ class Core:
         waits_s += [at - now.wall for at in wall if at is not None]
         return max(0.0, min(waits_s, default=math.inf))
 
+    def is_idle(self, now: Now) -> bool:
+        """Whether nothing is due, and the last runs that were to start all found workers."""
+        return not self._dispatcher.starved and self.sleep_s(now) > 0
+
     def cares_for(self, hints: set[Hint]) -> bool:
         """Every run that ends anywhere makes a hint, and few are awaited."""
         return bool(hints if self._waiters.by_topic else hints - {Hint.ENDED})
 
-    def turn(self, now: Now, events: Iterable[Event]) -> list[Effect]:
+    def turn(self, now: Now, events: Iterable[Event], starts_runs: bool = True) -> list[Effect]:
+        """A caller that turns off `starts_runs` must soon take a turn with it on."""
         context = self.context
         context.now = now
         context.effects = []
@@ -114,7 +119,7 @@ class Core:
             else:
                 self._observe(event)
         woken = self._wake()
-        self._transactions.run(asked, lambda: self._apply(asked, woken))
+        self._transactions.run(asked, lambda: self._apply(asked, woken, starts_runs))
         for worker in self._registry.to_check:
             stopping.watch(context, self._registry, worker)
         self._registry.end_checks(self._outcomes.unread)
@@ -175,7 +180,7 @@ class Core:
                 woken.add(name)
         return woken
 
-    def _apply(self, asked: list[Asked], woken: set[Deadline]) -> None:
+    def _apply(self, asked: list[Asked], woken: set[Deadline], starts_runs: bool) -> None:
         context, now = self.context, self.context.now
         self._outcomes.begin_transaction()
         if (cluster := context.store.cluster) and cluster.catalog_has_changed:
@@ -203,7 +208,8 @@ class Core:
             self._recurrence.fire_due()
         self._key_changes.advance()
         self._due_runs.admit()
-        self._dispatcher.dispatch()
+        if starts_runs:
+            self._dispatcher.dispatch()
         self._autoscaler.measure_demand(Deadline.MEASURE_DEMAND in woken)
         if now.mono >= self._upkeep_at or Deadline.PRUNE in woken:
             self._keep_up()

@@ -66,7 +66,8 @@ class Loop:
                 if isinstance(message, Setup):
                     logs.configure(message.config)
             self._core.context.log_losses = logs.losses()
-            self._deliver(self._core.turn(now, self._stream.admit(events, now.mono)))
+            events = self._stream.admit(events, now.mono, self._core.is_idle(now))
+            self._deliver(self._core.turn(now, events, starts_runs=not self._stream.defers_starts))
             self._core.note_sent(self._clock.now().mono)
             self._stream.answered(time.monotonic())
             for message in from_supervisor:
@@ -84,8 +85,8 @@ class Loop:
         while True:
             self._heartbeat.beat()
             # Only select sleeps for less than a millisecond, and it takes no descriptor above 1,023.
-            select.select([self._selector], [], [], self._sleep_s())
-            readable = {key.fd for key, _ in self._selector.select(0)}
+            has_events = select.select([self._selector], [], [], self._sleep_s())[0]
+            readable = {key.fd for key, _ in self._selector.select(0)} if has_events else set()
             hints = cluster.take_hints() if cluster and cluster.fileno() in readable else set()
             if not hints or len(readable) > 1 or self._core.cares_for(hints):
                 return link.receive() if link.fileno() in readable else [], hints

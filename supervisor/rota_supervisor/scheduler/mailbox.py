@@ -24,7 +24,7 @@ _LARGE_REPLY_BYTES = 64 * 1024
 _UNWRITTEN_BYTES = 32 * 2**20
 # A client that has not read a reply in this time holds up only its own further ones.
 _READ_WITHIN_S = 2.0
-_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_POLLIN = int(zmq.POLLIN)
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
@@ -42,6 +42,7 @@ class Mailbox:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._home = self._router(home_fd)
         self._sockets = [self._home] if shared_fd is None else [self._home, self._router(shared_fd)]
+        self._polled = [(socket, _POLLIN) for socket in self._sockets]
         self.fds = [socket.fileno() for socket in self._sockets]
         # Dispatches for workers that have not connected yet, or again.
         self.undelivered: dict[str, list[bytes]] = {}
@@ -63,14 +64,15 @@ class Mailbox:
 
     def has_mail(self) -> bool:
         """Ask before every sleep: the descriptors are edge-triggered, and a send can swallow the edge."""
-        return any(int(socket.get(_EVENTS)) & _POLLIN for socket in self._sockets)
+        return bool(zmq.zmq_poll(self._polled, 0))
 
     def take(self) -> list[Event]:
         events: list[Event] = []
         for socket in self._sockets:
             size = 0
+            polled = [(socket, _POLLIN)]
             for _ in range(_MESSAGES_PER_TURN):
-                if size > _BYTES_PER_TURN or not int(socket.get(_EVENTS)) & _POLLIN:
+                if size > _BYTES_PER_TURN or not zmq.zmq_poll(polled, 0):
                     break
                 sender, body = socket.recv(), socket.recv(copy=False)
                 size += len(body)

@@ -1,5 +1,7 @@
 """Workers' notifications are deferred only while submits come back to back, and none is lost."""
 
+import itertools
+
 from msgspec import Raw
 
 from rota_protocol.messages.requests import GetStatus, Submit
@@ -66,3 +68,33 @@ def test_only_a_stream_keeps_the_scheduler_awake_and_not_for_long():
         stays_awake.append(stream.awake_until > now)
         assert stream.awake_until < now + 0.001
     assert stays_awake == [False, False, True, False]
+
+
+def starts_within(seconds, is_node_idle=True, channels=1):
+    """The times of the turns that start runs, and the stream, after submits back to back for that long."""
+    stream, times = SubmitStream(), []
+    for step in range(round(seconds / STEP_S)):
+        asked = submit()
+        asked.request.channel = bytes([step % channels])
+        stream.admit([asked], step * STEP_S, is_node_idle)
+        stream.answered(step * STEP_S)
+        if not stream.defers_starts:
+            times.append(step * STEP_S)
+    return times, stream
+
+
+def test_only_a_long_stream_of_one_client_to_an_idle_node_defers_starts():
+    assert len(starts_within(0.08)[0]) == len(starts_within(0.08, is_node_idle=False)[0]) == 400
+    assert len(starts_within(1, is_node_idle=False)[0]) == len(starts_within(1, channels=2)[0]) == 5000
+    times, _ = starts_within(1)
+    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert 0.039 < max(gaps) < 0.041
+
+
+def test_deferred_starts_get_their_turn_when_the_stream_pauses():
+    _, stream = starts_within(0.5)
+    assert stream.defers_starts
+    wake_at = 0.5 + stream.sleep_s(0.5)
+    assert wake_at < 0.502
+    stream.admit([], wake_at + 1e-6, True)
+    assert not stream.defers_starts

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rota_protocol.messages.work import RunProgram
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.batch_size import BatchSizes
@@ -56,8 +55,7 @@ def room_for(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
     if worker.shares(spec.work):
         may_join = not worker.claims or (worker.together and _may_share(worker, spec))
         return worker.slots - len(worker.claims) if may_join else 0
-    is_never_batched = isinstance(spec.work, RunProgram) or not spec.options.rerun_lost
-    size = 1 if is_never_batched else batch_sizes.batch_size(spec.name)
+    size = batch_sizes.batch_size(spec.name) if spec.options.rerun_lost else 1
     if not worker.claims:
         return size
     # The next batch may queue behind the last run of this one, so that the worker never waits for a commit.

@@ -16,21 +16,28 @@ from rota_supervisor.store.summary import Summary
 
 _ROOM = """
     select given.value as name, coalesce(capacity, 1) as capacity,
-           iif(next_start is null, coalesce(capacity, 1) - (select count(*) from gate_holders where gate = given.value),
-               0) as room
+           case when capacity is null then not exists (select 1 from gate_holders where gate = given.value)
+                when next_start is null then capacity - (select count(*) from gate_holders where gate = given.value)
+                else 0 end as room
     from json_each(?) given left join gates on gates.name = given.value
 """
+_WITH_ROOM = f"select * from ({_ROOM}) where room > 0"
 # SQLite cannot limit a subquery by an outer value, so a gate with room for more than one needs `_NEXT_IN_LINE` too.
 _FIRST_IN_LINE = f"""
-    select name, capacity, room, runs.id, job, priority from ({_ROOM} limit -1) opening cross join runs
+    select name, capacity, room, runs.id, job, priority from ({_ROOM}) opening cross join runs
     on runs.id = (select id from runs indexed by runs_at_gate where gate = opening.name order by line limit 1)
     where room > 0
 """
 _NEXT_IN_LINE = """
     select id, job, priority from runs indexed by runs_at_gate where gate = ? order by line limit ? offset 1
 """
-_HOLD = "insert into gate_holders(gate, place, run) values (?, ?, ?)"
-_LET_IN = "update runs set state = 'ready', waits_for = null, gate = null, line = ? where id = ?"
+_HOLD = "insert or fail into gate_holders(gate, place, run) values (?, ?, ?)"
+_RELEASE_SOLE = "delete from gate_holders where gate = ? and place = 0 and run = ?"
+_RELEASE_SHARED = "delete from gate_holders where gate = ? and place = ?"
+_LET_IN = """
+    update or fail runs set state = 'ready', waits_for = null, gate = null, line = ? + given.key
+    from json_each(?) given where runs.id = given.value
+"""
 _FORGET_DEFAULT = "delete from gates where name = ? and capacity = 1 and next_start is null"
 
 
@@ -42,8 +49,8 @@ class SqliteGates:
 
     def arrive(self, ids: Sequence[int], gates: Sequence[str | None]) -> list[str | None]:
         """Each run comes to its gate, if it has one. Returns the gate at which each must wait, if it must."""
-        rows = self._db.execute(_ROOM, (json_list({name for name in gates if name is not None}),))
-        free = {name: [room, capacity] for name, capacity, room in rows if room > 0}
+        rows = self._db.execute(_WITH_ROOM, (json_list({name for name in gates if name is not None}),))
+        free = {name: [room, capacity] for name, capacity, room in rows}
         waits_at = list(gates)
         holders = []
         for index, name in enumerate(gates) if free else ():
@@ -55,9 +62,8 @@ class SqliteGates:
         return waits_at
 
     def release(self, releases: Sequence[tuple[str, int]]) -> None:
-        self._db.executemany(
-            "delete from gate_holders where gate = ?1 and place in (0, ?2) and run = ?2", releases
-        )
+        if self._db.executemany(_RELEASE_SOLE, releases).rowcount < len(releases):
+            self._db.executemany(_RELEASE_SHARED, releases)
 
     def save(self, gates: Sequence[Gate]) -> None:
         for gate in gates:
@@ -90,7 +96,5 @@ class SqliteGates:
         if holders:
             first_line = self._lines.places(len(holders))
             self._db.executemany(_HOLD, holders)
-            self._db.executemany(
-                _LET_IN, [(line, holder[2]) for line, holder in enumerate(holders, first_line)]
-            )
+            self._db.execute(_LET_IN, (first_line, json_list([run_id for _, _, run_id in holders])))
             self._summary.let_in(Counter(kinds), first_line)

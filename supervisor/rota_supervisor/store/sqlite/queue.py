@@ -79,7 +79,7 @@ _TAKE = f"""
 _TAKE_ONE = f"select {columns.NEW_CLAIM}, payload from runs where id = ? and +state = 'ready'"
 _RUNNING = "select count(*) from runs indexed by runs_by_state where state = 'running' and job = ?"
 _ASSIGN = """
-    update runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = id + ?
+    update or fail runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = id + ?
     where id between ? and ?
 """
 
@@ -90,7 +90,7 @@ def _insert(rows: int, has_keys: bool) -> str:
     given = ", ".join(f"({row}, {'?, ?' if has_keys else 'null, null'}, ?)" for row in range(rows))
     shared = columns.SHARED_BY_NEW_RUNS
     return f"""
-        insert into runs(id, line, created, state, waits_for, {", ".join(shared)}, gate, key, payload)
+        insert or fail into runs(id, line, created, state, waits_for, {", ".join(shared)}, gate, key, payload)
         select ? + column1, ? + column1, ?, iif(column2 is null, ?, 'blocked'),
                iif(column2 is null, ?, '{WaitReason.GATE}'), {", ".join("?" * len(shared))}, column2, column3, column4
         from (values {given})"""

@@ -53,7 +53,7 @@ def _update(
     terms = [f"{name} = {'?' if rows == 1 else f'column{n}'}" for n, name in enumerate(names + matched, 1)]
     assigned = [f"state = '{state}'", *(f"{name} = null" for name in cleared), *terms[: len(names)]]
     conditions = [*terms[len(names) :], *filter(None, [guard])]
-    return f"update runs set {', '.join(assigned)} {source} where {' and '.join(conditions)}"
+    return f"update or fail runs set {', '.join(assigned)} {source} where {' and '.join(conditions)}"
 
 
 def add_attempts(db: sqlite3.Connection, attempts: Sequence[AttemptRow]) -> None:
