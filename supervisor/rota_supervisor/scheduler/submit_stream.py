@@ -19,6 +19,8 @@ from rota_supervisor.core.events import Asked, Event, WorkerNotified
 
 # The longest gap from a reply to the next submit of a stream. Time spent in turns does not count.
 _GAP_S = 0.001
+# Once it has begun it survives a longer one, as the workers that a turn wakes may take its client's core.
+_GAP_WITHIN_STREAM_S = 0.003
 _SUBMITS_IN_A_ROW = 3
 _DEFERRAL_S = 0.008
 _LONGEST_DEFERRAL_S = 0.04
@@ -74,8 +76,12 @@ class SubmitStream:
         self._submits += self._has_submit
 
     def answered(self, now: float) -> None:
-        self._ends_at = now + _GAP_S if self._has_submit else self._ends_at + now - self._turn_began
-        if self._has_submit and self._submits >= _SUBMITS_IN_A_ROW:
+        if not self._has_submit:
+            self._ends_at += now - self._turn_began
+        elif self._submits < _SUBMITS_IN_A_ROW:
+            self._ends_at = now + _GAP_S
+        else:
+            self._ends_at = now + _GAP_WITHIN_STREAM_S
             self.awake_until = now + _STAY_AWAKE_S
 
     def sleep_s(self, now: float) -> float:

@@ -48,7 +48,7 @@ def test_a_stream_is_seen_through_the_turns_that_it_causes():
 def test_a_pause_releases_the_notifications():
     stream = streaming()
     wake_at = 3 * STEP_S + stream.sleep_s(3 * STEP_S)
-    assert wake_at < 0.002
+    assert wake_at < 0.004
     assert turn(stream, wake_at + 1e-6) == 1
 
 
@@ -95,6 +95,6 @@ def test_deferred_starts_get_their_turn_when_the_stream_pauses():
     _, stream = starts_within(0.5)
     assert stream.defers_starts
     wake_at = 0.5 + stream.sleep_s(0.5)
-    assert wake_at < 0.502
+    assert wake_at < 0.504
     stream.admit([], wake_at + 1e-6, True)
     assert not stream.defers_starts

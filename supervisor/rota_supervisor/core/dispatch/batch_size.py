@@ -7,8 +7,6 @@ from collections import Counter
 SHORT_S = 0.015
 _BATCH_S = 0.05
 _MAX_BATCH = 512
-# About what it costs to wake one more worker, and to read its journal afterwards.
-_DISPATCH_S = 0.0003
 # What a batch produces waits on the disk until it is stored, so bytes count as time and keep a batch small.
 _BYTES_PER_S = 20e6
 
@@ -49,10 +47,6 @@ class BatchSizes:
     def usual_s(self, job: str) -> float | None:
         """None unless the job is known to be short."""
         return self._seen[job][0] if job in self._seen else None
-
-    def is_brief(self, job: str, runs: int) -> bool:
-        """Whether one worker would be done with them before it paid to share them with another."""
-        return job in self._seen and self._seen[job][0] * runs < _DISPATCH_S
 
     def batch_size(self, job: str) -> int:
         usual_s, streak = self._seen.get(job, (_BATCH_S, 1))

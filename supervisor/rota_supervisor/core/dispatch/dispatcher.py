@@ -206,8 +206,7 @@ class Dispatcher:
             return False
         self._ready.at_limit.pop(spec.name, None)
         claims = self._key_changes.fit_to_start(spec.name, taken.claims)
-        is_for_one = len(claims) <= rooms[takers[0]] and self._batch_sizes.is_brief(spec.name, len(claims))
-        takers = sorted(takers[: min(1, len(claims)) if is_for_one else len(claims)], key=rooms.__getitem__)
+        takers = sorted(takers[: len(claims)], key=rooms.__getitem__)
         given = 0
         for index, worker in enumerate(takers):
             share = min(rooms[worker], math.ceil((len(claims) - given) / (len(takers) - index)))
