@@ -103,7 +103,7 @@ def check_history(node, promises, store):
         require(run_id in runs, "an acknowledged run is on disk", run_id)
     counted = Counter(run.state for run in runs.values())
     require(+Counter(history.counts()) == counted, "the counts are true", history.counts(), counted)
-    require(history.size() == sum(run.size for run in runs.values()), "the counts are true", "of bytes")
+    require(history.size().get() == sum(run.size for run in runs.values()), "the counts are true", "of bytes")
     alerts = Counter(run.failed_run for run in runs.values() if run.job == "alert")
     for run in runs.values():
         require(run.state in FINAL, "every run ends", run)

@@ -55,7 +55,7 @@ def no_receipt_is_kept(*_):
 
 
 def a_commit_is_not_durable(commit, store):
-    (store.rollback if store.history.runs([50]) else lambda: commit(store))()
+    (store.rollback if store.history.runs([50]).get() else lambda: commit(store))()
 
 
 def a_slow_commit_counts_against_the_worker(*_):

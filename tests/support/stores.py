@@ -26,7 +26,7 @@ def open_postgres(url, name="node", schema="rota"):
 
 
 def stored_run(history, run_id):
-    return history.runs([run_id], whole=True).get(run_id)
+    return history.runs([run_id], whole=True).get().get(run_id)
 
 
 class Driver:
@@ -55,12 +55,12 @@ class Driver:
         return NewRuns([payload] * count, [key] * count, job, due, priority, **more)
 
     def add(self, job="job", now=NOW, **options):
-        runs, earliest = self.new_runs(job, **options), self.queue.next_due()
-        runs.state = transitions.state_when_new(runs, now, earliest is not None and earliest <= now)
-        return list(self.queue.add([runs], now)[0])
+        runs = self.new_runs(job, **options)
+        runs.state = transitions.state_when_new(runs, now)
+        return list(self.queue.add([runs], now).get()[0])
 
     def take(self, job="job", limit=100, **more):
-        return self.queue.take([Wanted(job, limit, **more)])[0]
+        return self.queue.take([Wanted(job, limit, **more)]).get()[0]
 
     def assign(self, claims):
         for claim in claims:
@@ -103,7 +103,7 @@ class Driver:
 
     def named(self, name):
         """None while another transaction has the name."""
-        return self.queue.named([name]).get(name)
+        return self.queue.named([name]).get().get(name)
 
     def holders(self, key):
         return self.history.gate(key_gate(key)).holders
@@ -119,4 +119,4 @@ class Driver:
         self.commit()
         runs = [self.run(run_id) for run_id in self.history.ids(None, None, None, None, 10**6)]
         assert +Counter(self.history.counts()) == Counter(run.state for run in runs)
-        assert self.history.size() == sum(run.size for run in runs if run.ended is not None)
+        assert self.history.size().get() == sum(run.size for run in runs if run.ended is not None)

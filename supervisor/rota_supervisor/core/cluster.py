@@ -17,6 +17,13 @@ from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.store.cluster import Cluster, Hint
+from rota_supervisor.store.run_records import Claim, Rank
+
+# Looking for what other nodes did costs by the ready jobs or the waiters. Past this many, a pause follows that is
+# long enough to keep it to a small share of the node's time, and the next poll stands in for the hints that it misses.
+_FEW = 200
+_PAUSE_EACH_S = 0.0001
+_READ_ALL = 20
 
 
 class OtherNodes:
@@ -38,6 +45,8 @@ class OtherNodes:
         self._completion = completion
         self._waiters = waiters
         self._problems_logged: list[str] = []
+        self._look_for_ready_at = 0.0
+        self._look_for_ended_at = 0.0
 
     def describe_self(self) -> None:
         status = Status.TERMINATING if self._context.draining else Status.ACTIVE
@@ -47,10 +56,10 @@ class OtherNodes:
         context = self._context
         is_poll = Hint.POLL in hints
         if is_poll and context.is_loaded:
-            self._take_over()
+            context.when_read(self._cluster.take_over(), self._take_over, changes_runs=True)
         if is_poll or Hint.WORK in hints:
             context.look_for_due()
-            self._dispatcher.resync()
+            self._look_for_ready()
         if is_poll or Hint.CANCEL in hints:
             self._learn_of_cancels()
         if is_poll or Hint.ENDED in hints:
@@ -63,9 +72,18 @@ class OtherNodes:
                 log.warning("%s", problem)
         self._problems_logged = problems
 
-    def _take_over(self) -> None:
+    def _look_for_ready(self) -> None:
+        context = self._context
+        if context.now.mono >= self._look_for_ready_at:
+            context.when_read(context.store.queue.heads(), self._note_heads)
+
+    def _note_heads(self, heads: dict[str, Rank]) -> None:
+        self._dispatcher.offer(heads)
+        self._look_for_ready_at = self._context.now.mono + _pause_s(len(heads))
+
+    def _take_over(self, abandoned: dict[str, list[tuple[Claim, float]]]) -> None:
         context, now = self._context, self._context.now.wall
-        for node, claims in self._cluster.take_over().items():
+        for node, claims in abandoned.items():
             self._catalog.is_stale = True
             settlements = []
             for claim, started in claims:
@@ -86,22 +104,39 @@ class OtherNodes:
 
     def _learn_of_cancels(self) -> None:
         if any(worker.claims for worker in self._registry.workers):
-            known = {
-                claim.id
-                for worker in self._registry.workers
-                for claim in worker.claims.values()
-                if claim.cancelling
-            }
-            for worker in self._registry.note_cancelled(set(self._cluster.cancelled()) - known).values():
-                self._registry.recall_now(worker)
+            self._context.when_read(self._cluster.cancelled(), self._note_cancelled)
+
+    def _note_cancelled(self, run_ids: list[int]) -> None:
+        if not run_ids:
+            return
+        claims = (claim for worker in self._registry.workers for claim in worker.claims.values())
+        known = {claim.id for claim in claims if claim.cancelling}
+        for worker in self._registry.note_cancelled(set(run_ids) - known).values():
+            self._context.deadlines.set(worker, self._registry.recall_by(worker, self._context.now.mono))
 
     def _answer_waiters(self) -> None:
-        topics = list(self._waiters.by_topic)
+        context, topics = self._context, self._waiters.by_topic
+        if context.now.mono < self._look_for_ended_at:
+            return
+        self._look_for_ended_at = context.now.mono + _pause_s(len(topics))
         if run_ids := [topic for topic in topics if isinstance(topic, int)]:
-            self._completion.announce(self._cluster.ended(run_ids))
-        for job, number in (topic for topic in topics if isinstance(topic, tuple)):
+            # Among a few it costs less to read them all than to ask first which have ended.
+            if len(run_ids) <= _READ_ALL:
+                self._completion.announce(run_ids)
+            else:
+                context.when_read(self._cluster.ended(run_ids), self._completion.announce)
+        if occurrences := [topic for topic in topics if isinstance(topic, tuple)]:
+            loaded = context.store.jobs.load([job for job, _ in occurrences])
+            context.when_read(loaded, lambda _: self._answer_for_occurrences(occurrences))
+
+    def _answer_for_occurrences(self, occurrences: list[tuple[str, int]]) -> None:
+        for job, number in occurrences:
             if all(one.number != number for one in self._context.store.jobs.state(job).occurrences):
                 self._waiters.answer((job, number), codec.NIL)
+
+
+def _pause_s(how_many: int) -> float:
+    return how_many * _PAUSE_EACH_S if how_many > _FEW else 0.0
 
 
 def problems_among(peers: list[PeerInfo]) -> list[str]:

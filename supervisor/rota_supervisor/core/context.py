@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import logging
+from collections import deque
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 from msgspec import Raw
 
@@ -16,6 +18,9 @@ from rota_supervisor.core.work_files import WorkFiles
 from rota_supervisor.messages import Children, LogLosses, Setup
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import Store
+from rota_supervisor.store.later import Later
+
+T = TypeVar("T")
 
 log = logging.getLogger("rota.scheduler")
 
@@ -56,7 +61,7 @@ class Context:
         # Only the earliest due time of any timer, and of any schedule, is kept here. The store has the others.
         self.runs_due = NextDue()
         self.jobs_due = NextDue()
-        # These leave whatever becomes of the transaction.
+        # Sent even if the transaction rolls back.
         self.effects: list[Effect] = []
         # These leave, or are called, only once it is committed.
         self.staged: list[Effect] = []
@@ -65,6 +70,36 @@ class Context:
         # Called with the monotonic time at which the turn's effects left, which a slow commit puts off.
         self.after_sending: list[Callable[[float], object]] = []
         self.reply_bytes = 0
+        # What waits for the store's next round trip, and whether it may change runs.
+        self._awaiting: deque[tuple[Later[Any], Callable[[Any], object], bool]] = deque()
+
+    def when_read(self, later: Later[T], action: Callable[[T], object], changes_runs: bool = False) -> None:
+        """Acts now if the answer is there. If not, then before the commit, so that the turn can ask for more first."""
+        if later.is_ready:
+            action(later.get())
+        else:
+            self._awaiting.append((later, action, changes_runs))
+
+    def when_committed(self, later: Later[T], action: Callable[[T], object]) -> None:
+        """For an answer that can come with the commit. The action must not use the store."""
+        self.after_commit.append(lambda: action(later.get()))
+
+    def finish_reads(self) -> None:
+        while self._awaiting:
+            later, action, _ = self._awaiting.popleft()
+            action(later.get())
+
+    @property
+    def awaits_changes(self) -> bool:
+        return any(changes_runs for _, _, changes_runs in self._awaiting)
+
+    def undo_turn(self) -> None:
+        self.staged.clear()
+        self.reply_bytes = 0
+        self.after_commit.clear()
+        self._awaiting.clear()
+        while self.after_rollback:
+            self.after_rollback.pop()()
 
     @property
     def is_loaded(self) -> bool:

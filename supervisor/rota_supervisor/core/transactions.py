@@ -44,17 +44,23 @@ class Transactions:
         context, store = self._context, self._context.store
         replays = 0
         self._serves_apart = False
+        # A replay sends each statement by itself, so that it assumes nothing and an error shows its cause.
+        gathers = self._failure is None
         if self._failure and context.now.mono < self.retry_at:
             return self._serve_without_writing(asked, self._failure)
         while True:
             try:
-                store.begin()
+                # Even a request that needs no statement must learn whether another node has changed the jobs.
+                store.begin(gathers=gathers, may_stay_unused=not asked)
                 apply()
                 store.commit()
             except Exception as error:
                 suspects = self._router.serving
                 self._router.serving = ()
                 failure = self._abandon(error)
+                had_gathered, gathers = gathers and store.gathers, False
+                if failure is None and had_gathered:
+                    continue
                 if failure is None and not suspects:
                     if not self._isolate():
                         raise
@@ -81,10 +87,10 @@ class Transactions:
         if self._failure:
             log.info("the store works again")
             self._failure = context.outage = None
-        context.effects += context.staged
-        context.staged.clear()
         for action in context.after_commit:
             action()
+        context.effects += context.staged
+        context.staged.clear()
         context.after_commit.clear()
         context.after_rollback.clear()
         self._on_commit()
@@ -93,11 +99,8 @@ class Transactions:
         """Undoes the turn. Returns the store's failure, if that is what the error is."""
         context = self._context
         context.store.rollback()
-        context.staged.clear()
-        context.reply_bytes = 0
-        context.after_commit.clear()
-        while context.after_rollback:
-            context.after_rollback.pop()()
+        context.undo_turn()
+        self._router.forget_receipts()
         self._on_rollback()
         return error if isinstance(error, StoreError) else context.store.explain(error)
 

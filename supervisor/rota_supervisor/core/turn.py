@@ -101,7 +101,7 @@ class Core:
         return not self._dispatcher.starved and self.sleep_s(now) > 0
 
     def cares_for(self, hints: set[Hint]) -> bool:
-        """Every run that ends anywhere makes a hint, and few are awaited."""
+        """Whether they are worth a turn. That a run has ended elsewhere matters only if a client waits."""
         return bool(hints if self._waiters.by_topic else hints - {Hint.ENDED})
 
     def turn(self, now: Now, events: Iterable[Event], starts_runs: bool = True) -> list[Effect]:
@@ -114,10 +114,10 @@ class Core:
         self._outcomes.begin_turn()
         asked = []
         for event in events:
-            if isinstance(event, Asked):
-                asked.append(event)
-            else:
+            if not isinstance(event, Asked):
                 self._observe(event)
+            elif not self._waiters.renew(event):
+                asked.append(event)
         woken = self._wake()
         self._transactions.run(asked, lambda: self._apply(asked, woken, starts_runs))
         for worker in self._registry.to_check:
@@ -202,17 +202,24 @@ class Core:
         if self._registry.to_check:
             self._outcomes.store(self._registry.to_check)
             wind_up_reminders(context, self._catalog, self._registry.to_check)
+        # Where answers come later, admitting after the requests have read their runs would make them read again.
+        if admits_first := context.store.gathers:
+            self._due_runs.admit()
         if asked:
             self._transactions.serve(asked, self._resync_if_stale)
         if context.jobs_due.is_reached(now.wall) and context.is_loaded and not context.draining:
             self._recurrence.fire_due()
         self._key_changes.advance()
-        self._due_runs.admit()
-        if starts_runs:
-            self._dispatcher.dispatch()
-        self._autoscaler.measure_demand(Deadline.MEASURE_DEMAND in woken)
+        if not admits_first:
+            self._due_runs.admit()
         if now.mono >= self._upkeep_at or Deadline.PRUNE in woken:
             self._keep_up()
+        if starts_runs:
+            self._dispatcher.dispatch()
+            context.after_commit.append(self._dispatcher.note_commit)
+        context.finish_reads()
+        self._router.save_receipts()
+        self._autoscaler.measure_demand(Deadline.MEASURE_DEMAND in woken)
 
     def _resync_if_stale(self) -> None:
         if self._catalog.is_stale:
@@ -220,13 +227,14 @@ class Core:
 
     def _resync(self) -> None:
         context = self.context
+        context.finish_reads()
         if self._catalog.is_stale:
             changed = self._catalog.sync()
             cluster = context.store.cluster
             # A job whose nodes are only down keeps its schedule's times, as it does on one machine.
             changed = sorted(set(changed).difference(cluster.jobs_of_gone_nodes if cluster else ()))
             context.store.jobs.load(changed, lock=True)
-            counts = context.store.history.counts_by_job() if changed else {}
+            counts = context.store.history.counts_by_job(changed).get() if changed else {}
             for name in changed:
                 self._recurrence.follow(name)
                 if name in self._catalog.present and State.BLOCKED in counts.get(name, ()):
@@ -246,16 +254,17 @@ class Core:
         self._upkeep_at = context.now.mono + _UPKEEP_EVERY_S
         self._registry.pools_need_sizing = True
         context.store.tidy(context.now.wall)
-        if self._pruning.prune():
-            context.deadlines.set(Deadline.PRUNE, context.now.mono)
+        self._pruning.prune()
 
     def _note_commit(self) -> None:
         self._catalog.is_uncommitted = False
         self._drain.note_commit()
+        self._due_runs.note_new_timers()
         if self._catalog.is_stale:
             self.context.turn_again()
 
     def _note_rollback(self) -> None:
         self._must_resync = True
+        self._waiters.note_rollback()
         self._catalog.former_keys.clear()
         self._catalog.is_stale |= self._catalog.is_uncommitted

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from rota_protocol.messages.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import Claim
 
 
@@ -56,10 +57,11 @@ class Cluster(Protocol):
 
     def peers(self) -> list[PeerInfo]: ...
 
-    def take_over(self) -> dict[str, list[tuple[Claim, float]]]:
+    def take_over(self) -> Later[dict[str, list[tuple[Claim, float]]]]:
         """By node, the claims whose leases have run out and when each was made. The caller must settle them all."""
 
-    def cancelled(self) -> list[int]:
+    def cancelled(self) -> Later[list[int]]:
         """This node's running runs that are to end as cancelled."""
 
-    def ended(self, run_ids: list[int]) -> list[int]: ...
+    def ended(self, run_ids: list[int]) -> Later[list[int]]:
+        """Those of them that have ended, or are gone."""

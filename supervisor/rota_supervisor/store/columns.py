@@ -49,5 +49,7 @@ SPAN = select_list(Span)
 HISTORY_ENTRY = select_list(HistoryEntry)
 # The columns that all the runs of one `NewRuns` share, and that are stored as they are given.
 SHARED_BY_NEW_RUNS = tuple(
-    name for name in NewRuns.__struct_fields__ if name not in ("payloads", "keys", "state", "waits_for")
+    name
+    for name in NewRuns.__struct_fields__
+    if name not in ("payloads", "keys", "state", "waits_for", "request")
 )

@@ -2,6 +2,9 @@
 
 Gates, `concurrency` and `unique` are decided by the database and never from the core's memory, so that one database
 can arbitrate between several nodes. An operation that changes runs notes it in the `summary`.
+
+A store that `gathers` sends nothing until an answer is needed. What a turn asks for regularly comes as a `Later`, so
+that all of it can share one round trip. Any operation's error may then be raised by a later one, or by the commit.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from rota_protocol.values.output import Output
 from rota_supervisor.store.changes import ChangeSet
 from rota_supervisor.store.cluster import Cluster
 from rota_supervisor.store.job_records import JobRow, JobState
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import (
     AttemptRow,
     Claim,
@@ -81,7 +85,7 @@ class Progress(Protocol):
 class Queue(Protocol):
     """Changing runs."""
 
-    def add(self, batch: Sequence[NewRuns], now: float) -> list[Sequence[int]]:
+    def add(self, batch: Sequence[NewRuns], now: float) -> Later[list[Sequence[int]]]:
         """The ids of each."""
 
     def apply(self, changes: ChangeSet) -> None:
@@ -90,31 +94,28 @@ class Queue(Protocol):
     def select(self, selection: Selection, after: int, limit: int) -> list[RunRow]:
         """The first of those runs whose id is above `after`, locked."""
 
-    def named(self, names: Collection[str]) -> dict[str, list[RunRow]]:
+    def named(self, names: Collection[str]) -> Later[dict[str, list[RunRow]]]:
         """By `unique` name, the runs that wait or are claimed for their first attempt. Nobody else can add one now.
 
         A name is left out if another open transaction is submitting under it.
         """
 
-    def next_due(self) -> float | None:
-        """The earliest time of any timer, or of any gate's next start."""
-
-    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> float | None:
+    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> Later[float | None]:
         """Puts due timers in line, earliest first, and opens due gates. Returns when to do so again.
 
         A timer without a key may go `lead_s` ahead of its time. One with a key could overtake another of that key.
         """
 
-    def open_gates(self) -> None:
+    def open_gates(self) -> Later[object]:
         """Each gate with room lets in the first runs of its line, which go to the back of the ready line.
 
         A store may do so sooner, and does so before it commits.
         """
 
-    def heads(self) -> dict[str, Rank]:
+    def heads(self) -> Later[dict[str, Rank]]:
         """The best ready run of each job that has one."""
 
-    def take(self, wanted: Sequence[Wanted]) -> list[Taken]:
+    def take(self, wanted: Sequence[Wanted]) -> Later[list[Taken]]:
         """Ready runs for each, locked; fewer if they are large. They stay ready unless they are assigned."""
 
     def assign(self, claims: Sequence[Claim], now: float) -> None:
@@ -127,7 +128,9 @@ class Queue(Protocol):
 class History(Protocol):
     """Reading runs, and pruning those that have ended."""
 
-    def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
+    def runs(
+        self, ids: Collection[int], *, whole: bool = False, lock: bool = False
+    ) -> Later[dict[int, RunRow]]:
         """`whole` reads payloads and results however large they are. `lock` comes before any change to a run."""
 
     def ids(
@@ -149,15 +152,15 @@ class History(Protocol):
 
     def counts(self, job: str | None = None) -> dict[State, int]: ...
 
-    def counts_by_job(self) -> dict[str, dict[State, int]]: ...
+    def counts_by_job(self, jobs: Collection[str] | None = None) -> Later[dict[str, dict[State, int]]]: ...
 
     def oldest_due(self) -> float | None:
         """The earliest due time among each job's first ready and first blocked run."""
 
-    def size(self) -> int:
+    def size(self) -> Later[int]:
         """Bytes of the runs that have ended."""
 
-    def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
+    def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
         """The failed runs, or the other ended ones, that ended first."""
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None: ...
@@ -173,7 +176,7 @@ class Jobs(Protocol):
 
     def delete(self, name: str) -> None: ...
 
-    def load(self, names: Sequence[str], *, lock: bool = False) -> None:
+    def load(self, names: Sequence[str], *, lock: bool = False) -> Later[object]:
         """Says that their states are about to be asked for, so that a store far away can fetch them together."""
 
     def state(self, name: str, *, lock: bool = False) -> JobState:
@@ -181,9 +184,10 @@ class Jobs(Protocol):
 
     def save_state(self, name: str, state: JobState) -> None: ...
 
-    def due(self, now: float, limit: int) -> list[str]: ...
+    def due(self, now: float, limit: int) -> Later[list[str]]:
+        """Their states are loaded and locked."""
 
-    def next_due(self) -> float | None: ...
+    def next_due(self) -> Later[float | None]: ...
 
 
 class Store(Protocol):
@@ -193,6 +197,8 @@ class Store(Protocol):
     is_new: bool
     # Why new runs cannot be taken now, though others can still end.
     refusal: str | None
+    # Whether this turn's statements are being gathered.
+    gathers: bool
 
     @property
     def queue(self) -> Queue: ...
@@ -207,7 +213,8 @@ class Store(Protocol):
     def cluster(self) -> Cluster | None:
         """None where one node has the store to itself."""
 
-    def begin(self) -> None: ...
+    def begin(self, *, gathers: bool = False, may_stay_unused: bool = False) -> None:
+        """With `gathers`, a store across a network assumes that the jobs are unchanged, and else raises Conflict."""
 
     def commit(self) -> None:
         """Returns once the turn is on disk."""
@@ -220,7 +227,8 @@ class Store(Protocol):
 
     def receipts(self, channels: Collection[bytes]) -> dict[bytes, Receipt]: ...
 
-    def save_receipts(self, receipts: Mapping[bytes, Receipt], now: float) -> None: ...
+    def save_receipts(self, new: Mapping[bytes, Receipt], now: float) -> None:
+        """A store that several nodes share raises Conflict if a channel is at that seq already."""
 
     def room(self) -> Room | None:
         """None if the store's disk cannot be seen from here."""

@@ -52,7 +52,8 @@ class Gate(Struct):
 class NewRuns(Struct):
     """Runs that differ only in their payloads and keys.
 
-    With the state `ready` they get in line: one that has a key is blocked until its gate lets it in.
+    With the state `ready` they get in line: one that has a key is blocked until its gate lets it in. If an overdue
+    timer has the same key, the run is stored as a timer too, so that it gets in line behind that one.
     """
 
     payloads: list[bytes]
@@ -67,6 +68,8 @@ class NewRuns(Struct):
     options: str = "{}"
     state: State = State.READY
     waits_for: WaitReason | None = None
+    # The channel and seq of the submit. The store saves its receipt, as only the store knows the ids in time.
+    request: tuple[bytes, int] | None = None
 
 
 class RunRow(Struct):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rota_protocol.messages.model import FINAL, TRANSITIONS, State
 from rota_supervisor.store.changes import Update
-from rota_supervisor.store.run_records import Claim, Rank, RunRow
+from rota_supervisor.store.run_records import FIRST, Claim, Rank, RunRow
 
 
 class Summary:
-    """Every change of state is noted here, and so checked against `TRANSITIONS`."""
+    """Each change of state that the core decides is noted here, and so checked against `TRANSITIONS`."""
 
     def __init__(self) -> None:
         self.reset()
@@ -21,7 +21,14 @@ class Summary:
         self.counts: defaultdict[tuple[State, str], list[int]] = defaultdict(lambda: [0, 0])
         # For each job that has new ready runs, a rank that none of them comes before.
         self.readied: dict[str, Rank] = {}
+        # The same for the jobs that may get some from statements which the store has not answered yet.
+        self.expected: dict[str, Rank] = {}
         self.earliest_due: float | None = None
+        # It rises with each change to stored runs, so a reader can tell that its rows may be out of date.
+        self.changes = 0
+        # The jobs of which ready or running runs were changed, since whoever cares last cleared this.
+        self.disturbed: set[str] = set()
+        self._last_line = FIRST[1]
 
     def moved(self, job: str, old: State | None, new: State | None, runs: int = 1, size: int = 0) -> None:
         """`size` is what the runs take as history, which they enter or leave."""
@@ -42,12 +49,16 @@ class Summary:
         runs = update.runs
         old = update.runs[0].state
         new = update.state
+        jobs = _count_jobs(runs)
+        self.changes += 1
+        if old is State.READY or old is State.RUNNING:
+            self.disturbed.update(jobs)
         if new is State.SCHEDULED:
             self.scheduled(min(update.each.get("due") or [run.due for run in runs]))
         if new is old:
             return
         sizes = update.each["size"] if new in FINAL else [run.size for run in runs]
-        if len(_count_jobs(runs)) == 1:
+        if len(jobs) == 1:
             self.moved(runs[0].job, old, new, len(runs), sum(sizes))
         else:
             for run, size in zip(runs, sizes, strict=True):
@@ -80,10 +91,24 @@ class Summary:
         rank = (-priority, line)
         if job not in self.readied or rank < self.readied[job]:
             self.readied[job] = rank
+        if line > self._last_line:
+            self._last_line = line
+
+    def expect(self, job: str, priority: int) -> None:
+        """Runs that get in line from now on come after every place that has been seen."""
+        rank = (-priority, self._last_line)
+        self.expected[job] = min(rank, self.expected.get(job, rank))
 
     def scheduled(self, due: float) -> None:
         if self.earliest_due is None or due < self.earliest_due:
             self.earliest_due = due
+
+
+def group_counts(rows: Iterable[tuple[str, str, int]]) -> dict[str, dict[State, int]]:
+    found: dict[str, dict[State, int]] = {}
+    for job, state, runs in rows:
+        found.setdefault(job, {})[State(state)] = runs
+    return found
 
 
 def _count_jobs(runs: Sequence[RunRow | Claim]) -> Mapping[str, int]:

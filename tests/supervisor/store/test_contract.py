@@ -39,7 +39,7 @@ def test_a_take_says_what_is_left(db):
 def test_a_take_may_start_where_the_last_one_stopped(db):
     ids = [*db.add(count=3, priority=1), *db.add(count=2), *db.add(priority=-1)]
     db.commit()
-    start, order = db.queue.heads()["job"], []
+    start, order = db.queue.heads().get()["job"], []
     while start:
         taken = db.take("job", 2, start=start)
         order += db.assign(taken.claims)
@@ -61,14 +61,14 @@ def test_heads_name_each_jobs_best_ready_run(db):
     db.add("b")
     db.add("later", due=NOW + 1)
     db.commit()
-    assert {job: rank[0] for job, rank in db.queue.heads().items()} == {"a": -3, "b": 0}
+    assert {job: rank[0] for job, rank in db.queue.heads().get().items()} == {"a": -3, "b": 0}
 
 
 def test_timers_are_admitted_when_due_and_earliest_first(db):
     late, early, never = (db.add(due=NOW + delay)[0] for delay in (20, 10, 1e9))
-    assert db.queue.admit(NOW + 9, 10) == NOW + 10
-    assert db.queue.admit(NOW + 30, 1) == NOW + 20
-    assert db.queue.admit(NOW + 30, 10) == NOW + 1e9
+    assert db.queue.admit(NOW + 9, 10).get() == NOW + 10
+    assert db.queue.admit(NOW + 30, 1).get() == NOW + 20
+    assert db.queue.admit(NOW + 30, 10).get() == NOW + 1e9
     assert [claim.id for claim in db.claim()] == [early, late]
     assert db.states(never) == ["scheduled"]
 
@@ -87,7 +87,7 @@ def test_a_key_goes_to_its_runs_in_turn_whatever_their_priority(db):
 def test_a_new_run_goes_behind_an_overdue_timer_of_its_key(db):
     (timer,) = db.add(key="k", due=NOW + 1)
     (fresh,) = db.add(key="k", due=NOW + 2, now=NOW + 2)
-    db.queue.admit(NOW + 2, 10)
+    db.queue.admit(NOW + 2, 10).get()
     assert db.states(timer, fresh) == ["ready", "blocked"]
 
 
@@ -104,7 +104,7 @@ def test_a_run_in_back_off_keeps_its_key_only_if_told_to(db, keeps_key, next_sta
     first, second = db.add(key="k", count=2)
     db.end(db.claim()[0], State.SCHEDULED, due=NOW + 5, keeps_key=keeps_key, error=b"e", failed=True)
     assert db.states(first, second) == ["scheduled", next_state]
-    db.queue.admit(NOW + 5, 10)
+    db.queue.admit(NOW + 5, 10).get()
     assert db.states(first) == ["ready" if keeps_key else "blocked"]
 
 
@@ -143,7 +143,7 @@ def test_claims_outlast_the_scheduler_and_ids_are_never_reused(db, opener):
     held, done = db.claim()
     db.end(done)
     db.queue.apply(transitions.ask_to_cancel([db.run(held.id)]))
-    db.history.delete(db.history.oldest(False, 10))
+    db.history.delete(db.history.oldest(False, 10).get())
     db.commit()
     db.reopen(opener)
     assert [(c.id, c.worker, c.seq, c.attempt, bool(c.cancelling)) for c in db.queue.claims()] == [
@@ -194,10 +194,10 @@ def test_a_retried_run_can_wait_for_its_occurrences_turn(db):
         db.queue.apply(transitions.retry(run, NOW, 7 + must_wait))
         if must_wait:
             db.queue.apply(transitions.block([db.run(run.id)], WaitReason.EARLIER_OCCURRENCE))
-    db.queue.admit(NOW, 10)
+    db.queue.admit(NOW, 10).get()
     assert [(claim.id, claim.occurrence) for claim in db.claim()] == [(ids[0], 7)]
     db.release_occurrence(run.job, 8)
-    db.queue.admit(NOW, 10)
+    db.queue.admit(NOW, 10).get()
     assert [(claim.id, claim.occurrence) for claim in db.claim()] == [(ids[1], 8)]
 
 
@@ -205,7 +205,7 @@ def test_a_failed_run_starts_afresh_and_keeps_its_past(db):
     (run_id,) = db.add()
     db.end(db.claim()[0], State.FAILED, error=b"first", failed=True, output=Output(3, b"one"))
     db.queue.apply(transitions.retry(db.run(run_id), NOW))
-    db.queue.admit(NOW, 10)
+    db.queue.admit(NOW, 10).get()
     (claim,) = db.claim()
     assert (claim.attempt, claim.failures) == (2, 0)
     db.end(claim, output=Output(3, b"two"), result=b"\x01")
@@ -245,7 +245,7 @@ def test_an_occurrence_waits_until_it_is_released(db):
     )
     assert db.states(second, third) == ["blocked", "blocked"]
     db.release_occurrence("job", 2)
-    db.queue.admit(NOW, 10)
+    db.queue.admit(NOW, 10).get()
     assert db.states(second, third) == ["ready", "blocked"]
 
 
@@ -274,11 +274,11 @@ def test_history_is_pruned_oldest_first_and_whole(db):
         db.claim(), [State.SUCCEEDED, State.FAILED, State.SUCCEEDED], [3, 2, 1], strict=True
     ):
         db.end(claim, state, ended=NOW + ended, output=Output(4, b"text"))
-    assert [run.id for run in db.history.oldest(False, 10)] == [ids[2], ids[0]]
+    assert [run.id for run in db.history.oldest(False, 10).get()] == [ids[2], ids[0]]
     assert [span.id for span in db.history.spans(NOW + 2, 10)] == [ids[0], ids[1]]
-    assert db.history.size() > 0
-    db.history.delete(db.history.oldest(False, 10) + db.history.oldest(True, 10))
-    assert (db.history.size(), db.run(ids[0]), db.history.outputs(ids)) == (0, None, {})
+    assert db.history.size().get() > 0
+    db.history.delete(db.history.oldest(False, 10).get() + db.history.oldest(True, 10).get())
+    assert (db.history.size().get(), db.run(ids[0]), db.history.outputs(ids)) == (0, None, {})
 
 
 def test_the_oldest_due_time_is_that_of_a_waiting_run(db):
@@ -296,7 +296,11 @@ def test_jobs_and_their_states_are_kept(db):
         jobs.save(JobRow(name, None, b"added", True))
         assert jobs.state(name, lock=True) == JobState()
         jobs.save_state(name, JobState(next_due=due, skipped=3))
-    assert (jobs.next_due(), jobs.due(NOW + 2, 10), jobs.due(NOW, 10)) == (NOW + 1, ["b", "a"], [])
+    assert (jobs.next_due().get(), jobs.due(NOW + 2, 10).get(), jobs.due(NOW, 10).get()) == (
+        NOW + 1,
+        ["b", "a"],
+        [],
+    )
     jobs.delete("b")
     assert sorted(row.name for row in jobs.rows()) == ["a", "c"]
     assert (jobs.state("a").skipped, jobs.state("b")) == (3, JobState())
@@ -328,9 +332,9 @@ def test_the_runs_of_several_submits_are_stored_together_and_keep_their_own_valu
         db.new_runs("c", count=5003, payload=b"c", due=NOW + 1, state=State.SCHEDULED, failed_run=9),
         db.new_runs("d", payload=b"d", unique_name="name", occurrence=4),
     ]
-    ids = db.queue.add(batch, NOW)
+    ids = db.queue.add(batch, NOW).get()
     db.queue.open_gates()
-    stored = db.history.runs([run_id for own in ids for run_id in own])
+    stored = db.history.runs([run_id for own in ids for run_id in own]).get()
     assert [run_id for own in ids for run_id in own] == sorted(stored)
     for runs, own in zip(batch, ids, strict=True):
         assert [(stored[run_id].payload, stored[run_id].key) for run_id in own] == list(
@@ -340,7 +344,7 @@ def test_the_runs_of_several_submits_are_stored_together_and_keep_their_own_valu
             assert all(getattr(stored[run_id], name) == getattr(runs, name) for run_id in own)
     assert db.states(*ids[0], ids[2][-1], *ids[3]) == ["ready", "blocked", "scheduled", "ready"]
     db.queue.apply(transitions.cancel([stored[run_id] for run_id in ids[2]], NOW))
-    db.history.delete(db.history.oldest(False, 10_000))
+    db.history.delete(db.history.oldest(False, 10_000).get())
 
 
 def test_one_take_serves_several_jobs_each_by_its_own_terms(db):
@@ -363,7 +367,7 @@ def test_one_take_serves_several_jobs_each_by_its_own_terms(db):
 
 def test_large_values_are_read_only_on_request(db):
     (run_id,) = db.add(payload=bytes(10_000))
-    brief, whole = (db.history.runs([run_id], whole=whole)[run_id] for whole in (False, True))
+    brief, whole = (db.history.runs([run_id], whole=whole).get()[run_id] for whole in (False, True))
     assert (brief.payload, brief.payload_size, whole.payload) == (None, 10_000, bytes(10_000))
 
 

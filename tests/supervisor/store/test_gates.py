@@ -49,9 +49,9 @@ def test_a_gate_lets_none_in_before_its_next_start(db):
     set_gate(db, capacity=2, next_start=NOW + 10)
     ids = db.add(key="k", count=3)
     db.end(claim)
-    assert db.store.summary.earliest_due == db.queue.admit(NOW + 9, 100, lead_s=5) == NOW + 10
+    assert db.store.summary.earliest_due == db.queue.admit(NOW + 9, 100, lead_s=5).get() == NOW + 10
     assert db.states(holder, *ids) == ["succeeded", "blocked", "blocked", "blocked"]
-    assert db.queue.admit(NOW + 10, 100) is None
+    assert db.queue.admit(NOW + 10, 100).get() is None
     assert db.states(*ids) == ["ready", "ready", "blocked"]
 
 
@@ -62,7 +62,7 @@ def test_a_gate_and_its_holders_outlast_the_scheduler(db, opener):
     set_gate(db, capacity=2, next_start=NOW + 1)
     db.commit()
     db.reopen(opener)
-    assert (db.history.gate(GATE), db.queue.next_due()) == (Gate(GATE, 2, NOW + 1, ids[:2]), NOW + 1)
+    assert (db.history.gate(GATE), db.queue.admit(NOW, 1).get()) == (Gate(GATE, 2, NOW + 1, ids[:2]), NOW + 1)
 
 
 def test_every_blocked_run_has_one_reason_and_no_other_run_has_any(db):
@@ -97,7 +97,7 @@ def test_under_random_changes_a_gate_is_never_over_capacity_and_never_has_room_b
         elif action == 4 and waiting:
             db.queue.apply(transitions.reschedule(choose.choice(waiting), NOW + 1))
         else:
-            db.queue.admit(NOW + 1, 3)
+            db.queue.admit(NOW + 1, 3).get()
         db.queue.open_gates()
         holders, may_start = db.holders("k"), db.select("job", State.READY) + running
         assert {run.id for run in may_start} <= set(holders)

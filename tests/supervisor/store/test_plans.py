@@ -16,7 +16,7 @@ def live_a_little(db, key):
     keyed = db.add("small", key=key, count=3)
     db.named(key)
     db.queue.apply(transitions.reschedule(db.run(timer), NOW))
-    db.queue.admit(NOW, 10)
+    db.queue.admit(NOW, 10).get()
     db.queue.apply(transitions.cancel([db.run(keyed[2])], NOW))
     for claim in db.claim("small", concurrency=5):
         db.end(claim, State.READY, started=None, charged=False, keeps_key=True)
@@ -24,13 +24,13 @@ def live_a_little(db, key):
     for state in (State.SUCCEEDED, State.FAILED):
         for claim in db.claim("small"):
             db.end(claim, state)
-    db.queue.heads()
+    db.queue.heads().get()
     db.holders(key)
     db.history.oldest_due()
     db.history.spans(NOW, 5)
     for state, job, of_key in ((None, None, None), (State.SUCCEEDED, "small", None), (None, None, key)):
         db.history.ids(state, job, of_key, None, 5)
-    db.history.delete(db.history.oldest(True, 5))
+    db.history.delete(db.history.oldest(True, 5).get())
 
 
 @pytest.mark.parametrize("rounds_before_analyze", [0, 1, 30])

@@ -78,8 +78,8 @@ def test_timers_are_admitted_by_one_node_at_a_time(nodes):
     a, b = nodes
     ids = [a.add(key="k", due=NOW + delay)[0] for delay in (1, 2)]
     a.commit()
-    a.queue.admit(NOW + 5, 1)
-    assert b.queue.admit(NOW + 5, 1) > NOW + 5
+    a.queue.admit(NOW + 5, 1).get()
+    assert b.queue.admit(NOW + 5, 1).get() > NOW + 5
     b.commit()
     a.commit()
     assert a.states(*ids) == ["ready", "scheduled"]
@@ -103,7 +103,7 @@ def test_an_outcome_that_missed_a_cancel_is_rejected(nodes):
     b.queue.apply(transitions.ask_to_cancel([b.run(run_id)]))
     b.commit()
     assert isinstance(conflict_of(a, lambda: a.end(claim)), Conflict)
-    assert a.store.cluster.cancelled() == [run_id]
+    assert a.store.cluster.cancelled().get() == [run_id]
 
 
 def test_a_request_that_is_carried_out_twice_at_once_is_stored_once(nodes):

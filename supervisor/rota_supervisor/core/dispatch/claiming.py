@@ -1,12 +1,13 @@
-"""Taking ready runs from the store and assigning them, in a few operations however many jobs a turn starts.
+"""Taking ready runs from the store and assigning them, in two round trips however many jobs a turn starts.
 
-Which job comes next depends on what the last one had, so jobs are served one by one. But from a turn's second job on,
-the first run of each job that is likely to follow is read with it, and all the assignments are written together.
+Which job comes next depends on what the last one had, so jobs are served one by one. A store that gathers its
+statements is first asked for the runs of all the jobs that are likely to be served. A job that was not foreseen waits
+for the next turn. All the assignments are written together.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from itertools import takewhile
 
 from rota_supervisor.core.context import Context
 from rota_supervisor.store.run_records import Claim, Taken, Wanted
@@ -15,32 +16,58 @@ from rota_supervisor.store.run_records import Claim, Taken, Wanted
 class Claiming:
     """It lasts for one turn."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, may_postpone: bool = False) -> None:
         self._context = context
-        self._has_taken = False
-        self._read_ahead: dict[str, Taken] = {}
+        self._may_postpone = may_postpone
+        self.has_postponed = False
+        self.has_assigned = False
+        self._read_ahead: dict[str, tuple[Wanted, Taken]] = {}
         self._unwritten: list[Claim] = []
         self._unwritten_jobs: set[str] = set()
 
-    def take(self, wanted: Wanted, likely_next: Callable[[], list[Wanted]] = list) -> Taken:
-        """Each of `likely_next` asks for one run."""
-        ahead = self._read_ahead.pop(wanted.job, None)
-        if ahead and _answers(ahead, wanted):
-            return ahead
+    def read_ahead(self, wanted: list[Wanted]) -> None:
+        store = self._context.store
+        store.jobs.load([one.job for one in wanted])
+        store.summary.disturbed.clear()
+        taken = store.queue.take(wanted).get()
+        self._read_ahead = {one.job: (one, found) for one, found in zip(wanted, taken, strict=True)}
+
+    def postpones(self, job: str) -> bool:
+        """Whether the job must wait for the next turn. If it need not, its state can be read at no cost."""
+        is_unforeseen = self._may_postpone and job not in self._read_ahead
+        self.has_postponed |= is_unforeseen
+        return is_unforeseen
+
+    def take(self, wanted: Wanted) -> Taken | None:
+        """None if it is postponed."""
+        asked, ahead = self._read_ahead.pop(wanted.job, (None, None))
+        if asked and ahead and self._answers(asked, wanted):
+            claims = list(
+                takewhile(lambda claim: claim.priority >= wanted.min_priority, ahead.claims[: wanted.limit])
+            )
+            if not (rest := ahead.claims[len(claims) :]):
+                return ahead
+            self._read_ahead[wanted.job] = asked, Taken(rest, ahead.rest, ahead.at_limit)
+            return Taken(claims, (-rest[0].priority, rest[0].line))
+        if self._may_postpone and wanted.only is None:
+            self.has_postponed = True
+            return None
         if wanted.job in self._unwritten_jobs:
             self.write()
-        others = likely_next() if self._has_taken else []
-        others = [
-            one for one in others if one.job not in self._read_ahead and one.job not in self._unwritten_jobs
-        ]
-        self._has_taken = True
-        taken, *more = self._context.store.queue.take([wanted, *others])
-        self._read_ahead.update((one.job, found) for one, found in zip(others, more, strict=True))
-        return taken
+        return self._context.store.queue.take([wanted]).get()[0]
+
+    def _answers(self, asked: Wanted, wanted: Wanted) -> bool:
+        return (
+            wanted.only is None
+            and asked.start <= wanted.start
+            and asked.concurrency == wanted.concurrency
+            and wanted.job not in self._context.store.summary.disturbed
+        )
 
     def assign(self, claims: list[Claim]) -> None:
         """For claims of one job."""
         if claims:
+            self.has_assigned = True
             self._unwritten += claims
             self._unwritten_jobs.add(claims[0].job)
 
@@ -51,15 +78,6 @@ class Claiming:
             self._unwritten_jobs.clear()
 
     @property
-    def unused_jobs(self) -> list[str]:
-        """Those whose first run was read for nothing. Another node may have passed it over, as it was locked."""
-        return list(self._read_ahead)
-
-
-def _answers(first_run: Taken, wanted: Wanted) -> bool:
-    is_all = wanted.limit == 1 or first_run.rest is None or first_run.at_limit
-    return (
-        wanted.only is None
-        and is_all
-        and all(claim.priority >= wanted.min_priority for claim in first_run.claims)
-    )
+    def has_unused_runs(self) -> bool:
+        """Another node may have passed them over, as they were locked."""
+        return any(taken.claims for _, taken in self._read_ahead.values())

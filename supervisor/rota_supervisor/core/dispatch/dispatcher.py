@@ -12,6 +12,7 @@ from rota_supervisor.core.dispatch import free_workers
 from rota_supervisor.core.dispatch.batch_size import BatchSizes
 from rota_supervisor.core.dispatch.claiming import Claiming
 from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
+from rota_supervisor.core.dispatch.forecast import Forecast
 from rota_supervisor.core.dispatch.ready_jobs import ReadyJobs
 from rota_supervisor.core.events import Send
 from rota_supervisor.core.jobs.catalog import Catalog
@@ -29,7 +30,6 @@ _SHARE_AFTER_S = 0.005
 _CONTENDED_S = 0.003
 _ASIDE_STEPS_PER_TURN = 100
 _BYTES_PER_TURN = 16 * 2**20
-_MOST_JOBS_READ_AHEAD = 100
 
 
 class Dispatcher:
@@ -50,7 +50,9 @@ class Dispatcher:
         self._key_changes = key_changes
         self._ready = ReadyJobs(catalog)
         self._claiming = Claiming(context)
+        self._forecast = Forecast(context, catalog, self._ready, batch_sizes)
         self._bytes_given = 0
+        self._has_told = False
         # The jobs that this turn has given something to start, of which other nodes may need to hear.
         self._startable: set[str] = set()
         # Those of them that have new ready runs.
@@ -61,7 +63,11 @@ class Dispatcher:
         self.extra_needed: dict[str, int] = {}
 
     def resync(self) -> None:
-        self._ready.reset(self._context.store.queue.heads())
+        self._ready.reset(self._context.store.queue.heads().get())
+
+    def offer(self, heads: dict[str, Rank]) -> None:
+        for job, rank in heads.items():
+            self._ready.offer(job, rank)
 
     def made_room(self, jobs: Iterable[str]) -> None:
         for job in jobs:
@@ -69,39 +75,79 @@ class Dispatcher:
                 self._ready.offer(job, self._ready.at_limit.pop(job))
                 self._startable.add(job)
 
-    def waiting_jobs(self, pool: str) -> Iterable[str]:
-        return self._ready.of_pool(pool)
+    def waiting_jobs(self, pool: str, most: int) -> tuple[list[str], float]:
+        return self._ready.sample(pool, most)
 
     def dispatch(self) -> None:
-        context, cluster = self._context, self._context.store.cluster
-        self._note_readied()
+        context, store = self._context, self._context.store
         self.starved.clear()
         self.extra_needed.clear()
         self._bytes_given = 0
-        self._claiming = Claiming(context)
-        has_lease = cluster is None or context.now.mono < cluster.lease.stop_at
-        if has_lease and context.is_loaded and not context.draining:
+        # A turn that follows one which started nothing asks the store as often as it takes, so no job can starve.
+        was_in_vain = self._claiming.has_postponed and not self._claiming.has_assigned
+        self._claiming = Claiming(context, may_postpone=store.gathers and not was_in_vain)
+        # Gates are locked once in each turn, so if more may be touched they are left to the commit.
+        opens_gates = not context.awaits_changes
+        if opens_gates:
+            store.queue.open_gates()
+        self._note_readied()
+        has_lease = store.cluster is None or context.now.mono < store.cluster.lease.stop_at
+        may_start = has_lease and context.is_loaded and not context.draining
+        if may_start and store.gathers and self._read_ahead():
+            self._note_readied()
+            if opens_gates:
+                store.summary.expected.clear()
+        context.finish_reads()
+        if may_start:
             self._serve_pools()
             self._claiming.write()
-        if cluster and self._has_work_for_others():
-            cluster.tell(Hint.WORK)
+        context.finish_reads()
+        if self._note_readied() or self._claiming.has_postponed:
+            context.turn_again()
+        self._has_told = bool(store.summary.expected) or self._has_work_for_others()
+        if self._has_told:
+            context.tell_others(Hint.WORK)
         self._startable.clear()
         self._readied.clear()
 
+    def note_commit(self) -> None:
+        """Some runs are known to be ready only now."""
+        self._context.store.summary.expected.clear()
+        if self._note_readied():
+            self._context.turn_again()
+            if self._has_told:
+                self._startable.clear()
+                self._readied.clear()
+
+    def _read_ahead(self) -> bool:
+        """Whether it has made a round trip."""
+        context, wanted = self._context, []
+        for pool in context.config.pools:
+            if (context.store.summary.expected or self._ready.best(pool)) and (
+                free := free_workers.within_max(context, pool, self._registry.current(pool))
+            ):
+                wanted += self._forecast.wanted(pool, free)
+        if wanted:
+            self._claiming.read_ahead(wanted)
+        return bool(wanted)
+
     def _has_work_for_others(self) -> bool:
+        if self._context.store.cluster is None:
+            return False
         if any(job in self._ready or not self._catalog.runnable(job) for job in self._startable):
             return True
         # The node whose run will make room under a limit must know that another run waits for it.
-        return bool(self._claiming.unused_jobs) or not self._readied.isdisjoint(self._ready.at_limit)
+        return self._claiming.has_unused_runs or not self._readied.isdisjoint(self._ready.at_limit)
 
-    def _note_readied(self) -> None:
-        self._context.store.queue.open_gates()
-        readied = self._context.store.summary.readied
+    def _note_readied(self) -> bool:
+        """Whether there were any."""
+        if not (readied := self._context.store.summary.readied):
+            return False
         self._startable.update(readied)
         self._readied.update(readied)
-        for job, rank in readied.items():
-            self._ready.offer(job, rank)
+        self.offer(readied)
         readied.clear()
+        return True
 
     def _serve_pools(self) -> None:
         if self._ready.absent:
@@ -118,7 +164,10 @@ class Dispatcher:
             job = self._ready.absent.pop()
             if absent_jobs.step_aside(self._context, job):
                 self._ready.absent.add(job)
-            self._note_readied()
+                store = self._context.store
+                store.queue.open_gates().get()
+                store.summary.disturbed.update(store.summary.readied)  # what was read ahead lacks these
+                self._note_readied()
         self._context.turn_again()
 
     def _serve(self, pool: str) -> None:
@@ -132,6 +181,8 @@ class Dispatcher:
             spec = self._catalog.runnable(head[1])
             if spec and not self._hand_out(pool, spec, head[0], free):
                 passed_over.append(head)
+                if self._claiming.has_postponed:  # the jobs behind it must not take its workers
+                    break
         if self._bytes_given > _BYTES_PER_TURN:
             context.turn_again()
         for rank, job in passed_over:
@@ -179,19 +230,20 @@ class Dispatcher:
         taken = self._claiming.take(
             Wanted(run.job, 1, concurrency, start=(-run.priority, run.line), only=run.id)
         )
+        assert taken
         if taken.is_contended:
             self._context.turn_again(_CONTENDED_S)
         return self._key_changes.fit_to_start(run.job, taken.claims)
 
     def _hand_out(self, pool: str, spec: JobSpec, rank: Rank, free: list[Worker]) -> bool:
         """Whether any of the free workers could take the job. Those that get runs may leave `free`."""
-        if self._key_changes.must_wait(spec):
-            return False
         able = [worker for worker in free if worker.can_do(spec.work)]
         rooms = {worker: room for worker in able if (room := self._room(worker, spec))}
         if not rooms:
             if able:  # let one worker run empty, or a stream of async runs would keep this job out for ever
                 free.remove(min(able, key=lambda worker: len(worker.claims)))
+            return False
+        if self._claiming.postpones(spec.name) or self._key_changes.must_wait(spec):
             return False
         rival = self._ready.best(pool)
         takers = list(rooms)[:1] if rival else list(rooms)
@@ -200,7 +252,8 @@ class Dispatcher:
         )
         if rival:
             wanted.min_priority = -rival[0][0]
-        taken = self._claiming.take(wanted, lambda: self._likely_next(pool, free))
+        if (taken := self._claiming.take(wanted)) is None:
+            return False
         if taken.is_contended:
             self._context.turn_again(_CONTENDED_S)
             return False
@@ -219,12 +272,6 @@ class Dispatcher:
         elif taken.rest:
             self._ready.offer(spec.name, taken.rest)
         return True
-
-    def _likely_next(self, pool: str, free: list[Worker]) -> list[Wanted]:
-        places = sum(max(1, worker.slots - len(worker.claims)) for worker in free) - 1
-        heads = self._ready.first(pool, min(places, _MOST_JOBS_READ_AHEAD))
-        self._context.store.jobs.load([job for _, job in heads])
-        return [Wanted(job, 1, self._catalog.concurrency(job), start=rank) for rank, job in heads]
 
     def _room(self, worker: Worker, spec: JobSpec) -> int:
         return free_workers.room_for(worker, spec, self._batch_sizes)

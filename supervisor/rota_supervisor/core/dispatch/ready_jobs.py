@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
 
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.store.run_records import Rank
@@ -35,7 +34,7 @@ class ReadyJobs:
 
     def offer(self, job: str, rank: Rank) -> None:
         spec = self._catalog.runnable(job)
-        # A take starts at this rank, so it must not pass the runs that wait for room.
+        # The store is searched from this rank on, so it must not lie after the runs that `concurrency` holds back.
         rank = min(rank, self.at_limit.get(job, rank))
         if spec is None:
             if not self._catalog.is_present(job) and not self._catalog.options(job).ordered:
@@ -43,6 +42,9 @@ class ReadyJobs:
         elif job not in self._ranks or rank < self._ranks[job]:
             self._ranks[job] = rank
             heapq.heappush(self._heaps[spec.options.pool], (rank, job))
+
+    def rank(self, job: str) -> Rank | None:
+        return self._ranks.get(job) or self.at_limit.get(job)
 
     def best(self, pool: str) -> Head | None:
         heap = self._heaps[pool]
@@ -64,5 +66,8 @@ class ReadyJobs:
             self.offer(job, rank)
         return heads
 
-    def of_pool(self, pool: str) -> Iterable[str]:
-        return (job for rank, job in self._heaps[pool] if self._ranks.get(job) == rank)
+    def sample(self, pool: str, most: int) -> tuple[list[str], float]:
+        """Some of the pool's jobs, and about how many jobs each of them stands for."""
+        heap = self._heaps[pool]
+        jobs = dict.fromkeys(job for rank, job in heap[:most] if self._ranks.get(job) == rank)
+        return list(jobs), max(1.0, len(heap) / most)

@@ -45,6 +45,9 @@ class Catalog:
         self._declared: dict[str, JobSpec] = {}
         self._added: dict[str, Layer] = {}
         self._rows: dict[str, JobRow] = {}
+        self._has_long_list: set[str] = set()
+        # The jobs that some added job has, or once had, as its `method`.
+        self._methods: set[str] = set()
         self.local: dict[str, JobSpec] = {}
         self.present: dict[str, JobSpec] = {}
         # Every job that was ever catalogued, as it was last seen.
@@ -82,6 +85,7 @@ class Catalog:
         self._added = {
             name: msgspec.msgpack.decode(row.added) for name, row in self._rows.items() if row.added
         }
+        self._methods = {layer.get("method", "") for layer in self._added.values()}
         if self._own is None:  # nothing is loaded yet, so go by what was stored
             self.known = {name: _decode_spec(row.spec) for name, row in self._rows.items() if row.spec}
             self.present = {name: spec for name, spec in self.known.items() if self._rows[name].present}
@@ -161,6 +165,7 @@ class Catalog:
         self.is_stale |= self._affects_others(name) or not (self._is_uniform and is_ours)
         self.is_uncommitted = True
         self._added[name] = layer
+        self._methods.add(layer.get("method", ""))
         self.known[name] = self.present[name] = spec
         if not self.is_stale:
             self.local[name] = spec
@@ -181,7 +186,7 @@ class Catalog:
 
     def _affects_others(self, name: str) -> bool:
         """If not, no sync is needed, whose cost grows with the number of jobs."""
-        return any(layer.get("method") == name for layer in self._added.values())
+        return name in self._methods
 
     def added(self, name: str) -> Layer | None:
         return self._added.get(name)
@@ -229,7 +234,13 @@ class Catalog:
             return limit
         under_way = self._context.store.jobs.state(name).occurrences
         is_long = under_way and under_way[0].remaining > specs.TASKS_CONCURRENCY
+        (self._has_long_list.add if is_long else self._has_long_list.discard)(name)
         return specs.TASKS_CONCURRENCY if is_long else None
+
+    def likely_concurrency(self, name: str) -> int | None:
+        """What `concurrency` last said. It does not read the store."""
+        limit = self.options(name).concurrency
+        return specs.TASKS_CONCURRENCY if limit is None and name in self._has_long_list else limit
 
 
 def _delay_spec(name: str, among: dict[str, JobSpec]) -> JobSpec | None:

@@ -24,7 +24,7 @@ def ask(
 ) -> None:
     payload = codec.encode_call([previous], {})
     runs = NewRuns([payload], [None], next_delay_name(spec.name), context.now.wall, spec.options.priority)
-    state.delay_run = writer.add([runs])[0][0]
+    state.delay_run = writer.add([runs]).get()[0][0]
     state.delay_from = counted_from
     state.delay_failures = 0
 

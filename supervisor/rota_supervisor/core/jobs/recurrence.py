@@ -86,12 +86,15 @@ class Recurrence:
 
     def fire_due(self) -> None:
         context, jobs = self._context, self._context.store.jobs
-        names = sorted(jobs.due(context.now.wall, _JOBS_PER_TURN))
-        jobs.load(names, lock=True)
-        with self._writer.gathering():
-            for name in names:
-                self._fire_if_due(name)
-        context.jobs_due.at = jobs.next_due()
+
+        def fire(names: list[str]) -> None:
+            with self._writer.gathering():
+                for name in sorted(names):
+                    self._fire_if_due(name)
+            context.jobs_due.at = None
+            context.when_committed(jobs.next_due(), context.jobs_due.set_by)
+
+        context.when_read(jobs.due(context.now.wall, _JOBS_PER_TURN), fire, changes_runs=True)
 
     def _fire_if_due(self, name: str) -> None:
         with self.editing(name) as state:

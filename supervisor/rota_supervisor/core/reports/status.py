@@ -98,7 +98,7 @@ def stats(context: Context, metrics: Metrics) -> Stats:
     waited_s = 0.0 if oldest is None else max(0.0, now - oldest)
     return Stats(
         now,
-        history.counts_by_job(),
+        history.counts_by_job().get(),
         waited_s,
         metrics.lateness,
         dict(metrics.durations),

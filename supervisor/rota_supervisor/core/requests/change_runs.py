@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
-from rota_protocol.errors import Refused
+from rota_protocol.errors import NotFound, Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, State
 from rota_supervisor.config.job_kinds import JobKind, kind_by_name
@@ -15,6 +16,7 @@ from rota_supervisor.core.runs import lookup, new_runs, transitions
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.store.cluster import Hint
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow, WaitReason
 
 # Whether there was anything to cancel.
@@ -38,21 +40,27 @@ class RunChanges:
         self._completion = completion
         self._recurrence = recurrence
 
-    def cancel(self, cancels: list[requests.Cancel]) -> list[Cancelled]:
+    def cancel(self, cancels: list[requests.Cancel]) -> Later[list[Cancelled]]:
         """Where two name the same waiting run, the second finds it cancelled already."""
         ids = [one.id for one in cancels if one.id is not None and one.unique is None]
         names = [one.unique for one in cancels if one.unique is not None and one.id is None]
-        by_id = iter(self._cancel_by_id(ids) if ids else ())
-        by_name = iter(self._cancel_by_name(names) if names else ())
-        return [
-            Refused("give either a run's id or its unique name")
-            if (one.id is None) == (one.unique is None)
-            else next(by_name if one.id is None else by_id)
-            for one in cancels
-        ]
+        with_id = self._recall.by_id(dict.fromkeys(ids)) if ids else Later.of({})
+        with_id_cancelled = with_id.then(functools.partial(self._cancel_by_id, ids))
+        with_name = self._recall.unstarted(dict.fromkeys(names)) if names else Later.of({})
 
-    def _cancel_by_id(self, ids: list[int]) -> list[Cancelled]:
-        found = self._recall.by_id(dict.fromkeys(ids))
+        def answers(_: object) -> list[Cancelled]:
+            by_id = iter(with_id_cancelled.get())
+            by_name = iter(self._cancel_by_name(names, with_name.get()))
+            return [
+                Refused("give either a run's id or its unique name")
+                if (one.id is None) == (one.unique is None)
+                else next(by_name if one.id is None else by_id)
+                for one in cancels
+            ]
+
+        return (with_id_cancelled if ids else with_name).then(answers)
+
+    def _cancel_by_id(self, ids: list[int], found: dict[int, RunRow | NotFound | NotYet]) -> list[Cancelled]:
         chosen: dict[int, RunRow] = {}
         answers: list[Cancelled] = []
         for run in map(found.__getitem__, ids):
@@ -67,8 +75,7 @@ class RunChanges:
         self._completion.cancel([run for run in chosen.values() if run.state in WAITING])
         return answers
 
-    def _cancel_by_name(self, names: list[str]) -> list[Cancelled]:
-        found = self._recall.unstarted(dict.fromkeys(names))
+    def _cancel_by_name(self, names: list[str], found: dict[str, list[RunRow] | NotYet]) -> list[Cancelled]:
         chosen: list[RunRow] = []
         answers: list[Cancelled] = []
         for name in names:
@@ -95,7 +102,7 @@ class RunChanges:
         )
         cancelled = self._completion.cancel_job(job)
         running = self._context.store.history.ids(State.RUNNING, job, None, None, _EVERY_RUN)
-        runs = self._context.store.history.runs(running, lock=True).values()
+        runs = self._context.store.history.runs(running, lock=True).get().values()
         self._ask_to_cancel(stopping := [run for run in runs if run.state is State.RUNNING])
         if len(stopping) < len(running):  # another node has just ended those attempts, and may try them again
             cancelled += self._completion.cancel_job(job)
@@ -121,7 +128,7 @@ class RunChanges:
 
     def reschedule(self, request: requests.Reschedule) -> None:
         due = new_runs.due_time(self._context.now.wall, request.delay, request.at)
-        run = self._recall.by_id([request.id])[request.id]
+        run = self._recall.by_id([request.id]).get()[request.id]
         if not isinstance(run, RunRow):
             raise run
         if run.state not in WAITING:

@@ -38,7 +38,7 @@ class Deadlocks:
         history = self._context.store.history
         waiting = [run_id for state in WAITING for run_id in history.ids(state, job, None, None, 100)]
         ids = [claim.id for claim in self._running(job) if claim.occurrence]
-        ids += [run.id for run in history.runs(waiting).values() if run.occurrence]
+        ids += [run.id for run in history.runs(waiting).get().values() if run.occurrence]
         return any(self._needs_id(run_id, caller, seen) for run_id in ids)
 
     def _running(self, job: str) -> list[Claim]:

@@ -58,7 +58,7 @@ class JobRequests:
         if len(page) == 1:
             return [self.info(self._catalog.known[page[0]])]
         self._context.store.jobs.load(page)
-        counts = self._context.store.history.counts_by_job()
+        counts = self._context.store.history.counts_by_job(page).get()
         no_runs = dict.fromkeys(State, 0)
         return [self.info(self._catalog.known[name], no_runs | counts.get(name, {})) for name in page]
 
@@ -205,7 +205,7 @@ class JobRequests:
         ids: list[int] = []
         for runs in prepared:
             with self._recurrence.editing(runs.job) as state:
-                ids += self._writer.add([self._recurrence.open(runs, state, scheduled=False)])[0]
+                ids += self._writer.add([self._recurrence.open(runs, state, scheduled=False)]).get()[0]
         return ids
 
     def _chosen(self, job: str | None, group: str | None) -> list[JobSpec]:

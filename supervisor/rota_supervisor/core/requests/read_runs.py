@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from rota_protocol.errors import Refused
@@ -14,7 +15,10 @@ from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.waiters import Wait
 from rota_supervisor.core.runs import lookup
 from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow
+
+_Answer = RunInfo | Wait | Refused | NotYet
 
 _PAGE_BYTES = 4 * 2**20
 # A page's rows are read this many at a time, because their errors may fill it early.
@@ -27,12 +31,15 @@ class RunReads:
         self._registry = registry
         self._deadlocks = deadlocks
 
-    def get(
-        self, same_kind: list[requests.GetRun | requests.WaitRun]
-    ) -> Iterator[RunInfo | Wait | Refused | NotYet]:
+    def get(self, same_kind: list[requests.GetRun | requests.WaitRun]) -> Later[Iterator[_Answer]]:
+        read = functools.partial(self._context.store.history.runs, {request.id for request in same_kind})
+        return lookup.up_to_date(self._context, read).then(functools.partial(self._answers, same_kind))
+
+    def _answers(
+        self, same_kind: list[requests.GetRun | requests.WaitRun], runs: dict[int, RunRow]
+    ) -> Iterator[_Answer]:
         """Each answer is made only once the last has been counted towards the turn's replies."""
         context = self._context
-        runs = context.store.history.runs({request.id for request in same_kind})
         for request in same_kind:
             if (run := runs.get(request.id)) is None:
                 yield lookup.no_such_run(context, request.id)
@@ -56,7 +63,7 @@ class RunReads:
         infos: list[RunInfo] = []
         size = 0
         for start in range(0, len(ids), _ROWS_READ_AT_ONCE):
-            runs = history.runs(ids[start : start + _ROWS_READ_AT_ONCE])
+            runs = history.runs(ids[start : start + _ROWS_READ_AT_ONCE]).get()
             for run_id in sorted(runs, reverse=True):
                 run = runs[run_id] if request.brief else lookup.whole(self._context, runs[run_id])
                 infos.append(self._info(run, request.brief))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable
 
 from rota_protocol.errors import NotFound
@@ -12,6 +13,7 @@ from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.workers.journal_reader import JournalReader
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow
 
 
@@ -24,30 +26,37 @@ class Recall:
         self._journals = journals
         self._completion = completion
 
-    def by_id(self, ids: Collection[int]) -> dict[int, RunRow | NotFound | NotYet]:
-        history = self._context.store.history
-        runs = history.runs(ids, lock=True)
-        if self._from_their_workers(runs.values()):
-            runs = history.runs(ids, lock=True)
-        return {
-            run_id: self._doubt([run]) or run
-            if (run := runs.get(run_id))
-            else lookup.no_such_run(self._context, run_id)
-            for run_id in ids
-        }
+    def by_id(self, ids: Collection[int]) -> Later[dict[int, RunRow | NotFound | NotYet]]:
+        read = functools.partial(self._context.store.history.runs, ids, lock=True)
 
-    def unstarted(self, names: Collection[str]) -> dict[str, list[RunRow] | NotYet]:
+        def take_back(runs: dict[int, RunRow]) -> dict[int, RunRow | NotFound | NotYet]:
+            if self._from_their_workers(runs.values()):
+                runs = read().get()
+            return {
+                run_id: self._unresponsive([run]) or run
+                if (run := runs.get(run_id))
+                else lookup.no_such_run(self._context, run_id)
+                for run_id in ids
+            }
+
+        return lookup.up_to_date(self._context, read).then(take_back)
+
+    def unstarted(self, names: Collection[str]) -> Later[dict[str, list[RunRow] | NotYet]]:
         """The runs that each `unique` name stands for."""
-        queue = self._context.store.queue
-        named = queue.named(names)
-        if self._from_their_workers(run for runs in named.values() for run in runs):
-            named = queue.named(names)
-        return {
-            name: self._doubt(named[name]) or [run for run in named[name] if run.state is not State.RUNNING]
-            if name in named
-            else NotYet(f"an open transaction is submitting under the name {name!r}")
-            for name in names
-        }
+        read = functools.partial(self._context.store.queue.named, names)
+
+        def take_back(named: dict[str, list[RunRow]]) -> dict[str, list[RunRow] | NotYet]:
+            if self._from_their_workers(run for runs in named.values() for run in runs):
+                named = read().get()
+            return {
+                name: self._unresponsive(named[name])
+                or [run for run in named[name] if run.state is not State.RUNNING]
+                if name in named
+                else NotYet(f"an open transaction is submitting under the name {name!r}")
+                for name in names
+            }
+
+        return lookup.up_to_date(self._context, read).then(take_back)
 
     def from_workers(self, workers: Iterable[Worker]) -> None:
         settlements = []
@@ -62,7 +71,7 @@ class Recall:
         self.from_workers(workers)
         return bool(workers)
 
-    def _doubt(self, runs: Iterable[RunRow]) -> NotYet | None:
+    def _unresponsive(self, runs: Iterable[RunRow]) -> NotYet | None:
         """A worker that is frozen inside its journal's lock cannot give anything back."""
         is_in_doubt = any(worker and worker.has_queue for worker in map(self._registry.worker_of, runs))
         return NotYet("its worker is not responding") if is_in_doubt else None

@@ -5,6 +5,7 @@ Requests of different channels are concurrent, so those of one kind are served t
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -16,13 +17,18 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.requests import LongPoll, Problem, Request
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
 from rota_supervisor.core.events import Asked
+from rota_supervisor.core.requests.receipts import Receipts
 from rota_supervisor.core.requests.waiters import Wait, Waiters
 from rota_supervisor.store.interface import Receipt
+from rota_supervisor.store.later import Later
 
 # A handler answers with a value or a `Wait`, or raises `Refused` or `NotYet` before it has changed anything.
 Handlers = dict[type[Request], Callable[[Any], object]]
-# A handler of sets answers each request in order, and gives those two exceptions as answers.
-SetHandlers = dict[type[Request], Callable[[list[Any]], Iterable[object]]]
+# A handler of sets answers each request in order, and gives those two exceptions as answers. An answer that is itself
+# a `Later` is known once the turn is committed, and the store has saved its receipt.
+SetHandlers = dict[type[Request], Callable[[list[Any]], Later[Iterable[object]]]]
+# A request, and then any copies of it that were resent before the turn began.
+_Copies = list[Asked]
 
 # Begins the receipt of a refusal. No msgpack value begins with it.
 _REFUSAL = b"\xc1"
@@ -51,90 +57,133 @@ class Router:
         self._waiters = waiters
         self._handlers = handlers
         self._set_handlers = set_handlers
+        self._receipts = Receipts(context)
         # One of these is to blame if the turn raises now.
         self.serving: Sequence[Asked] = ()
 
     def serve(self, asked: Sequence[Asked], after_each_set: Callable[[], None]) -> None:
-        self.serving = asked
-        channels = {one.request.channel for one in asked if one.request.changes and one.request.channel}
-        receipts = self._context.store.receipts(channels) if channels else {}
-        new_receipts: dict[bytes, Receipt] = {}
-        for same_kind in self._sets(asked):
-            same_kind = [one for one in same_kind if not self._repeat(one, receipts.get(one.request.channel))]
-            if same_kind:
-                self.serving = same_kind
-                for one, answer in zip(
-                    same_kind, self._answers([one.request for one in same_kind]), strict=True
-                ):
-                    channel = one.request.channel
-                    if (final := self._reply(one, answer)) and one.request.changes and channel:
-                        receipts[channel] = new_receipts[channel] = Receipt(one.request.seq, final)
-                after_each_set()
-        self.serving = asked
-        if new_receipts:
-            self._context.store.save_receipts(new_receipts, self._context.now.wall)
+        """Some may be answered only in `Context.finish_reads`, after which `save_receipts` must be called."""
+        for number, sets in enumerate(self._rounds(asked)):
+            if number:
+                self._context.finish_reads()
+            self.serving = asked
+            firsts = (copies[0].request for same_kind in sets for copies in same_kind)
+            receipts = self._receipts.find(
+                request for request in firsts if request.changes and request.channel
+            )
+            for same_kind in sets:
+                if new := [copies for copies in same_kind if not self._repeat(copies, receipts)]:
+                    self.serving = [copies[0] for copies in new]
+                    self._serve_set(new)
+                    after_each_set()
         self.serving = ()
+
+    def save_receipts(self) -> None:
+        self._receipts.save()
+
+    def forget_receipts(self) -> None:
+        self._receipts.forget()
 
     def repeat_answer(self, asked: Asked) -> bool:
         """Answers a change that has been made already. Returns whether this was one."""
         channel = asked.request.channel
-        return bool(channel) and self._repeat(asked, self._context.store.receipts([channel]).get(channel))
+        return bool(channel) and self._repeat([asked], self._context.store.receipts([channel]))
 
-    def _sets(self, asked: Sequence[Asked]) -> Iterable[Sequence[Asked]]:
-        """A channel's second request comes after all first ones, so that each channel keeps its order."""
+    def _rounds(self, asked: Sequence[Asked]) -> list[list[list[_Copies]]]:
+        """Each has sets of one kind. A channel's second request is in the second round, and so keeps its order."""
         if len(asked) == 1:
-            return [asked]
+            return [[[[asked[0]]]]]
         earlier: Counter[bytes] = Counter()
-        rounds: list[dict[object, list[Asked]]] = []
+        latest: dict[bytes, _Copies] = {}
+        rounds: list[dict[object, list[_Copies]]] = []
         for index, one in enumerate(asked):
             kind = type(one.request)
             channel = one.request.channel
+            if (copies := latest.get(channel)) and channel and copies[0].request == one.request:
+                copies.append(one)
+                continue
+            copies = latest[channel] = [one]
             if earlier[channel] == len(rounds):
                 rounds.append({})
-            rounds[earlier[channel]].setdefault(kind if kind in self._set_handlers else index, []).append(one)
+            rounds[earlier[channel]].setdefault(kind if kind in self._set_handlers else index, []).append(
+                copies
+            )
             earlier[channel] += 1
-        return [same_kind for sets in rounds for same_kind in sets.values()]
+        return [list(sets.values()) for sets in rounds]
 
-    def _answers(self, same_kind: list[Request]) -> Iterable[object]:
-        context = self._context
-        request = same_kind[0]
+    def _serve_set(self, same_kind: list[_Copies]) -> None:
+        def reply(answers: Iterable[object]) -> None:
+            for copies, answer in zip(same_kind, answers, strict=True):
+                self._reply(copies, answer)
+
+        request = same_kind[0][0].request
         if handler := self._set_handlers.get(type(request)):
-            return handler(same_kind)
+            answers = handler([copies[0].request for copies in same_kind])
+            self._context.when_read(answers, reply, request.changes)
+        else:
+            self._context.finish_reads()
+            reply([self._answer_alone(request)])
+
+    def _answer_alone(self, request: Request) -> object:
+        context = self._context
         if context.has_replied_enough and isinstance(request, _MAY_READ_MUCH):
-            return [too_many_large_replies()]
+            return too_many_large_replies()
         if not context.is_loaded and isinstance(request, _NEED_THE_APP):
-            return [NotYet("it is still importing its app")]
+            return NotYet("it is still importing its app")
         try:
-            return [self._handlers[type(request)](request)]
+            return self._handlers[type(request)](request)
         except (Refused, NotYet) as error:
-            return [error]
+            return error
 
-    def _reply(self, asked: Asked, answer: object) -> bytes | None:
-        """Returns the answer as a receipt keeps it, if it is final."""
-        if isinstance(answer, Refused):
-            problem = Problem(_CODES.get(type(answer), "refused"), str(answer))
-            self._context.decline(asked, problem.code, problem.message)
-            # A copy of the request may be on its way, and must not succeed after its client was told no.
-            return _REFUSAL + requests.encode(problem)
-        if isinstance(answer, NotYet):
-            self._context.put_off(asked, answer)
-            return None
-        if isinstance(answer, Wait) and isinstance(asked.request, LongPoll):
-            self._waiters.add(asked, answer, asked.request.hold)
-            return None
-        encoded = requests.encode(answer)
-        self._context.answer(asked, encoded)
-        return encoded
+    def _reply(self, copies: _Copies, answer: object) -> None:
+        context, request = self._context, copies[0].request
+        has_receipt = request.changes and request.channel
+        if isinstance(answer, Later):
+            if has_receipt:
+                self._receipts.note_saved(request)
+            if answer.is_ready:
+                self._reply_stored(copies, answer.get())
+            else:
+                context.when_committed(answer, functools.partial(self._reply_stored, copies))
+        elif isinstance(answer, NotYet):
+            for one in copies:
+                context.put_off(one, answer)
+        elif isinstance(answer, Wait) and isinstance(request, LongPoll):
+            self._waiters.add(copies[-1], answer, request.hold)
+        else:
+            if isinstance(answer, Refused):
+                # A copy of the request may be on its way, and must not succeed after its client was told no.
+                encoded = _REFUSAL + requests.encode(
+                    Problem(_CODES.get(type(answer), "refused"), str(answer))
+                )
+            else:
+                encoded = requests.encode(answer)
+            self._send(copies, encoded)
+            if has_receipt:
+                self._receipts.add(request, encoded)
 
-    def _repeat(self, asked: Asked, receipt: Receipt | None) -> bool:
-        context, request = self._context, asked.request
+    def _reply_stored(self, copies: _Copies, answer: object) -> None:
+        self._send(copies, encoded := requests.encode(answer))
+        if copies[0].request.channel:
+            self._receipts.note_saved(copies[0].request, encoded)
+
+    def _send(self, copies: _Copies, encoded: bytes) -> None:
+        """`encoded` is as a receipt keeps it."""
+        for one in copies:
+            if encoded.startswith(_REFUSAL):
+                problem = msgspec.msgpack.decode(encoded[1:], type=Problem)
+                self._context.decline(one, problem.code, problem.message)
+            else:
+                self._context.answer(one, encoded)
+
+    def _repeat(self, copies: _Copies, receipts: dict[bytes, Receipt]) -> bool:
+        request = copies[0].request
+        receipt = receipts.get(request.channel)
         if receipt is None or receipt.seq < request.seq or not request.changes:
             return False
-        if receipt.seq > request.seq:
-            context.decline(asked, "refused", f"seq {request.seq} is behind this channel's {receipt.seq}")
-        elif receipt.answer.startswith(_REFUSAL):
-            problem = msgspec.msgpack.decode(receipt.answer[1:], type=Problem)
-            context.decline(asked, problem.code, problem.message)
-        else:
-            context.answer(asked, receipt.answer)
+        if receipt.seq == request.seq:
+            self._send(copies, receipt.answer)
+            return True
+        for one in copies:
+            self._context.decline(one, "refused", f"seq {request.seq} is behind this channel's {receipt.seq}")
         return True

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 from rota_protocol.errors import Forbidden, Refused
 from rota_protocol.jobs.signature import check_key
 from rota_protocol.jobs.submit_options import encode_stored
@@ -16,12 +19,13 @@ from rota_supervisor.core.runs import new_runs, transitions
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.pruning import Pruning
 from rota_supervisor.store.interface import disk_full
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import ROW_BYTES, NewRuns, RunRow
 
-# While the app is still being imported, submits wait this long before the stored catalogue judges them.
+# While the app is still being imported, submits wait this long before they are checked against the stored jobs.
 _AWAIT_CODE_S = 3.0
 
-Answer = Submitted | Refused | NotYet
+Answer = Submitted | Later[Submitted] | Refused | NotYet
 
 
 class Submits:
@@ -35,26 +39,44 @@ class Submits:
         self._writer = writer
         self._started_at = context.now.mono
 
-    def submit(self, submits: list[Submit]) -> list[Answer]:
+    def submit(self, submits: list[Submit]) -> Later[list[Answer]]:
         answers: dict[int, Answer] = {}
         to_add: dict[int, NewRuns] = {}
+        names = set()
         size = 0
+        check = self._checked if self._context.is_loaded else self._checked_while_loading
         for index, request in enumerate(submits):
             try:
-                runs = (
-                    self._checked(request)
-                    if self._context.is_loaded
-                    else self._checked_while_loading(request)
-                )
+                runs = check(request)
                 size += self._make_room(runs, size)
                 to_add[index] = runs
+                if runs.unique_name:
+                    names.add(runs.unique_name)
             except (Refused, NotYet) as error:
                 answers[index] = error
-        repeats = self._apply_unique_names(submits, to_add, answers)
-        ids = dict(zip(to_add, self._writer.add(list(to_add.values())), strict=True))
-        answers |= {index: Submitted(list(own)) for index, own in ids.items()}
+        if not names:
+            return Later.of(self._store(submits, to_add, answers, {}))
+        return self._recall.unstarted(names).then(
+            lambda named: self._store(
+                submits, to_add, answers, self._apply_names(submits, to_add, answers, named)
+            )
+        )
+
+    def _store(
+        self,
+        submits: list[Submit],
+        to_add: dict[int, NewRuns],
+        answers: dict[int, Answer],
+        repeats: dict[int, int],
+    ) -> list[Answer]:
+        for index, runs in to_add.items():
+            if channel := submits[index].channel:
+                runs.request = channel, submits[index].seq
+        stored = self._writer.add(list(to_add.values()))
+        for place, index in enumerate(to_add):
+            answers[index] = stored.then(functools.partial(_submitted, place))
         for index, first in repeats.items():
-            run_id = ids[first][0]
+            run_id = stored.get()[list(to_add).index(first)][0]
             job = to_add[first].job
             is_same_job = self._spec(submits[index]).name == job
             answers[index] = Submitted([run_id], True) if is_same_job else _taken(submits[index], run_id, job)
@@ -68,31 +90,32 @@ class Submits:
             raise Refused(store.refusal or disk_full(store.location))
         return size
 
-    def _apply_unique_names(
-        self, submits: list[Submit], to_add: dict[int, NewRuns], answers: dict[int, Answer]
+    def _apply_names(
+        self,
+        submits: list[Submit],
+        to_add: dict[int, NewRuns],
+        answers: dict[int, Answer],
+        stored: dict[str, list[RunRow] | NotYet],
     ) -> dict[int, int]:
         """Takes out of `to_add` each submit whose name is taken, and answers it if a stored run has the name.
 
         Returns the others, each with the earlier submit of this turn that has the name. All are known by their index.
         """
         named = [(index, runs, runs.unique_name) for index, runs in to_add.items() if runs.unique_name]
-        if not named:
-            return {}
-        stored = self._recall.unstarted({name for _, _, name in named})
         first_of: dict[str, int] = {}
         repeats: dict[int, int] = {}
         replacements: dict[int, tuple[RunRow, NewRuns]] = {}
         for index, runs, name in named:
-            twins = stored[name]
+            with_name = stored[name]
             replaces = submits[index].replace
-            if isinstance(twins, NotYet):
-                answers[index] = twins
-            elif twins and twins[-1].job != runs.job:
-                answers[index] = _taken(submits[index], twins[-1].id, twins[-1].job)
-            elif twins:
-                answers[index] = Submitted([twins[-1].id], existed=True)
+            if isinstance(with_name, NotYet):
+                answers[index] = with_name
+            elif with_name and with_name[-1].job != runs.job:
+                answers[index] = _taken(submits[index], with_name[-1].id, with_name[-1].job)
+            elif with_name:
+                answers[index] = Submitted([with_name[-1].id], existed=True)
                 if replaces:
-                    replacements[twins[-1].id] = twins[-1], runs
+                    replacements[with_name[-1].id] = with_name[-1], runs
             elif (first := first_of.setdefault(name, index)) != index:
                 repeats[index] = first
                 if replaces and to_add[first].job == runs.job:
@@ -139,6 +162,10 @@ class Submits:
         if spec is None:
             raise Refused("the node has not loaded its jobs")
         return spec
+
+
+def _submitted(place: int, ids: list[Sequence[int]]) -> Submitted:
+    return Submitted(list(ids[place]))
 
 
 def _taken(request: Submit, run_id: int, job: str) -> Refused:

@@ -8,14 +8,19 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
+
+from rota_protocol.messages.requests import LongPoll
 from rota_supervisor.core.context import Context, declined
 from rota_supervisor.core.events import Asked
 from rota_supervisor.core.workers.worker import Worker
 
 # A run's id, or a job's name and the number of an occurrence.
 Topic = int | tuple[str, int]
-# A job that waits asks again as soon as its request expires. It counts as waiting for this long meanwhile.
+# A client asks again as soon as its request expires. It counts as waiting for this long meanwhile.
 _RENEWAL_S = 0.5
+# A crowd's renewals queue behind each other, and one that comes too late costs a read.
+_RENEWAL_WITHOUT_CALLER_S = 5.0
 
 
 class Wait(NamedTuple):
@@ -31,6 +36,8 @@ class Waiter:
     topic: Topic
     pending: str
     is_unanswered: bool = True
+    # A turn has failed since its topic was read, and may have ended it unnoticed.
+    is_in_doubt: bool = False
 
 
 class Waiters:
@@ -53,6 +60,31 @@ class Waiters:
             self._by_caller[request.caller][waiter] = None
         self._context.deadlines.set(waiter, self._context.now.mono + timeout_s)
 
+    def renew(self, asked: Asked) -> bool:
+        """Whether this repeats a wait that is still on, and so needs no read. A job's is checked for deadlock anew."""
+        request = asked.request
+        waiter = self._by_channel.get(request.channel)
+        if waiter is None or waiter.is_in_doubt or request.caller or not isinstance(request, LongPoll):
+            return False
+        if msgspec.structs.replace(request, hold=0.0) != msgspec.structs.replace(
+            waiter.asked.request, hold=0.0
+        ):
+            return False
+        waiter.asked = asked
+        waiter.is_unanswered = True
+        self._context.deadlines.set(waiter, self._context.now.mono + request.hold)
+        return True
+
+    def note_rollback(self) -> None:
+        for waiter in self._by_channel.values():
+            waiter.is_in_doubt = True
+
+    def ask_again(self, topic: Topic) -> None:
+        """Has those who wait for it send their requests anew, and serves those in full."""
+        for waiter in list(self.by_topic.get(topic, ())):
+            waiter.is_in_doubt = True
+            self.expire(waiter)
+
     def answer(self, topic: Topic, encoded: bytes) -> None:
         for waiter in list(self.by_topic.get(topic, ())):
             if waiter.is_unanswered:
@@ -66,15 +98,16 @@ class Waiters:
         waiter.is_unanswered = False
         if was_unanswered:
             self._context.effects.append(declined(waiter.asked, "pending", waiter.pending))
-        if was_unanswered and waiter.asked.request.caller:
+        if was_unanswered:
             self._await_renewal(waiter, self._context.now.mono)
             self._context.after_sending.append(functools.partial(self._await_renewal, waiter))
         else:
             self._drop(waiter)
 
     def _await_renewal(self, waiter: Waiter, since: float) -> None:
-        if waiter in self.by_topic.get(waiter.topic, ()):
-            self._context.deadlines.set(waiter, since + _RENEWAL_S)
+        if not waiter.is_unanswered and waiter in self.by_topic.get(waiter.topic, ()):
+            renewal_s = _RENEWAL_S if waiter.asked.request.caller else _RENEWAL_WITHOUT_CALLER_S
+            self._context.deadlines.set(waiter, since + renewal_s)
 
     def refuse(self, caller: str, reason: str) -> None:
         for waiter in list(self._by_caller.get(caller, ())):

@@ -24,10 +24,11 @@ from rota_supervisor.core.runs import lookup, on_failure, transitions
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.store.cluster import Hint
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow, Selection
 
 
-class _Moved(NamedTuple):
+class _Ended(NamedTuple):
     """A run that has ended, or whose attempt has."""
 
     id: int
@@ -65,77 +66,98 @@ class Completion:
         may_have_output = [one.claim.id for one in settlements if one.output and one.claim.size]
         earlier_outputs = store.history.outputs(may_have_output) if may_have_output else {}
         store.queue.apply(transitions.settle(settlements, earlier_outputs))
-        jobs = {one.claim.job for one in settlements}
+        jobs: defaultdict[str, list[Settlement]] = defaultdict(list)
+        for one in settlements:
+            jobs[one.claim.job].append(one)
         self._dispatcher.made_room(jobs)
         context.tell_others(Hint.ENDED)
-        for job in jobs:
-            own = settlements if len(jobs) == 1 else [one for one in settlements if one.claim.job == job]
+        for job, own in jobs.items():
             context.after_commit.append(functools.partial(self.metrics.add, job, own, context.now.wall))
         awaited = self._waiters.by_topic
-        moved = []
+        ended = []
         look_at_all = log.isEnabledFor(logging.DEBUG) or JobKind.NEXT_DELAY in map(kind_by_name, jobs)
         for one in settlements:
             claim = one.claim
             if one.state is not State.SUCCEEDED or claim.occurrence or claim.id in awaited or look_at_all:
                 self._log(one)
-                moved.append(
-                    _Moved(
+                ended.append(
+                    _Ended(
                         claim.id, claim.job, claim.occurrence, one.state, one.started, one.ended, one.error
                     )
                 )
-        self._follow_up(moved)
+        self._follow_up(ended)
 
     def cancel(self, waiting: Sequence[RunRow]) -> None:
         self._follow_up(self._cancel(waiting))
 
     def cancel_job(self, job: str) -> list[int]:
         """Cancels all its waiting runs, and returns their ids."""
-        moved: list[_Moved] = []
+        ended: list[_Ended] = []
         # Another node may move a run into a state that has been passed already, so it ends on a pass that finds none.
         while True:
-            before = len(moved)
+            before = len(ended)
             for state in (State.BLOCKED, State.SCHEDULED, State.READY):
                 for runs in lookup.pages(self._context, Selection(job, [state])):
-                    moved += self._cancel(runs)
-            if len(moved) == before:
+                    ended += self._cancel(runs)
+            if len(ended) == before:
                 break
-        self._follow_up(moved)
-        return [run.id for run in moved]
+        self._follow_up(ended)
+        return [run.id for run in ended]
 
-    def _cancel(self, waiting: Sequence[RunRow]) -> list[_Moved]:
+    def _cancel(self, waiting: Sequence[RunRow]) -> list[_Ended]:
         now = self._context.now.wall
         if waiting:
             self._context.store.queue.apply(transitions.cancel(waiting, now))
             self._context.tell_others(Hint.ENDED)
-        return [_Moved(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
+        return [_Ended(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
 
     def announce(self, run_ids: Collection[int]) -> None:
         """Answers those who wait for these runs, if they have ended."""
-        for run in self._context.store.history.runs(run_ids).values() if run_ids else ():
-            if run.state in FINAL:
-                self._waiters.answer(run.id, requests.encode(run_info(lookup.whole(self._context, run))))
 
-    def _follow_up(self, moved: list[_Moved]) -> None:
-        if not moved:
+        def answer(runs: dict[int, RunRow]) -> None:
+            for run_id in run_ids:
+                if (run := runs.get(run_id)) is None:
+                    self._waiters.ask_again(run_id)
+                elif run.state in FINAL:
+                    self._waiters.answer(run_id, requests.encode(run_info(lookup.whole(self._context, run))))
+
+        if run_ids:
+            self._context.when_read(self._context.store.history.runs(run_ids), answer)
+
+    def _follow_up(self, ended: list[_Ended]) -> None:
+        if not ended:
             return
-        self.announce([run.id for run in moved if run.state in FINAL and run.id in self._waiters.by_topic])
+        store = self._context.store
+        self.announce([run.id for run in ended if run.state in FINAL and run.id in self._waiters.by_topic])
         failed: list[int] = []
-        of_occurrences: defaultdict[str, list[_Moved]] = defaultdict(list)
-        with self._writer.gathering():
-            for run in moved:
-                if run.occurrence:
-                    of_occurrences[run.job].append(run)
-                if kind_by_name(run.job) is JobKind.NEXT_DELAY:
-                    self._recurrence.follow_delay_run(subject_of(run.job), run.id, run.state in FINAL)
-                elif run.state is State.FAILED and self._catalog.options(run.job).on_failure:
-                    failed.append(run.id)
-            for runs in on_failure.handler_runs(self._context, self._catalog, failed):
-                self._writer.add_soon(runs)
-            self._context.store.jobs.load(sorted(of_occurrences), lock=True)
-            for job in sorted(of_occurrences):
-                self._add_to_occurrences(job, of_occurrences[job])
+        delay_runs: list[_Ended] = []
+        of_occurrences: defaultdict[str, list[_Ended]] = defaultdict(list)
+        for run in ended:
+            if run.occurrence:
+                of_occurrences[run.job].append(run)
+            if kind_by_name(run.job) is JobKind.NEXT_DELAY:
+                delay_runs.append(run)
+            elif run.state is State.FAILED and self._catalog.options(run.job).on_failure:
+                failed.append(run.id)
+        if not (failed or delay_runs or of_occurrences):
+            return
+        loaded = store.jobs.load(list(of_occurrences), lock=True)
+        rows = store.history.runs(failed) if failed else Later.of({})
 
-    def _add_to_occurrences(self, job: str, runs: list[_Moved]) -> None:
+        def make_runs(_: object) -> None:
+            with self._writer.gathering():
+                for run in delay_runs:
+                    self._recurrence.follow_delay_run(subject_of(run.job), run.id, run.state in FINAL)
+                for runs in on_failure.handler_runs(
+                    self._context, self._catalog, map(rows.get().__getitem__, failed)
+                ):
+                    self._writer.add_soon(runs)
+                for job in sorted(of_occurrences):
+                    self._add_to_occurrences(job, of_occurrences[job])
+
+        self._context.when_read(rows if failed else loaded, make_runs, changes_runs=True)
+
+    def _add_to_occurrences(self, job: str, runs: list[_Ended]) -> None:
         with self._recurrence.editing(job) as state:
             by_number = {occurrence.number: occurrence for occurrence in state.occurrences}
             for run in runs:

@@ -24,18 +24,31 @@ class DueRuns:
         due = self._context.runs_due.at
         return due if due is None or due == self._tried_for else due - self._context.lead_s
 
+    def note_new_timers(self) -> None:
+        summary = self._context.store.summary
+        self._context.runs_due.set_by(summary.earliest_due)
+        summary.earliest_due = None
+
     def admit(self) -> None:
         context, now = self._context, self._context.now.wall
-        summary, runs_due = context.store.summary, context.runs_due
-        runs_due.set_by(summary.earliest_due)
-        summary.earliest_due = None
+        self.note_new_timers()
         if (wake_at := self.wake_at()) is None or wake_at > now:
             return
         lead_s = context.lead_s if self._every_pool_has_time() else 0.0
-        if runs_due.is_reached(now + lead_s):
-            runs_due.at = context.store.queue.admit(now, _TIMERS_PER_TURN, lead_s)
-        if runs_due.is_reached(now + context.lead_s):
-            self._tried_for = runs_due.at
+        if context.runs_due.is_reached(now + lead_s):
+            context.runs_due.at = None
+            context.store.summary.changes += 1
+            context.when_read(
+                context.store.queue.admit(now, _TIMERS_PER_TURN, lead_s), self._note_next, changes_runs=True
+            )
+        else:
+            self._note_next(None)
+
+    def _note_next(self, due: float | None) -> None:
+        context = self._context
+        context.runs_due.set_by(due)
+        if context.runs_due.is_reached(context.now.wall + context.lead_s):
+            self._tried_for = context.runs_due.at
 
     def _every_pool_has_time(self) -> bool:
         pools = (self._registry.current(pool) for pool in self._context.config.pools)

@@ -65,7 +65,7 @@ class KeyChanges:
         suspects = [
             claim.id for claim in claims if _key_by(spec.signature, claim.payload, claim.key) != claim.key
         ]
-        for run in self._context.store.history.runs(suspects, lock=True).values() if suspects else ():
+        for run in self._context.store.history.runs(suspects, lock=True).get().values() if suspects else ():
             if (key := self._new_key(spec, change, run)) != run.key and not _keeps_its_key(spec, run):
                 new_keys[run.id] = run, key
         if new_keys:

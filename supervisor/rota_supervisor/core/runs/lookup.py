@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from rota_protocol.errors import NotFound
 from rota_supervisor.core.context import Context
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow, Selection, key_gate
+
+T = TypeVar("T")
 
 PAGE = 2000
 
 
+def up_to_date(context: Context, read: Callable[[], Later[T]]) -> Later[T]:
+    """Reads again if the turn has changed any run between the asking and the use of the answer."""
+    summary = context.store.summary
+    changes = summary.changes
+    return read().then(lambda found: found if summary.changes == changes else read().get())
+
+
 def run(context: Context, run_id: int, lock: bool = False) -> RunRow | None:
-    return context.store.history.runs([run_id], lock=lock).get(run_id)
+    return context.store.history.runs([run_id], lock=lock).get().get(run_id)
 
 
 def existing_run(context: Context, run_id: int, lock: bool = False) -> RunRow:
@@ -32,7 +43,7 @@ def whole(context: Context, row: RunRow) -> RunRow:
     """With its payload and result, which are read apart only if they are large."""
     if row.payload is not None:
         return row
-    return context.store.history.runs([row.id], whole=True).get(row.id, row)
+    return context.store.history.runs([row.id], whole=True).get().get(row.id, row)
 
 
 def pages(context: Context, selection: Selection) -> Iterator[list[RunRow]]:

@@ -10,6 +10,7 @@ from rota_protocol.values import codec, times
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.runs import transitions
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import NewRuns
 
 
@@ -42,20 +43,19 @@ class RunWriter:
         self._context = context
         self._gathered: list[NewRuns] | None = None
 
-    def add(self, batch: Sequence[NewRuns]) -> list[Sequence[int]]:
+    def add(self, batch: Sequence[NewRuns]) -> Later[list[Sequence[int]]]:
         """Stores them now, after any that were gathered, and returns the ids of each."""
-        queue, now = self._context.store.queue, self._context.now.wall
-        everything = [*(self._gathered or ()), *batch]
-        if not everything:
-            return []
+        store, now = self._context.store, self._context.now.wall
+        earlier = len(self._gathered or ())
+        if not (everything := [*(self._gathered or ()), *batch]):
+            return Later.of([])
         if self._gathered:
             self._gathered = []
-        is_any_overdue = False
-        if any(runs.due <= now and any(runs.keys) for runs in everything):
-            is_any_overdue = (earliest := queue.next_due()) is not None and earliest <= now
         for runs in everything:
-            runs.state = transitions.state_when_new(runs, now, is_any_overdue)
-        return queue.add(everything, now)[len(everything) - len(batch) :]
+            runs.state = transitions.state_when_new(runs, now)
+            store.summary.changes += runs.unique_name is not None
+        ids = store.queue.add(everything, now)
+        return ids.then(lambda found: found[earlier:]) if earlier else ids
 
     def add_soon(self, runs: NewRuns) -> None:
         """For a caller that needs no ids. Inside `gathering` they wait for its end, or for the next `flush`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import msgpack
 
@@ -19,9 +19,8 @@ from rota_supervisor.store.run_records import NewRuns, RunRow
 _decode_info = msgpack.Decoder(RunInfo, ext_hook=codec.from_extension).decode
 
 
-def handler_runs(context: Context, catalog: Catalog, failed_ids: list[int]) -> Iterator[NewRuns]:
-    rows = context.store.history.runs(failed_ids) if failed_ids else {}
-    for failed in map(rows.__getitem__, failed_ids):
+def handler_runs(context: Context, catalog: Catalog, failed_runs: Iterable[RunRow]) -> Iterator[NewRuns]:
+    for failed in failed_runs:
         handler = catalog.options(failed.job).on_failure
         if handler is None or _stems_from(context, failed, handler):
             continue

@@ -7,6 +7,7 @@ import logging
 
 from rota_protocol.messages.model import State
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.deadlines import Deadline
 from rota_supervisor.store.interface import Room
 from rota_supervisor.store.run_records import HistoryEntry
 
@@ -26,6 +27,7 @@ class Pruning:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._spare_bytes = 0
+        self._is_pruning = False
         self._room: Room | None = None
         self._short_until: float | None = None
 
@@ -39,10 +41,24 @@ class Pruning:
         room = self._room
         return room is not None and (room.for_one_commit < _TIGHT_BYTES or bool(self._context.store.refusal))
 
-    def prune(self) -> bool:
-        """Whether there is more to do."""
+    def prune(self) -> None:
+        """Unless it was pruning the last time too, it first only looks whether there is anything to prune."""
+        context, history = self._context, self._context.store.history
         self._measure(0)
-        return self._step(self._context.store.history.size() - self._context.config.keep_size)[1]
+        rows = _ROWS_PER_STEP if self._is_pruning else 1
+        oldest = [history.oldest(failed, rows) for failed in (False, True)]
+
+        def step(size: int) -> None:
+            to_delete, has_more = self._choose(
+                [kind.get() for kind in oldest], size - context.config.keep_size
+            )
+            if to_delete and self._is_pruning:
+                history.delete(to_delete)
+            if has_more or (to_delete and not self._is_pruning):
+                context.deadlines.set(Deadline.PRUNE, context.now.mono)
+            self._is_pruning = bool(to_delete)
+
+        context.when_read(history.size(), step)
 
     def make_room(self, size: int, unwritten: int = 0) -> bool:
         """Before that many bytes are stored. The oldest history gives way to them. Returns whether they fit.
@@ -59,9 +75,13 @@ class Pruning:
     def _measure(self, size: int) -> Room | None:
         context, history = self._context, self._context.store.history
         while (room := context.store.room()) and (lacking := size + _SLACK_BYTES - room.for_history) > 0:
-            excess = min(lacking, history.size() - _SLACK_BYTES)
-            if excess <= 0 or not self._step(excess)[0]:
+            excess = min(lacking, history.size().get() - _SLACK_BYTES)
+            if excess <= 0:
                 break
+            oldest = [history.oldest(failed, _ROWS_PER_STEP).get() for failed in (False, True)]
+            if not (to_delete := self._choose(oldest, excess)[0]):
+                break
+            history.delete(to_delete)
             if not self.is_short_of_room:
                 context.report(logging.WARNING, "%s", SHORTAGE)
             self._short_until = context.now.mono + _REMEMBER_SHORTAGE_S
@@ -69,20 +89,14 @@ class Pruning:
         self._spare_bytes = min(*room, _MEASURE_EVERY_BYTES) if room else 2**62
         return room
 
-    def _step(self, excess: int) -> tuple[int, bool]:
-        """How many runs it deleted, and whether it stopped only because a step is small."""
-        history = self._context.store.history
+    def _choose(self, kinds: list[list[HistoryEntry]], excess: int) -> tuple[list[HistoryEntry], bool]:
+        """The runs to delete, and whether it stopped only because a step is small."""
         keep_s = self._context.config.keep
         now = self._context.now.wall
 
         def age_s(run: HistoryEntry) -> float:
             return (now - run.ended) / (_FAILURES_KEPT_LONGER if run.state is State.FAILED else 1)
 
-        kinds = [
-            history.oldest(failed, _ROWS_PER_STEP)
-            for failed in (False, True)
-            if excess > 0 or any(age_s(run) > keep_s for run in history.oldest(failed, 1))
-        ]
         to_delete: list[HistoryEntry] = []
         freed = 0
         for run in heapq.merge(*kinds, key=age_s, reverse=True):
@@ -92,6 +106,4 @@ class Pruning:
             freed += run.size
             if len(to_delete) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP:
                 break
-        if to_delete:
-            history.delete(to_delete)
-        return len(to_delete), len(to_delete) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP
+        return to_delete, len(to_delete) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP

@@ -57,7 +57,7 @@ class StartedKeys:
             at_work = self._at_work({run_id: key for run_id, key in started.items() if key in keys})
             taken = {started[run_id] for run_id in at_work}
             if must_wait := [claim.id for claim in claims if claim.key in taken]:
-                runs = self._context.store.history.runs(must_wait, lock=True).values()
+                runs = self._context.store.history.runs(must_wait, lock=True).get().values()
                 self._context.store.queue.apply(transitions.block(runs, WaitReason.RUN_UNDER_OLD_KEY))
         return [claim for claim in claims if claim.key not in taken]
 
@@ -80,7 +80,7 @@ class StartedKeys:
             keys = [started.pop(run_id) for run_id in over if run_id in started]
             freed = sorted(set(keys).difference(started.values()))
             holders = [holder for key in freed if (holder := lookup.key_holder(context, key))]
-            runs = context.store.history.runs(holders, lock=True).values()
+            runs = context.store.history.runs(holders, lock=True).get().values()
             blocked = [run for run in runs if run.waits_for is WaitReason.RUN_UNDER_OLD_KEY]
             context.store.queue.apply(transitions.unblock(blocked))
 
@@ -88,7 +88,7 @@ class StartedKeys:
         """Those of the started runs that are still running, or between two attempts, under their old keys."""
         return [
             run.id
-            for run in self._context.store.history.runs(new_keys).values()
+            for run in self._context.store.history.runs(new_keys).get().values()
             if run.key != new_keys[run.id] and (run.state is State.RUNNING or is_between_attempts(run))
         ]
 

@@ -69,11 +69,10 @@ class _Builder:
             self.changes.releases.append((key_gate(run.key), run.id))
 
 
-def state_when_new(runs: NewRuns, now: float, is_any_timer_overdue: bool) -> State:
-    """An overdue timer may have the same key, so a keyed run then gets in line as a timer too, behind it."""
+def state_when_new(runs: NewRuns, now: float) -> State:
     if runs.waits_for:
         return BLOCKED
-    return SCHEDULED if runs.due > now or (is_any_timer_overdue and any(runs.keys)) else READY
+    return SCHEDULED if runs.due > now else READY
 
 
 def settle(settlements: Sequence[Settlement], earlier_outputs: Mapping[int, Output]) -> ChangeSet:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from rota_protocol.messages.model import State
@@ -22,6 +23,9 @@ _GROW_AFTER_S = 0.025
 _BACKLOG_S_PER_WORKER = 0.5
 # For runs shorter than this the scheduler is the bottleneck, so another worker would not help.
 _WORTH_A_WORKER_S = 0.0002
+# A batch is of one job, so each waiting job takes a worker at least this long, however short its runs are.
+_DISPATCH_S = 0.002
+_JOBS_SAMPLED = 100
 
 
 class Autoscaler:
@@ -47,9 +51,12 @@ class Autoscaler:
         """Part of the transaction, as it reads the store."""
         starved = self._dispatcher.starved
         if is_time:
-            self._demand = {pool: self._workers_needed(pool) for pool in starved}
+            for pool in starved:
+                jobs, weight = self._dispatcher.waiting_jobs(pool, _JOBS_SAMPLED)
+                counts = self._context.store.history.counts_by_job(jobs)
+                self._context.when_committed(counts, functools.partial(self._note_demand, pool, weight))
             self._registry.pools_need_sizing = True
-        elif self._demand:
+        if self._demand:
             self._demand = {pool: demand for pool, demand in self._demand.items() if pool in starved}
         for pool in starved:
             workers = self._registry.current(pool)
@@ -62,34 +69,33 @@ class Autoscaler:
         busy = sum(1 for worker in workers if worker.claims and not worker.needs_recycling)
         return max(self._context.config.pools[pool].max, busy + self._dispatcher.extra_needed.get(pool, 0))
 
-    def _workers_needed(self, name: str) -> int:
+    def _note_demand(self, name: str, weight: float, counts_by_job: dict[str, dict[State, int]]) -> None:
+        """Each job in the counts stands for `weight` jobs."""
         pool = self._context.config.pools[name]
         workers = self._registry.current(name)
         needed = 0.0
-        for job in self._dispatcher.waiting_jobs(name):
-            counts = self._context.store.history.counts(job)
-            limit = self._catalog.concurrency(job)
+        needed_for_short = 0.0
+        for job, counts in counts_by_job.items():
+            limit = self._catalog.likely_concurrency(job)
             usual_s = self._batch_sizes.usual_s(job)
-            ready = (
-                counts[State.READY]
-                if limit is None
-                else min(counts[State.READY], limit - counts[State.RUNNING])
-            )
+            ready = counts.get(State.READY, 0)
+            if limit is not None:
+                ready = max(0, min(ready, limit - counts.get(State.RUNNING, 0)))
             spec = self._catalog.runnable(job)
             if spec and any(worker.can_do(spec.work) and worker.shares(spec.work) for worker in workers):
                 needed += ready / pool.slots
             elif usual_s is None:
                 needed += ready
-            elif usual_s > _WORTH_A_WORKER_S:
-                needed += ready * usual_s // _BACKLOG_S_PER_WORKER
-            if needed >= pool.max:
-                break
+            elif ready:
+                work_s = ready * usual_s if usual_s > _WORTH_A_WORKER_S else 0.0
+                needed_for_short += (work_s + _DISPATCH_S) / _BACKLOG_S_PER_WORKER
         stuck_since = self._context.now.mono - BATCH_TIMEOUT_S
         all_stuck = all(
             worker.needs_recycling or worker.dispatched_at is None or worker.dispatched_at < stuck_since
             for worker in workers
         )
-        return max(math.ceil(needed), all_stuck, self._dispatcher.extra_needed.get(name, 0))
+        workers_needed = math.ceil(needed * weight) + int(needed_for_short * weight)
+        self._demand[name] = max(workers_needed, all_stuck, self._dispatcher.extra_needed.get(name, 0))
 
     def resize(self) -> None:
         context = self._context

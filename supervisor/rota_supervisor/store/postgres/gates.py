@@ -8,18 +8,23 @@ can deadlock over gates.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from rota_supervisor.store.postgres import arrays
-from rota_supervisor.store.postgres.session import Lock, Session
+from rota_supervisor.store.later import NOTHING, Later
+from rota_supervisor.store.postgres import arrays, counts
+from rota_supervisor.store.postgres.pipeline import Pipeline, Rows
+from rota_supervisor.store.postgres.session import Lock
 from rota_supervisor.store.run_records import Gate
 from rota_supervisor.store.summary import Summary
 
-_OPEN = """
+_COUNT = counts.add_to_counts("""(
+    select job, state, sum(change), 0 from let_in, (values ('blocked', -1), ('ready', 1)) as moves(state, change)
+    group by job, state) moved""")
+_OPEN = f"""
     with opening as (
         select given.name, turn, coalesce(capacity, 1) as capacity
-        from unnest(%s::text[]) with ordinality as given(name, turn)
+        from unnest(%b::text[]) with ordinality as given(name, turn)
         left join lateral (select * from gates where gates.name = given.name offset 0) settings on true
         where next_start is null),
     entering as (
@@ -29,14 +34,17 @@ _OPEN = """
             for no key update) first),
     held as (
         insert into gate_holders(gate, place, run)
-        select name, case when capacity = 1 then 0 else id end, id from entering)
-    update runs set state = 'ready', waits_for = null, gate = null, line = (select nextval('lines')) + place
-    from entering where runs.id between entering.id and entering.id
-    returning job, priority, line
+        select name, case when capacity = 1 then 0 else id end, id from entering),
+    let_in as (
+        update runs set state = 'ready', waits_for = null, gate = null, line = (select nextval('lines')) + place
+        from entering where runs.id between entering.id and entering.id
+        returning job, priority, line),
+    counted as ({_COUNT})
+    select job, priority, min(line) from let_in group by job, priority
 """
 _RELEASE = """
     delete from gate_holders where ctid = any (array (
-        select held.ctid from unnest(%s::text[], %s::bigint[]) as given(gate, run), lateral (
+        select held.ctid from unnest(%b::text[], %s::bigint[]) as given(gate, run), lateral (
             select ctid from gate_holders
             where gate = given.gate and place in (0, given.run) and run = given.run offset 0) held))
 """
@@ -51,7 +59,7 @@ _DUE = "select name, capacity from gates where next_start <= %s order by next_st
 
 
 class PostgresGates:
-    def __init__(self, db: Session, summary: Summary) -> None:
+    def __init__(self, db: Pipeline, summary: Summary) -> None:
         self._db = db
         self._summary = summary
         self._touched: dict[str, None] = {}
@@ -65,12 +73,12 @@ class PostgresGates:
     def release(self, releases: Sequence[tuple[str, int]]) -> None:
         for part in arrays.parts(len(releases)):
             names, ids = zip(*releases[part], strict=True)
-            self._db.execute(_RELEASE, [list(names), arrays.literal(ids)])
+            self._db.send(_RELEASE, [arrays.of_text(names), arrays.literal(ids)])
 
     def save(self, gates: Sequence[Gate]) -> None:
         capacities = [gate.capacity for gate in gates]
         starts = [gate.next_start for gate in gates]
-        self._db.execute(
+        self._db.send(
             _SAVE, [[gate.name for gate in gates], arrays.literal(capacities), arrays.literal(starts)]
         )
         for next_start in filter(None, starts):
@@ -81,11 +89,16 @@ class PostgresGates:
             self.save(due)
             self.touch(gate.name for gate in due)
 
-    def open_touched(self) -> None:
+    def open_touched(self) -> Later[object]:
         names = list(self._touched)
         self.forget()
+        opened: Later[Any] = NOTHING
         if names:
             self._db.lock(Lock.GATE, names)
         for part in arrays.parts(len(names)):
-            if rows := self._db.rows(_OPEN, [names[part]]):
-                self._summary.let_in(Counter(row[:2] for row in rows), min(line for _, _, line in rows))
+            opened = self._db.send(_OPEN, [arrays.of_text(names[part])], self._note_let_in)
+        return opened
+
+    def _note_let_in(self, rows: Rows) -> None:
+        for job, priority, line in rows:
+            self._summary.ready(job, priority, line)

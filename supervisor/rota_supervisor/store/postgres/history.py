@@ -9,10 +9,11 @@ from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
-from rota_supervisor.store.postgres import arrays
-from rota_supervisor.store.postgres.session import Session
+from rota_supervisor.store.later import Later
+from rota_supervisor.store.postgres import arrays, counts
+from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.run_records import AttemptRow, Gate, HistoryEntry, RunRow
-from rota_supervisor.store.summary import Summary
+from rota_supervisor.store.summary import Summary, group_counts
 
 _ALL = "select id from runs where id < %(before)s::bigint order by id desc limit %(limit)s::int"
 _OF_KEY = """
@@ -40,43 +41,37 @@ _OLDEST_DUE = """
         group by job, state having sum(runs) > 0) kinds,
     lateral (select due from runs where state = kinds.state and job = kinds.job order by -id desc limit 1) first
 """
-_DELETE = """
+_UNCOUNT = counts.add_to_counts(
+    "(select job, state, -count(*), -sum(size) from deleted group by job, state) gone"
+)
+_DELETE = f"""
     with deleted as (
         delete from runs where id = any (array (
-            select id from runs where id = any (%b::bigint[]) and coalesce(ended, 'infinity') <= %s
+            select id from runs where id = any (%s::bigint[]) and coalesce(ended, 'infinity') <= %s
             for update skip locked))
         returning id, job, state, size),
     their_outputs as (delete from outputs where run = any (array (select id from deleted))),
     their_attempts as (delete from attempts where run = any (array (select id from deleted)))
-    select job, state, count(*), sum(size)::bigint from deleted group by job, state
+    {_UNCOUNT}
 """
-_ADD_TO_COUNTS = """
-    insert into counts select pg_backend_pid(), * from unnest(%s::text[], %s::text[], %s::bigint[], %s::bigint[])
-    on conflict (job, state, writer)
-    do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes
-"""
-# Gathers under writer 0 the rows of submits in SQL, and of server processes that have ended.
-_FOLD_COUNTS = """
-    with left_over as (
-        delete from counts where ctid = any (array (
-            select ctid from counts where writer <> 0 and writer not in (select pid from pg_stat_get_activity(null))
-            limit 50000 for update skip locked))
-        returning *)
-    insert into counts select 0, job, state, sum(runs), sum(bytes) from left_over group by job, state
-    on conflict (job, state, writer)
-    do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes
-"""
+_ADD_TO_COUNTS = counts.add_to_counts("unnest(%b::text[], %b::text[], %s::bigint[], %s::bigint[])")
+_COUNTS_BY_JOB = (
+    "select job, state, sum(runs)::bigint from counts {} group by job, state having sum(runs) > 0"
+)
 
 
 class PostgresHistory:
-    def __init__(self, db: Session, summary: Summary) -> None:
+    def __init__(self, db: Pipeline, summary: Summary) -> None:
         self._db = db
         self._summary = summary
 
-    def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
+    def runs(
+        self, ids: Collection[int], *, whole: bool = False, lock: bool = False
+    ) -> Later[dict[int, RunRow]]:
         query = f"""select {columns.WHOLE_RUN if whole else columns.RUN} from runs where id = any (%s::bigint[])
                     {"order by id for no key update" if lock else ""}"""
-        return {run.id: run for run in starmap(RunRow, self._db.rows(query, [arrays.literal(list(ids))]))}
+        found = self._db.send(query, [arrays.literal(list(ids))])
+        return found.then(lambda rows: {run.id: run for run in starmap(RunRow, rows)})
 
     def ids(
         self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
@@ -123,37 +118,40 @@ class PostgresHistory:
             )
         return dict.fromkeys(State, 0) | {State(state): runs for state, runs in rows}
 
-    def counts_by_job(self) -> dict[str, dict[State, int]]:
+    def counts_by_job(self, jobs: Collection[str] | None = None) -> Later[dict[str, dict[State, int]]]:
         self.write_counts()
-        found: dict[str, dict[State, int]] = {}
-        query = "select job, state, sum(runs)::bigint from counts group by job, state having sum(runs) > 0"
-        for job, state, runs in self._db.rows(query):
-            found.setdefault(job, {})[State(state)] = runs
-        return found
+        if jobs is None:
+            return self._db.send(_COUNTS_BY_JOB.format("")).then(group_counts)
+        query = _COUNTS_BY_JOB.format("where job = any (%b::text[])")
+        return self._db.send(query, [arrays.of_text(jobs)]).then(group_counts)
 
     def oldest_due(self) -> float | None:
         self.write_counts()
         due: float | None = self._db.value(_OLDEST_DUE)
         return due
 
-    def size(self) -> int:
+    def size(self) -> Later[int]:
         self.write_counts()
-        return int(self._db.value("select coalesce(sum(bytes), 0)::bigint from counts"))
+        return self._db.send("select coalesce(sum(bytes), 0)::bigint from counts").then(
+            lambda rows: rows[0][0]
+        )
 
-    def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
+    def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
         query = f"""select {columns.HISTORY_ENTRY} from runs
                     where ended is not null and (state = 'failed') = %s order by ended limit %s::int"""
-        return [HistoryEntry(*row) for row in self._db.rows(query, [failed, limit])]
+        return self._db.send(query, [failed, limit]).then(lambda rows: list(starmap(HistoryEntry, rows)))
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
         """Leaves those that another node is deleting, or has retried since."""
-        given = [[run.id for run in runs], max(run.ended for run in runs)]
-        for job, state, how_many, size in self._db.rows(_DELETE, given):
-            self._summary.moved(job, State(state), None, how_many, size)
+        self._db.send(_DELETE, [arrays.literal([run.id for run in runs]), max(run.ended for run in runs)])
 
     def write_counts(self) -> None:
         if changes := self._summary.take_counts():
-            self._db.execute(_ADD_TO_COUNTS, [list(column) for column in zip(*changes, strict=True)])
-
-    def fold_counts(self) -> None:
-        self._db.execute(_FOLD_COUNTS)
+            jobs, states, runs, sizes = zip(*changes, strict=True)
+            given = [
+                arrays.of_text(jobs),
+                arrays.of_text(states),
+                arrays.literal(runs),
+                arrays.literal(sizes),
+            ]
+            self._db.send(_ADD_TO_COUNTS, given)

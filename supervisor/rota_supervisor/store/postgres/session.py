@@ -5,12 +5,11 @@ Settings and locks last for one transaction only, so a pooler in transaction mod
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypeVar
 
@@ -32,8 +31,9 @@ T = TypeVar("T")
 Query = str | sql.Composed
 Values = Sequence[Any] | Mapping[str, Any] | None
 
-# Names that share a lock only take turns. The server's lock table has room for this many at its defaults.
-_LOCKS_PER_KIND = 1024
+BEGIN = "begin isolation level read committed"
+# Until a transaction sets its own.
+_LOCK_WAIT_MS = 2000
 # Tables go from empty to millions of rows between two analyses, so each statement is written for an index and
 # the planner is left no other way. For that reason too, rows are joined by `between`: an equality would let it
 # walk the whole table as the outer side.
@@ -98,8 +98,8 @@ class Session:
         given = read_url(url, "database")
         self._url = url
         self.schema = schema
-        self._timeout_s = timeout_s
-        self._beat = beat
+        self.timeout_s = timeout_s
+        self.beat = beat
         self._password = str(given.get("password") or "")
         port = f":{given['port']}" if given.get("port") else ""
         self.location = (
@@ -108,12 +108,14 @@ class Session:
         self._lock_space = zlib.crc32(schema.encode()) >> 4 << 3
         self.connection: _Connection | None = None
         self.is_pooled = False
+        # The statement that each transaction must begin with behind a pooler.
+        self.local_settings: list[str] = []
 
     def connect(self) -> None:
         self.close()
         self.connection = connection = self._open()
-        connection.timeout_s = self._timeout_s
-        connection.beat = self._beat
+        connection.timeout_s = self.timeout_s
+        connection.beat = self.beat
         self._cursor = connection.cursor(binary=True)
         self._scripts = connection.cursor()
         # A pooler makes up the pid that it announces. Prepared statements do not survive one.
@@ -123,13 +125,11 @@ class Session:
         self.is_pooled = pid != connection.info.backend_pid
         if read_only:
             raise errors.ReadOnlySqlTransaction(READ_ONLY)
-        settings = self._safeguards() | _PLANNER
-        scope = "local" if self.is_pooled else "session"
-        path = sql.Identifier(self.schema).as_string(connection)
-        setup = f"set {scope} search_path = {path}, pg_temp;" + "".join(
-            f"set {scope} {name} = {value};" for name, value in settings.items()
-        )
-        self._begin = "begin isolation level read committed;" + (setup if self.is_pooled else "")
+        path = f"{sql.Identifier(self.schema).as_string(connection)}, pg_temp"
+        settings = {"search_path": path, "lock_timeout": str(_LOCK_WAIT_MS)} | self._safeguards() | _PLANNER
+        calls = (sql.SQL("set_config({}, {}, {})").format(*one, self.is_pooled) for one in settings.items())
+        setup = f"select {sql.SQL(', ').join(calls).as_string(connection)}"
+        self.local_settings = [setup] if self.is_pooled else []
         if not self.is_pooled:
             self.script(setup)
             connection.prepare_threshold = 0
@@ -149,7 +149,7 @@ class Session:
     def _safeguards(self) -> dict[str, str]:
         """Each only tightens what the server has, and gives way to a value that was set for Rota's role or URL."""
         general = dict(self.rows(_GENERAL_SETTINGS))
-        idle_ms = self._milliseconds(self._timeout_s)
+        idle_ms = self._milliseconds(self.timeout_s)
         safeguards = {}
         if general.get("synchronous_commit") == "off":
             safeguards["synchronous_commit"] = "on"
@@ -164,19 +164,8 @@ class Session:
 
     def begin(self, lock_wait_s: float, then: str = "") -> psycopg.Cursor[Any]:
         """`then` is a statement that shares the round trip; the cursor has its rows."""
-        return self.script(
-            f"{self._begin} set local lock_timeout = {self._milliseconds(lock_wait_s)}; {then}"
-        )
-
-    def rollback(self) -> None:
-        """Drops a connection that cannot roll back at once."""
-        status = self.connection.info.transaction_status.name if self.connection else "IDLE"
-        if status in ("INTRANS", "INERROR"):
-            with contextlib.suppress(psycopg.Error):
-                self.script("rollback")
-                return
-        if status != "IDLE":
-            self.close()
+        lock_wait = f"set local lock_timeout = {self._milliseconds(lock_wait_s)}"
+        return self.script("; ".join([BEGIN, *self.local_settings, lock_wait, then]))
 
     def script(self, statements: str) -> psycopg.Cursor[Any]:
         """The cursor has the rows of the last statement."""
@@ -201,20 +190,13 @@ class Session:
         row = self.row(query, values)
         return row and row[0]
 
-    def lock(self, kind: Lock, names: Iterable[str] = ("",)) -> None:
-        """In one order on every node, so that two such calls cannot wait for each other."""
-        numbers = sorted({_lock_number(name) for name in names})
-        query = "select count(pg_advisory_xact_lock(%s::int, number)) from unnest(%b::int[]) number"
-        self.execute(query, [self._lock_space + kind, numbers])
+    def lock_class(self, kind: Lock) -> int:
+        """The first of an advisory lock's two numbers."""
+        return self._lock_space + kind
 
-    def try_lock(self, kind: Lock, names: Iterable[str] = ("",)) -> list[bool]:
-        """For each name, whether its lock was free."""
-        query = "select pg_try_advisory_xact_lock(%s::int, number) from unnest(%b::int[]) number"
-        return self.column(query, [self._lock_space + kind, [_lock_number(name) for name in names]])
-
-    def own_lock(self, kind: Lock, name: str) -> str:
+    def own_lock(self, kind: Lock, name: str = "") -> str:
         """An expression that takes a lock which no other name shares."""
-        return f"pg_advisory_xact_lock({self._lock_space + kind}, {zlib.crc32(name.encode()) >> 1})"
+        return f"pg_advisory_xact_lock({self.lock_class(kind)}, {zlib.crc32(name.encode()) >> 1})"
 
     def explain(self, error: Exception) -> StoreError | None:
         if not isinstance(error, psycopg.Error):
@@ -239,7 +221,3 @@ class Session:
     @staticmethod
     def _milliseconds(seconds: float) -> int:
         return round(1000 * seconds)
-
-
-def _lock_number(name: str) -> int:
-    return zlib.crc32(name.encode()) % _LOCKS_PER_KIND

@@ -7,16 +7,16 @@ import time
 from collections.abc import Callable, Collection, Mapping
 
 import psycopg
-from psycopg import sql
 
 from rota_protocol.errors import Refused
 from rota_supervisor.store.cluster import Hint
-from rota_supervisor.store.interface import RECEIPT_LIFE_S, Conflict, Receipt, StoreError
-from rota_supervisor.store.postgres import arrays
+from rota_supervisor.store.interface import Receipt, StoreError
+from rota_supervisor.store.postgres import counts, receipts
 from rota_supervisor.store.postgres.cluster.heartbeat import Member, NodeHeartbeat
 from rota_supervisor.store.postgres.cluster.peers import PostgresCluster
 from rota_supervisor.store.postgres.history import PostgresHistory
-from rota_supervisor.store.postgres.jobs import PostgresJobs
+from rota_supervisor.store.postgres.jobs import VERSION_CHECK, PostgresJobs
+from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.schema import migrations
 from rota_supervisor.store.postgres.session import Lock, Session
@@ -30,13 +30,6 @@ _LOCK_WAIT_S = (0.15, 0.35)
 # A turn that wrote nothing commits at once, so a slow commit is forgotten only gradually.
 _COMMIT_MEMORY = 0.95
 _SWEEP_EVERY_S = 600.0
-_SWEPT_AT_ONCE = 10_000
-
-_SAVE_RECEIPTS = """
-    insert into receipts(at, channel, seq, answer) select %s, * from unnest(%b::bytea[], %s::bigint[], %b::bytea[])
-    on conflict (channel) do update set seq = excluded.seq, at = excluded.at, answer = excluded.answer
-    where receipts.seq < excluded.seq
-"""
 
 
 class PostgresStore:
@@ -52,10 +45,12 @@ class PostgresStore:
         must_open: bool = True,
     ) -> None:
         timeout_s = max(_LEAST_TIMEOUT_S, member.lease_s / 2)
-        self._db = db = Session(url, schema_name, timeout_s, beat)
+        self._session = session = Session(url, schema_name, timeout_s, beat)
+        self._db = db = Pipeline(session)
         self._migrator = Session(url, schema_name, _MIGRATION_TIMEOUT_S, beat)
         self._heartbeat = NodeHeartbeat(Session(url, schema_name, timeout_s), member, timezone)
-        self.location = db.location
+        self.location = session.location
+        self.gathers = False
         self.is_new = False
         self.refusal: str | None = None
         self.summary = Summary()
@@ -64,7 +59,8 @@ class PostgresStore:
         self.history = PostgresHistory(db, self.summary)
         self.cluster = PostgresCluster(db, self._heartbeat, self.queue, self.jobs)
         # The lock waits out a commit of ours that was under way when its connection broke.
-        self._opening = f"select catalog_version, {db.own_lock(Lock.NODE, member.id)} from meta"
+        self._opening = f"""select set_config('lock_timeout', %(lock_wait)s, true), {VERSION_CHECK},
+                                   {session.own_lock(Lock.NODE, member.id)} from meta"""
         self._is_migrated = False
         self._sweep_at = 0.0
         self._commit_s = 0.0
@@ -73,7 +69,7 @@ class PostgresStore:
             self._heartbeat.join()
         except psycopg.Error as error:
             if must_open:
-                raise Refused(str(db.explain(error) or error)) from None
+                raise Refused(str(session.explain(error) or error)) from None
         self._heartbeat.start()
 
     def _migrate(self) -> None:
@@ -87,28 +83,36 @@ class PostgresStore:
         finally:
             db.close()
 
-    def begin(self) -> None:
+    def begin(self, *, gathers: bool = False, may_stay_unused: bool = False) -> None:
         # Trying to connect can take seconds, so it is left to the other thread until that succeeds.
-        if self._db.connection is None:
+        if self._session.connection is None:
             if failure := self._heartbeat.failure:
                 raise type(failure)(str(failure))
             if not self._is_migrated:
                 self._migrate()
             self._connect()
+        self.gathers = gathers
         # A lock is held through its holder's commit, which takes about as long as ours do.
         lock_wait_s = min(random.uniform(*_LOCK_WAIT_S) + 2 * self._commit_s, _LEAST_TIMEOUT_S / 2)
-        (version, _) = self._db.begin(lock_wait_s, self._opening).fetchall()[0]
-        self.cluster.catalog_has_changed = version != self.jobs.version
+        version = self.jobs.version if gathers else -1
+        self._db.begin(self._opening, {"lock_wait": f"{lock_wait_s * 1000:.0f}", "version": version}, gathers)
+        self.cluster.catalog_has_changed = (
+            version < 0 and self._db.value("select catalog_version from meta") != self.jobs.version
+        )
+        if not may_stay_unused:
+            self._db.open()
 
     def _connect(self) -> None:
+        session = self._session
         try:
-            self._db.connect()
-            self._db.begin(_LEAST_TIMEOUT_S / 2, "select skip_forgotten_ids(); commit")
+            session.connect()
+            session.begin(_LEAST_TIMEOUT_S / 2, "select skip_forgotten_ids(); commit")
+            self._db.attach()
         except psycopg.Error:
-            self._db.close()
+            session.close()
             raise
-        assert self._db.connection
-        self._heartbeat.own_backend = self._db.connection.info.backend_pid
+        assert session.connection
+        self._heartbeat.own_backend = session.connection.info.backend_pid
 
     def commit(self) -> None:
         self.jobs.write()
@@ -117,52 +121,42 @@ class PostgresStore:
         hints = self.cluster.to_tell
         if self.jobs.has_raised_version:
             hints.add(Hint.WORK)
-        statements = "commit"
+        began = time.monotonic()
         if hints and self._heartbeat.has_peers:
             # After the commit: within it, a notification would make every node's commits take turns.
-            notice = sql.SQL("; notify {}, {}").format(sql.Identifier(self._db.schema), " ".join(hints))
-            statements += notice.as_string(self._db.connection)
-        began = time.monotonic()
-        self._db.script(statements)
+            self._db.commit("select pg_notify(%s, %s)", [self._session.schema, " ".join(hints)])
+        else:
+            self._db.commit()
         self._commit_s = max(time.monotonic() - began, self._commit_s * _COMMIT_MEMORY)
         hints.clear()
         self.jobs.end_turn(was_committed=True)
 
     def rollback(self) -> None:
         self.summary.reset()
-        self.queue.gates.forget()
+        self.queue.forget()
         self.jobs.end_turn(was_committed=False)
         self.cluster.to_tell.clear()
         self._db.rollback()
 
     def explain(self, error: Exception) -> StoreError | None:
-        return self._db.explain(error)
+        return self._session.explain(error)
 
     def receipts(self, channels: Collection[bytes]) -> dict[bytes, Receipt]:
-        query = "select channel, seq, answer from receipts where channel = any (%b::bytea[])"
-        return {
-            channel: Receipt(seq, answer) for channel, seq, answer in self._db.rows(query, [list(channels)])
-        }
+        return receipts.read(self._db, channels)
 
-    def save_receipts(self, receipts: Mapping[bytes, Receipt], now: float) -> None:
-        seqs, answers = zip(*receipts.values(), strict=True)
-        saved = self._db.execute(_SAVE_RECEIPTS, [now, list(receipts), arrays.literal(seqs), list(answers)])
-        if saved.rowcount < len(receipts):
-            raise Conflict("a request has been carried out already")
+    def save_receipts(self, new: Mapping[bytes, Receipt], now: float) -> None:
+        receipts.save(self._db, new, now)
 
     def room(self) -> None:
         return None
 
     def tidy(self, now: float) -> None:
-        if not all(self._db.try_lock(Lock.UPKEEP)):
-            return
-        self.history.fold_counts()
+        self._db.send(counts.FOLD, [self._session.lock_class(Lock.UPKEEP)])
         if time.monotonic() >= self._sweep_at:
-            query = "delete from receipts where ctid = any (array (select ctid from receipts where at < %s limit %s))"
-            if self._db.execute(query, [now - RECEIPT_LIFE_S, _SWEPT_AT_ONCE]).rowcount < _SWEPT_AT_ONCE:
-                self._sweep_at = time.monotonic() + _SWEEP_EVERY_S
+            self._sweep_at = time.monotonic() + _SWEEP_EVERY_S
+            receipts.sweep(self._db, now, lambda: setattr(self, "_sweep_at", 0.0))
             self.cluster.forget_old_nodes()
 
     def close(self) -> None:
         self._heartbeat.close()
-        self._db.close()
+        self._session.close()

@@ -9,9 +9,8 @@ from typing import Any, cast
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.changes import Columns, Update
-from rota_supervisor.store.interface import Conflict
 from rota_supervisor.store.postgres import arrays
-from rota_supervisor.store.postgres.session import Session
+from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.run_records import MAX_ATTEMPTS_KEPT, AttemptRow, Claim
 
 _ATTEMPT_TYPES = arrays.sql_types(AttemptRow)
@@ -31,7 +30,7 @@ _SAVE_OUTPUTS = """
 """
 
 
-def update_runs(db: Session, update: Update) -> None:
+def update_runs(db: Pipeline, update: Update) -> None:
     types = arrays.sql_types(Columns)
     for part in arrays.parts(len(update.runs)):
         runs = update.runs[part]
@@ -41,38 +40,40 @@ def update_runs(db: Session, update: Update) -> None:
             claims = cast(Sequence[Claim], runs)
             given += (
                 arrays.literal([one.seq for one in claims]),
-                arrays.literal([one.worker for one in claims]),
+                arrays.of_text([one.worker for one in claims]),
             )
             guard = "node is not null" if claims[0].cancelling else "node is not null and not runs.cancelling"
         given += [arrays.value(types[name], values[part]) for name, values in update.each.items()]
         statement = _update(update.state, tuple(update.each), update.cleared, guard)
-        if db.execute(statement, given).rowcount != len(runs):
-            raise Conflict("a claim was taken over, or cancelled from another node")
+        db.send(statement, [*given, len(runs)])
 
 
 @functools.cache
 def _update(state: str, names: tuple[str, ...], cleared: tuple[str, ...], guard: str | None) -> str:
-    """It takes the ids, with a `guard` the seqs and workers of the claims, and then the named columns."""
+    """It takes the ids, with a `guard` the seqs and workers of the claims, the named columns, and the count."""
     types = {"id": "bigint"} | ({"seq": "bigint", "worker": "text"} if guard else {})
     types |= {name: arrays.sql_types(Columns)[name] for name in names}
     assigned = [f"state = '{state}'", *(f"{name} = given.{name}" for name in names)]
     assigned += [f"{name} = null" for name in (*cleared, *(["node"] if guard else []))]
     token = guard and f"and runs.seq = given.seq and runs.worker = given.worker and {guard}"
     return f"""
-        update runs set {", ".join(assigned)}
-        from unnest({", ".join(map(arrays.parameter, types.values()))}) as given({", ".join(types)})
-        where runs.id between given.id and given.id {token or ""}"""
+        with updated as (
+            update runs set {", ".join(assigned)}
+            from unnest({", ".join(map(arrays.parameter, types.values()))}) as given({", ".join(types)})
+            where runs.id between given.id and given.id {token or ""} returning 1)
+        select conflict('a claim was taken over, or cancelled from another node')
+        from updated having count(*) <> %s::int"""
 
 
-def add_attempts(db: Session, attempts: Sequence[AttemptRow]) -> None:
+def add_attempts(db: Pipeline, attempts: Sequence[AttemptRow]) -> None:
     for part in arrays.parts(len(attempts)):
         given = [
             arrays.value(sql_type, [getattr(attempt, name) for attempt in attempts[part]])
             for name, sql_type in _ATTEMPT_TYPES.items()
         ]
-        db.execute(_ADD_ATTEMPTS, given)
+        db.send(_ADD_ATTEMPTS, given)
 
 
-def save_outputs(db: Session, outputs: Mapping[int, Output]) -> None:
+def save_outputs(db: Pipeline, outputs: Mapping[int, Output]) -> None:
     totals, data = zip(*outputs.values(), strict=True)
-    db.execute(_SAVE_OUTPUTS, [arrays.literal(list(outputs)), arrays.literal(totals), list(data)])
+    db.send(_SAVE_OUTPUTS, [arrays.literal(list(outputs)), arrays.literal(totals), arrays.of_bytes(data)])

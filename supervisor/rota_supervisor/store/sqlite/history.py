@@ -10,9 +10,10 @@ from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Span
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
+from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import AttemptRow, Gate, HistoryEntry, RunRow
 from rota_supervisor.store.sqlite.statements import json_list
-from rota_supervisor.store.summary import Summary
+from rota_supervisor.store.summary import Summary, group_counts
 
 _ALL = "select id from runs where id < :before order by id desc limit :limit"
 _OF_KEY = """
@@ -42,10 +43,12 @@ class SqliteHistory:
         self._db = db
         self._summary = summary
 
-    def runs(self, ids: Collection[int], *, whole: bool = False, lock: bool = False) -> dict[int, RunRow]:
+    def runs(
+        self, ids: Collection[int], *, whole: bool = False, lock: bool = False
+    ) -> Later[dict[int, RunRow]]:
         query = f"""select {columns.WHOLE_RUN if whole else columns.RUN} from runs
                     where id in (select value from json_each(?))"""
-        return {run.id: run for run in starmap(RunRow, self._db.execute(query, (json_list(ids),)))}
+        return Later.of({run.id: run for run in starmap(RunRow, self._db.execute(query, (json_list(ids),)))})
 
     def ids(
         self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
@@ -93,12 +96,13 @@ class SqliteHistory:
             rows = self._db.execute("select state, runs from counts where job = ?", (job,))
         return dict.fromkeys(State, 0) | {State(state): runs for state, runs in rows}
 
-    def counts_by_job(self) -> dict[str, dict[State, int]]:
+    def counts_by_job(self, jobs: Collection[str] | None = None) -> Later[dict[str, dict[State, int]]]:
         self.write_counts()
-        found: dict[str, dict[State, int]] = {}
-        for job, state, runs in self._db.execute("select job, state, runs from counts where runs > 0"):
-            found.setdefault(job, {})[State(state)] = runs
-        return found
+        query = "select job, state, runs from counts where runs > 0"
+        if jobs is None:
+            return Later.of(group_counts(self._db.execute(query)))
+        rows = self._db.execute(f"{query} and job in (select value from json_each(?))", (json_list(jobs),))
+        return Later.of(group_counts(rows))
 
     def oldest_due(self) -> float | None:
         self.write_counts()
@@ -110,14 +114,14 @@ class SqliteHistory:
         ).fetchone()[0]
         return due
 
-    def size(self) -> int:
+    def size(self) -> Later[int]:
         self.write_counts()
-        return int(self._db.execute("select total(bytes) from counts").fetchone()[0])
+        return Later.of(int(self._db.execute("select total(bytes) from counts").fetchone()[0]))
 
-    def oldest(self, failed: bool, limit: int) -> list[HistoryEntry]:
+    def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
         query = f"""select {columns.HISTORY_ENTRY} from runs indexed by runs_ended
                     where ended is not null and (state = 'failed') = ? order by ended limit ?"""
-        return [HistoryEntry(*row) for row in self._db.execute(query, (failed, limit))]
+        return Later.of([HistoryEntry(*row) for row in self._db.execute(query, (failed, limit))])
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
         ids = json_list(run.id for run in runs)

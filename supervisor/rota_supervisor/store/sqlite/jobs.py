@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from rota_supervisor.store.job_records import JobRow, JobState
+from rota_supervisor.store.later import NOTHING, Later
 
 
 class SqliteJobs:
@@ -29,8 +30,9 @@ class SqliteJobs:
         self._db.execute("delete from jobs where name = ?", (name,))
         self._db.execute("delete from job_states where name = ?", (name,))
 
-    def load(self, names: Sequence[str], *, lock: bool = False) -> None:
+    def load(self, names: Sequence[str], *, lock: bool = False) -> Later[object]:
         """Reading them one by one costs no more."""
+        return NOTHING
 
     def state(self, name: str, *, lock: bool = False) -> JobState:
         row = self._db.execute("select state from job_states where name = ?", (name,)).fetchone()
@@ -43,12 +45,10 @@ class SqliteJobs:
             (name, state.next_due, state.encode()),
         )
 
-    def due(self, now: float, limit: int) -> list[str]:
+    def due(self, now: float, limit: int) -> Later[list[str]]:
         query = "select name from job_states where next_due <= ? order by next_due limit ?"
-        return [name for (name,) in self._db.execute(query, (now, limit))]
+        return Later.of([name for (name,) in self._db.execute(query, (now, limit))])
 
-    def next_due(self) -> float | None:
-        due: float | None = self._db.execute(
-            "select min(next_due) from job_states where next_due is not null"
-        ).fetchone()[0]
-        return due
+    def next_due(self) -> Later[float | None]:
+        query = "select min(next_due) from job_states where next_due is not null"
+        return Later.of(self._db.execute(query).fetchone()[0])

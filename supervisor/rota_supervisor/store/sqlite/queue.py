@@ -7,13 +7,16 @@ import operator
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, count
+from itertools import chain, count, groupby
 
 import msgspec
 
+from rota_protocol.messages import requests
 from rota_protocol.messages.model import State
 from rota_supervisor.store import columns
 from rota_supervisor.store.changes import ChangeSet
+from rota_supervisor.store.interface import Receipt
+from rota_supervisor.store.later import NOTHING, Later
 from rota_supervisor.store.run_records import (
     BATCH_BYTES,
     Claim,
@@ -27,7 +30,7 @@ from rota_supervisor.store.run_records import (
     claim_ranges,
     key_gate,
 )
-from rota_supervisor.store.sqlite import updates
+from rota_supervisor.store.sqlite import receipts, updates
 from rota_supervisor.store.sqlite.gates import SqliteGates
 from rota_supervisor.store.sqlite.lines import Lines
 from rota_supervisor.store.sqlite.statements import json_list, parts
@@ -56,6 +59,10 @@ _NEXT_DUE = """
     select min(due) from (
         select min(due) as due from runs indexed by runs_due where state = 'scheduled'
         union all select min(next_start) from gates where next_start is not null)
+"""
+_OVERDUE_KEYS = """
+    select value from json_each(?) given where exists (
+        select 1 from runs indexed by runs_due_by_key where state = 'scheduled' and runs.key = given.value and due <= ?)
 """
 _DUE = f"""
     select id, job, priority, iif({columns.HOLDS_KEY}, null, {columns.KEY_GATE}) from runs indexed by runs_due
@@ -106,10 +113,38 @@ class SqliteQueue:
         self.lines = Lines(db)
         self._gates = SqliteGates(db, summary, self.lines)
 
-    def add(self, batch: Sequence[NewRuns], now: float) -> list[Sequence[int]]:
-        return [self._add(runs, now) for runs in batch]
+    def add(self, batch: Sequence[NewRuns], now: float) -> Later[list[Sequence[int]]]:
+        ids = [self._add(runs, now) for runs in batch]
+        answers = {
+            runs.request[0]: Receipt(runs.request[1], requests.encode(requests.Submitted(list(own))))
+            for runs, own in zip(batch, ids, strict=True)
+            if runs.request
+        }
+        if answers:
+            receipts.save(self._db, answers, now)
+        return Later.of(ids)
 
     def _add(self, runs: NewRuns, now: float) -> Sequence[int]:
+        late = self._keys_with_overdue_timers(runs, now) if runs.state is READY and any(runs.keys) else None
+        if not late:
+            return self._insert(runs, now)
+        ids: list[int] = []
+        for is_late, calls in groupby(
+            zip(runs.payloads, runs.keys, strict=True), lambda call: call[1] in late
+        ):
+            payloads, keys = map(list, zip(*calls, strict=True))
+            state = SCHEDULED if is_late else READY
+            ids += self._insert(msgspec.structs.replace(runs, payloads=payloads, keys=keys, state=state), now)
+        return ids
+
+    def _keys_with_overdue_timers(self, runs: NewRuns, now: float) -> set[str]:
+        if (earliest := self._next_due()) is None or earliest > now:
+            return set()
+        return {
+            key for (key,) in self._db.execute(_OVERDUE_KEYS, (json_list(set(filter(None, runs.keys))), now))
+        }
+
+    def _insert(self, runs: NewRuns, now: float) -> Sequence[int]:
         total = len(runs.payloads)
         has_keys = any(runs.keys)
         ids = range(self._last_id + 1, self._last_id + 1 + total)
@@ -156,14 +191,14 @@ class SqliteQueue:
         )
         return [RunRow(*row) for row in self._db.execute(_BY_ID, (json_list(ids[:limit]),))]
 
-    def named(self, names: Collection[str]) -> dict[str, list[RunRow]]:
-        return {name: [RunRow(*row) for row in self._db.execute(_NAMED, (name,))] for name in names}
+    def named(self, names: Collection[str]) -> Later[dict[str, list[RunRow]]]:
+        return Later.of({name: [RunRow(*row) for row in self._db.execute(_NAMED, (name,))] for name in names})
 
-    def next_due(self) -> float | None:
+    def _next_due(self) -> float | None:
         due: float | None = self._db.execute(_NEXT_DUE).fetchone()[0]
         return due
 
-    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> float | None:
+    def admit(self, now: float, limit: int, lead_s: float = 0.0) -> Later[float | None]:
         self._gates.open_due(now)
         if rows := self._db.execute(_DUE, (now + lead_s, now, limit)).fetchall():
             ids, jobs, priorities, gates = zip(*rows, strict=True)
@@ -179,16 +214,17 @@ class SqliteQueue:
             for job, priority, at, line in zip(jobs, priorities, waits_at, count(first_line)):
                 if at is None:
                     self._summary.ready(job, priority, line)
-        return self.next_due()
+        return Later.of(self._next_due())
 
-    def open_gates(self) -> None:
+    def open_gates(self) -> Later[object]:
         """Each gate was opened as soon as it had room."""
+        return NOTHING
 
-    def heads(self) -> dict[str, Rank]:
-        return {job: (rank, line) for job, rank, line in self._db.execute(_HEADS)}
+    def heads(self) -> Later[dict[str, Rank]]:
+        return Later.of({job: (rank, line) for job, rank, line in self._db.execute(_HEADS)})
 
-    def take(self, wanted: Sequence[Wanted]) -> list[Taken]:
-        return [self._take(one) for one in wanted]
+    def take(self, wanted: Sequence[Wanted]) -> Later[list[Taken]]:
+        return Later.of([self._take(one) for one in wanted])
 
     def _take(self, wanted: Wanted) -> Taken:
         room = wanted.limit

@@ -18,6 +18,7 @@ from rota_supervisor.store.interface import (
     StoreError,
     disk_full,
 )
+from rota_supervisor.store.sqlite import receipts
 from rota_supervisor.store.sqlite.file.disk import Disk
 from rota_supervisor.store.sqlite.file.opening import open_database
 from rota_supervisor.store.sqlite.history import SqliteHistory
@@ -38,6 +39,7 @@ class SqliteStore:
         self.location = str(path or "memory")
         self.is_new = path is None or not path.exists()
         self.cluster = None
+        self.gathers = False
         self.refusal: str | None = None
         self.summary = Summary()
         self._progress = progress
@@ -51,7 +53,7 @@ class SqliteStore:
         self.jobs = SqliteJobs(self._db)
         self.room()
 
-    def begin(self) -> None:
+    def begin(self, *, gathers: bool = False, may_stay_unused: bool = False) -> None:
         self._db.execute("begin")
 
     def commit(self) -> None:
@@ -80,14 +82,10 @@ class SqliteStore:
         return StoreError(f"the store {self.location} is failing: {error}")
 
     def receipts(self, channels: Collection[bytes]) -> dict[bytes, Receipt]:
-        query = "select seq, answer from receipts where channel = ?"
-        return {channel: Receipt(*row) for channel in channels for row in self._db.execute(query, (channel,))}
+        return receipts.read(self._db, channels)
 
-    def save_receipts(self, receipts: Mapping[bytes, Receipt], now: float) -> None:
-        self._db.executemany(
-            "replace into receipts(channel, seq, at, answer) values (?, ?, ?, ?)",
-            [(channel, receipt.seq, now, receipt.answer) for channel, receipt in receipts.items()],
-        )
+    def save_receipts(self, new: Mapping[bytes, Receipt], now: float) -> None:
+        receipts.save(self._db, new, now)
 
     def room(self) -> Room | None:
         room = self._disk.measure() if self._disk else None

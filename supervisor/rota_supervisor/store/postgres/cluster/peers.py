@@ -9,10 +9,12 @@ from rota_protocol.messages.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import StoreError
+from rota_supervisor.store.later import Later
+from rota_supervisor.store.postgres import arrays
 from rota_supervisor.store.postgres.cluster.heartbeat import NodeHeartbeat
 from rota_supervisor.store.postgres.jobs import PostgresJobs
+from rota_supervisor.store.postgres.pipeline import Pipeline, Rows, first_column
 from rota_supervisor.store.postgres.queue import PostgresQueue
-from rota_supervisor.store.postgres.session import Session
 from rota_supervisor.store.run_records import Claim
 
 # As a share of the lease.
@@ -31,6 +33,10 @@ _PEERS = """
            (select count(*) from runs where state = 'running' and node = nodes.id), id = %s
     from nodes where not gone or expires > now() - interval '1 hour' and status <> 'inactive' order by name, expires
 """
+_ENDED = """
+    select given from unnest(%s::bigint[]) given
+    where coalesce((select ended is not null from runs where id = given), true)
+"""
 # A node's declarations stay for a while after it has gone, so that its schedules keep their times.
 _FORGET = """
     delete from nodes where id = any (array (
@@ -42,7 +48,7 @@ _FORGET = """
 
 class PostgresCluster:
     def __init__(
-        self, db: Session, heartbeat: NodeHeartbeat, queue: PostgresQueue, jobs: PostgresJobs
+        self, db: Pipeline, heartbeat: NodeHeartbeat, queue: PostgresQueue, jobs: PostgresJobs
     ) -> None:
         self._db = db
         self._heartbeat = heartbeat
@@ -89,26 +95,28 @@ class PostgresCluster:
         rows = self._db.rows(_PEERS, [self._heartbeat.member.id])
         return [PeerInfo(name, pid, Status(status), *rest) for name, pid, status, *rest in rows]
 
-    def take_over(self) -> dict[str, list[tuple[Claim, float]]]:
+    def take_over(self) -> Later[dict[str, list[tuple[Claim, float]]]]:
         # After an outage every lease has run out, so the others first get a whole lease to come back in.
         connected_s = time.monotonic() - self._heartbeat.connected_since
         if connected_s < 0 or time.monotonic() > self._heartbeat.leased_until:
-            return {}
+            return Later.of({})
+        return self._db.send(_LAPSED, [connected_s]).then(self._claims_of)
+
+    def _claims_of(self, lapsed: Rows) -> dict[str, list[tuple[Claim, float]]]:
         abandoned: dict[str, list[tuple[Claim, float]]] = {}
-        for node, name, was_gone in self._db.rows(_LAPSED, [connected_s]):
+        for node, name, was_gone in lapsed:
             abandoned.setdefault(name, []).extend(self._queue.claims_of(node))
             if not was_gone:
                 self._jobs.raise_version()
-                self._db.execute("update nodes set gone = true where id = %s", [node])
+                self._db.send("update nodes set gone = true where id = %s", [node])
         return abandoned
 
-    def cancelled(self) -> list[int]:
+    def cancelled(self) -> Later[list[int]]:
         query = "select id from runs where state = 'running' and cancelling and node = %s"
-        return self._db.column(query, [self._heartbeat.member.id])
+        return self._db.send(query, [self._heartbeat.member.id]).then(first_column)
 
-    def ended(self, run_ids: list[int]) -> list[int]:
-        query = "select id, ended is not null from runs where id = any (%b::bigint[])"
-        return [run_id for run_id, has_ended in self._db.rows(query, [run_ids]) if has_ended]
+    def ended(self, run_ids: list[int]) -> Later[list[int]]:
+        return self._db.send(_ENDED, [arrays.literal(run_ids)]).then(first_column)
 
     def forget_old_nodes(self) -> None:
-        self._db.execute(_FORGET)
+        self._db.send(_FORGET)

@@ -34,3 +34,11 @@ alter table runs
 create index runs_at_gate on runs(gate, line) where gate is not null;
 -- Each poll asks whether a job that no node has holds any key.
 create index runs_ready_with_key on runs(job, id) where state = 'ready' and key is not null;
+-- A keyed run may not overtake an overdue timer of its key.
+create index runs_due_by_key on runs(key, due) where state = 'scheduled' and key is not null;
+
+-- Fails a turn whose commit has been sent with it already.
+create function conflict(reason text) returns boolean language plpgsql as $$
+begin
+    raise serialization_failure using message = reason;
+end $$;

@@ -39,7 +39,7 @@ def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS, own_node:
     encoding = db.value("show server_encoding")
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise Refused(f"the database of {db.location} has the encoding {encoding}; Rota needs UTF8")
-    db.lock(Lock.MIGRATION)
+    db.script(f"select {db.own_lock(Lock.MIGRATION)}")
     # Read from the catalogue itself: a cached lookup might not show what another node has just committed.
     tables = db.column("select tablename from pg_tables where schemaname = %s", [db.schema])
     version = oldest_reader = 0

@@ -127,6 +127,7 @@ MIGRATIONS = [
         create index runs_by_state on runs(state, job);
         create index runs_due on runs(due) where state = 'scheduled';
         create index runs_ready on runs(job, priority desc, line) where state = 'ready';
+        create index runs_due_by_key on runs(key, due) where state = 'scheduled' and key is not null;
         create index runs_at_gate on runs(gate, line) where gate is not null;
         create index runs_by_key on runs(key) where key is not null;
         create index runs_named on runs(unique_name) where unique_name is not null and ended is null;

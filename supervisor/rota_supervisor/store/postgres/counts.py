@@ -1,0 +1,25 @@
+"""The counts of runs. Each server process writes only its own rows, so none waits for another."""
+
+from __future__ import annotations
+
+
+def add_to_counts(changes: str) -> str:
+    """`changes` is a source of rows: job, state, runs and bytes, with no job and state twice."""
+    return f"""
+        insert into counts select pg_backend_pid(), * from {changes}
+        on conflict (job, state, writer)
+        do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes"""
+
+
+# Gathers under writer 0 the rows of submits in SQL, and of server processes that have ended.
+FOLD = """
+    with left_over as (
+        delete from counts where ctid = any (array (
+            select ctid from counts where writer <> 0 and writer not in (select pid from pg_stat_get_activity(null))
+              and (select pg_try_advisory_xact_lock(%s::int, 0))
+            limit 50000 for update skip locked))
+        returning *)
+    insert into counts select 0, job, state, sum(runs), sum(bytes) from left_over group by job, state
+    on conflict (job, state, writer)
+    do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes
+"""

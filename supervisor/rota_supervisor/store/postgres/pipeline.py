@@ -1,0 +1,256 @@
+"""A turn's statements, gathered and sent together, so that a round trip is made only when an answer is needed.
+
+It drives libpq's pipeline mode itself, because psycopg's own sends each statement in a packet of its own, and spends
+more time on one than the server does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import re
+import select
+import time
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import errors, pq
+from psycopg.adapt import PyFormat, Transformer
+
+from rota_supervisor.store.interface import Conflict
+from rota_supervisor.store.later import Later
+from rota_supervisor.store.postgres import arrays
+from rota_supervisor.store.postgres.session import BEGIN, Lock, Session, Values
+
+Rows = list[Any]
+
+_PLACEHOLDER = re.compile(r"%(?:\((\w+)\))?([sb])")
+# Names that share a lock only take turns. The server's lock table has room for this many at its defaults.
+_LOCKS_PER_KIND = 1024
+# The server is asked for the result of a larger statement at once, so that a long turn is not taken for silence.
+_LARGE_BYTES = 32 * 1024
+_BEAT_EVERY_MS = 100
+_BINARY = int(pq.Format.BINARY)
+_SYNC, _ERROR = int(pq.ExecStatus.PIPELINE_SYNC), int(pq.ExecStatus.FATAL_ERROR)
+_IDLE, _FAILED = int(pq.TransactionStatus.IDLE), int(pq.TransactionStatus.INERROR)
+
+
+@dataclass(slots=True)
+class _Statement:
+    text: bytes
+    values: Sequence[Any]
+    types: tuple[int, ...]
+    formats: Sequence[int]
+    on_rows: Callable[[Rows], object] | None
+    rows: Rows | None = None
+
+
+class Pipeline:
+    """It has the session's connection to itself. Unless it `gathers`, each statement is sent at once."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.gathers = False
+        self._unsent: list[_Statement] = []
+        # What opens the transaction, until a statement needs it.
+        self._opening: list[_Statement] = []
+        self._is_in_transaction = False
+        self._statement_numbers = itertools.count()
+
+    def attach(self) -> None:
+        """Call it after each `connect` of the session."""
+        connection = self.session.connection
+        assert connection
+        connection.adapters.register_dumper(arrays.Packed, arrays.PackedDumper)
+        self._libpq = connection.pgconn
+        self._libpq.enter_pipeline_mode()
+        self._transformer = Transformer(connection)
+        self._prepared: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
+
+    def begin(self, query: str, values: Values, gathers: bool) -> None:
+        """Nothing is sent, not even that first query, unless the transaction is used."""
+        self.gathers = gathers
+        self._opening = [
+            *(self._statement(one) for one in (BEGIN, *self.session.local_settings)),
+            self._statement(query, values),
+        ]
+
+    def open(self) -> None:
+        """Counts the transaction as used."""
+        if self._opening:
+            self._unsent += self._opening
+            self._opening = []
+            self._is_in_transaction = True
+
+    def commit(self, afterwards: str | None = None, values: Values = None) -> None:
+        self._opening = []
+        if self._is_in_transaction:
+            self._unsent.append(self._statement("commit"))
+        if afterwards:
+            self._unsent.append(self._statement(afterwards, values))
+        self.flush()
+        self._is_in_transaction = False
+
+    def rollback(self) -> None:
+        """Drops a connection that cannot roll back at once."""
+        self._unsent = []
+        self._opening = []
+        self._is_in_transaction = False
+        if self.session.connection and self._libpq.transaction_status != _IDLE:
+            with contextlib.suppress(psycopg.Error):
+                self._exchange([self._statement("rollback")])
+                return
+            self.session.close()
+
+    def send(
+        self, query: str, values: Values = None, on_rows: Callable[[Rows], object] | None = None
+    ) -> Later[Rows]:
+        """`on_rows` may be called only after the commit, so it must not use the store."""
+        statement = self._statement(query, values, on_rows)
+        self.open()
+        self._unsent.append(statement)
+        if self.gathers:
+            return Later(functools.partial(self._rows_of, statement))
+        return Later.of(self._rows_of(statement))
+
+    def rows(self, query: str, values: Values = None) -> Rows:
+        return self.send(query, values).get()
+
+    def row(self, query: str, values: Values = None) -> Any:
+        return next(iter(self.rows(query, values)), None)
+
+    def column(self, query: str, values: Values = None) -> list[Any]:
+        return first_column(self.rows(query, values))
+
+    def value(self, query: str, values: Values = None) -> Any:
+        row = self.row(query, values)
+        return row and row[0]
+
+    def lock(self, kind: Lock, names: Iterable[str]) -> None:
+        """In one order on every node, so that two such calls cannot wait for each other."""
+        numbers = sorted(set(map(lock_number, names)))
+        query = "select count(pg_advisory_xact_lock(%s::int, number)) from unnest(%s::int[]) number"
+        self.send(query, [self.session.lock_class(kind), arrays.literal(numbers)])
+
+    def flush(self) -> None:
+        """One round trip, if anything is unsent."""
+        statements, self._unsent = self._unsent, []
+        if not statements:
+            return
+        if self._libpq.transaction_status == _FAILED:  # a commit would roll back, and report no error
+            raise errors.InFailedSqlTransaction("an earlier statement has failed")
+        self._exchange(statements)
+        for statement in statements:
+            if statement.on_rows:
+                statement.on_rows(statement.rows or [])
+
+    def _rows_of(self, statement: _Statement) -> Rows:
+        if statement.rows is None:
+            self.flush()
+        assert statement.rows is not None, "its turn was rolled back"
+        return statement.rows
+
+    def _statement(
+        self, query: str, values: Values = None, on_rows: Callable[[Rows], object] | None = None
+    ) -> _Statement:
+        text, names, formats = _numbered(query)
+        if not values:
+            return _Statement(text, (), (), (), on_rows)
+        given = [values[name] for name in names] if isinstance(values, Mapping) else values
+        transformer = self._transformer
+        dumped = transformer.dump_sequence(given, formats)
+        return _Statement(text, dumped, transformer.types or (), transformer.formats or (), on_rows)
+
+    def _exchange(self, statements: list[_Statement]) -> None:
+        new: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
+        steps = [step for statement in statements for step in self._write(statement, new)]
+        self._libpq.pipeline_sync()
+        for step, result in zip(steps, self._results(), strict=False):
+            if result.status == _ERROR:
+                error = errors.error_from_result(result)
+                is_conflict = isinstance(error, errors.SerializationFailure)
+                raise Conflict(error.diag.message_primary) if is_conflict else error
+            if not isinstance(step, _Statement):
+                self._prepared[step] = new[step]
+            elif count := result.ntuples:
+                self._transformer.set_pgresult(result)
+                step.rows = self._transformer.load_rows(0, count, tuple)
+            else:
+                step.rows = []
+
+    def _write(self, statement: _Statement, new: dict[Any, bytes]) -> list[Any]:
+        """Returns what each of its results will stand for: the key of a statement being prepared, or itself."""
+        libpq, steps = self._libpq, list[Any]()
+        key = (statement.text, statement.types)
+        if self.session.is_pooled:
+            libpq.send_query_params(
+                statement.text, statement.values, statement.types, statement.formats, _BINARY
+            )
+        else:
+            if (name := self._prepared.get(key) or new.get(key)) is None:
+                name = new[key] = b"rota_%d" % next(self._statement_numbers)
+                libpq.send_prepare(name, statement.text, statement.types)
+                steps.append(key)
+            libpq.send_query_prepared(name, statement.values, statement.formats, _BINARY)
+        if sum(map(len, filter(None, statement.values))) > _LARGE_BYTES:
+            libpq.send_flush_request()
+        return [*steps, statement]
+
+    def _results(self) -> list[pq.abc.PGresult]:
+        libpq = self._libpq
+        results: list[pq.abc.PGresult] = []
+        while libpq.flush():
+            self._wait(select.POLLIN | select.POLLOUT)
+        while True:
+            while libpq.is_busy():
+                self._wait(select.POLLIN)
+            if libpq.status != pq.ConnStatus.OK:
+                raise psycopg.OperationalError(libpq.get_error_message())
+            if (result := libpq.get_result()) is not None:
+                if result.status == _SYNC:
+                    return results
+                results.append(result)
+
+    def _wait(self, events: int) -> None:
+        """A link that silently drops all it is sent looks alive to TCP, so the limit on a call has to be ours."""
+        session = self.session
+        poller = select.poll()
+        poller.register(self._libpq.socket, events)
+        give_up_at = time.monotonic() + session.timeout_s
+        while True:
+            is_ready = poller.poll(_BEAT_EVERY_MS)
+            if session.beat:
+                session.beat()
+            if is_ready:
+                return self._libpq.consume_input()
+            if time.monotonic() > give_up_at:
+                raise psycopg.OperationalError(f"no answer within {session.timeout_s:g}s")
+
+
+def first_column(rows: Rows) -> list[Any]:
+    return [row[0] for row in rows]
+
+
+def lock_number(name: str) -> int:
+    return zlib.crc32(name.encode()) % _LOCKS_PER_KIND
+
+
+@functools.cache
+def _numbered(query: str) -> tuple[bytes, list[str], list[PyFormat]]:
+    """Turns psycopg's placeholders into the server's. Also returns the name, if any, and the format of each."""
+    names: list[str] = []
+    formats: list[PyFormat] = []
+
+    def number(found: re.Match[str]) -> str:
+        name = found[1] or ""
+        if name and name in names:
+            return f"${names.index(name) + 1}"
+        names.append(name)
+        formats.append(PyFormat(found[2]))
+        return f"${len(names)}"
+
+    return _PLACEHOLDER.sub(number, query).encode(), names, formats
