@@ -9,11 +9,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from bench.harness import process_trees, run_table, servers, syncs
+from bench.harness.delay_proxy import DelayProxy
 from bench.harness.trial import Figures
 from bench.systems import SYSTEMS
-from bench.systems.base import URL_VARIABLE
+from bench.systems.base import DIRECT_URL_VARIABLE, URL_VARIABLE
 from bench.workloads.catalog import Workload
 from tests.support import postgres
 
@@ -83,6 +85,10 @@ class Runner(contextlib.ExitStack):
             elif entry.server == "redis":
                 url = stack.enter_context(servers.redis(folder, self._shim))
             env = self._environment(url, workload.shimmed)
+            if entry.server == "postgres" and workload.round_trip_s:
+                port = urlsplit(url).port
+                proxy = stack.enter_context(DelayProxy(port, workload.round_trip_s))
+                env[URL_VARIABLE] = url.replace(f":{port}/", f":{proxy.port}/")
             # A trial that is killed cannot take back the delay that it set.
             stack.callback(syncs.Syncs(self._shim[syncs.VARIABLE]).delay, 0)
             command = [
@@ -108,7 +114,8 @@ class Runner(contextlib.ExitStack):
         run_table.create(rows)
         env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_SETTINGS)}
         env |= self._shim if shimmed else {syncs.VARIABLE: self._shim[syncs.VARIABLE]}
-        return env | {"PYTHONPATH": str(ROOT), URL_VARIABLE: url, run_table.VARIABLE: str(rows)}
+        env |= {URL_VARIABLE: url, DIRECT_URL_VARIABLE: url}
+        return env | {"PYTHONPATH": str(ROOT), run_table.VARIABLE: str(rows)}
 
 
 def _run_logged(

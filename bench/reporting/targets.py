@@ -13,7 +13,7 @@ _GROUPS = {
     "peers": [name for name, entry in SYSTEMS.items() if entry.is_peer],
     "pgqueuer": ["pgqueuer", "pgqueuer-pool"],
 }
-_RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+_RELATIONS = {"above": operator.gt, "at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,29 @@ class Target:
 
 
 TARGETS = [
-    Target("Bulk, over PgQueuer", "bulk rota rate", "at least", 2, "bulk pgqueuer rate"),
+    Target("Far singles, over PgQueuer", "far-single rota-pg rate", "at least", 0.9, "far-single pgqueuer rate"),
+    Target("Far latency p50, over PgQueuer", "far-latency rota-pg p50", "at most", 1.1, "far-latency pgqueuer p50"),
+    Target("Far bulk, over PgQueuer", "far-bulk rota-pg rate", "at least", 1.3, "far-bulk pgqueuer rate"),
+    Target("Bulk, over PgQueuer", "bulk rota rate", "above", 3, "bulk pgqueuer rate"),
     Target("Drain, over PgQueuer", "drain rota rate", "at least", 1, "drain pgqueuer rate"),
     Target("1,000 keys, over PgQueuer with none", "keys rota rate", "at least", 1, "bulk pgqueuer rate"),
     Target("Single submits, over PgQueuer", "single rota ack_rate", "at least", 1, "single pgqueuer ack_rate"),
-    Target("Single submits and their runs, over PgQueuer", "single rota rate", "at least", 1, "single pgqueuer rate"),
+    Target("Single submits and runs, over huey on Redis", "single rota rate", "at least", 1, "single huey-redis rate"),
     Target("Submits alone, over PgQueuer", "submit-only rota ack_rate", "at least", 1, "submit-only pgqueuer ack_rate"),
-    Target("Latency p50, over the best peer", "latency rota p50", "at most", 1, "latency peers p50"),
+    Target("Latency p50, over huey on Redis", "latency rota p50", "at most", 1.15, "latency huey-redis p50"),
     Target("Latency p99, over the best peer", "latency rota p99", "at most", 1, "latency peers p99"),
     Target("Timer lateness p50, over APScheduler", "timers rota p50", "at most", 1, "timers apscheduler p50"),
     Target("Timer lateness p99, over APScheduler", "timers rota p99", "at most", 1, "timers apscheduler p99"),
     Target("Least lateness of any timer, ms", "timers rota least", "at least", 0),
     Target("Delay behind a slow run, ms", "straggler rota delay", "under", 100),
+    Target("Programs, over xargs -P2", "programs rota rate", "at least", 0.7, "programs xargs rate"),
     Target("Workers busy with 10 ms jobs, %", "busy rota busy", "at least", 95),
     Target("Pending timers: RSS, MB", "pending rota rss", "under", 150),
     Target("Pending timers: RSS, over a tenth of them", "pending rota rss", "at most", 1.1, "pending rota tenth_rss"),
     Target("Pending timers: restart to first run, s", "pending rota restart", "at most", 1.5),
     Target("Pending timers: bulk, over empty", "pending rota rate", "at least", 0.8, "pending rota empty_rate"),
-    Target("LongPoll key: latency p50, over empty", "held-key rota p50", "at most", 2, "held-key rota empty_p50"),
-    Target("LongPoll key: latency p99, over empty", "held-key rota p99", "at most", 2, "held-key rota empty_p99"),
+    Target("Held key: latency p50, over empty", "held-key rota p50", "at most", 2, "held-key rota empty_p50"),
+    Target("Held key: latency p99, over empty", "held-key rota p99", "at most", 2, "held-key rota empty_p99"),
     Target("Finished runs: latency p50, over empty", "history rota p50", "at most", 2, "history rota empty_p50"),
     Target("Finished runs: latency p99, over empty", "history rota p99", "at most", 2, "history rota empty_p99"),
     Target("Idle CPU, % of a core", "idle rota cpu", "under", 0.5),

@@ -13,6 +13,7 @@ from bench.harness import process_trees
 
 WORKERS = 2
 URL_VARIABLE = "BENCH_URL"
+DIRECT_URL_VARIABLE = "BENCH_DIRECT_URL"
 # The position of the next writing transaction.
 NEXT_TRANSACTION = "select pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
 
@@ -20,6 +21,11 @@ NEXT_TRANSACTION = "select pg_snapshot_xmax(pg_current_snapshot())::text::bigint
 def server_url() -> str:
     """The trial's own empty database or Redis; empty for a system that needs no server."""
     return os.environ[URL_VARIABLE]
+
+
+def direct_url() -> str:
+    """The same server with no delay, for the benchmark's own queries."""
+    return os.environ[DIRECT_URL_VARIABLE]
 
 
 class System:

@@ -2,7 +2,8 @@
 
 The jobs are coroutines, so a worker runs a whole batch at once. It is settled when its queue table is empty: the
 statement that deletes a job logs its outcome. A last, partial batch of outcomes waits for a timer of about
-100 ms, which is why the tables also give the rate up to the last job's start.
+100 ms, which is why the tables also give the rate up to the last job's start. The pool does not reset a
+connection after use, which would cost a round trip.
 """
 
 import sys
@@ -13,7 +14,7 @@ import uvloop
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Job, Queries, QueueManager
 
 from bench.harness import run_table
-from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
+from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, direct_url, server_url
 
 BATCH = 500
 POOL = 4
@@ -30,8 +31,8 @@ class PgQueuer(System):
 
     def start(self) -> None:
         self._run = uvloop.new_event_loop().run_until_complete
-        self._connection = self._run(connect())
-        self._queries = Queries(AsyncpgDriver(self._connection))
+        self._direct = self._run(asyncpg.connect(direct_url()))
+        self._queries = Queries(AsyncpgDriver(self._run(connect())))
         self._run(self._queries.install())
         for _ in range(WORKERS):
             self.spawn(__name__, str(self.connections))
@@ -58,10 +59,10 @@ class PgQueuer(System):
         return self._value(NEXT_TRANSACTION)
 
     def analyze(self) -> None:
-        self._run(self._connection.execute("analyze"))
+        self._run(self._direct.execute("analyze"))
 
     def _value(self, query: str) -> int:
-        return self._run(self._connection.fetchval(query))
+        return self._run(self._direct.fetchval(query))
 
 
 class Pooled(PgQueuer):
@@ -70,12 +71,18 @@ class Pooled(PgQueuer):
     connections = POOL
 
 
+async def skip_reset(connection: asyncpg.Connection) -> None:
+    """PgQueuer's queries leave nothing in the session that would have to be undone."""
+
+
 async def work(connections: int) -> None:
     if connections == 1:
         driver = AsyncpgDriver(await connect())
     else:
         driver = AsyncpgPoolDriver(
-            await asyncpg.create_pool(server_url(), min_size=connections, max_size=connections)
+            await asyncpg.create_pool(
+                server_url(), min_size=connections, max_size=connections, reset=skip_reset
+            )
         )
     manager = QueueManager(Queries(driver))
 

@@ -1,6 +1,7 @@
 """Rota: `rota serve` and `rota.Client`, with every setting at its default but `min = max = 2`.
 
-It is settled when `status` shows no run ready or running, which means that every outcome is committed.
+It is settled when `status` shows no run ready or running, which means that every outcome is committed. When
+PostgreSQL is far away, the same counts are read from it directly.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import psycopg
 
 import rota
 from bench.harness import process_trees
-from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, server_url
+from bench.systems.base import NEXT_TRANSACTION, WORKERS, System, direct_url, server_url
 
 TIMEOUT_S = 60
 
@@ -63,11 +64,14 @@ class Rota(System):
         self.client.add_job("program", command=[program, "{argument}"], params=["argument"])
         self.client.submit_many("program", [{"argument": argument} for argument in arguments])
 
+    def counts(self) -> dict[rota.State, int]:
+        return self.client.status().runs
+
     def count(self, state: rota.State) -> int:
-        return self.client.status().runs[state]
+        return self.counts()[state]
 
     def is_settled(self) -> bool:
-        runs = self.client.status().runs
+        runs = self.counts()
         if runs[rota.State.FAILED]:
             raise RuntimeError(f"a run failed: {self.client.runs('failed', limit=1)[0].error}")
         return not (runs[rota.State.READY] or runs[rota.State.RUNNING])
@@ -90,12 +94,19 @@ class Rota(System):
 class RotaOnPostgres(Rota):
     def __init__(self, folder: Path, **settings: str) -> None:
         super().__init__(folder, database=server_url(), **settings)
-        self._connection = psycopg.connect(server_url(), autocommit=True)
+        self._connection = psycopg.connect(direct_url(), autocommit=True)
 
     def start(self) -> None:
         super().start()
         if not self._connection.execute("select from pg_tables where schemaname = 'rota'").rowcount:
             raise RuntimeError("the node made no tables in PostgreSQL")
+
+    def counts(self) -> dict[rota.State, int]:
+        if server_url() == direct_url():
+            return super().counts()
+        # Asking the node would make its scheduler wait for round trips that no user caused.
+        rows = self._connection.execute("select state, sum(runs)::bigint from rota.counts group by state")
+        return dict.fromkeys(rota.State, 0) | {rota.State(state): runs for state, runs in rows}
 
     def transactions(self) -> int:
         return self._connection.execute(NEXT_TRANSACTION).fetchall()[0][0]

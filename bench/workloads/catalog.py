@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bench.harness.trial import Figures, Trial
-from bench.workloads import idle_and_soak, large_stores, latency, throughput
+from bench.workloads import far_database, idle_and_soak, large_stores, latency, throughput
 
 
 @dataclass(frozen=True)
 class Workload:
     """`columns` maps figures to headings, the headline first. A workload that `repeats_inside` is run once, because
-    setting it up is slow. One that is not `shimmed` runs without `syncs.c`, which every program would have to load."""
+    setting it up is slow. One that is not `shimmed` runs without `syncs.c`, which every program would have to load.
+    With `round_trip_s`, a system reaches PostgreSQL through a proxy that adds that delay."""
 
     title: str
     measure: Callable[[Trial], Figures]
@@ -19,6 +20,7 @@ class Workload:
     repeats_inside: bool = False
     shimmed: bool = True
     timeout_s: float = 180
+    round_trip_s: float = 0
 
     @property
     def headline(self) -> str:
@@ -30,6 +32,7 @@ _BOTH_STORES = ("rota", "rota-pg")
 _UNBATCHED = ("huey-sqlite", "huey-redis", "dramatiq", "celery")
 _QUEUES = (*_BOTH_STORES, "pgqueuer", *_UNBATCHED)
 _WITH_POOL = (*_BOTH_STORES, "pgqueuer", "pgqueuer-pool", *_UNBATCHED)
+_ON_POSTGRES = ("rota-pg", "pgqueuer", "pgqueuer-pool")
 
 _COMMITS = {"syncs": "fsyncs per run", "transactions": "Writing transactions per run"}
 _RATES = {"rate": "Runs/s", "start_rate": "Runs/s to the last start"} | _COMMITS
@@ -47,6 +50,27 @@ _IDLE = {"cpu": "CPU, % of a core", "rss": "RSS, MB"}
 _LONG = {"repeats_inside": True, "timeout_s": 900}
 
 WORKLOADS = {
+    "far-single": Workload(
+        "One submit per call, PostgreSQL 2 ms away",
+        far_database.single,
+        _ON_POSTGRES,
+        {"rate": "Runs/s"} | _ACKS,
+        round_trip_s=0.002,
+    ),
+    "far-latency": Workload(
+        "Submit to job entry when idle, PostgreSQL 2 ms away",
+        far_database.latency,
+        _ON_POSTGRES,
+        _PERCENTILES,
+        round_trip_s=0.002,
+    ),
+    "far-bulk": Workload(
+        "Submit in bulk and run, PostgreSQL 2 ms away",
+        far_database.bulk,
+        _ON_POSTGRES,
+        _RATES,
+        round_trip_s=0.002,
+    ),
     "bulk": Workload("Submit in bulk and run", throughput.bulk, _WITH_POOL, _RATES),
     "drain": Workload("Drain a stored backlog", throughput.drain, _WITH_POOL, _RATES),
     "keys": Workload("Submit in bulk and run, over 1,000 keys", throughput.keys, _BOTH_STORES, _RATES),

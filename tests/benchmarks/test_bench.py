@@ -55,11 +55,11 @@ def test_a_ratio_is_of_medians_and_against_the_better_pgqueuer():
 
 
 def test_latency_is_held_against_the_quickest_peer_and_not_against_rota():
-    p50s = {"rota": 2, "rota-pg": 1, "huey-redis": 4, "celery": 8}
-    latency = {system: repeats("p50", p50) for system, p50 in p50s.items()}
-    assert target_result({"latency": latency}, "Latency p50") == ("0.500", "met")
+    p99s = {"rota": 2, "rota-pg": 1, "huey-redis": 4, "celery": 8}
+    latency = {system: repeats("p99", p99) for system, p99 in p99s.items()}
+    assert target_result({"latency": latency}, "Latency p99") == ("0.500", "met")
     latency["huey-redis"].failure = "it crashed"
-    assert target_result({"latency": latency}, "Latency p50") == ("", "**failed**")
+    assert target_result({"latency": latency}, "Latency p99") == ("", "**failed**")
 
 
 def test_one_early_timer_in_any_repeat_misses_the_target():
