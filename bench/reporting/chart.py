@@ -6,10 +6,14 @@ from bench.reporting.results import Outcome, Results, number
 from bench.systems import SYSTEMS
 
 _PANELS = [
-    ("bulk", "rate", "Submit in bulk and run", "runs/s, more is better"),
-    ("drain", "rate", "Drain a stored backlog", "runs/s, more is better"),
-    ("single", "ack_rate", "One submit per call", "submits/s, more is better"),
-    ("latency", "p50", "Submit to job entry", "median ms, less is better"),
+    ("far-single", "rate", "One submit per call, database 2 ms away", "runs/s, more is better"),
+    ("far-latency", "p50", "Submit to job entry, database 2 ms away", "median ms, less is better"),
+    ("far-bulk", "rate", "Bulk, database 2 ms away", "runs/s, more is better"),
+    ("blocking", "rate", "Blocking jobs of 100 ms, 100 at once", "runs/s, more is better"),
+    ("bulk", "rate", "Bulk, on loopback", "runs/s, more is better"),
+    ("drain", "rate", "Drain a stored backlog, on loopback", "runs/s, more is better"),
+    ("single", "rate", "One submit per call, on loopback", "runs/s, more is better"),
+    ("latency", "p50", "Submit to job entry, on loopback", "median ms, less is better"),
     ("slow-bulk", "rate", "Bulk, 2 ms slower commits", "runs/s, more is better"),
     ("timers", "p50", "Timer lateness", "median ms, less is better"),
 ]
