@@ -65,7 +65,7 @@ def _read_arguments() -> tuple[argparse.Namespace, dict[str, list[str]]]:
 def _measure(runner: Runner, name: str, systems: list[str], repeats: int) -> dict[str, Outcome]:
     workload = WORKLOADS[name]
     outcomes = {system: Outcome() for system in systems}
-    for _ in range(1 if workload.repeats_inside else repeats):
+    for _ in range(1 if workload.run_once else repeats):
         for system, outcome in outcomes.items():
             if outcome.failure:
                 continue

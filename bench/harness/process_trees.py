@@ -34,6 +34,11 @@ def rss_mb(processes: Iterable[psutil.Process]) -> float:
     return sum(process.memory_info().rss for process in processes) / 1e6
 
 
+def pss_mb(processes: Iterable[psutil.Process]) -> float:
+    """Each shared page is divided among the processes that map it, so that sums can be compared."""
+    return sum(process.memory_full_info().pss for process in processes) / 1e6
+
+
 def cpu_s(processes: Iterable[psutil.Process]) -> float:
     """By each process's CPU clock: the 10 ms ticks of /proc are too coarse for an idle node."""
     total = 0.0

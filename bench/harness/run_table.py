@@ -26,6 +26,7 @@ class RunTable:
         self.entered = view[8 * ROWS : 16 * ROWS].cast("d")
         self.left = view[16 * ROWS :].cast("d")
         self._in_use = 0
+        self._optional: set[int] = set()
 
     def open_rows(self, count: int) -> range:
         """Checks the rows used before, and clears them for the next jobs."""
@@ -34,13 +35,30 @@ class RunTable:
         self.verify()
         self.runs[: self._in_use] = bytes(self._in_use)
         self._in_use = count
+        self._optional.clear()
         return range(count)
 
+    def add_row(self) -> int:
+        """One more row, for a workload that is bounded by time and cannot know its count."""
+        if self._in_use >= FORBIDDEN:
+            raise ValueError(f"the run table takes at most {FORBIDDEN:,} jobs at a time")
+        self._in_use += 1
+        return self._in_use - 1
+
+    def make_optional(self, number: int) -> None:
+        """The job's submit got no answer, so it may run once or never."""
+        self._optional.add(number)
+
     def all_ran(self) -> bool:
-        return self._memory.find(b"\0", 0, self._in_use) < 0
+        number = self._memory.find(b"\0", 0, self._in_use)
+        while number in self._optional:
+            number = self._memory.find(b"\0", number + 1, self._in_use)
+        return number < 0
 
     def verify(self) -> None:
-        runs = bytes(self.runs[: self._in_use])
+        runs = bytearray(self.runs[: self._in_use])
+        for number in self._optional:
+            runs[number] = runs[number] or 1
         if (once := runs.count(1)) != len(runs):
             never = runs.count(0)
             raise RuntimeError(

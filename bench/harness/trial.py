@@ -40,7 +40,7 @@ class Trial:
         return self.scaled(round(count * self.entry.share))
 
     @contextlib.contextmanager
-    def started(self, **settings: str) -> Iterator[System]:
+    def started(self, **settings: object) -> Iterator[System]:
         system = pkgutil.resolve_name(f"bench.systems.{self.entry.driver}")(next(self._folders), **settings)
         try:
             system.start()
@@ -50,7 +50,7 @@ class Trial:
             system.stop()
 
     @contextlib.contextmanager
-    def warmed_up(self, **settings: str) -> Iterator[System]:
+    def warmed_up(self, **settings: object) -> Iterator[System]:
         with self.started(**settings) as system:
             self.warm_up(system, system.submit_many, round(_WARM_UP * self.entry.share))
             yield system
@@ -77,6 +77,14 @@ class Trial:
     def rows(self, count: int) -> range:
         self.jobs_run += count
         return self.run_table.open_rows(count)
+
+    def next_row(self) -> int:
+        self.jobs_run += 1
+        return self.run_table.add_row()
+
+    def check_record(self, system: System) -> None:
+        if (recorded := system.successes()) not in (None, self.jobs_run):
+            raise RuntimeError(f"{self.jobs_run} jobs ran, but the store has {recorded} successes")
 
     def until(self, system: System, condition: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + TIMEOUT_S

@@ -52,6 +52,7 @@ def preamble(repeats: int, scale: float, servers: set[str | None]) -> str:
         f"load {psutil.getloadavg()[0]:.1f} at the start.\n"
         f"- Versions: {', '.join(versions)}.\n"
         f"- Figures are medians of {repeats}, at scale {scale:g}. Every system has two workers.\n"
+        "- `submitters`, `waiters`, `firings` and `urgent` are measured once, and `firings` lets its pool grow.\n"
         "- Slow peers are given fewer jobs, to bound the time: see each table's count.\n"
         "- Where PgQueuer ran both with and without a pool, the targets take the better.\n"
     )

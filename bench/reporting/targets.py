@@ -31,6 +31,8 @@ TARGETS = [
     Target("Far singles, over PgQueuer", "far-single rota-pg rate", "at least", 0.9, "far-single pgqueuer rate"),
     Target("Far latency p50, over PgQueuer", "far-latency rota-pg p50", "at most", 1.1, "far-latency pgqueuer p50"),
     Target("Far bulk, over PgQueuer", "far-bulk rota-pg rate", "at least", 1.3, "far-bulk pgqueuer rate"),
+    Target("Blocking jobs, over Dramatiq", "blocking rota rate", "at least", 0.95, "blocking dramatiq rate"),
+    Target("Blocking jobs: PSS, over Dramatiq's workers", "blocking rota pss", "at most", 1.5, "blocking dramatiq pss"),
     Target("Bulk, over PgQueuer", "bulk rota rate", "above", 3, "bulk pgqueuer rate"),
     Target("Drain, over PgQueuer", "drain rota rate", "at least", 1, "drain pgqueuer rate"),
     Target("1,000 keys, over PgQueuer with none", "keys rota rate", "at least", 1, "bulk pgqueuer rate"),
@@ -59,6 +61,14 @@ TARGETS = [
     Target("`rota status`, ms", "idle rota status", "under", 300),
     Target("Bulk on PostgreSQL, over PgQueuer", "bulk rota-pg rate", "at least", 1, "bulk pgqueuer rate"),
     Target("Four nodes, over one", "cluster rota-pg-4 rate", "at least", 3.6, "cluster rota-pg rate"),
+    Target("Submitters: `Unavailable`", "submitters rota-pg unavailable", "at most", 0),
+    Target("500 submitters, over 50", "submitters rota-pg rate", "at least", 1, "submitters rota-pg few_rate"),
+    Target("Cost of idle waiters, %", "waiters rota cost", "under", 10),
+    Target("Cost of idle waiters on PostgreSQL, %", "waiters rota-pg cost", "under", 10),
+    Target("Second firing, over the first", "firings rota second", "at most", 1.2, "firings rota first"),
+    Target("PostgreSQL: second firing, over first", "firings rota-pg second", "at most", 1.2, "firings rota-pg first"),
+    Target("Urgent run among timers, ms", "urgent rota delay", "under", 500),
+    Target("Urgent run among timers on PostgreSQL, ms", "urgent rota-pg delay", "under", 500),
     Target("Soak: growth of RSS", "soak rota rss", "at most", 1.05, "soak rota earlier_rss"),
     Target("Soak: growth of the home", "soak rota store", "at most", 1.05, "soak rota earlier_store"),
 ]  # fmt: skip
@@ -87,7 +97,7 @@ def table_rows(results: Results) -> Iterator[list[str]]:
         except KeyError:
             continue
         goal = f"{target.relation} {target.bound:g}"
-        if value is None or base is None:
+        if value is None or not base:
             yield [target.title, goal, "", "", "**failed**"]
             continue
         is_met = _RELATIONS[target.relation](value / base, target.bound)

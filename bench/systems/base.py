@@ -54,6 +54,10 @@ class System:
     def submit_at(self, number: int, due: datetime) -> None:
         raise NotImplementedError
 
+    def submit_sleepers(self, numbers: range, seconds: float) -> None:
+        """As `submit_many`, of plain functions that sleep."""
+        raise NotImplementedError
+
     def is_settled(self) -> bool:
         """Asked once every job has started: whether the store holds all that it will hold of their outcomes."""
         raise NotImplementedError
@@ -75,6 +79,10 @@ class System:
 
     def processes(self) -> list[psutil.Process]:
         return [process for child in self.children for process in process_trees.tree(child)]
+
+    def server_processes(self) -> list[psutil.Process]:
+        """Those of a server whose memory is reported beside the system's own."""
+        return []
 
     def check_alive(self) -> None:
         for child in self.children:

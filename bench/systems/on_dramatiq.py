@@ -2,9 +2,14 @@
 
 Its workers poll and back off, here up to 10 ms in place of the default second, and prefetch 500 messages in place
 of 16. It has no bulk submit. It is settled when every message is acknowledged, which removes it from Redis.
+Where a workload sets the number of threads, it prefetches its default of two messages for each, since with more
+one process would be left holding long jobs that the other has threads for.
 """
 
+from pathlib import Path
+
 import dramatiq
+import psutil
 from dramatiq.brokers.redis import RedisBroker
 
 from bench.harness import run_table
@@ -19,16 +24,33 @@ def noop(number: int) -> None:
     run_table.stamp(number)
 
 
+@dramatiq.actor
+def sleep(number: int, seconds: float) -> None:
+    run_table.stamp_and_sleep(number, seconds)
+
+
 class Dramatiq(System):
+    def __init__(self, folder: Path, *, threads: int = 0) -> None:
+        super().__init__(folder)
+        self._threads = threads or 8
+        self._prefetch = 2 * threads or 500
+
     def start(self) -> None:
         self.spawn(
-            *("dramatiq", __name__, "--processes", str(WORKERS)),
-            dramatiq_queue_prefetch="500",
+            *("dramatiq", __name__, "--processes", str(WORKERS), "--threads", str(self._threads)),
+            dramatiq_queue_prefetch=str(self._prefetch),
             dramatiq_worker_timeout="10",
         )
 
     def submit(self, number: int) -> None:
         noop.send(number)
+
+    def submit_sleepers(self, numbers: range, seconds: float) -> None:
+        for number in numbers:
+            sleep.send(number, seconds)
+
+    def server_processes(self) -> list[psutil.Process]:
+        return [psutil.Process(broker.client.info("server")["process_id"])]
 
     def is_settled(self) -> bool:
         return broker.client.hlen("dramatiq:default.msgs") == 0

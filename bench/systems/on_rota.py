@@ -1,4 +1,5 @@
-"""Rota: `rota serve` and `rota.Client`, with every setting at its default but `min = max = 2`.
+"""Rota: `rota serve` and `rota.Client`, with every setting at its default but `min = max = 2`, unless a
+workload says otherwise.
 
 It is settled when `status` shows no run ready or running, which means that every outcome is committed. When
 PostgreSQL is far away, the same counts are read from it directly.
@@ -22,17 +23,22 @@ TIMEOUT_S = 60
 class Rota(System):
     node_count = 1
 
-    def __init__(self, folder: Path, **settings: str) -> None:
+    def __init__(self, folder: Path, *, threads: int = 0, autoscaled: bool = False, **settings: str) -> None:
         super().__init__(folder)
         self._projects = [folder / f"node-{n}" for n in range(self.node_count)]
         settings = {"app": "bench.systems.rota_jobs:app"} | settings
         lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
-        lines += ["[pools.default]", f"min = {WORKERS}", f"max = {WORKERS}", ""]
+        lines.append("[pools.default]")
+        if not autoscaled:
+            lines += [f"min = {WORKERS}", f"max = {WORKERS}"]
+        if threads:
+            lines.append(f"threads = {threads}")
         for project in self._projects:
             project.mkdir(parents=True)
-            (project / "rota.toml").write_text("\n".join(lines))
+            (project / "rota.toml").write_text("\n".join(lines) + "\n")
         self.project = self._projects[0]
-        self.client = rota.Client(self.project / ".rota", timeout=TIMEOUT_S)
+        self.home = self.project / ".rota"
+        self.client = rota.Client(self.home, timeout=TIMEOUT_S)
 
     def start(self) -> None:
         for project in self._projects:
@@ -60,6 +66,9 @@ class Rota(System):
     def submit_at(self, number: int, due: datetime) -> None:
         self.client.submit("noop", [number], at=due)
 
+    def submit_sleepers(self, numbers: range, seconds: float) -> None:
+        self.client.submit_many("sleep", [[number, seconds] for number in numbers])
+
     def run_programs(self, program: str, arguments: list[str]) -> None:
         self.client.add_job("program", command=[program, "{argument}"], params=["argument"])
         self.client.submit_many("program", [{"argument": argument} for argument in arguments])
@@ -81,7 +90,7 @@ class Rota(System):
 
     def home_mb(self) -> float:
         total = 0
-        for path in (self.project / ".rota").rglob("*"):
+        for path in self.home.rglob("*"):
             with contextlib.suppress(FileNotFoundError):
                 total += path.stat().st_size
         return total / 1e6
@@ -92,7 +101,7 @@ class Rota(System):
 
 
 class RotaOnPostgres(Rota):
-    def __init__(self, folder: Path, **settings: str) -> None:
+    def __init__(self, folder: Path, **settings: object) -> None:
         super().__init__(folder, database=server_url(), **settings)
         self._connection = psycopg.connect(direct_url(), autocommit=True)
 

@@ -4,20 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bench.harness.trial import Figures, Trial
-from bench.workloads import far_database, idle_and_soak, large_stores, latency, throughput
+from bench.workloads import (
+    blocking,
+    due_together,
+    far_database,
+    idle_and_soak,
+    large_stores,
+    latency,
+    many_callers,
+    throughput,
+)
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`columns` maps figures to headings, the headline first. A workload that `repeats_inside` is run once, because
-    setting it up is slow. One that is not `shimmed` runs without `syncs.c`, which every program would have to load.
+    """`columns` maps figures to headings, the headline first. One that is `run_once` is too slow to set up
+    for each repeat. One that is not `shimmed` runs without `syncs.c`, which every program would have to load.
     With `round_trip_s`, a system reaches PostgreSQL through a proxy that adds that delay."""
 
     title: str
     measure: Callable[[Trial], Figures]
     systems: tuple[str, ...]
     columns: dict[str, str]
-    repeats_inside: bool = False
+    run_once: bool = False
     shimmed: bool = True
     timeout_s: float = 180
     round_trip_s: float = 0
@@ -47,7 +56,7 @@ _AGAINST_EMPTY = {
     "store": "Store, MB",
 }
 _IDLE = {"cpu": "CPU, % of a core", "rss": "RSS, MB"}
-_LONG = {"repeats_inside": True, "timeout_s": 900}
+_LONG = {"run_once": True, "timeout_s": 900}
 
 WORKLOADS = {
     "far-single": Workload(
@@ -70,6 +79,12 @@ WORKLOADS = {
         _ON_POSTGRES,
         _RATES,
         round_trip_s=0.002,
+    ),
+    "blocking": Workload(
+        "Blocking jobs of 100 ms, 100 at once",
+        blocking.blocking,
+        ("rota", "dramatiq"),
+        {"rate": "Runs/s", "pss": "PSS, MB", "server_pss": "PSS of Redis, MB", "at_once": "Most at once"},
     ),
     "bulk": Workload("Submit in bulk and run", throughput.bulk, _WITH_POOL, _RATES),
     "drain": Workload("Drain a stored backlog", throughput.drain, _WITH_POOL, _RATES),
@@ -109,6 +124,42 @@ WORKLOADS = {
         throughput.cluster,
         ("rota-pg-4", "rota-pg"),
         {"rate": "Runs/s", "busy": "Busy, %"} | _COMMITS | _ALL_TRANSACTIONS,
+    ),
+    "submitters": Workload(
+        "Concurrent submitters, PostgreSQL 5 ms away",
+        many_callers.submitters,
+        ("rota-pg",),
+        {"rate": "Submits/s of 500", "few_rate": "Submits/s of 50", "unavailable": "`Unavailable`"},
+        run_once=True,
+        round_trip_s=0.005,
+    ),
+    "waiters": Workload(
+        "Idle callers of `result()`, on SQLite and with PostgreSQL 5 ms away",
+        many_callers.waiters,
+        _BOTH_STORES,
+        {
+            "rate": "Runs/s",
+            "alone_rate": "Runs/s with none",
+            "cost": "Cost, %",
+            "waiters": "Callers",
+            "unavailable": "`Unavailable`",
+        },
+        run_once=True,
+        round_trip_s=0.005,
+    ),
+    "firings": Workload(
+        "Schedules that fall due together",
+        due_together.firings,
+        _BOTH_STORES,
+        {"second": "Second firing, s", "first": "First firing, s", "workers": "Workers at the end"},
+        run_once=True,
+    ),
+    "urgent": Workload(
+        "An urgent run among timers that fall due together",
+        due_together.urgent,
+        _BOTH_STORES,
+        {"delay": "Submit to start, ms", "ahead": "Timers started before it", "seconds": "All timers, s"},
+        run_once=True,
     ),
     "pending": Workload(
         "Pending timers",

@@ -57,17 +57,12 @@ def time_bulk(trial: Trial, system: System, count: int, submit: Callable[[range]
     return stopwatch.finish(count)
 
 
-def _check_record(trial: Trial, system: System) -> None:
-    if (recorded := system.successes()) not in (None, trial.jobs_run):
-        raise RuntimeError(f"{trial.jobs_run} jobs ran, but the store has {recorded} successes")
-
-
 def bulk(trial: Trial, count: int = BULK, delay_s: float = 0) -> Figures:
     """No-ops are submitted 1,000 to a call, or one by one where a system has no such call, while the workers run
     them. Timed from the first submit to the last outcome stored."""
     with trial.warmed_up() as system, trial.syncs.delayed(delay_s):
         figures = time_bulk(trial, system, trial.share_of(count), system.submit_many)
-        _check_record(trial, system)
+        trial.check_record(system)
         return figures
 
 
@@ -81,7 +76,7 @@ def drain(trial: Trial) -> Figures:
             system.analyze()
             stopwatch = Stopwatch(trial, system)
         figures = stopwatch.finish(len(numbers))
-        _check_record(trial, system)
+        trial.check_record(system)
         return figures
 
 
@@ -94,7 +89,7 @@ def keys(trial: Trial) -> Figures:
 
         trial.warm_up(node, submit, PER_CALL)
         figures = time_bulk(trial, node, trial.scaled(BULK), submit)
-        _check_record(trial, node)
+        trial.check_record(node)
         return figures
 
 
@@ -107,7 +102,7 @@ def single(trial: Trial, count: int = SINGLE, delay_s: float = 0) -> Figures:
         system.submit_each(numbers)
         acknowledged_s = time.monotonic() - stopwatch.began
         figures = stopwatch.finish(len(numbers))
-        _check_record(trial, system)
+        trial.check_record(system)
         return figures | {"ack_rate": len(numbers) / acknowledged_s}
 
 
@@ -139,12 +134,12 @@ def _sleepers(trial: Trial, job_s: float, duration_s: float) -> Figures:
     with trial.started() as node:
 
         def submit(numbers: range) -> None:
-            node.client.submit_many("sleep", [[number, job_s] for number in numbers])
+            node.submit_sleepers(numbers, job_s)
 
         trial.warm_up(node, submit, 4 * node.worker_count)
         count = node.worker_count * trial.scaled(round(duration_s / job_s), least=5)
         figures = time_bulk(trial, node, count, submit)
-        _check_record(trial, node)
+        trial.check_record(node)
         inside_s = sum(trial.run_table.left[:count]) - sum(trial.run_table.entered[:count])
         return figures | {"busy": 100 * inside_s / (node.worker_count * count / figures["rate"])}
 

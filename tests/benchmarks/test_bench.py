@@ -5,6 +5,7 @@ import pytest
 from bench.harness import run_table
 from bench.reporting import targets
 from bench.reporting.results import Outcome
+from bench.workloads.catalog import WORKLOADS
 
 
 @pytest.fixture
@@ -35,6 +36,24 @@ def test_the_run_table_refuses_anything_else(rows, ran, complaint):
         run_table.stamp(number)
     with pytest.raises(RuntimeError, match=complaint):
         rows.verify()
+
+
+def test_a_job_whose_submit_got_no_answer_may_run_once_or_never(rows):
+    unanswered, acknowledged = rows.add_row(), rows.add_row()
+    rows.make_optional(unanswered)
+    assert not rows.all_ran()
+    for number in (acknowledged, unanswered):
+        run_table.stamp(number)
+        assert rows.all_ran()
+        rows.verify()
+    run_table.stamp(unanswered)
+    with pytest.raises(RuntimeError, match="1 ran again"):
+        rows.verify()
+
+
+def test_every_target_names_a_system_that_takes_part_in_its_workload():
+    results = {name: {system: Outcome() for system in w.systems} for name, w in WORKLOADS.items()}
+    assert [row[0] for row in targets.table_rows(results)] == [target.title for target in targets.TARGETS]
 
 
 def repeats(figure, *values):
