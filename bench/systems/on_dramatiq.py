@@ -2,8 +2,8 @@
 
 Its workers poll and back off, here up to 10 ms in place of the default second, and prefetch 500 messages in place
 of 16. It has no bulk submit. It is settled when every message is acknowledged, which removes it from Redis.
-Where a workload sets the number of threads, it prefetches its default of two messages for each, since with more
-one process would be left holding long jobs that the other has threads for.
+Where a workload sets the number of threads, it prefetches four messages for each: with few its threads wait for
+the next fetch, and with many one process can be left holding jobs that the other has threads for.
 """
 
 from pathlib import Path
@@ -33,7 +33,7 @@ class Dramatiq(System):
     def __init__(self, folder: Path, *, threads: int = 0) -> None:
         super().__init__(folder)
         self._threads = threads or 8
-        self._prefetch = 2 * threads or 500
+        self._prefetch = 4 * threads or 500
 
     def start(self) -> None:
         self.spawn(
