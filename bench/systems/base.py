@@ -13,6 +13,7 @@ from bench.harness import process_trees
 
 WORKERS = 2
 URL_VARIABLE = "BENCH_URL"
+DIRECT_URL_VARIABLE = "BENCH_DIRECT_URL"
 # The position of the next writing transaction.
 NEXT_TRANSACTION = "select pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
 
@@ -20,6 +21,11 @@ NEXT_TRANSACTION = "select pg_snapshot_xmax(pg_current_snapshot())::text::bigint
 def server_url() -> str:
     """The trial's own empty database or Redis; empty for a system that needs no server."""
     return os.environ[URL_VARIABLE]
+
+
+def direct_url() -> str:
+    """The same server with no delay, for the benchmark's own queries."""
+    return os.environ[DIRECT_URL_VARIABLE]
 
 
 class System:
@@ -48,6 +54,10 @@ class System:
     def submit_at(self, number: int, due: datetime) -> None:
         raise NotImplementedError
 
+    def submit_sleepers(self, numbers: range, seconds: float) -> None:
+        """As `submit_many`, of plain functions that sleep."""
+        raise NotImplementedError
+
     def is_settled(self) -> bool:
         """Asked once every job has started: whether the store holds all that it will hold of their outcomes."""
         raise NotImplementedError
@@ -69,6 +79,10 @@ class System:
 
     def processes(self) -> list[psutil.Process]:
         return [process for child in self.children for process in process_trees.tree(child)]
+
+    def server_processes(self) -> list[psutil.Process]:
+        """Those of a server whose memory is reported beside the system's own."""
+        return []
 
     def check_alive(self) -> None:
         for child in self.children:

@@ -4,21 +4,32 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bench.harness.trial import Figures, Trial
-from bench.workloads import idle_and_soak, large_stores, latency, throughput
+from bench.workloads import (
+    blocking,
+    due_together,
+    far_database,
+    idle_and_soak,
+    large_stores,
+    latency,
+    many_callers,
+    throughput,
+)
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`columns` maps figures to headings, the headline first. A workload that `repeats_inside` is run once, because
-    setting it up is slow. One that is not `shimmed` runs without `syncs.c`, which every program would have to load."""
+    """`columns` maps figures to headings, the headline first. One that is `run_once` is too slow to set up
+    for each repeat. One that is not `shimmed` runs without `syncs.c`, which every program would have to load.
+    With `round_trip_s`, a system reaches PostgreSQL through a proxy that adds that delay."""
 
     title: str
     measure: Callable[[Trial], Figures]
     systems: tuple[str, ...]
     columns: dict[str, str]
-    repeats_inside: bool = False
+    run_once: bool = False
     shimmed: bool = True
     timeout_s: float = 180
+    round_trip_s: float = 0
 
     @property
     def headline(self) -> str:
@@ -30,6 +41,7 @@ _BOTH_STORES = ("rota", "rota-pg")
 _UNBATCHED = ("huey-sqlite", "huey-redis", "dramatiq", "celery")
 _QUEUES = (*_BOTH_STORES, "pgqueuer", *_UNBATCHED)
 _WITH_POOL = (*_BOTH_STORES, "pgqueuer", "pgqueuer-pool", *_UNBATCHED)
+_ON_POSTGRES = ("rota-pg", "pgqueuer", "pgqueuer-pool")
 
 _COMMITS = {"syncs": "fsyncs per run", "transactions": "Writing transactions per run"}
 _RATES = {"rate": "Runs/s", "start_rate": "Runs/s to the last start"} | _COMMITS
@@ -44,9 +56,36 @@ _AGAINST_EMPTY = {
     "store": "Store, MB",
 }
 _IDLE = {"cpu": "CPU, % of a core", "rss": "RSS, MB"}
-_LONG = {"repeats_inside": True, "timeout_s": 900}
+_LONG = {"run_once": True, "timeout_s": 900}
 
 WORKLOADS = {
+    "far-single": Workload(
+        "One submit per call, PostgreSQL 2 ms away",
+        far_database.single,
+        _ON_POSTGRES,
+        {"rate": "Runs/s"} | _ACKS,
+        round_trip_s=0.002,
+    ),
+    "far-latency": Workload(
+        "Submit to job entry when idle, PostgreSQL 2 ms away",
+        far_database.latency,
+        _ON_POSTGRES,
+        _PERCENTILES,
+        round_trip_s=0.002,
+    ),
+    "far-bulk": Workload(
+        "Submit in bulk and run, PostgreSQL 2 ms away",
+        far_database.bulk,
+        _ON_POSTGRES,
+        _RATES,
+        round_trip_s=0.002,
+    ),
+    "blocking": Workload(
+        "Blocking jobs of 100 ms, 100 at once",
+        blocking.blocking,
+        ("rota", "dramatiq"),
+        {"rate": "Runs/s", "pss": "PSS, MB", "server_pss": "PSS of Redis, MB", "at_once": "Most at once"},
+    ),
     "bulk": Workload("Submit in bulk and run", throughput.bulk, _WITH_POOL, _RATES),
     "drain": Workload("Drain a stored backlog", throughput.drain, _WITH_POOL, _RATES),
     "keys": Workload("Submit in bulk and run, over 1,000 keys", throughput.keys, _BOTH_STORES, _RATES),
@@ -85,6 +124,42 @@ WORKLOADS = {
         throughput.cluster,
         ("rota-pg-4", "rota-pg"),
         {"rate": "Runs/s", "busy": "Busy, %"} | _COMMITS | _ALL_TRANSACTIONS,
+    ),
+    "submitters": Workload(
+        "Concurrent submitters, PostgreSQL 5 ms away",
+        many_callers.submitters,
+        ("rota-pg",),
+        {"rate": "Submits/s of 500", "few_rate": "Submits/s of 50", "unavailable": "`Unavailable`"},
+        run_once=True,
+        round_trip_s=0.005,
+    ),
+    "waiters": Workload(
+        "Idle callers of `result()`, on SQLite and with PostgreSQL 5 ms away",
+        many_callers.waiters,
+        _BOTH_STORES,
+        {
+            "rate": "Runs/s",
+            "alone_rate": "Runs/s with none",
+            "cost": "Cost, %",
+            "waiters": "Callers",
+            "unavailable": "`Unavailable`",
+        },
+        run_once=True,
+        round_trip_s=0.005,
+    ),
+    "firings": Workload(
+        "Schedules that fall due together",
+        due_together.firings,
+        _BOTH_STORES,
+        {"second": "Second firing, s", "first": "First firing, s", "workers": "Workers at the end"},
+        run_once=True,
+    ),
+    "urgent": Workload(
+        "An urgent run among timers that fall due together",
+        due_together.urgent,
+        _BOTH_STORES,
+        {"delay": "Submit to start, ms", "ahead": "Timers started before it", "seconds": "All timers, s"},
+        run_once=True,
     ),
     "pending": Workload(
         "Pending timers",

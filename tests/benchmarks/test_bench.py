@@ -5,6 +5,7 @@ import pytest
 from bench.harness import run_table
 from bench.reporting import targets
 from bench.reporting.results import Outcome
+from bench.workloads.catalog import WORKLOADS
 
 
 @pytest.fixture
@@ -37,6 +38,24 @@ def test_the_run_table_refuses_anything_else(rows, ran, complaint):
         rows.verify()
 
 
+def test_a_job_whose_submit_got_no_answer_may_run_once_or_never(rows):
+    unanswered, acknowledged = rows.add_row(), rows.add_row()
+    rows.make_optional(unanswered)
+    assert not rows.all_ran()
+    for number in (acknowledged, unanswered):
+        run_table.stamp(number)
+        assert rows.all_ran()
+        rows.verify()
+    run_table.stamp(unanswered)
+    with pytest.raises(RuntimeError, match="1 ran again"):
+        rows.verify()
+
+
+def test_every_target_names_a_system_that_takes_part_in_its_workload():
+    results = {name: {system: Outcome() for system in w.systems} for name, w in WORKLOADS.items()}
+    assert [row[0] for row in targets.table_rows(results)] == [target.title for target in targets.TARGETS]
+
+
 def repeats(figure, *values):
     return Outcome([{figure: value} for value in values])
 
@@ -55,11 +74,11 @@ def test_a_ratio_is_of_medians_and_against_the_better_pgqueuer():
 
 
 def test_latency_is_held_against_the_quickest_peer_and_not_against_rota():
-    p50s = {"rota": 2, "rota-pg": 1, "huey-redis": 4, "celery": 8}
-    latency = {system: repeats("p50", p50) for system, p50 in p50s.items()}
-    assert target_result({"latency": latency}, "Latency p50") == ("0.500", "met")
+    p99s = {"rota": 2, "rota-pg": 1, "huey-redis": 4, "celery": 8}
+    latency = {system: repeats("p99", p99) for system, p99 in p99s.items()}
+    assert target_result({"latency": latency}, "Latency p99") == ("0.500", "met")
     latency["huey-redis"].failure = "it crashed"
-    assert target_result({"latency": latency}, "Latency p50") == ("", "**failed**")
+    assert target_result({"latency": latency}, "Latency p99") == ("", "**failed**")
 
 
 def test_one_early_timer_in_any_repeat_misses_the_target():
