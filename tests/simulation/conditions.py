@@ -12,6 +12,7 @@ class NoFaults:
 
     def __init__(self):
         self.outage = None
+        self.is_store_far = False
 
     def deliveries(self):
         """A delay for each copy of a message that arrives."""
@@ -42,6 +43,7 @@ class RandomFaults(NoFaults):
         self._timeline = timeline
         self._random = random
         self._metrics = metrics
+        self.is_store_far = random.random() < 0.5
         self.rates = {}
         self.outage_until = -math.inf
         self.on_commit = lambda: None
@@ -134,7 +136,7 @@ class FaultyStore:
             self._conditions.before(name, self._scheduler)
             result = operation(*args, **kwargs)
             # PostgreSQL does not look before the rank that it is given.
-            for wanted, taken in zip(args[0], result, strict=True) if name == "take" else ():
+            for wanted, taken in zip(args[0], result.get(), strict=True) if name == "take" else ():
                 for claim in taken.claims[:1]:
                     assert (-claim.priority, claim.line) >= wanted.start, "a take starts too late"
             if name == "commit":

@@ -10,6 +10,7 @@ from rota_supervisor.core.turn import Core
 from rota_supervisor.scheduler.home_files import HomeFiles
 from rota_supervisor.store.sqlite.store import SqliteStore
 from simulation.conditions import FaultyStore
+from simulation.far_store import FarStore
 
 _MOST_TURNS_WITHOUT_SLEEP = 1000
 
@@ -25,7 +26,9 @@ class Scheduler:
         self._store = SqliteStore(node.home.store)
         setup = next(message for message in initial_messages if isinstance(message, messages.Setup))
         self._core = Core(
-            FaultyStore(self._store, node.conditions, self),
+            FaultyStore(
+                FarStore(self._store) if node.conditions.is_store_far else self._store, node.conditions, self
+            ),
             HomeFiles(node.home),
             setup,
             node.timeline.now,

@@ -40,15 +40,35 @@ class IpcTransport:
         self._pid = os.getpid()
         self._idle: list[Socket] = []
         self._channels: list[Channel] = []
+        self._channels_in_use: set[bytes] = set()
         self._multiplexers: dict[asyncio.AbstractEventLoop, Multiplexer] = {}
 
     def _take_channel(self) -> Channel:
         if self._pid != os.getpid():
             self._reset()
         try:
-            return self._channels.pop()
+            channel = self._channels.pop()
         except IndexError:
-            return Channel()
+            channel = Channel()
+        self._channels_in_use.add(channel.id)
+        return channel
+
+    def _release_channel(self, channel: Channel) -> None:
+        self._channels_in_use.discard(channel.id)
+        self._channels.append(channel)
+
+    def _pending(
+        self, request: Request, channel: Channel, timeout_s: float, wait_s: float | None
+    ) -> PendingRequest:
+        return PendingRequest(
+            request,
+            channel,
+            self._path_text,
+            monotonic(),
+            timeout_s=timeout_s,
+            wait_s=wait_s,
+            calls_under_way=self._channels_in_use,
+        )
 
     def _take_socket(self) -> Socket:
         try:
@@ -68,14 +88,12 @@ class IpcTransport:
         channel = self._take_channel()
         socket = self._take_socket()
         try:
-            pending = PendingRequest(
-                request, channel, self._path_text, monotonic(), timeout_s=timeout_s, wait_s=wait_s
-            )
+            pending = self._pending(request, channel, timeout_s, wait_s)
             while (answer := _send_and_poll(pending, socket)) is None:
                 pass
             return answer
         finally:
-            self._channels.append(channel)
+            self._release_channel(channel)
             self._release_socket(socket)
 
     async def call_async(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
@@ -89,20 +107,10 @@ class IpcTransport:
             self._multiplexers[loop] = Multiplexer(self._take_socket(), loop)
         multiplexer = self._multiplexers[loop]
         try:
-            # Long polls last longer when there are many, so that renewing them does not flood the node.
-            long_poll_s = min(1.0 + multiplexer.pending_count / 200, 10.0)
-            pending = PendingRequest(
-                request,
-                channel,
-                self._path_text,
-                monotonic(),
-                timeout_s=timeout_s,
-                wait_s=wait_s,
-                long_poll_s=long_poll_s,
-            )
+            pending = self._pending(request, channel, timeout_s, wait_s)
             return await multiplexer.send_and_wait(pending, channel.id)
         finally:
-            self._channels.append(channel)
+            self._release_channel(channel)
             if not multiplexer.pending_count:
                 self._release_socket(self._multiplexers.pop(loop).detach())
 

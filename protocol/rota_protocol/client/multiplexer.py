@@ -58,5 +58,8 @@ class Multiplexer:
             reply = decode_reply(self._socket.recv())
             if inbox := self._inboxes.get(reply.channel):
                 inbox.put_nowait(reply)
+            elif not reply.channel:
+                for inbox in self._inboxes.values():
+                    inbox.put_nowait(reply)
         while self._unsent and events & zmq.POLLOUT:
             self._inboxes[self._unsent.pop()].put_nowait(None)

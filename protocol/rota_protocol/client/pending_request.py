@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -19,6 +20,12 @@ _MIN_REPLY_TIMEOUT_S = 1.0
 # A process that wakes this much later than it asked to was frozen or suspended.
 _SUSPENDED_AFTER_S = 2.0
 _MAX_OUTAGE_S = 300.0
+_HOLD_S = 1.0
+# However many callers wait, a process renews about this many of their long polls a second.
+_RENEWALS_PER_S = 100
+_LONGEST_HOLD_S = 60.0
+# Each renewal of a job's wait is also its check for a deadlock.
+_LONGEST_HOLD_IN_JOB_S = 10.0
 
 
 @dataclass
@@ -39,12 +46,12 @@ class PendingRequest:
         *,
         timeout_s: float,
         wait_s: float | None = None,
-        long_poll_s: float = 1.0,
+        calls_under_way: Sized = (),
     ) -> None:
         channel.seq += 1
         request.v, request.channel, request.seq = requests.VERSION, channel.id, channel.seq
         self._request, self._socket_path = request, socket_path
-        self._timeout_s, self._long_poll_s = timeout_s, long_poll_s
+        self._timeout_s, self._calls_under_way = timeout_s, calls_under_way
         self._unavailable_at = now + timeout_s
         self._wait_until = math.inf if wait_s is None else now + wait_s
         self._tolerate_outage_until = math.inf if isinstance(request, LongPoll) else now + _MAX_OUTAGE_S
@@ -61,7 +68,7 @@ class PendingRequest:
 
     def _encode(self, now: float) -> None:
         if isinstance(self._request, LongPoll):
-            self._request.hold = max(0.0, min(self._long_poll_s, self._wait_until - now))
+            self._request.hold = max(0.0, min(self._hold_s(now), self._wait_until - now))
             self._unavailable_at = now + self._request.hold + self._timeout_s
         try:
             self._frame = requests.encode(self._request)
@@ -77,6 +84,12 @@ class PendingRequest:
                 )
             )
         self._time_out_at = max(self._wait_until, now) + _MIN_REPLY_TIMEOUT_S
+
+    def _hold_s(self, now: float) -> float:
+        longest_s = _LONGEST_HOLD_IN_JOB_S if self._request.caller else _LONGEST_HOLD_S
+        if (hold_s := min(len(self._calls_under_way) / _RENEWALS_PER_S, longest_s)) < 2 * _HOLD_S:
+            return _HOLD_S
+        return math.ceil(now + hold_s) - now  # those that end in the same second are renewed in one turn
 
     def frame_to_send(self, now: float) -> bytes | None:
         if now < self._send_at:
@@ -106,6 +119,10 @@ class PendingRequest:
 
     def handle_reply(self, reply: Reply, now: float) -> bytes | None:
         """Returns the encoded answer, or None if the request is still pending. Raises the node's error."""
+        if not reply.channel and isinstance(self._request, LongPoll) and self._request.hold > _HOLD_S:
+            # This answers the probe of a new connection. A new scheduler knows nothing of the wait.
+            self._send_at = now
+            self._encode(now)
         if reply.seq != self._request.seq or reply.channel != self._request.channel:
             return None
         if reply.error is None:

@@ -30,6 +30,9 @@ def dealer(path: Path, routing_id: bytes | None = None) -> Socket:
     socket.set(zmq.IMMEDIATE, 1)
     if routing_id:
         socket.set(zmq.ROUTING_ID, routing_id)
+    else:
+        # Each new connection begins with an empty frame. Its refusal tells a client that the scheduler may be new.
+        socket.set(zmq.PROBE_ROUTER, 1)
     socket.connect(f"ipc://{reachable(path)}")
     return socket
 

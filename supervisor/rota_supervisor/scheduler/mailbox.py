@@ -16,7 +16,7 @@ from rota_supervisor.scheduler.uploads import WAIT, Uploads
 
 Socket = zmq.Socket[bytes]
 
-_MESSAGES_PER_TURN = 256
+_MESSAGES_PER_TURN = 512
 _BYTES_PER_TURN = 8 * 2**20
 _MAX_UNDELIVERED = 64
 # Replies above the first size are counted until ZeroMQ has written them, and wait their turn past the second.

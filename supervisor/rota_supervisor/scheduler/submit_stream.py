@@ -3,7 +3,7 @@
 A client that submits again as soon as it is answered would otherwise pay, with each submit, for a second commit and a
 dispatch. While such a stream lasts, workers' notifications are deferred for a few milliseconds, so their outcomes and
 next runs share a commit. The scheduler also polls for the next submit, because a CPU that has gone to sleep is slow
-to wake. A lone submit, a pause, or any other request ends the stream.
+to wake. A lone submit, a pause, or any request but another client's wait ends the stream.
 
 One client that goes on for long is loading runs in bulk. As long as the workers keep up, the starts of its runs are
 deferred too, and for longer, so that most of its turns do nothing but store.
@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from typing import TypeGuard
 
-from rota_protocol.messages.requests import Submit
+from rota_protocol.messages.requests import Submit, WaitRun
 from rota_supervisor.core.events import Asked, Event, WorkerNotified
 
 # The longest gap from a reply to the next submit of a stream. Time spent in turns does not count.
@@ -66,6 +66,7 @@ class SubmitStream:
         return others
 
     def _follow(self, events: list[Event], now: float) -> None:
+        events = [event for event in events if not self._is_others_wait(event)]
         channels = [event.request.channel for event in events if _is_small_submit(event)]
         self._has_submit = bool(events) and len(channels) == len(events)
         if now > self._ends_at or len(channels) < len(events):
@@ -74,6 +75,13 @@ class SubmitStream:
             self._channel = channels[-1]
             self._channel_since = now
         self._submits += self._has_submit
+
+    def _is_others_wait(self, event: Event) -> bool:
+        return (
+            isinstance(event, Asked)
+            and isinstance(event.request, WaitRun)
+            and event.request.channel != self._channel
+        )
 
     def answered(self, now: float) -> None:
         if not self._has_submit:

@@ -228,7 +228,7 @@ class Store(Protocol):
     def receipts(self, channels: Collection[bytes]) -> dict[bytes, Receipt]: ...
 
     def save_receipts(self, new: Mapping[bytes, Receipt], now: float) -> None:
-        """A store that several nodes share raises Conflict if a channel is at that seq already."""
+        """Raises Conflict if a channel is at that seq already."""
 
     def room(self) -> Room | None:
         """None if the store's disk cannot be seen from here."""

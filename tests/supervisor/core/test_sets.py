@@ -2,11 +2,16 @@
 
 import contextlib
 import itertools
+import os
+import socket
 import time
 
 import msgspec
 import pytest
+from msgspec.structs import replace
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from bench.harness.delay_proxy import DelayProxy
 from rota_protocol.journal.reader import Journal
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages import requests
@@ -16,10 +21,11 @@ from rota_protocol.system.home import Home
 from rota_protocol.values import codec, failures
 from rota_supervisor import messages
 from rota_supervisor.config.toml_file import read_config
-from rota_supervisor.core.events import Answered, Asked, Now, Send, WorkerNotified
+from rota_supervisor.core.events import Answered, Asked, Hinted, Now, Send, WorkerNotified
 from rota_supervisor.core.runs import new_runs
 from rota_supervisor.core.turn import Core
 from rota_supervisor.scheduler.home_files import HomeFiles
+from rota_supervisor.store.cluster import Hint
 from support.stores import open_postgres, open_sqlite
 
 NO_FUNCTIONS = msgspec.Raw(b"\x90")
@@ -157,47 +163,48 @@ def test_of_several_cancels_of_one_run_only_the_first_finds_it_waiting(turns):
     assert turns.ask(requests.GetRun(id=3))[0]["state"] == "ready"
 
 
-def statements_by_kind_of_turn(url, folder, size):
+def costs_by_kind_of_turn(url, proxy, folder, size):
+    """The round trips of each, as the proxy saw them, and its statements."""
     jobs = {
         f"job{n}": JOB | {"key": "user:{value}", "retries": n % 2, "on_failure": "tell"} for n in range(size)
     }
     jobs |= {
         f"nightly{n}": {"command": ["true"], "interval": "1h", "interval_from": "grid"} for n in range(size)
     }
-    store = open_postgres(url, schema=f"size{size}")
-    with contextlib.closing(
-        Turns(store, folder / str(size), jobs | {"tell": {"command": ["true"]}})
-    ) as turns:
-        session, statements, counts = store._db, [], {}
-        for name in ("execute", "script"):
-            sound = getattr(session, name)
-            setattr(session, name, lambda *args, sound=sound: statements.append(args[0]) or sound(*args))
+    jobs |= {"tell": {"command": ["true"]}, "limited": JOB | {"concurrency": size}}
+    store = open_postgres(make_conninfo(url, port=proxy.port), schema=f"size{size}")
+    with contextlib.closing(Turns(store, folder / str(size), jobs)) as turns:
+        statements, costs, send = [], {}, store._db.send
+        store._db.send = lambda *args: statements.append(args[0]) or send(*args)
+        with socket.socket(fileno=os.dup(store._session.connection.fileno())) as own:
+            port = own.getsockname()[1]
 
         @contextlib.contextmanager
         def counted(kind):
             statements.clear()
+            before = proxy.round_trips()[port]
             yield
-            counts[kind] = len(statements)
+            costs[kind] = proxy.round_trips()[port] - before, len(statements)
 
         numbers = range(size)
+        with counted("nothing"):
+            turns.turn([])
+        keyed = [submit(f"job{n}", n) for n in numbers]
         with counted("submits"):
-            ids = [one["ids"][0] for one in turns.ask(*(submit(f"job{n}", n) for n in numbers))]
+            ids = [one["ids"][0] for one in turns.ask(*keyed)]
+        with counted("resent submits"):
+            assert [one["ids"][0] for one in turns.ask(*keyed)] == ids
         named = [submit("job0", -1, unique=f"n{n}", delay=9000, replace=True) for n in numbers]
         turns.ask(*named)
         with counted("replacements"):
-            assert all(
-                one["existed"] for one in turns.ask(*(msgspec.structs.replace(one, seq=2) for one in named))
-            )
-        with counted("reads and cancels"):
-            kinds = [
-                (
-                    requests.GetRun(id=ids[n]),
-                    requests.WaitRun(id=ids[n], hold=9),
-                    requests.Cancel(unique=f"n{n}"),
-                )
-                for n in numbers
-            ]
-            assert turns.ask(*itertools.chain(*kinds))[2::3] == [True] * size
+            assert all(one["existed"] for one in turns.ask(*(replace(one, seq=2) for one in named)))
+        waits = [requests.WaitRun(id=run_id, hold=9000) for run_id in ids]
+        with counted("reads and waits"):
+            assert turns.ask(*waits, *(requests.GetRun(id=run_id) for run_id in ids))[-1]["state"] == "ready"
+        with counted("renewed waits"):
+            assert turns.ask(*waits) == [None] * size
+        with counted("cancels"):
+            assert turns.ask(*(requests.Cancel(unique=f"n{n}") for n in numbers)) == [True] * size
         with counted("claims"):
             turns.turn(turns.workers(size))
         assert len(turns.sent) == size
@@ -205,14 +212,52 @@ def statements_by_kind_of_turn(url, folder, size):
         notifications = [turns.finish(send, kind) for send, kind in zip(turns.sent, kinds, strict=False)]
         with counted("outcomes"):
             assert len(turns.turn(notifications)) > size / 2
-        turns.turn([messages.WorkerGone(f"w{n}", "left") for n in numbers])
-        turns.now = Now(turns.now.wall + 3601, turns.now.mono)
-        with counted("schedules"):
-            turns.turn([])
+        turns.sent = []
+        with counted("submits and claims"):
+            turns.ask(*(submit("limited", n, priority=1) for n in numbers))
+        assert sum(send.dispatch.job == "limited" for send in turns.sent) >= size / 2
+        notifications = [turns.finish(send, OutcomeKind.RETURNED) for send in turns.sent]
+        turns.sent = []
+        turns.now = Now(turns.now.wall + 3601, turns.now.mono + 2)
+        asked = [submit("job1", n, unique=f"new{n}") for n in numbers] + [requests.GetRun(id=ids[0])]
+        with counted("outcomes, timers, schedules, upkeep, submits, reads and claims"):
+            events = [*notifications, Hinted({Hint.POLL}), *itertools.starmap(Asked, enumerate(asked))]
+            assert len(turns.turn(events)) >= len(asked)
+        assert turns.sent
         assert len(turns.ask(requests.ListRuns(job=f"nightly{size - 1}"))[0]) == 1
-    return counts
+    return costs
 
 
-def test_a_turns_statements_do_not_grow_with_what_it_holds(database_url, tmp_path):
-    few, many = (statements_by_kind_of_turn(database_url, tmp_path, size) for size in (12, 60))
+def test_a_turn_costs_at_most_two_round_trips_however_much_it_holds(database_url, tmp_path):
+    with DelayProxy(int(conninfo_to_dict(database_url)["port"]), 0.0) as proxy:
+        few, many = (costs_by_kind_of_turn(database_url, proxy, tmp_path, size) for size in (12, 48))
     assert few == many
+    round_trips = {kind: trips for kind, (trips, _) in many.items()}
+    fewer = {"nothing": 0, "renewed waits": 0, "submits": 1, "resent submits": 1}
+    assert round_trips == dict.fromkeys(round_trips, 2) | fewer
+
+
+def test_a_repeat_that_a_new_scheduler_has_not_heard_of_takes_effect_once(database_url, tmp_path):
+    asked = [
+        submit(key="k"),
+        requests.Submit(job="a", calls=submit().calls * 6000),
+        requests.Submit(job="a", calls=[]),
+    ]
+    answers = []
+    for folder in ("first", "second"):
+        with contextlib.closing(Turns(open_postgres(database_url), tmp_path / folder, {"a": JOB})) as turns:
+            answers.append([turns.ask(request)[0] for request in asked])
+            counts = turns.ask(requests.GetStatus())[0]["runs"]
+    assert answers[0] == answers[1]
+    assert [len(answer["ids"]) for answer in answers[0]] == [1, 6000, 0]
+    assert counts["ready"] == 6001
+
+
+def test_only_an_overdue_timer_of_its_own_key_holds_a_run_back(turns):
+    turns.ask(requests.Submit(job="a", calls=submit().calls * 6500, key="herd", delay=5))
+    turns.now = Now(turns.now.wall + 6, turns.now.mono)
+    ids = [answer["ids"][0] for answer in turns.ask(submit(key="herd"), submit(key="urgent"))]
+    assert [run["state"] for run in turns.ask(*(requests.GetRun(id=run_id) for run_id in ids))] == [
+        "scheduled",
+        "ready",
+    ]

@@ -358,7 +358,7 @@ def test_one_take_serves_several_jobs_each_by_its_own_terms(db):
             Wanted("b", 9, concurrency=1),
             Wanted("c", 1, start=(-alone.priority, alone.line), only=alone.id),
         ]
-    )
+    ).get()
     assert [[claim.id for claim in one.claims] for one in taken] == [a[:2], [], b[:1], [alone.id]]
     assert [one.at_limit for one in taken] == [False, False, True, False]
     db.assign([claim for one in taken for claim in one.claims])

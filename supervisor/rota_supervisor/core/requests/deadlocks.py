@@ -79,4 +79,4 @@ class Deadlocks:
     def _awaits_own_job(self, claim: Claim) -> bool:
         topics = self._waiters.awaited_by(f"{claim.worker}/{claim.seq}")
         runs = self._context.store.history.runs([topic for topic in topics if isinstance(topic, int)])
-        return any(run.job == claim.job and run.state in WAITING for run in runs.values())
+        return any(run.job == claim.job and run.state in WAITING for run in runs.get().values())
