@@ -26,6 +26,8 @@ class Summary:
         self.earliest_due: float | None = None
         # It rises with each change to stored runs, so a reader can tell that its rows may be out of date.
         self.changes = 0
+        # The same for runs that end.
+        self.endings = 0
         # The jobs of which ready or running runs were changed, since whoever cares last cleared this.
         self.disturbed: set[str] = set()
         self._last_line = FIRST[1]
@@ -51,6 +53,7 @@ class Summary:
         new = update.state
         jobs = _count_jobs(runs)
         self.changes += 1
+        self.endings += new in FINAL
         if old is State.READY or old is State.RUNNING:
             self.disturbed.update(jobs)
         if new is State.SCHEDULED:

@@ -73,6 +73,8 @@ def relay(project, home, drop):
         while not is_over.is_set():
             if front.poll(10):
                 peer, frame = front.recv_multipart()
+                if not frame:  # a new connection's probe
+                    continue
                 seen.append(msgpack.unpackb(frame))
                 back.send(frame)
                 reply = back.recv()

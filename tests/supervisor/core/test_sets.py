@@ -57,12 +57,12 @@ class Turns:
         self.sent += [effect for effect in effects if isinstance(effect, Send)]
         return {one.peer: requests.decode_reply(one.frame) for one in effects if isinstance(one, Answered)}
 
-    def ask(self, *asked):
+    def ask(self, *asked, beside=()):
         """For each request its answer, its refusal's message, or None if it still waits."""
         for request in asked:
             if not request.channel:
                 request.channel, request.seq = str(next(self._channels)).encode(), 1
-        replies = self.turn([Asked(peer, request) for peer, request in enumerate(asked)])
+        replies = self.turn([*beside, *itertools.starmap(Asked, enumerate(asked))])
         answers = (replies.get(peer) for peer in range(len(asked)))
         return [
             reply and (reply.error.message if reply.error else codec.decode(bytes(reply.value)))
@@ -221,8 +221,7 @@ def costs_by_kind_of_turn(url, proxy, folder, size):
         turns.now = Now(turns.now.wall + 3601, turns.now.mono + 2)
         asked = [submit("job1", n, unique=f"new{n}") for n in numbers] + [requests.GetRun(id=ids[0])]
         with counted("outcomes, timers, schedules, upkeep, submits, reads and claims"):
-            events = [*notifications, Hinted({Hint.POLL}), *itertools.starmap(Asked, enumerate(asked))]
-            assert len(turns.turn(events)) >= len(asked)
+            assert all(turns.ask(*asked, beside=[*notifications, Hinted({Hint.POLL})]))
         assert turns.sent
         assert len(turns.ask(requests.ListRuns(job=f"nightly{size - 1}"))[0]) == 1
     return costs

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 from rota_protocol.errors import Refused
@@ -32,8 +31,16 @@ class RunReads:
         self._deadlocks = deadlocks
 
     def get(self, same_kind: list[requests.GetRun | requests.WaitRun]) -> Later[Iterator[_Answer]]:
-        read = functools.partial(self._context.store.history.runs, {request.id for request in same_kind})
-        return lookup.up_to_date(self._context, read).then(functools.partial(self._answers, same_kind))
+        store, ids = self._context.store, {request.id for request in same_kind}
+        endings = store.summary.endings
+
+        def answers(runs: dict[int, RunRow]) -> Iterator[_Answer]:
+            # A wait must not begin for a run that this turn has ended since it was read.
+            return self._answers(
+                same_kind, runs if store.summary.endings == endings else store.history.runs(ids).get()
+            )
+
+        return store.history.runs(ids).then(answers)
 
     def _answers(
         self, same_kind: list[requests.GetRun | requests.WaitRun], runs: dict[int, RunRow]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
 
 from rota_protocol.errors import NotFound
 from rota_protocol.messages.model import State
@@ -15,6 +16,8 @@ from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Worker
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow
+
+T = TypeVar("T")
 
 
 class Recall:
@@ -39,7 +42,7 @@ class Recall:
                 for run_id in ids
             }
 
-        return lookup.up_to_date(self._context, read).then(take_back)
+        return self._up_to_date(read).then(take_back)
 
     def unstarted(self, names: Collection[str]) -> Later[dict[str, list[RunRow] | NotYet]]:
         """The runs that each `unique` name stands for."""
@@ -56,7 +59,7 @@ class Recall:
                 for name in names
             }
 
-        return lookup.up_to_date(self._context, read).then(take_back)
+        return self._up_to_date(read).then(take_back)
 
     def from_workers(self, workers: Iterable[Worker]) -> None:
         settlements = []
@@ -64,6 +67,12 @@ class Recall:
             self._registry.check(worker)
             settlements += self._journals.collect(worker, recall=True)
         self._completion.settle(settlements)
+
+    def _up_to_date(self, read: Callable[[], Later[T]]) -> Later[T]:
+        """Reads again if the turn changes any run between the asking and the use of the answer."""
+        summary = self._context.store.summary
+        changes = summary.changes
+        return read().then(lambda found: found if summary.changes == changes else read().get())
 
     def _from_their_workers(self, runs: Iterable[RunRow]) -> bool:
         """Whether any had a worker here, so that all must be read again."""

@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from rota_protocol.errors import NotFound
 from rota_supervisor.core.context import Context
-from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow, Selection, key_gate
 
-T = TypeVar("T")
-
 PAGE = 2000
-
-
-def up_to_date(context: Context, read: Callable[[], Later[T]]) -> Later[T]:
-    """Reads again if the turn has changed any run between the asking and the use of the answer."""
-    summary = context.store.summary
-    changes = summary.changes
-    return read().then(lambda found: found if summary.changes == changes else read().get())
 
 
 def run(context: Context, run_id: int, lock: bool = False) -> RunRow | None:
