@@ -105,11 +105,11 @@ class Node:
         self._start()
 
     def _start(self) -> None:
-        catalogue = self._app.catalogue()
-        pools = {*self._config.pools, *(function.options.get("pool") or "default" for function in catalogue)}
+        catalog = self._app.catalog()
+        pools = {*self._config.pools, *(function.options.get("pool") or "default" for function in catalog)}
         config = msgspec.structs.replace(self._config, pools=dict.fromkeys(pools, _ONE_WORKER))
         self._generation = generation = Generation(1, config)
-        generation.check(msgspec.Raw(msgspec.msgpack.encode(catalogue)))
+        generation.check(msgspec.Raw(msgspec.msgpack.encode(catalog)))
         setup = messages.Setup(config, 1, generation.functions, os.getpid(), self._now)
         self._core = Core(self._store, HomeFiles(self._home), setup, self._clocks())
         outside_any_loop(self._add_worker("default").runner.start)

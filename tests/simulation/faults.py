@@ -93,7 +93,7 @@ class NodeFaults:
 
     def _reload(self):
         absent = self._random.choice([None, REMOVABLE])
-        if self._promises.acknowledged:  # by then the job has been catalogued, so submits to it are taken
+        if self._promises.acknowledged:  # by then the job has been in the catalog, so submits to it are taken
             self._node.reload({name: options for name, options in self._jobs.items() if name != absent})
 
     def _key_template_changed(self):

@@ -86,13 +86,13 @@ class Driver:
     def select(self, job, state, **more):
         return self.queue.select(Selection(job, [state], **more), 0, 100)
 
-    def step_aside(self, job):
+    def block_ready_runs(self, job):
         self.queue.open_gates()
         runs = self.select(job, State.READY, has_key=True)
         self.queue.apply(transitions.block(runs, WaitReason.JOB))
         return runs
 
-    def step_in(self, job):
+    def unblock_runs(self, job):
         runs = self.select(job, State.BLOCKED, waits_for=WaitReason.JOB)
         self.queue.apply(transitions.unblock(runs))
         self.queue.apply(ChangeSet(gates_to_open=[key_gate(run.key) for run in runs]))

@@ -238,7 +238,7 @@ class Core:
             for name in changed:
                 self._recurrence.follow(name)
                 if name in self._catalog.present and State.BLOCKED in counts.get(name, ()):
-                    absent_jobs.step_in(context, name)
+                    absent_jobs.unblock_runs(context, name)
             if self._other_nodes:
                 context.jobs_due.set_by(context.now.wall)
                 self._other_nodes.check_peers()

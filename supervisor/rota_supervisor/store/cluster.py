@@ -13,7 +13,7 @@ from rota_supervisor.store.run_records import Claim
 
 
 class Hint(StrEnum):
-    """A reason to look at a shared store. One may be lost at any time, so `POLL` stands for the first three."""
+    """A reason to look at a shared store. One may be lost at any time, so `POLL` implies WORK, ENDED and CANCEL."""
 
     WORK = "work"
     ENDED = "ended"

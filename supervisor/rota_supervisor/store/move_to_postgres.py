@@ -20,7 +20,7 @@ from rota_supervisor.config.job_kinds import (
 )
 from rota_supervisor.store import MIGRATED_SUFFIX, columns
 from rota_supervisor.store.postgres.cluster import identity
-from rota_supervisor.store.postgres.jobs import terms
+from rota_supervisor.store.postgres.jobs import sql_submit_spec
 from rota_supervisor.store.postgres.schema import migrations
 from rota_supervisor.store.postgres.session import Session
 from rota_supervisor.store.sqlite.file.opening import open_database
@@ -102,7 +102,9 @@ def _copy(source: sqlite3.Connection, target: Session, one_off: str) -> Moved:
     jobs = source.execute(
         "select name, present, added, spec from jobs where name <> ?", [ONE_OFF_JOB]
     ).fetchall()
-    _fill(target, "jobs(name, present, added, spec, terms)", [(*job, terms(job[-1])) for job in jobs])
+    _fill(
+        target, "jobs(name, present, added, spec, terms)", [(*job, sql_submit_spec(job[-1])) for job in jobs]
+    )
     meta = dict(source.execute("select name, value from meta"))
     runs, last_id = source.execute("select count(*), max(id) from runs").fetchone()
     # Unlike setval, this is undone with the transaction.

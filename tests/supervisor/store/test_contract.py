@@ -223,14 +223,14 @@ def test_only_the_latest_attempts_are_kept(db):
     )
 
 
-def test_runs_of_an_absent_job_step_aside_and_come_back_in_their_places(db):
+def test_runs_of_an_absent_job_block_ready_runs_and_come_back_in_their_places(db):
     db.store.jobs.declare({})
     absent = db.add("absent", key="k", count=2)
     others = db.add(key="k", count=2)
-    assert [len(db.step_aside("absent")) for _ in range(3)] == [1, 1, 0]
+    assert [len(db.block_ready_runs("absent")) for _ in range(3)] == [1, 1, 0]
     (claim,) = db.claim()
     assert claim.id == others[0]
-    db.step_in("absent")
+    db.unblock_runs("absent")
     db.end(claim)
     for run_id in absent:
         (claim,) = db.claim("absent")

@@ -68,7 +68,7 @@ def test_a_gate_and_its_holders_outlast_the_scheduler(db, opener):
 def test_every_blocked_run_has_one_reason_and_no_other_run_has_any(db):
     _, behind = db.add(key="k", count=2)
     (absent,) = db.add("absent", key="other")
-    db.step_aside("absent")
+    db.block_ready_runs("absent")
     (later,) = db.add(key="k", occurrence=2, waits_for=WaitReason.EARLIER_OCCURRENCE)
     runs = [db.run(run_id) for run_id in (behind, absent, later)]
     assert [(run.waits_for, run.gate) for run in runs] == [

@@ -1,7 +1,10 @@
 """Schema versions: older stores are brought up to date, and newer ones refused."""
 
+import contextlib
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -101,3 +104,18 @@ def test_a_schema_with_other_tables_is_refused(database_url):
         connection.execute("create table jobs(id int)")
     with pytest.raises(Refused, match="not Rota's"):
         open_postgres(database_url, schema="public")
+
+
+def test_a_store_is_migrated_only_with_room_and_gives_the_room_back(tmp_path, monkeypatch):
+    path = tmp_path / "rota.db"
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        sqlite_schema.migrate(db, "the store", sqlite_schema.MIGRATIONS[:1])
+        db.execute("pragma journal_mode = wal")
+    before = path.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=3 * len(before)))
+        with pytest.raises(Refused, match=r"must be migrated, which needs 9 MB free.*Nothing was changed"):
+            open_sqlite(tmp_path)
+    assert path.read_bytes() == before
+    with contextlib.closing(open_sqlite(tmp_path)):
+        assert (tmp_path / "rota.db-wal").stat().st_size == 0

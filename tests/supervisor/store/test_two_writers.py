@@ -127,7 +127,7 @@ def test_the_newest_version_of_a_job_wins_whoever_declares_last(nodes):
     assert b.store.jobs.declare({"job": b"old"}) == {"job": b"old", "old": b"own"}
 
 
-def test_a_stale_catalogue_cannot_touch_a_schedule(nodes):
+def test_a_stale_catalog_cannot_touch_a_schedule(nodes):
     a, b = nodes
     for node in (a, b):
         node.store.jobs.declare({})

@@ -106,7 +106,7 @@ class App:
         self.run_hooks.append(manager if takes_an_argument(hook) else lambda _: manager())
         return hook
 
-    def catalogue(self) -> list[Function]:
+    def catalog(self) -> list[Function]:
         return [job.declaration for job in self.jobs.values()]
 
     def transport(self) -> Transport:

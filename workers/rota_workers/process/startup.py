@@ -52,7 +52,7 @@ def main() -> int:
     with ambient.use_transport(find_transport(launch.home)):
         try:
             try:
-                runner, catalogue = _load(launch)
+                runner, catalog = _load(launch)
             finally:
                 if os.getpid() != own_pid:  # the app forked, and the child has come back out of the import
                     os._exit(0)
@@ -66,7 +66,7 @@ def main() -> int:
             level=launch.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
         )
         worker.prepare(runner)
-        link.send(Loaded(catalogue, version.OURS))
+        link.send(Loaded(catalog, version.OURS))
         link.flush(block=True)
         worker.serve()
     return 0
@@ -87,7 +87,7 @@ def _load(launch: Launch) -> tuple[Runner, msgspec.Raw]:
         baseline = Baseline()
         runner = Runner(app, Programs(launch.folder, baseline, bin_folder=Home(launch.home).bin), baseline)
         runner.start()
-    return runner, msgspec.Raw(msgspec.msgpack.encode(app.catalogue()))
+    return runner, msgspec.Raw(msgspec.msgpack.encode(app.catalog()))
 
 
 def _import_error(error: BaseException) -> str:

@@ -28,7 +28,7 @@ from rota_supervisor.store.run_records import Claim, Rank, RunRow, Wanted
 _SHARE_AFTER_S = 0.005
 # When to try again for a job whose running runs another node is counting.
 _CONTENDED_S = 0.003
-_ASIDE_STEPS_PER_TURN = 100
+_ABSENT_JOB_STEPS_PER_TURN = 100
 _BYTES_PER_TURN = 16 * 2**20
 
 
@@ -151,18 +151,18 @@ class Dispatcher:
 
     def _serve_pools(self) -> None:
         if self._ready.absent:
-            self._step_aside()
+            self._block_absent()
         has_batches = any(worker.has_batch for worker in self._registry.workers)
         for pool in self._context.config.pools:
             if has_batches or self._ready.best(pool):
                 self._serve(pool)
 
-    def _step_aside(self) -> None:
-        for _ in range(_ASIDE_STEPS_PER_TURN):
+    def _block_absent(self) -> None:
+        for _ in range(_ABSENT_JOB_STEPS_PER_TURN):
             if not self._ready.absent:
                 return
             job = self._ready.absent.pop()
-            if absent_jobs.step_aside(self._context, job):
+            if absent_jobs.block_ready_runs(self._context, job):
                 self._ready.absent.add(job)
                 store = self._context.store
                 store.queue.open_gates().get()

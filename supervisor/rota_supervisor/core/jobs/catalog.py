@@ -50,7 +50,7 @@ class Catalog:
         self._methods: set[str] = set()
         self.local: dict[str, JobSpec] = {}
         self.present: dict[str, JobSpec] = {}
-        # Every job that was ever catalogued, as it was last seen.
+        # Every job that was ever in the catalog, as it was last seen.
         self.known: dict[str, JobSpec] = {}
         # The key template that a job had until this turn, where it has changed.
         self.former_keys: dict[str, str | None] = {}

@@ -90,7 +90,7 @@ def realign(spec: JobSpec, state: JobState, now: float, stepped_s: float) -> boo
     if state.last_fire_time is not None and state.last_fire_time > now + _WRONG_CLOCK_S:
         state.last_fire_time = None
     if spec.options.next_delay:
-        # A delay that counts from the future shows a step back that no scheduler saw.
+        # If the delay counts from a future time, the clock was set back while no scheduler was running.
         stepped_s = min(stepped_s, now + jitter_s(spec) - state.delay_from)
         state.delay_from += stepped_s
     if state.schedule_id is not None and state.schedule_id == schedule_id(spec):

@@ -140,7 +140,7 @@ class JobRequests:
         counts = store.history.counts(name)
         if counts[State.READY] or counts[State.BLOCKED]:
             if name in self._catalog.present:
-                absent_jobs.step_in(self._context, name)
+                absent_jobs.unblock_runs(self._context, name)
             self._dispatcher.resync()
 
     def _check_guest_may_change(self, name: str) -> None:

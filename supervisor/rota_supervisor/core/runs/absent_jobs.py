@@ -11,7 +11,7 @@ from rota_supervisor.store.run_records import Selection, WaitReason, key_gate
 _RUNS_PER_STEP = 100
 
 
-def step_aside(context: Context, job: str) -> bool:
+def block_ready_runs(context: Context, job: str) -> bool:
     """Takes some of its ready runs out of line. Returns whether there were any."""
     store = context.store
     if runs := store.queue.select(Selection(job, [State.READY], has_key=True), 0, _RUNS_PER_STEP):
@@ -21,7 +21,7 @@ def step_aside(context: Context, job: str) -> bool:
     return bool(runs)
 
 
-def step_in(context: Context, job: str) -> None:
+def unblock_runs(context: Context, job: str) -> None:
     """Puts them back in their old places."""
     gates: list[str] = []
     for runs in lookup.pages(context, Selection(job, [State.BLOCKED], WaitReason.JOB)):

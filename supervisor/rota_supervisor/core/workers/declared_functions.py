@@ -1,4 +1,4 @@
-"""Telling the catalogue which functions the node's workers have.
+"""Telling the catalog which functions the node's workers have.
 
 A replacement imports what is on disk, so the workers of one generation may differ. The node has what any of them has.
 """

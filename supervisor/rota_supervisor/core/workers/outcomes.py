@@ -46,7 +46,7 @@ class Outcomes:
         self._being_stored = []
 
     def isolate(self) -> bool:
-        """For a turn that raised: narrows the error down to one journal, and gives that up. False if it cannot."""
+        """For a turn that raised: finds the journal that is to blame, and marks it damaged. False if none is."""
         suspects = [worker for worker in self._being_stored if worker.has_journal]
         if len(self._being_stored) > 1:
             self._stores_apart = True

@@ -1,7 +1,7 @@
 """Jobs' specs and states in PostgreSQL, and which nodes have them.
 
-Each scheduler keeps the catalogue in memory. Its version is checked at the start of every turn, and again before
-anything that a stale catalogue could undo.
+Each scheduler keeps the catalog in memory. Its version is checked at the start of every turn, and again before
+anything that a stale catalog could undo.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ _SAVE = """
 """
 _IS_PRESENT = "(select present from jobs where jobs.name = job_states.name)"
 _STALE = "another node has changed the jobs"
-# Fails the turn unless the catalogue has the given version. A negative one is not checked.
+# Fails the turn unless the catalog has the given version. A negative one is not checked.
 VERSION_CHECK = (
     f"case when %(version)s::bigint >= 0 and catalog_version <> %(version)s then conflict('{_STALE}') end"
 )
@@ -154,7 +154,7 @@ class PostgresJobs:
             self._locked.update(found)
 
     def _check_version(self) -> Later[Any]:
-        """Whoever had a lock may have put in a new schedule, which ours would take for a mistake."""
+        """The node that had the lock may have changed the schedule, and a stale catalog here would change it back."""
         return self._db.send(f"select {VERSION_CHECK} from meta", {"version": self.version})
 
     def state(self, name: str, *, lock: bool = False) -> JobState:
@@ -169,7 +169,8 @@ class PostgresJobs:
     def write(self) -> None:
         """Ten thousand jobs may change in one turn, so changes are gathered and sent together."""
         if rows := [
-            (r.name, r.present, r.added, r.spec, terms(r.spec)) for r in self._unwritten_rows.values()
+            (r.name, r.present, r.added, r.spec, sql_submit_spec(r.spec))
+            for r in self._unwritten_rows.values()
         ]:
             self._db.send(_SAVE, [list(column) for column in zip(*rows, strict=True)])
         if dues := self._unwritten_dues:
@@ -189,7 +190,7 @@ class PostgresJobs:
         return self._db.send(_NEXT_DUE).then(lambda rows: rows[0][0] if rows else None)
 
 
-def terms(encoded_spec: bytes | None) -> str | None:
+def sql_submit_spec(encoded_spec: bytes | None) -> str | None:
     """What `submit` in SQL needs to know of a job. None for one that users may not name."""
     spec = msgspec.msgpack.decode(encoded_spec, type=JobSpec) if encoded_spec else None
     if spec is None or spec.kind.is_internal:

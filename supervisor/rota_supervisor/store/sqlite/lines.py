@@ -16,7 +16,7 @@ class Lines:
         self._next = self._ceiling = 0
 
     def places(self, how_many: int) -> int:
-        """The first of them. They are reserved in bulk, which saves a write in each turn."""
+        """Hands out that many places, and returns the first. The store reserves them in bulk, to save a write."""
         if self._next + how_many > self._ceiling:
             self._db.execute(
                 "update meta set value = value + ? where name = 'line_ceiling'", (_RESERVED_AT_ONCE,)

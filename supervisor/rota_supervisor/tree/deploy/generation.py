@@ -35,7 +35,7 @@ class Generation:
     config: Config
     # What its workers run on. None stands for the supervisor's own.
     installation: Installation | None = None
-    # The catalogue of its newest worker.
+    # The catalog of its newest worker.
     functions: Raw = field(default_factory=lambda: Raw(msgspec.msgpack.encode([])))
     is_checked: bool = False
     is_serving: bool = False

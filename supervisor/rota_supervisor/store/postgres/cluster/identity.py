@@ -19,7 +19,7 @@ def node_name(home: Home) -> str:
 
 
 def node_id(home: Home) -> str:
-    """The same for exactly those nodes that the home's lock keeps apart: not for a copy of the home."""
+    """The same for every start in one home within one boot. A copy of the home gets another."""
     lock = home.lock.stat()
     identity = f"{processes.boot_id()} {lock.st_dev} {lock.st_ino} {node_name(home)}"
     return hashlib.sha256(identity.encode()).hexdigest()[:16]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from importlib import resources
 
@@ -12,6 +13,8 @@ from psycopg import sql
 from rota_protocol.errors import Refused
 from rota_supervisor.store.interface import Migration
 from rota_supervisor.store.postgres.session import Lock, Session
+
+log = logging.getLogger("rota.scheduler")
 
 
 def _scripts(*names: str) -> str:
@@ -40,7 +43,7 @@ def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS, own_node:
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise Refused(f"the database of {db.location} has the encoding {encoding}; Rota needs UTF8")
     db.script(f"select {db.own_lock(Lock.MIGRATION)}")
-    # Read from the catalogue itself: a cached lookup might not show what another node has just committed.
+    # Read from the catalog itself: a cached lookup might not show what another node has just committed.
     tables = db.column("select tablename from pg_tables where schemaname = %s", [db.schema])
     version = oldest_reader = 0
     if {"meta", "runs", "declarations"} <= set(tables):
@@ -53,6 +56,8 @@ def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS, own_node:
     for number, migration in enumerate(migrations[version:], version + 1):
         if version and migration.oldest_reader > version:
             _refuse_while_older_nodes_live(db, migration.oldest_reader, own_node)
+        if version:
+            log.info("migrating the store %s to schema version %d", db.location, number)
         db.script(migration.script)
         db.execute("update meta set version = %s, oldest_reader = %s", [number, migration.oldest_reader])
     return version == 0

@@ -6,14 +6,21 @@ While SQLite has the file open nothing else may: closing another descriptor of i
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
+import shutil
 import sqlite3
 import time
 from pathlib import Path
 
 from rota_protocol.errors import Refused
-from rota_supervisor.store.sqlite.file.schema import APPLICATION_ID, migrate, usable_version
+from rota_supervisor.store.sqlite.file.schema import APPLICATION_ID, MIGRATIONS, migrate, usable_version
 
+log = logging.getLogger("rota.scheduler")
+
+# In sizes of the store: a migration may copy the runs into the write-ahead log, and from there into the file.
+_ROOM_TO_MIGRATE = 3
+_ROOM_TO_RUN_BYTES = 8 * 2**20
 _MODE_OFFSET = 18
 _TABLES_WITH_ROWID = "select name from sqlite_master where type = 'table' and sql not like '%without rowid%'"
 
@@ -42,7 +49,7 @@ def open_database(path: Path | None) -> sqlite3.Connection:
         # Both ends of each table: a full check would make a start take as long as the store is large.
         for (table,) in db.execute(_TABLES_WITH_ROWID).fetchall():
             db.execute(f'select (select min(rowid) from "{table}"), (select max(rowid) from "{table}")')
-        migrate(db, f"the store {path}")
+        _upgrade(db, path)
         if was_restored:
             # It has forgotten the ids that were handed out since. No store hands out more than one a microsecond.
             db.execute(
@@ -64,6 +71,21 @@ def open_database(path: Path | None) -> sqlite3.Connection:
     except sqlite3.DatabaseError as error:
         raise Refused(f"the store {path} is damaged: {error}. {advice}") from None
     return db
+
+
+def _upgrade(db: sqlite3.Connection, path: Path) -> None:
+    if (version := usable_version(db, f"the store {path}")) >= len(MIGRATIONS):
+        return
+    (size,) = db.execute("select page_count * page_size from pragma_page_count, pragma_page_size").fetchone()
+    needed, free = _ROOM_TO_MIGRATE * size + _ROOM_TO_RUN_BYTES, shutil.disk_usage(path.parent).free
+    if free < needed:
+        raise Refused(
+            f"the store {path} must be migrated, which needs {needed / 1e6:.0f} MB free, and its disk has "
+            f"{free / 1e6:.0f} MB. Nothing was changed; make room, and start again"
+        )
+    log.info("migrating the store %s from schema version %d to %d", path, version, len(MIGRATIONS))
+    migrate(db, f"the store {path}")
+    db.execute("pragma wal_checkpoint(truncate)")  # the log now holds a whole copy of the runs
 
 
 def is_restored(path: Path) -> bool:
