@@ -19,13 +19,13 @@ from simulation.worker import Worker, scripted, scripted_async
 _NODE_WENT_DOWN = "the node went down while it was running"
 
 
-def catalogue(jobs):
+def catalog(jobs):
     """`jobs` gives each name its options, and `is_async` where it is."""
     app = rota.App()
     for name, options in jobs.items():
         options = dict(options)
         app.job(scripted_async if options.pop("is_async", False) else scripted, name=name, **options)
-    return msgspec.Raw(msgspec.msgpack.encode(app.catalogue()))
+    return msgspec.Raw(msgspec.msgpack.encode(app.catalog()))
 
 
 class Observer:
@@ -69,7 +69,7 @@ class Node:
         self.home = Home(folder)
         self.home.work.mkdir(parents=True)
         self._config = read_config({"timezone": "UTC"} | config, ".")
-        self._catalogued = {}
+        self._jobs_by_functions = {}
         self._write_app(jobs)
         self.workers = {}
         self.scheduler = None
@@ -99,11 +99,11 @@ class Node:
         return [mark for worker in self.workers.values() for mark in worker.executing.values()]
 
     def jobs_of(self, generation):
-        return self._catalogued[bytes(generation.functions)]
+        return self._jobs_by_functions[bytes(generation.functions)]
 
     def _write_app(self, jobs):
-        self._functions = catalogue(jobs)
-        self._catalogued[bytes(self._functions)] = jobs
+        self._functions = catalog(jobs)
+        self._jobs_by_functions[bytes(self._functions)] = jobs
 
     # What an operator or a fault does to it
 
