@@ -20,6 +20,7 @@ class WorkerUp(Struct, tag=True):
     generation: int
     slots: int
     functions: Raw
+    threads: int = 1
 
 
 class WorkerGone(Struct, tag=True):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import zmq
 
+from rota_protocol.client import ambient
 from rota_protocol.client.pending_request import Channel, PendingRequest
 from rota_protocol.client.sockets import Socket, dealer, try_send
 from rota_protocol.messages.requests import Request, decode_reply
@@ -126,7 +127,8 @@ def _send_and_poll(pending: PendingRequest, socket: Socket) -> bytes | None:
                 return pending.handle_reply(decode_reply(socket.recv()), monotonic())
             except zmq.Again:
                 return None
-    ready = zmq.zmq_poll([(socket, events)], math.ceil(pending.poll_timeout(now) * 1000))
+    timeout_s = min(pending.poll_timeout(now), ambient.longest_block_s())
+    ready = zmq.zmq_poll([(socket, events)], math.ceil(timeout_s * 1000))
     if ready and ready[0][1] & _POLLIN:
         return pending.handle_reply(decode_reply(socket.recv()), monotonic())
     return None

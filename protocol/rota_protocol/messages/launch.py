@@ -29,6 +29,7 @@ class Launch(Struct, tag=True):
     # The user's soft limit on descriptors. The supervisor has raised its own, which a child inherits.
     open_files: int | None = None
     version: Version = UNSTATED
+    threads: int = 1
 
 
 class Quit(Struct, tag=True):

@@ -75,7 +75,7 @@ class Dispatch(Struct):
     runs: list[Assignment]
     # Earlier seqs whose outcomes are not committed yet; the worker may forget all others.
     unsettled: list[int]
-    # Start them all at once on the event loop, not one after another.
+    # Start them all at once, on the event loop or in threads, and not one after another.
     together: bool = False
     timeout: float = math.inf
     kill_after: float = 0.0

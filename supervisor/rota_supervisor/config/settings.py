@@ -27,6 +27,12 @@ class Pool(Struct, frozen=True):
     max_memory: int | None = None
     max_runs: Positive | None = None
     idle_timeout: float = 10.0
+    threads: Positive = 1
+
+    @property
+    def lanes(self) -> int:
+        """The most runs that one worker executes at once. It uses its slots or its threads, and never both."""
+        return max(self.slots, self.threads)
 
 
 class Web(Struct, frozen=True):

@@ -31,6 +31,7 @@ from rota_supervisor.config.settings import Config, JobTable, Pool, Settings, We
 S = TypeVar("S", bound=Struct)
 
 MAX_SLOTS = 10_000
+MAX_THREADS = 1_000
 _TABLE_JOB_OPTIONS = ("command", "timeout", "kill_after", "pool", "cwd", "env", "concurrency", "on_failure")
 
 
@@ -178,6 +179,8 @@ def _read_pool(table: dict[str, Any], where: str) -> Pool:
     )
     if pool.slots > MAX_SLOTS:
         raise Refused(f"{where}: slots may be {MAX_SLOTS} at most")
+    if pool.threads > MAX_THREADS:
+        raise Refused(f"{where}: threads may be {MAX_THREADS} at most")
     if pool.min <= pool.max:
         return pool
     if "min" in table and "max" in table:

@@ -18,9 +18,10 @@ from rota_workers.api.current import Current
 from rota_workers.process.capture import report
 from rota_workers.run import event_loop
 from rota_workers.run.results import AttemptResult
+from rota_workers.threads.job_thread import is_job_thread
 
 _THREAD_TIMEOUT_S = 0.2
-_POLL_EVERY_S = 0.01
+POLL_EVERY_S = 0.01
 
 
 class Start(NamedTuple):
@@ -45,43 +46,46 @@ class AttemptCleanup:
             self._journal.ask_recycling()
         self._kill_children()
         give_up_at = time.monotonic() + _THREAD_TIMEOUT_S
-        while attempt.stop_asked and (self._job_threads() or event_loop.has_thread_working_for(attempt)):
+        while attempt.stop_asked and (
+            self._threads_started_by_jobs() or event_loop.has_thread_working_for(attempt)
+        ):
             if time.monotonic() > give_up_at:
                 where = failures.unpack(result[1]).traceback if result[0] else ""
                 report(f"{where}rota: ending this worker, to stop its threads\n")
                 os._exit(1)
-            time.sleep(_POLL_EVERY_S)
+            time.sleep(POLL_EVERY_S)
 
     def note_start(self) -> Start:
         return Start(processes.ticks_now(), threading.enumerate())
 
-    async def await_leftovers(self, attempt: Current, start: Start, executing: Collection[Current]) -> None:
-        """For an attempt that shares the worker. Returns once no thread or child that began after it is left.
+    def has_leftovers(self, attempt: Current, start: Start, executing: Collection[Current]) -> bool:
+        """For an attempt that shares the worker, which asks until no thread or child that began after it is left.
 
-        Those may belong to another attempt, so children are killed only when every attempt is waiting here.
+        Those may belong to another attempt, so children are killed only when every attempt is waiting so.
         """
-        import asyncio
 
         def is_newer(pid: int) -> bool:
             return (processes.start_ticks(pid) or -1) >= start.ticks
 
         self._waiting.add(attempt)
-        while (
+        if (
             event_loop.has_thread_working_for(attempt)
-            or any(thread not in start.threads for thread in self._job_threads())
+            or any(thread not in start.threads for thread in self._threads_started_by_jobs())
             or any(is_newer(child.pid) and processes.is_alive(child) for child in processes.children())
         ):
             if self._waiting.issuperset(executing):
                 self._kill_children()
-            await asyncio.sleep(_POLL_EVERY_S)
+            return True
         self._waiting.remove(attempt)
+        return False
 
-    def _job_threads(self) -> list[threading.Thread]:
+    def _threads_started_by_jobs(self) -> list[threading.Thread]:
         return [
             thread
             for thread in threading.enumerate()
             # Python lists a C thread that once called into it as "Dummy-N", even after it has ended.
             if thread not in self._app_threads
+            and not is_job_thread(thread)
             and not thread.name.startswith((event_loop.THREAD_PREFIX, "Dummy-"))
         ]
 

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 import traceback
+from collections.abc import Callable
 
 from rota_workers.cleanup.watched_calls import watch
 
@@ -17,7 +18,8 @@ class EnvironmentChanges:
     thread that the app started as it loaded.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, before_change: Callable[[], None]) -> None:
+        self._before_change = before_change
         self.environ = os.environ
         self._app_threads = set(threading.enumerate()) - {threading.current_thread()}
         self._original_values: dict[bytes, bytes | None] = {}
@@ -25,6 +27,7 @@ class EnvironmentChanges:
         watch(os, "putenv unsetenv", self._note)
 
     def _note(self, name: str | bytes, *_: object) -> None:
+        self._before_change()
         key = os.fsencode(name)
         if not key or b"=" in key or b"\0" in key:
             return  # the call will refuse it

@@ -8,7 +8,8 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from _thread import RLock
+from collections.abc import Callable, Collection
 from os import dup2, fchdir, umask  # bound at import, so that our own calls are not watched
 from typing import Any, NamedTuple, TextIO
 
@@ -43,15 +44,25 @@ class ProcessState:
         self._signals = SignalState()
         # The attempts that have made such a call since the last thorough check. None stands for any other code.
         self._changed_by: set[object] = set()
+        self._make_lock()
+        os.register_at_fork(after_in_child=self._make_lock)
+        # Streams that runs which share the worker have put in place of ours, and the runs that may have done it.
+        self._other_streams: tuple[object, object] = (None, None)
+        self._may_use_other_streams: set[object] = set()
         for module, names in _CHANGING_CALLS.items():
             watch(module, names, self._note_change)
 
+    def _make_lock(self) -> None:
+        """It keeps a job's thread from making a change while the main thread is undoing those of another."""
+        self._lock = RLock()
+
     def _note_change(self, *_: object) -> None:
-        self._changed_by.add(ambient.attempt())
+        with self._lock:
+            self._changed_by.add(ambient.attempt())
 
     def remember(self) -> None:
         self._signals.remember()
-        self._environment = EnvironmentChanges()
+        self._environment = EnvironmentChanges(self._note_change)
         self._loops = LoopState()
         self._folder_fd = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
         self._standard_fds = []
@@ -69,9 +80,21 @@ class ProcessState:
         umask(self._umask)
         self._settings = [(setting, setting.read()) for setting in _settings()]
 
-    def has_changes_to_undo(self, ended: object, executing: Iterable[object]) -> bool:
-        """For runs that share the worker: the one that ended changed something, and none of the others has."""
-        return ended in self._changed_by and self._changed_by.isdisjoint(executing)
+    def was_changed_by(self, attempt: object) -> bool:
+        return attempt in self._changed_by
+
+    def restore_beside(self, ended: object, executing: Collection[object]) -> str | None:
+        """As `restore`, for a worker that may never be idle. It leaves what the executing runs may rely on."""
+        if ended in self._changed_by:
+            with self._lock:
+                if self._changed_by.isdisjoint(executing) and (changed := self.restore_thoroughly(False)):
+                    return changed
+        if sys.stdout is self._stdout and sys.stderr is self._stderr:
+            return None
+        if sys.stdout is not self._other_streams[0] or sys.stderr is not self._other_streams[1]:
+            self._other_streams, self._may_use_other_streams = (sys.stdout, sys.stderr), set(executing)
+        self._may_use_other_streams.discard(ended)
+        return None if self._may_use_other_streams else self._restore_output_streams()
 
     def restore(self) -> str | None:
         """For a worker that is executing nothing. Returns the name of anything that could not be restored.
@@ -107,15 +130,20 @@ class ProcessState:
         self._changed_by.clear()
         return None
 
+    def _restore_output_streams(self) -> str | None:
+        for stream in (sys.stdout, sys.stderr):
+            if stream is not self._stdout and stream is not self._stderr and _reaches_output(stream):
+                self._wrappers.append(stream)
+        sys.stdout, sys.stderr = self._stdout, self._stderr
+        self._other_streams = (None, None)
+        self._may_use_other_streams.clear()
+        return "its standard streams" if len(self._wrappers) > _MOST_WRAPPERS else None
+
     def _restore_streams_and_loop(self) -> str | None:
         stdout, stderr = self._stdout, self._stderr
-        if sys.stdout is not stdout or sys.stderr is not stderr:
-            for stream in (sys.stdout, sys.stderr):
-                if stream not in (stdout, stderr) and _reaches_output(stream):
-                    self._wrappers.append(stream)
-            sys.stdout, sys.stderr = stdout, stderr
-            if len(self._wrappers) > _MOST_WRAPPERS:
-                return "its standard streams"
+        is_replaced = sys.stdout is not stdout or sys.stderr is not stderr
+        if is_replaced and (changed := self._restore_output_streams()):
+            return changed
         for copy, fd in self._standard_fds:
             dup2(copy, fd)
         if getattr(self._stdin, "closed", False):  # the builtin `exit` closes it

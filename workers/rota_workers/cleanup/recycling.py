@@ -44,14 +44,14 @@ class Recycling:
     ) -> None:
         """`others` are the attempts that the worker is still executing."""
         if others:
-            if self._state.has_changes_to_undo(attempt, others.values()):
-                self.restore_thoroughly(is_idle=False)
+            if changed := self._state.restore_beside(attempt, others.values()):
+                self.mark_unfit(f"a job has changed {changed}")
         elif not went_as_usual or now > self._thorough_at:
             self.restore_thoroughly()
         elif changed := self._state.restore():
-            self._mark_unfit(f"a job has changed {changed}")
+            self.mark_unfit(f"a job has changed {changed}")
         if attempt.interrupted and greenlets.hub():
-            self._mark_unfit("greenlets of a stopped run would wake in a later one")
+            self.mark_unfit("greenlets of a stopped run would wake in a later one")
         self._runs_done += 1
         launch = self._launch
         if (launch.max_runs and self._runs_done >= launch.max_runs) or (
@@ -62,14 +62,14 @@ class Recycling:
 
     def check_free_descriptors(self) -> None:
         if self._descriptors.are_running_out():
-            self._mark_unfit("half of its descriptors are in use")
+            self.mark_unfit("half of its descriptors are in use")
 
-    def restore_thoroughly(self, is_idle: bool = True) -> None:
-        if changed := self._state.restore_thoroughly(is_idle):
-            self._mark_unfit(f"a job has changed {changed}")
+    def restore_thoroughly(self) -> None:
+        if changed := self._state.restore_thoroughly(is_idle=True):
+            self.mark_unfit(f"a job has changed {changed}")
         self._thorough_at = monotonic() + _THOROUGH_EVERY_S
 
-    def _mark_unfit(self, reason: str) -> None:
+    def mark_unfit(self, reason: str) -> None:
         if not self.is_unfit:
             self.is_unfit = self.is_needed = True
             self._journal.ask_recycling()

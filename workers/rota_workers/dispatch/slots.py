@@ -8,14 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rota_protocol.client import ambient
-from rota_protocol.journal.writer import JournalWriter
-from rota_protocol.messages.work import Assignment, Dispatch, Stop
-from rota_workers.api.current import Current, Interrupted
-from rota_workers.cleanup.attempt_cleanup import AttemptCleanup
-from rota_workers.cleanup.descriptors import OwnDescriptors
-from rota_workers.dispatch.attempts import Attempts, await_start
-from rota_workers.dispatch.outcomes import Outcomes
-from rota_workers.process.node_signals import NodeSignals
+from rota_protocol.messages.work import Assignment, Dispatch
+from rota_workers.api.current import Interrupted
+from rota_workers.cleanup.attempt_cleanup import POLL_EVERY_S
+from rota_workers.dispatch.attempts import Attempts
+from rota_workers.dispatch.lanes import Lanes
 from rota_workers.run import event_loop
 from rota_workers.run.results import AttemptResult, raised
 from rota_workers.run.runner import Runner, Target
@@ -26,17 +23,9 @@ if TYPE_CHECKING:
 
 @dataclass
 class Slots:
-    """Each slot has a lane of the journal."""
-
-    worker: str
-    free_lanes: list[int]
-    journal: JournalWriter
+    lanes: Lanes
     runner: Runner
     attempts: Attempts
-    outcomes: Outcomes
-    descriptors: OwnDescriptors
-    cleanup: AttemptCleanup
-    node_signals: NodeSignals
     notify_scheduler: Callable[[], object]
     _pid: int = field(init=False, default_factory=os.getpid)
     _woken: asyncio.Future[None] | None = field(init=False, default=None)
@@ -45,9 +34,6 @@ class Slots:
         target = self.runner.target(dispatch.work)
         for run in dispatch.runs:
             self._start_run(dispatch, run, target)
-        if dispatch.runs[-1].seq not in self.attempts.tasks:
-            # It was revoked, and the scheduler sends nothing more until this worker shows that it is responsive.
-            self.notify_scheduler()
 
     def run_loop(self, socket_fd: int, has_message: bool) -> None:
         """Lets the runs work until one ends or the socket may have a message."""
@@ -61,34 +47,24 @@ class Slots:
         loop.remove_reader(socket_fd)
 
     def _start_run(self, dispatch: Dispatch, run: Assignment, target: Target) -> None:
-        started = await_start(run)
-        if not self.free_lanes or not self.journal.begin(
-            run.seq, self.free_lanes[-1], started, dispatch.timeout, dispatch.kill_after
-        ):
+        if (shared := self.lanes.begin(dispatch, run)) is None:
             return
-        lane = self.free_lanes.pop()
-        attempt = Current(dispatch.job, run, self.worker, self.journal, lane, self._pid)
-        self.attempts.executing[run.seq] = attempt
 
         async def call() -> AttemptResult:
-            ambient.set_attempt(attempt, False)
-            start = self.cleanup.note_start()
+            import asyncio
+
+            ambient.set_attempt(shared.attempt, False)
             result = await self.runner.call_async(target, run.payload)
-            if not self.descriptors.look_intact() and not self.descriptors.are_intact():
-                # The loop cannot take another step without its descriptors, so `finish` would never be called.
-                self.outcomes.record_and_exit(run.seq, attempt, started, result)
-            if result[0] and self.node_signals.caused(result, started, False):
-                attempt.interrupted = attempt.interrupted or Stop.DRAIN
-            if attempt.interrupted:
-                await self.cleanup.await_leftovers(attempt, start, self.attempts.executing.values())
+            self.lanes.note_result(shared, result)
+            while shared.attempt.interrupted and self.lanes.has_leftovers(shared):
+                await asyncio.sleep(POLL_EVERY_S)
             return result
 
         def finish(task: asyncio.Task[AttemptResult]) -> None:
             result = raised(Interrupted()) if task.cancelled() else task.result()
             self._exit_if_forked()
-            self.outcomes.record(self.outcomes.conclude(run.seq, attempt, started, result), lane)
+            self.lanes.finish(shared, result)
             del self.attempts.tasks[run.seq]
-            self.free_lanes.append(lane)
             self.notify_scheduler()
             self._wake()
 

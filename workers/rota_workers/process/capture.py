@@ -107,9 +107,13 @@ class Capture:
         self.drain()
         self._log_writer.flush()
 
-    def _write(self, seq: int, data: bytes) -> None:
+    def _write(self, printing_seq: Callable[[], int | None], data: bytes) -> None:
         with self._lock:
-            self._spool(seq).write(data)
+            # A thread that outlives its run may have waited for the lock while the run ended.
+            if seq := printing_seq():
+                self._spool(seq).write(data)
+            else:
+                self.write_log(data)
 
     def _spool(self, seq: int) -> Spool:
         if seq not in self._spools:
@@ -122,8 +126,8 @@ class Capture:
 
         class Routed(io.FileIO):
             def write(self, data: Any) -> int:
-                if seq := printing_seq():
-                    capture._write(seq, bytes(data))
+                if printing_seq():
+                    capture._write(printing_seq, bytes(data))
                     return len(data)
                 return super().write(data)
 

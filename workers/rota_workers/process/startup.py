@@ -26,6 +26,7 @@ from rota_protocol.values import failures
 from rota_workers.cleanup.baseline import Baseline
 from rota_workers.process.loading import enter_project, load_app
 from rota_workers.process.worker import Worker
+from rota_workers.run import greenlets
 from rota_workers.run.programs import Programs
 from rota_workers.run.runner import Runner
 
@@ -87,6 +88,10 @@ def _load(launch: Launch) -> tuple[Runner, msgspec.Raw]:
         baseline = Baseline()
         runner = Runner(app, Programs(launch.folder, baseline, bin_folder=Home(launch.home).bin), baseline)
         runner.start()
+    if launch.threads > 1 and greenlets.has_patched_python():
+        raise Refused(
+            "an app that gevent has patched cannot run in a pool with `threads`; remove one of them"
+        )
     return runner, msgspec.Raw(msgspec.msgpack.encode(app.catalogue()))
 
 

@@ -24,13 +24,17 @@ from rota_workers.cleanup.process_state import ProcessState
 from rota_workers.cleanup.recycling import Recycling
 from rota_workers.dispatch.attempts import Attempts
 from rota_workers.dispatch.batches import Batches
+from rota_workers.dispatch.lanes import Lanes
 from rota_workers.dispatch.outcomes import Outcomes, exit_without_descriptors
 from rota_workers.dispatch.slots import Slots
+from rota_workers.dispatch.threads import Threads
 from rota_workers.process import orphans
 from rota_workers.process.capture import Capture
 from rota_workers.process.node_signals import NodeSignals
 from rota_workers.process.supervisor_watch import SupervisorWatch
+from rota_workers.process.wakeup import Wakeup
 from rota_workers.run.runner import Runner
+from rota_workers.threads import sleep
 
 _REAP_EVERY_S = 1.0
 
@@ -44,7 +48,8 @@ class Worker:
 
         self._state = ProcessState()
         self._node_signals = NodeSignals(self._journal)
-        self._attempts = Attempts()
+        self._wakeup = Wakeup()
+        self._attempts = Attempts(self._wakeup.set)
         self._attempts.handle_interrupts()
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
@@ -53,8 +58,10 @@ class Worker:
             launch.output_fd, lambda seq: home.spool(launch.worker, seq), self._journal.count_pipe_read
         )
         atexit.register(self.flush_output)  # the first to be registered runs last, after the app's
-        if launch.slots > 1:
+        if launch.slots > 1 or launch.threads > 1:
             self._capture.route_streams(self._attempts.printing_seq)
+        if launch.threads > 1:
+            sleep.install()
         link_descriptor = Descriptor(link.fileno())
         self._supervisor = SupervisorWatch(launch, link_descriptor, supervisor_pid)
         self._first_descriptors = [link_descriptor, self._capture.pipe, *descriptors.open_so_far()]
@@ -87,22 +94,26 @@ class Worker:
             self._supervisor,
             self._notify_scheduler,
         )
-        self._slots = Slots(
+        self._lanes = lanes = Lanes(
             launch.worker,
-            list(range(launch.slots)),
+            list(range(max(launch.slots, launch.threads))),
             journal,
-            runner,
             attempts,
             self._outcomes,
             own,
             cleanup,
             self._node_signals,
-            self._notify_scheduler,
+        )
+        self._slots = Slots(lanes, runner, attempts, self._notify_scheduler)
+        self._threads = Threads(
+            lanes, runner, attempts, self._state, self._recycling, self._wakeup, self._notify_scheduler
         )
         capture.drain()
 
     def serve(self) -> None:
         watched: list[Any] = [(self._socket, zmq.POLLIN), (self._link.fileno(), zmq.POLLIN)]
+        if self._launch.threads > 1:
+            watched.insert(0, (self._wakeup.fd, zmq.POLLIN))
         tasks, reap_at = self._attempts.tasks, 0.0
         while True:
             if tasks:
@@ -114,31 +125,38 @@ class Worker:
                 if source is self._socket:
                     if not self._take(decode_dispatch(self._socket.recv())):
                         return
+                elif source == self._wakeup.fd:
+                    self._attend_threads()
                 elif self._link.receive():
                     return
                 elif self._link.ended:
                     self._supervisor.await_end()
-            if not tasks and monotonic() >= reap_at:
-                orphans.reap()
+            if monotonic() >= reap_at:
+                orphans.reap(self._lanes.oldest_start_ticks())
                 reap_at = monotonic() + _REAP_EVERY_S
 
     def flush_output(self) -> None:
         if os.getpid() == self._pid:
             self._capture.flush()
 
+    def _attend_threads(self) -> None:
+        self._threads.attend()
+        if not self._lanes.runs:
+            self._outcomes.check_process()
+
     def _take(self, dispatch: Dispatch) -> bool:
         """False if the worker can start no more runs and has none executing, so that it must exit."""
         if isinstance(dispatch.work, RunProgram):
             # A program inherits the process's state, which a job's leftover thread may have changed meanwhile.
             self._outcomes.check_process()
-        if self._recycling.is_unfit:
+        if self._recycling.is_unfit or (self._lanes.runs and not self._may_join(dispatch)):
             self._revoke_unstarted(dispatch)
             self._notify_scheduler()
-            return bool(self._attempts.tasks)
+            return bool(self._lanes.runs)
         self._journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
         self._recycling.begin_batch()
         if dispatch.together:
-            self._slots.start(dispatch)
+            self._start_together(dispatch)
             return True
         self._batches.execute(dispatch)
         self._revoke_unstarted(dispatch)
@@ -146,6 +164,17 @@ class Worker:
         if self._runner.calls_user_code(dispatch.work):
             self._outcomes.check_process()  # the scheduler is committing now, so this delays no run
         return True
+
+    def _may_join(self, dispatch: Dispatch) -> bool:
+        """Runs in slots and runs in threads never mix: one that blocked the loop would hold up the others' ends."""
+        return dispatch.together and self._runner.is_async(dispatch.work) == bool(self._attempts.tasks)
+
+    def _start_together(self, dispatch: Dispatch) -> None:
+        (self._slots if self._runner.is_async(dispatch.work) else self._threads).start(dispatch)
+        if dispatch.runs[-1].seq not in self._lanes.runs:
+            self._revoke_unstarted(dispatch)
+            # If it was revoked, the scheduler sends nothing more until this worker shows that it is responsive.
+            self._notify_scheduler()
 
     def _revoke_unstarted(self, dispatch: Dispatch) -> None:
         """The scheduler would otherwise wait for the rest of a batch that ended early."""

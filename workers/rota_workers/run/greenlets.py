@@ -14,6 +14,11 @@ def hub() -> Any:
     return module.get_hub_if_exists() if module else None
 
 
+def has_patched_python() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_anything_patched())
+
+
 def defer_to_main(error: BaseException, attempt: Current) -> bool:
     """Has gevent raise the error in the job's greenlet. False if that one is running, and the caller can raise."""
     running = hub()

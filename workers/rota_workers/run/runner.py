@@ -58,8 +58,18 @@ class Runner:
             return functools.partial(run_row, self._programs, work)
         return functools.partial(self._programs.run, work)
 
-    def call(self, work: Work, target: Target, payload: bytes, attempt: Current) -> AttemptResult:
-        context = self._baseline.context.copy()
+    def call(
+        self,
+        work: Work,
+        target: Target,
+        payload: bytes,
+        attempt: Current,
+        context: Context | None = None,
+        take_late_interrupt: Callable[[], None] | None = None,
+    ) -> AttemptResult:
+        """The last two are for a job in a thread, where an interrupt is sent some time before it is raised."""
+        if context is None:
+            context = self._baseline.context.copy()
         try:
             args, kwargs = codec.decode_call(payload)
             try:
@@ -72,6 +82,8 @@ class Runner:
                     value = finished(value, context)
             finally:
                 attempt.interruptible = False
+                if take_late_interrupt:
+                    take_late_interrupt()
         except BaseException as error:
             return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
         if getpid() != self._pid:

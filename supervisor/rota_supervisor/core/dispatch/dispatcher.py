@@ -212,7 +212,7 @@ class Dispatcher:
             share = min(rooms[worker], math.ceil((len(claims) - given) / (len(takers) - index)))
             self._give(worker, spec, claims[given : given + share])
             given += share
-            if not worker.together or len(worker.claims) >= worker.slots:
+            if not worker.free_places:
                 free.remove(worker)
         if taken.rest and taken.at_limit and len(claims) == len(taken.claims):
             self._ready.at_limit[spec.name] = taken.rest
@@ -221,7 +221,7 @@ class Dispatcher:
         return True
 
     def _likely_next(self, pool: str, free: list[Worker]) -> list[Wanted]:
-        places = sum(max(1, worker.slots - len(worker.claims)) for worker in free) - 1
+        places = sum(max(1, worker.most_new_runs) for worker in free) - 1
         heads = self._ready.first(pool, min(places, _MOST_JOBS_READ_AHEAD))
         self._context.store.jobs.load([job for _, job in heads])
         return [Wanted(job, 1, self._catalog.concurrency(job), start=rank) for rank, job in heads]
@@ -236,7 +236,7 @@ class Dispatcher:
         unsettled = list(worker.claims)
         if runs_alone := self._batch_sizes.must_run_alone(spec.name):
             self._batch_sizes.note_run_alone(spec.name)
-        self._registry.give(worker, spec, claims, together=worker.shares(spec.work) and not runs_alone)
+        self._registry.give(worker, spec, claims, together=worker.shares(spec) and not runs_alone)
         self._claiming.assign(claims)
         if (cluster := context.store.cluster) and worker.journal:
             is_exclusive = options.concurrency or any(claim.key or claim.occurrence for claim in claims)

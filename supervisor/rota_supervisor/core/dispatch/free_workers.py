@@ -26,7 +26,7 @@ def available(context: Context, pool: str, workers: list[Worker]) -> Available:
             continue
         if not worker.claims:
             kind = found.idle
-        elif worker.together and len(worker.claims) < worker.slots and not worker.is_stopping:
+        elif worker.free_places and not worker.is_stopping:
             kind = found.with_free_slots
         elif worker.nearly_free_at == now and not worker.is_stopping:
             kind = found.nearly_free
@@ -52,9 +52,9 @@ def within_max(context: Context, pool: str, workers: list[Worker]) -> list[Worke
 def room_for(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
     if batch_sizes.must_run_alone(spec.name):
         return 0 if worker.claims else 1
-    if worker.shares(spec.work):
-        may_join = not worker.claims or (worker.together and _may_share(worker, spec))
-        return worker.slots - len(worker.claims) if may_join else 0
+    if sharing := worker.sharing_for(spec):
+        may_join = not worker.claims or (worker.sharing is sharing and _may_share(worker, spec))
+        return worker.places(sharing) - len(worker.claims) if may_join else 0
     size = batch_sizes.batch_size(spec.name) if spec.options.rerun_lost else 1
     if not worker.claims:
         return size

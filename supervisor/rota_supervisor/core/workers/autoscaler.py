@@ -76,8 +76,8 @@ class Autoscaler:
                 else min(counts[State.READY], limit - counts[State.RUNNING])
             )
             spec = self._catalog.runnable(job)
-            if spec and any(worker.can_do(spec.work) and worker.shares(spec.work) for worker in workers):
-                needed += ready / pool.slots
+            if spec and (sharer := next((worker for worker in workers if worker.shares(spec)), None)):
+                needed += ready / sharer.places(sharer.sharing_for(spec))
             elif usual_s is None:
                 needed += ready
             elif usual_s > _WORTH_A_WORKER_S:

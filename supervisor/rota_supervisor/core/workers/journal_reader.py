@@ -156,7 +156,7 @@ class JournalReader:
             )
         if worker.phase is Phase.KILLED or any(other.stop for other in reading.executing.values()):
             return retry_policy.interrupted(settlement, options, "its worker was killed to stop another run")
-        if worker.slots > 1:
+        if worker.slots > 1 or worker.threads > 1:
             self._batch_sizes.note_death_in_shared_worker(claim.job)
         return retry_policy.lost(settlement, options, worker.gone.cause)
 

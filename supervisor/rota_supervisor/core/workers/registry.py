@@ -66,7 +66,7 @@ class Registry:
         journal = self._context.files.open_journal(up.id)
         functions = self._functions.decode(up.functions)
         worker = self._workers[up.id] = Worker(
-            up.id, journal, up.pid, up.pool, up.generation, up.slots, functions
+            up.id, journal, up.pid, up.pool, up.generation, up.slots, functions, up.threads
         )
         worker.last_seq = journal.horizon if journal else 0
         worker.idle_since = self._context.now.mono
@@ -176,7 +176,7 @@ class Registry:
             worker.claims[seq] = claim
         worker.last_seq = seq
         worker.options[spec.name] = spec.options
-        worker.together = together
+        worker.sharing = worker.sharing_for(spec) if together else None
         worker.has_queue = True
         worker.dispatched_at = now
         worker.recall_at = None
@@ -239,13 +239,14 @@ class Registry:
             worker.has_queue = True
             worker.options.setdefault(claim.job, self._catalog.options(claim.job))
         for worker in self._workers.values():
-            if (
-                worker.journal
-                and not worker.gone
-                and worker.journal.executing().keys() - worker.claims.keys()
-            ):
+            executing = worker.journal.executing() if worker.journal and not worker.gone else {}
+            if executing.keys() - worker.claims.keys():
                 log.warning(
                     "worker %d is executing a run that another node has taken over; ending it", worker.pid
                 )
                 self.kill(worker)
+            elif shared := [seq for seq, attempt in executing.items() if attempt.lane]:
+                # Only runs that share use a lane but the first. One long run must not keep the other lanes empty.
+                spec = self._catalog.runnable(worker.claims[shared[0]].job)
+                worker.sharing = worker.sharing or (worker.sharing_for(spec) if spec else None)
         self._recall_all()

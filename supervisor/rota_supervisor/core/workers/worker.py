@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from rota_protocol.jobs.options import Options
 from rota_protocol.messages.work import AskDelay, CallFunction, Function, Work
+from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.work_files import Journal
 from rota_supervisor.messages import WorkerGone
 from rota_supervisor.store.run_records import Claim
@@ -22,6 +23,13 @@ class Phase(Enum):
     KILLED = auto()
 
 
+class Sharing(Enum):
+    """How runs execute side by side in one worker, which does so in only one way at a time."""
+
+    SLOTS = auto()
+    THREADS = auto()
+
+
 @dataclass(eq=False, slots=True)
 class Worker:
     """Times are on the monotonic clock."""
@@ -33,6 +41,7 @@ class Worker:
     generation: int = 0
     slots: int = 1
     functions: Functions = field(default_factory=dict)
+    threads: int = 1
     phase: Phase = Phase.KEPT
     # Set once its process is dead.
     gone: WorkerGone | None = None
@@ -42,8 +51,8 @@ class Worker:
     last_seq: int = 0
     # The options under which each job's runs were dispatched, which a reload does not change.
     options: dict[str, Options] = field(default_factory=dict)
-    # Its claims run side by side, and not one after another.
-    together: bool = False
+    # None if its claims run one after another.
+    sharing: Sharing | None = None
     # Some of its claims may not have started yet.
     has_queue: bool = False
     # One of its runs has been asked to stop, so it may have to be killed.
@@ -57,6 +66,21 @@ class Worker:
     silent_until: float | None = None
     # The turn that found it on the last run of a batch, behind which the next batch may queue.
     nearly_free_at: float | None = None
+
+    @property
+    def together(self) -> bool:
+        """Whether its claims run side by side."""
+        return self.sharing is not None
+
+    @property
+    def free_places(self) -> int:
+        """How many more runs could start beside its claims."""
+        return max(0, self.places(self.sharing) - len(self.claims))
+
+    @property
+    def most_new_runs(self) -> int:
+        """As `free_places`, but an idle worker may yet be given runs of either kind."""
+        return self.free_places if self.claims else max(self.slots, self.threads)
 
     @property
     def needs_recycling(self) -> bool:
@@ -80,6 +104,20 @@ class Worker:
         )
         return needs is None or needs in self.functions
 
-    def shares(self, work: Work | None) -> bool:
-        """Whether it would run this beside other runs."""
-        return self.slots > 1 and isinstance(work, CallFunction) and self.functions[work.name].is_async
+    def places(self, sharing: Sharing | None) -> int:
+        """How many runs it executes at once in that way."""
+        return 1 if sharing is None else self.slots if sharing is Sharing.SLOTS else self.threads
+
+    def sharing_for(self, spec: JobSpec) -> Sharing | None:
+        """How it would run this job beside other runs, if it would."""
+        if self.slots == self.threads == 1 or not isinstance(spec.work, CallFunction):
+            return None
+        if (function := self.functions.get(spec.work.name)) is None:
+            return None
+        if function.is_async:
+            return Sharing.SLOTS if self.slots > 1 else None
+        # Stopping one thread may take killing the worker, which a run that cannot run again must not risk.
+        return Sharing.THREADS if self.threads > 1 and spec.options.rerun_lost else None
+
+    def shares(self, spec: JobSpec) -> bool:
+        return self.sharing_for(spec) is not None

@@ -68,7 +68,7 @@ class WorkerProcess:
         pool = generation.config.pools[pool_name]
         worker_id = os.urandom(5).hex()
         with contextlib.ExitStack() as undo:
-            journal = _create_journal(home, worker_id, pool.slots)
+            journal = _create_journal(home, worker_id, pool.lanes)
             undo.callback(home.journal(worker_id).unlink)
             undo.callback(journal.close)
             output_fd, write_fd = os.pipe()
@@ -84,9 +84,8 @@ class WorkerProcess:
         journal.set_worker(child.pid)
         where = (worker_id, str(home.path), config.folder, config.app, output_fd)
         limits = (pool.slots, pool.max_runs, pool.max_memory)
-        child.link.send(
-            Launch(*where, *limits, config.log_level, child_processes.mark, open_files, version.OURS)
-        )
+        node = (config.log_level, child_processes.mark, open_files, version.OURS)
+        child.link.send(Launch(*where, *limits, *node, threads=pool.threads))
         return cls(worker_id, pool_name, generation, child, journal, output_fd, write_fd)
 
     def state(self) -> WorkerState:
@@ -106,8 +105,9 @@ class WorkerProcess:
 
     def up_message(self) -> WorkerUp:
         assert self.functions is not None
-        slots = self.generation.config.pools[self.pool].slots
-        return WorkerUp(self.id, self.child.pid, self.pool, self.generation.number, slots, self.functions)
+        pool = self.generation.config.pools[self.pool]
+        identity = (self.id, self.child.pid, self.pool, self.generation.number)
+        return WorkerUp(*identity, pool.slots, self.functions, pool.threads)
 
     def kill(self) -> None:
         if self.frozen_at is not None and self.child.exit_code is None:

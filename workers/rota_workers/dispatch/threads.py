@@ -1,0 +1,105 @@
+"""Executing plain functions at the same time, each in one of the worker's threads.
+
+Those threads only call jobs. The main thread keeps the socket and the journal, starts and ends every run, and
+passes on requests to stop.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import sleep
+
+from rota_protocol.client import ambient
+from rota_protocol.messages.work import Assignment, Dispatch, Work
+from rota_workers.cleanup import log_locks
+from rota_workers.cleanup.attempt_cleanup import POLL_EVERY_S
+from rota_workers.cleanup.process_state import ProcessState
+from rota_workers.cleanup.recycling import Recycling
+from rota_workers.dispatch.attempts import Attempts
+from rota_workers.dispatch.lanes import Lanes, SharedRun
+from rota_workers.process.wakeup import Wakeup
+from rota_workers.run.results import AttemptResult
+from rota_workers.run.runner import Runner, Target
+from rota_workers.threads.interrupt import ThreadInterrupt
+from rota_workers.threads.job_thread import JobThread
+
+
+@dataclass
+class Threads:
+    """A thread is started when a run first needs it."""
+
+    lanes: Lanes
+    runner: Runner
+    attempts: Attempts
+    state: ProcessState
+    recycling: Recycling
+    wakeup: Wakeup
+    notify_scheduler: Callable[[], object]
+    # The last used is used first, so that few threads have connections and memory of their own.
+    _idle: list[JobThread] = field(init=False, default_factory=list)
+    _ended: deque[tuple[JobThread, SharedRun, AttemptResult]] = field(init=False, default_factory=deque)
+
+    def start(self, dispatch: Dispatch) -> None:
+        target = self.runner.target(dispatch.work)
+        for run in dispatch.runs:
+            self._start_run(dispatch, run, target)
+
+    def attend(self) -> None:
+        """Call it when the wakeup is set. Records the runs that have ended, and interrupts those that must."""
+        self.wakeup.clear()
+        if self._ended:
+            for _ in range(len(self._ended)):
+                self._finish(*self._ended.popleft())
+            self.notify_scheduler()
+        self.attempts.interrupt_threads()
+
+    def _start_run(self, dispatch: Dispatch, run: Assignment, target: Target) -> None:
+        if self._has_idle_thread() and (shared := self.lanes.begin(dispatch, run)):
+            thread = self._idle.pop()
+            interrupt = self.attempts.in_threads[run.seq] = ThreadInterrupt(shared.attempt, thread.ident)
+            thread.give(
+                functools.partial(self._call, thread, shared, dispatch.work, target, run.payload, interrupt)
+            )
+
+    def _has_idle_thread(self) -> bool:
+        if not (self._idle or self.recycling.is_unfit):
+            try:
+                self._idle.append(JobThread())
+            except RuntimeError:
+                self.recycling.mark_unfit("the system would not give it another thread")
+        return bool(self._idle)
+
+    def _call(
+        self,
+        thread: JobThread,
+        run: SharedRun,
+        work: Work,
+        target: Target,
+        payload: bytes,
+        interrupt: ThreadInterrupt,
+    ) -> None:
+        """This alone runs in the job's thread."""
+        attempt, context = run.attempt, self.runner.new_context()
+        context.run(ambient.set_attempt, attempt, False)
+        interrupt.open()
+        result = self.runner.call(work, target, payload, attempt, context, interrupt.close)
+        self.lanes.note_result(run, result)
+        if attempt.interrupted:
+            log_locks.release_own()
+            while self.lanes.has_leftovers(run):
+                sleep(POLL_EVERY_S)
+        self._ended.append((thread, run, result))
+        self.wakeup.set()
+
+    def _finish(self, thread: JobThread, run: SharedRun, result: AttemptResult) -> None:
+        # A stop may leave the thread's own connections half used. Priority, cores and the signal mask are the
+        # thread's own too, so the main thread cannot put them back.
+        if run.attempt.interrupted or self.state.was_changed_by(run.attempt):
+            thread.end()
+        else:
+            self._idle.append(thread)
+        del self.attempts.in_threads[run.attempt.seq]
+        self.lanes.finish(run, result)

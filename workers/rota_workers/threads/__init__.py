@@ -1,0 +1,1 @@
+"""The threads of a pool with `threads`, and interrupting the jobs in them."""
