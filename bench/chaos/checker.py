@@ -85,7 +85,7 @@ def _overlaps(of_one_key, faults):
 
 
 def _was_frozen(attempt, moment, faults):
-    return attempt.is_last_of_its_process and any(
+    return attempt.is_last_of_its_thread and any(
         fault.may_freeze
         and fault.incarnation == attempt.incarnation
         and fault.at < moment < fault.over + KILLING_FROZEN_S
@@ -158,7 +158,7 @@ def _explains(fault, attempt):
         return False
     if fault.outlasted_lease and (fault.ends_the_node or (fault.may_freeze and attempt.started < fault.over)):
         return True  # its journals were out of reach, so what it had not committed was taken over
-    return attempt.is_last_of_its_process and (fault.ends_the_node or fault.pid == attempt.pid)
+    return attempt.is_last_of_its_thread and (fault.ends_the_node or fault.pid == attempt.pid)
 
 
 def _time_recoveries(by_tag, submits, faults, rerun_at, findings):

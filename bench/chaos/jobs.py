@@ -42,6 +42,18 @@ def keyed(tag, user, seconds):
         time.sleep(seconds)
 
 
+@app.job(pool="threads")
+def quick_in_thread(tag):
+    mark("start", tag, None)
+    mark("end", tag, None)
+
+
+@app.job(pool="threads", key="user:{user}")
+def keyed_in_thread(tag, user, seconds):
+    with marked(tag, f"user-{user}"):
+        time.sleep(seconds)
+
+
 @app.job(key="user:{user}")
 def with_child(tag, user, seconds):
     """Its child leaves the worker's session, and holds the lock for as long as it lives."""

@@ -25,10 +25,10 @@ class Load(threading.Thread):
     def run(self):
         random = self._random
         while not self.stopping.wait(0.04):
-            self.submit("quick", [{}] * random.randint(1, 40))
+            self.submit(random.choice(["quick", "quick", "quick_in_thread"]), [{}] * random.randint(1, 40))
             self.submit("quick", [{}], due_wall=time.time() + random.uniform(0.1, 2))
             if self._has_room():
-                job = random.choice(["keyed", "keyed", "with_child"])
+                job = random.choice(["keyed", "keyed_in_thread", "with_child"])
                 self.submit(job, [{"user": random.randrange(_USERS), "seconds": random.uniform(0, 0.15)}])
 
     def _has_room(self):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sys
+import threading
 import time
 
 _HEARTBEAT_S = 0.02
@@ -11,7 +12,10 @@ _HEARTBEAT_S = 0.02
 
 def mark(event, tag, key, pid=None):
     incarnation = os.environ["CHAOS_INCARNATION"]
-    line = json.dumps([event, tag, key, incarnation, pid or os.getpid(), time.monotonic(), time.time()])
+    thread = 0 if threading.current_thread() is threading.main_thread() else threading.get_native_id()
+    line = json.dumps(
+        [event, tag, key, incarnation, pid or os.getpid(), time.monotonic(), time.time(), thread]
+    )
     fd = os.open(f"{os.environ['CHAOS_FOLDER']}/marks", os.O_WRONLY | os.O_APPEND)
     # A kill can cut a write short where it crosses a page, so each mark starts a line of its own.
     os.write(fd, f"\n{line}".encode())

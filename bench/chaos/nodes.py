@@ -20,8 +20,8 @@ from rota_protocol.system.home import Home
 
 TIMEOUT_S = 60
 _POOL_MAX = 6
-# The scheduler, and the most workers that a pool may have while its jobs wait for other runs.
-MOST_PROCESSES = 1 + 2 * _POOL_MAX + 16
+# The scheduler, the worker with threads, and the most workers that a pool may have while its jobs wait for other runs.
+MOST_PROCESSES = 2 + 2 * _POOL_MAX + 16
 
 _CONFIG = """
 app = "jobs:app"
@@ -32,6 +32,11 @@ rerun_lost = 1000
 [pools.default]
 min = 3
 max = {pool_max}
+
+[pools.threads]
+min = 1
+max = 1
+threads = 4
 """
 
 

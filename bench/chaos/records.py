@@ -81,7 +81,7 @@ class Attempt:
     last_mark: float
     ended: float | None = None
     clashed: bool = False
-    is_last_of_its_process: bool = True
+    is_last_of_its_thread: bool = True
 
     @property
     def node(self):
@@ -93,13 +93,14 @@ def read_attempts(lines):
     latest = {}
     for line in lines:
         with contextlib.suppress(json.JSONDecodeError):  # its writer was killed half way
-            event, tag, key, incarnation, pid, at, wall = json.loads(line)
+            event, tag, key, incarnation, pid, at, wall, *thread = json.loads(line)
+            place = (incarnation, pid, *thread)
             if event == "start":
-                if before := latest.get((incarnation, pid)):
-                    before.is_last_of_its_process = False
-                latest[incarnation, pid] = Attempt(tag, key, incarnation, pid, at, wall, at)
-                attempts.append(latest[incarnation, pid])
-            attempt = latest[incarnation, pid]
+                if before := latest.get(place):
+                    before.is_last_of_its_thread = False
+                latest[place] = Attempt(tag, key, incarnation, pid, at, wall, at)
+                attempts.append(latest[place])
+            attempt = latest[place]
             attempt.last_mark = max(attempt.last_mark, at)
             attempt.clashed |= event == "clash"
             if event == "end":

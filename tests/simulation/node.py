@@ -241,8 +241,10 @@ class Node:
 
     def _up_message(self, worker):
         generation = worker.generation
-        slots = worker.settings.slots
-        return messages.WorkerUp(worker.id, 2, worker.pool, generation.number, slots, generation.functions)
+        identity = (worker.id, 2, worker.pool, generation.number)
+        return messages.WorkerUp(
+            *identity, worker.settings.slots, generation.functions, worker.settings.threads
+        )
 
     def _announce(self, worker):
         if self.drain or worker.generation is not self.generation:

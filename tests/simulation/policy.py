@@ -24,7 +24,7 @@ def may_repeat(marks, options):
         return causes["failed"] <= options.retries
     if last.stop is Stop.DRAIN or (last.how == "died" and not last.stop):
         # One that shares its worker may have been a bystander, which is not charged.
-        is_charged = not last.stop and last.worker.settings.slots == 1
+        is_charged = not last.stop and last.worker.settings.lanes == 1
         return options.rerun_lost and not (is_charged and causes["died"] > options.rerun_lost)
     return last.how == "retry"
 

@@ -169,8 +169,9 @@ class Promises(Observer):
         self._check_key(mark, others, earlier)
         limit = self.options[mark.job].concurrency or math.inf
         require(sum(other.job == mark.job for other in others) < limit, "concurrency holds", mark)
-        if mark.batch > 1 and mark.worker.settings.slots == 1:
+        if mark.batch > 1 and not mark.is_async:
             require(self.options[mark.job].rerun_lost, "an at-most-once run is never batched", mark)
+        self._check_sharing(mark, [other for other in others if other.worker is mark.worker])
         if earlier:
             self._check_repeat(mark, earlier)
         if mark.job in self.recurring:
@@ -180,6 +181,14 @@ class Promises(Observer):
             self._check_due(mark, record)
         else:
             self.unsubmitted.append(mark.run)
+
+    def _check_sharing(self, mark, beside):
+        is_alike = all(
+            mark.together and other.together and other.is_async == mark.is_async for other in beside
+        )
+        require(is_alike, "runs share a worker in one way at a time", mark, beside)
+        if mark.together and not mark.is_async:
+            require(self.options[mark.job].rerun_lost, "an at-most-once run never gets a thread", mark)
 
     def _check_due(self, mark, record):
         timeline = self._timeline
@@ -279,7 +288,7 @@ class Promises(Observer):
             ]
             require(drain and not living, "a drain waits for running jobs", living)
         elif (
-            isinstance(order, messages.Kill) and worker.settings.slots == 1 and not worker.has_damaged_journal
+            isinstance(order, messages.Kill) and worker.settings.lanes == 1 and not worker.has_damaged_journal
         ):
             for mark in worker.executing.values():
                 require(worker.journal.stop_asked(mark.seq, mark.lane), "a stop hits only its own run", mark)

@@ -30,6 +30,7 @@ def test_the_promises_hold(seed):
 def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():
     kinds = {*RATES, *map(NodeFaults.name_of, NodeFaults.ALL), *UNUSABLE}
     kinds |= {"attempt in a batch", "slow disk alone", "many waiting parents"}
+    kinds |= {"attempt in a thread", "batch for threads"}
     met = Counter()
     for seed in range(25):
         met += metrics_of(seed)

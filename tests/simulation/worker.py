@@ -4,10 +4,13 @@ import fcntl
 from collections import deque
 from dataclasses import dataclass, field
 
+import msgspec
+
 from rota_protocol.journal import layout
+from rota_protocol.journal.reader import Journal
 from rota_protocol.journal.spool import Spool
 from rota_protocol.journal.writer import JournalWriter
-from rota_protocol.messages.work import AskDelay, Stop
+from rota_protocol.messages.work import AskDelay, Function, Stop
 from rota_protocol.values import codec
 from rota_supervisor.core.events import Now
 from simulation.outcomes import IMPOSSIBLE_TIMES, outcome_of
@@ -49,6 +52,8 @@ class Mark:
     ended: Now | None = None
     how: str | None = None
     stop: Stop = Stop.NONE
+    together: bool = False
+    is_async: bool = False
 
     @property
     def tag(self):
@@ -67,14 +72,18 @@ class Worker:
         self.pool = pool
         self.generation = generation
         self.settings = generation.config.pools[pool]
-        layout.create(node.home.journal(worker_id), self.settings.slots)
+        functions = msgspec.msgpack.decode(generation.functions, type=list[Function])
+        self._is_async = {function.name: function.is_async for function in functions}
+        layout.create(node.home.journal(worker_id), self.settings.lanes)
         self.journal = JournalWriter(node.home.journal(worker_id))
         self.is_announced = self.exit_requested = self.is_dead = self.has_damaged_journal = False
         self.executing = {}
         self._inbox = deque()
         self._batch = deque()
         self._dispatch = None
-        self._free_lanes = list(range(self.settings.slots))
+        self._free_lanes = list(range(self.settings.lanes))
+        # Runs that share the worker, and wait for a thread.
+        self._waiting = deque()
         self._runs_done = 0
         self._deferred = None
         self._lock = None
@@ -102,7 +111,7 @@ class Worker:
 
     def overwrite_journal(self, byte, only_the_log):
         """In place, because cutting short a file that is mapped here would be a SIGBUS for the whole test."""
-        start = layout.Layout(self.settings.slots).log_offset
+        start = layout.Layout(self.settings.lanes).log_offset
         with self._node.home.journal(self.id).open("r+b") as file:
             file.seek(start if only_the_log else 0)
             file.write(byte * (layout.LOG_BYTES if only_the_log else start + layout.LOG_BYTES))
@@ -155,11 +164,19 @@ class Worker:
                 self._batch = deque(dispatch.runs)
                 self._go_on()
                 continue
-            for run in dispatch.runs:
-                if self._free_lanes and self._begin(dispatch, run, self._free_lanes[-1]):
-                    self._free_lanes.pop()
-            if dispatch.runs[-1].seq not in self.executing:
+            self._waiting += ((dispatch, run) for run in dispatch.runs)
+            self._start_waiting()
+            if not self._waiting and dispatch.runs[-1].seq not in self.executing:
                 self._node.notify(self)
+
+    def _start_waiting(self):
+        while self._waiting and len(self.executing) < self._places(self._waiting[0][0]):
+            if self._begin(*self._waiting.popleft(), self._free_lanes[-1]):
+                self._free_lanes.pop()
+
+    def _places(self, dispatch):
+        is_async = self._is_async[dispatch.work.name]
+        return self.settings.slots if is_async else self.settings.threads
 
     def _must_wait(self, start_at, then):
         if (wait_s := start_at - self._timeline.mono) > 0:
@@ -181,6 +198,8 @@ class Worker:
         args, kwargs = codec.decode_call(run.payload)
         claim = (self, run.seq, lane, len(dispatch.runs))
         mark = Mark(run.id, dispatch.job, run.attempt, run.due, args, kwargs, *claim, now)
+        mark.together = dispatch.together
+        mark.is_async = dispatch.together and self._is_async[dispatch.work.name]
         self.executing[run.seq] = mark
         if len(dispatch.runs) > 1 and run is dispatch.runs[-1] and not dispatch.together:
             self._node.notify(self)
@@ -221,7 +240,11 @@ class Worker:
             self._timeline.after(self._node.conditions.latency_s() / 10, self._act, self._go_on)
         else:
             self._free_lanes.append(mark.lane)
-            self._node.notify(self)
+            if self._waiting and self.journal.needs_recycling:
+                Journal(self.journal.fileno()).read(revoke_through=self._waiting[-1][1].seq)
+            self._start_waiting()
+            if not self._waiting or self._waiting[0][0].job != mark.job:
+                self._node.notify(self)
 
     def _end(self, mark, how):
         del self.executing[mark.seq]

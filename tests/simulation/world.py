@@ -31,7 +31,10 @@ JOBS = {
     "once": {"rerun_lost": 0, "on_failure": "alert"},
     "shared": {"is_async": True, "pool": "lanes", **_RETRIES, **_TIMEOUT},
     "shared_keyed": {"is_async": True, "pool": "lanes", "key": _KEY, "concurrency": 3},
-    "unshared": {"pool": "lanes"},
+    # These two are in threads where the seed gives their pool some, and the third never is.
+    "plain_in_lanes": {"pool": "lanes"},
+    "keyed_in_lanes": {"pool": "lanes", "key": _KEY, **_RETRIES, **_TIMEOUT},
+    "once_in_lanes": {"pool": "lanes", "rerun_lost": 0},
     REMOVABLE: {"key": _KEY},
     REKEYED: TEMPLATES[0],
     "alert": {},
@@ -75,7 +78,9 @@ class World:
         self._jobs = JOBS | {name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))}
         default = {"min": rng.randint(0, 2), "max": rng.randint(2, 5), "idle_timeout": rng.choice([0.3, 10])}
         default |= rng.choice([{}, {}, {"max_runs": 25}])
-        config = {"pools": {"default": default, "lanes": {"min": 1, "max": 2, "slots": 3}}, "keep": "36500d"}
+        default |= rng.choice([{}, {}, {}, {"threads": 3}])
+        lanes = {"min": 1, "max": 2, "slots": 3, "threads": rng.choice([1, 2, 4])}
+        config = {"pools": {"default": default, "lanes": lanes}, "keep": "36500d"}
         config["groups"] = {"nightly": {"cron": "*/2 * * * * *"}}
         self.node = Node(folder, self._timeline, self._conditions, self._jobs, config)
         self._store = SqliteStore(self.node.home.store)
@@ -118,6 +123,11 @@ class World:
         check_history(self.node, self._promises, self._store)
         self.metrics["attempt"] = len(self.node.marks)
         self.metrics["attempt in a batch"] = sum(mark.batch > 1 for mark in self.node.marks)
+        in_threads = [mark for mark in self.node.marks if mark.together and not mark.is_async]
+        self.metrics["attempt in a thread"] = len(in_threads)
+        self.metrics["batch for threads"] = sum(
+            mark.batch > mark.worker.settings.threads for mark in in_threads
+        )
         self.metrics.update(mark.how for mark in self.node.marks if mark.how in UNUSABLE)
         self.metrics["turn"] = self.node.turns
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
 import time
 from collections.abc import Iterator
@@ -26,7 +25,6 @@ _attempt: ContextVar[Caller | None] = ContextVar("rota_attempt", default=None)
 # Threads that a job starts do not inherit its context, so a worker's only attempt is also kept here.
 _sole_attempt: Caller | None = None
 _is_loading = False
-_LONGEST_BLOCK_IN_THREAD_S = 0.1
 
 
 @contextlib.contextmanager
@@ -86,11 +84,6 @@ def set_attempt(attempt: Caller | None, sole: bool) -> None:
 
 def attempt() -> Caller | None:
     return _attempt.get() or _sole_attempt
-
-
-def longest_block_s() -> float:
-    """A run in a thread notices an interrupt only between blocking calls, so it must make short ones."""
-    return _LONGEST_BLOCK_IN_THREAD_S if _attempt.get() else math.inf
 
 
 def caller_token() -> str | None:

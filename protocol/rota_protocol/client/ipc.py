@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import zmq
 
-from rota_protocol.client import ambient
 from rota_protocol.client.pending_request import Channel, PendingRequest
 from rota_protocol.client.sockets import Socket, dealer, try_send
 from rota_protocol.messages.requests import Request, decode_reply
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
 
 _MAX_IDLE_SOCKETS = 16
 _PROMPT_REPLY_MS = 50
+# A job in a thread notices an interrupt only between blocking calls.
+_LONGEST_POLL_IN_JOB_S = 0.1
 _POLLIN, _POLLOUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 _transports: dict[Path, IpcTransport] = {}
 
@@ -72,7 +73,8 @@ class IpcTransport:
             pending = PendingRequest(
                 request, channel, self._path_text, monotonic(), timeout_s=timeout_s, wait_s=wait_s
             )
-            while (answer := _send_and_poll(pending, socket)) is None:
+            longest_poll_s = _LONGEST_POLL_IN_JOB_S if request.caller else math.inf
+            while (answer := _send_and_poll(pending, socket, longest_poll_s)) is None:
                 pass
             return answer
         finally:
@@ -114,7 +116,7 @@ class IpcTransport:
             socket.close()
 
 
-def _send_and_poll(pending: PendingRequest, socket: Socket) -> bytes | None:
+def _send_and_poll(pending: PendingRequest, socket: Socket, longest_poll_s: float) -> bytes | None:
     now = monotonic()
     events = _POLLIN
     if frame := pending.frame_to_send(now):
@@ -127,8 +129,7 @@ def _send_and_poll(pending: PendingRequest, socket: Socket) -> bytes | None:
                 return pending.handle_reply(decode_reply(socket.recv()), monotonic())
             except zmq.Again:
                 return None
-    timeout_s = min(pending.poll_timeout(now), ambient.longest_block_s())
-    ready = zmq.zmq_poll([(socket, events)], math.ceil(timeout_s * 1000))
+    ready = zmq.zmq_poll([(socket, events)], math.ceil(min(pending.poll_timeout(now), longest_poll_s) * 1000))
     if ready and ready[0][1] & _POLLIN:
         return pending.handle_reply(decode_reply(socket.recv()), monotonic())
     return None

@@ -40,6 +40,8 @@ class Journal:
         except UnusableJournal:
             self._layout, self.is_damaged = layout.Layout(0), True
         self._header_bytes = min(self._layout.header_words, HEADER_WORDS) * WORD_BYTES
+        # What each lane held when it was last decoded. Of a worker's many lanes, few change between two reads.
+        self._decoded: dict[int, tuple[bytes, bool, Executing]] = {}
 
     @classmethod
     def create(cls, path: Path, lanes: int) -> Journal:
@@ -92,17 +94,19 @@ class Journal:
         if data is None:
             return {}
         words, found = memoryview(data).cast("Q"), {}
+        is_frozen = shape.header_words > layout.FROZEN_AT and words[layout.FROZEN_AT] > 0
+        first, size = shape.header_words * WORD_BYTES, shape.lane_words * WORD_BYTES
         for lane, seq in enumerate(words[shape.header_words + layout.SEQ :: shape.lane_words]):
             if seq:
-                is_frozen = shape.header_words > layout.FROZEN_AT and words[layout.FROZEN_AT] > 0
-                start = shape.lane_start(lane) * WORD_BYTES
-                own = data[start : start + shape.lane_words * WORD_BYTES].ljust(
-                    LANE_WORDS * WORD_BYTES, b"\0"
-                )
-                if (attempt := _executing(lane, memoryview(own), is_frozen)) is None:
-                    self.is_damaged = True
-                    return {}
-                found[seq] = attempt
+                start = first + lane * size
+                own, known = data[start : start + size], self._decoded.get(lane)
+                if known is None or known[0] != own or known[1] != is_frozen:
+                    padded = memoryview(own.ljust(LANE_WORDS * WORD_BYTES, b"\0"))
+                    if (attempt := _executing(lane, padded, is_frozen)) is None:
+                        self.is_damaged = True
+                        return {}
+                    known = self._decoded[lane] = (own, is_frozen, attempt)
+                found[seq] = known[2]
         return found
 
     def exclusive(self) -> dict[int, Executing]:

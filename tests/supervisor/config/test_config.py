@@ -79,6 +79,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
         ("[jobs.db.backup]\ncommand = 'x'", '[jobs."db.backup"]'),
         ("[pools.default]\nmin = 3\nmax = 2", "min (3) is more than max (2)"),
         ("[pools.default]\nmax = 0", "max: expected int >= 1"),
+        ("[pools.default]\nthreads = 0", "threads: expected int >= 1"),
+        ("[pools.default]\nthreads = 1001", "threads may be 1000 at most"),
         ("[pools.default]\nmax = '4'", "max: expected int, got str"),
         ("[pools.default]\nmax_memory = 500", "500MB"),
         ("keep_size = 2", "500MB"),

@@ -14,7 +14,7 @@ from rota_workers.api.current import Current
 from rota_workers.cleanup.attempt_cleanup import AttemptCleanup
 from rota_workers.cleanup.recycling import Recycling
 from rota_workers.dispatch.attempts import Attempts, await_start
-from rota_workers.dispatch.outcomes import Outcomes
+from rota_workers.dispatch.outcomes import MOST_BATCH_BYTES, Outcomes
 from rota_workers.process.capture import Capture
 from rota_workers.process.node_signals import NodeSignals
 from rota_workers.process.supervisor_watch import SupervisorWatch
@@ -25,8 +25,6 @@ from rota_workers.run.runner import Runner, Target
 # The scheduler is notified as a batch's last run starts, so that the next batch can be on its way meanwhile.
 # That gains nothing for runs shorter than this, which end before the scheduler has answered.
 _LEAST_RUN_TO_NOTIFY_EARLY_S = 0.001
-# A batch ends once its outcomes and output come to this, which bounds the journal and the scheduler's turn.
-_MOST_BATCH_BYTES = 4 * 2**20
 _LANE = 0
 
 
@@ -52,7 +50,7 @@ class Batches:
         target, is_async = self.runner.target(work), self.runner.is_async(work)
         call, conclude = self.runner.call, self.outcomes.conclude
         last, notify_after = runs[-1], monotonic() + _LEAST_RUN_TO_NOTIFY_EARLY_S * len(runs)
-        most_bytes, value_bytes = capture.spooled_bytes + _MOST_BATCH_BYTES, 0
+        most_bytes, value_bytes = capture.spooled_bytes + MOST_BATCH_BYTES, 0
         # Locking the journal costs more than a short run does, so one lock covers an outcome and the next start.
         unrecorded: Outcome | None = None
         for run in runs:

@@ -20,6 +20,8 @@ from rota_workers.process.capture import Capture, report
 from rota_workers.process.supervisor_watch import SupervisorWatch
 from rota_workers.run.results import AttemptResult
 
+# A batch ends once its outcomes and output come to this, which bounds the journal and the scheduler's turn.
+MOST_BATCH_BYTES = 4 * 2**20
 _FULL_DISK_RETRY_S = 0.2
 
 

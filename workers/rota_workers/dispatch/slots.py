@@ -34,6 +34,9 @@ class Slots:
         target = self.runner.target(dispatch.work)
         for run in dispatch.runs:
             self._start_run(dispatch, run, target)
+        if dispatch.runs[-1].seq not in self.attempts.tasks:
+            # It was revoked, and the scheduler sends nothing more until this worker shows that it is responsive.
+            self.notify_scheduler()
 
     def run_loop(self, socket_fd: int, has_message: bool) -> None:
         """Lets the runs work until one ends or the socket may have a message."""

@@ -20,49 +20,81 @@ from rota_workers.cleanup.process_state import ProcessState
 from rota_workers.cleanup.recycling import Recycling
 from rota_workers.dispatch.attempts import Attempts
 from rota_workers.dispatch.lanes import Lanes, SharedRun
+from rota_workers.dispatch.outcomes import MOST_BATCH_BYTES
+from rota_workers.process.capture import Capture
+from rota_workers.process.supervisor_watch import SupervisorWatch
 from rota_workers.process.wakeup import Wakeup
 from rota_workers.run.results import AttemptResult
-from rota_workers.run.runner import Runner, Target
+from rota_workers.run.runner import Runner
 from rota_workers.threads.interrupt import ThreadInterrupt
 from rota_workers.threads.job_thread import JobThread
 
 
 @dataclass
 class Threads:
-    """A thread is started when a run first needs it."""
+    """A thread is started when a run first needs it. A dispatch of short runs may have more runs than threads."""
 
+    most: int
     lanes: Lanes
     runner: Runner
     attempts: Attempts
     state: ProcessState
     recycling: Recycling
+    capture: Capture
+    supervisor: SupervisorWatch
     wakeup: Wakeup
+    revoke_unstarted: Callable[[Dispatch], None]
     notify_scheduler: Callable[[], object]
     # The last used is used first, so that few threads have connections and memory of their own.
     _idle: list[JobThread] = field(init=False, default_factory=list)
+    _waiting: deque[tuple[Dispatch, Assignment]] = field(init=False, default_factory=deque)
     _ended: deque[tuple[JobThread, SharedRun, AttemptResult]] = field(init=False, default_factory=deque)
+    # The results and output of the runs that have ended since the last dispatch.
+    _ended_bytes: int = field(init=False, default=0)
 
     def start(self, dispatch: Dispatch) -> None:
-        target = self.runner.target(dispatch.work)
-        for run in dispatch.runs:
-            self._start_run(dispatch, run, target)
+        self._ended_bytes = 0
+        self._waiting += ((dispatch, run) for run in dispatch.runs)
+        self._start_waiting()
+        if not self._waiting and dispatch.runs[-1].seq not in self.lanes.runs:
+            # It was revoked, and the scheduler sends nothing more until this worker shows that it is responsive.
+            self.notify_scheduler()
 
     def attend(self) -> None:
         """Call it when the wakeup is set. Records the runs that have ended, and interrupts those that must."""
         self.wakeup.clear()
-        if self._ended:
-            for _ in range(len(self._ended)):
-                self._finish(*self._ended.popleft())
-            self.notify_scheduler()
+        if ended := [self._ended.popleft() for _ in range(len(self._ended))]:
+            for thread, run, result in ended:
+                self._finish(thread, run, result)
+            if (
+                self._ended_bytes >= MOST_BATCH_BYTES
+                or self.recycling.is_needed
+                or self.supervisor.is_orphaned
+            ):
+                self._give_back_waiting()
+            self._start_waiting()
+            # As in any batch, short runs are reported together. A run of another job does not wait for them.
+            if not self._waiting or any(run.attempt.job != self._waiting[0][0].job for _, run, _ in ended):
+                self.notify_scheduler()
         self.attempts.interrupt_threads()
 
-    def _start_run(self, dispatch: Dispatch, run: Assignment, target: Target) -> None:
-        if self._has_idle_thread() and (shared := self.lanes.begin(dispatch, run)):
-            thread = self._idle.pop()
-            interrupt = self.attempts.in_threads[run.seq] = ThreadInterrupt(shared.attempt, thread.ident)
-            thread.give(
-                functools.partial(self._call, thread, shared, dispatch.work, target, run.payload, interrupt)
-            )
+    def _start_waiting(self) -> None:
+        while self._waiting and len(self.lanes.runs) < self.most:
+            if not self._has_idle_thread():
+                self._give_back_waiting()
+                return
+            dispatch, run = self._waiting.popleft()
+            if shared := self.lanes.begin(dispatch, run):
+                thread = self._idle.pop()
+                interrupt = self.attempts.in_threads[run.seq] = ThreadInterrupt(shared.attempt, thread.ident)
+                thread.give(
+                    functools.partial(self._call, thread, shared, dispatch.work, run.payload, interrupt)
+                )
+
+    def _give_back_waiting(self) -> None:
+        if self._waiting:
+            self.revoke_unstarted(self._waiting[-1][0])
+            self._waiting.clear()
 
     def _has_idle_thread(self) -> bool:
         if not (self._idle or self.recycling.is_unfit):
@@ -73,19 +105,13 @@ class Threads:
         return bool(self._idle)
 
     def _call(
-        self,
-        thread: JobThread,
-        run: SharedRun,
-        work: Work,
-        target: Target,
-        payload: bytes,
-        interrupt: ThreadInterrupt,
+        self, thread: JobThread, run: SharedRun, work: Work, payload: bytes, interrupt: ThreadInterrupt
     ) -> None:
         """This alone runs in the job's thread."""
         attempt, context = run.attempt, self.runner.new_context()
         context.run(ambient.set_attempt, attempt, False)
         interrupt.open()
-        result = self.runner.call(work, target, payload, attempt, context, interrupt.close)
+        result = self.runner.call(work, self.runner.target(work), payload, attempt, context, interrupt.close)
         self.lanes.note_result(run, result)
         if attempt.interrupted:
             log_locks.release_own()
@@ -102,4 +128,6 @@ class Threads:
         else:
             self._idle.append(thread)
         del self.attempts.in_threads[run.attempt.seq]
+        spooled_before = self.capture.spooled_bytes
         self.lanes.finish(run, result)
+        self._ended_bytes += len(result[1]) + self.capture.spooled_bytes - spooled_before

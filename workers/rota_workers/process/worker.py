@@ -106,7 +106,17 @@ class Worker:
         )
         self._slots = Slots(lanes, runner, attempts, self._notify_scheduler)
         self._threads = Threads(
-            lanes, runner, attempts, self._state, self._recycling, self._wakeup, self._notify_scheduler
+            launch.threads,
+            lanes,
+            runner,
+            attempts,
+            self._state,
+            self._recycling,
+            capture,
+            self._supervisor,
+            self._wakeup,
+            self._revoke_unstarted,
+            self._notify_scheduler,
         )
         capture.drain()
 
@@ -156,7 +166,7 @@ class Worker:
         self._journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
         self._recycling.begin_batch()
         if dispatch.together:
-            self._start_together(dispatch)
+            (self._slots if self._runner.is_async(dispatch.work) else self._threads).start(dispatch)
             return True
         self._batches.execute(dispatch)
         self._revoke_unstarted(dispatch)
@@ -168,13 +178,6 @@ class Worker:
     def _may_join(self, dispatch: Dispatch) -> bool:
         """Runs in slots and runs in threads never mix: one that blocked the loop would hold up the others' ends."""
         return dispatch.together and self._runner.is_async(dispatch.work) == bool(self._attempts.tasks)
-
-    def _start_together(self, dispatch: Dispatch) -> None:
-        (self._slots if self._runner.is_async(dispatch.work) else self._threads).start(dispatch)
-        if dispatch.runs[-1].seq not in self._lanes.runs:
-            self._revoke_unstarted(dispatch)
-            # If it was revoked, the scheduler sends nothing more until this worker shows that it is responsive.
-            self._notify_scheduler()
 
     def _revoke_unstarted(self, dispatch: Dispatch) -> None:
         """The scheduler would otherwise wait for the rest of a batch that ended early."""

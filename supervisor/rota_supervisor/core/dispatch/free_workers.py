@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.batch_size import BatchSizes
-from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.core.workers.worker import Sharing, Worker
 
 
 class Available(NamedTuple):
@@ -54,13 +54,20 @@ def room_for(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
         return 0 if worker.claims else 1
     if sharing := worker.sharing_for(spec):
         may_join = not worker.claims or (worker.sharing is sharing and _may_share(worker, spec))
-        return worker.places(sharing) - len(worker.claims) if may_join else 0
+        return max(0, most_shared_claims(worker, spec, batch_sizes) - len(worker.claims)) if may_join else 0
     size = batch_sizes.batch_size(spec.name) if spec.options.rerun_lost else 1
     if not worker.claims:
         return size
     # The next batch may queue behind the last run of this one, so that the worker never waits for a commit.
     is_same_job = all(claim.job == spec.name for claim in worker.claims.values())
     return size if size > 1 and is_same_job and not worker.together else 0
+
+
+def most_shared_claims(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
+    """A batch of short runs may wait in the worker for its threads, which would otherwise wait for each commit."""
+    sharing = worker.sharing_for(spec)
+    waiting = batch_sizes.batch_size(spec.name) - 1 if sharing is Sharing.THREADS else 0
+    return worker.places(sharing) + waiting
 
 
 def _may_share(worker: Worker, spec: JobSpec) -> bool:

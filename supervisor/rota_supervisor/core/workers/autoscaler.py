@@ -11,6 +11,7 @@ from rota_supervisor.core.deadlines import Deadline
 from rota_supervisor.core.dispatch.batch_size import BatchSizes
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
+from rota_supervisor.core.dispatch.free_workers import most_shared_claims
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.workers.journal_reader import BATCH_TIMEOUT_S
 from rota_supervisor.core.workers.registry import Registry
@@ -77,7 +78,7 @@ class Autoscaler:
             )
             spec = self._catalog.runnable(job)
             if spec and (sharer := next((worker for worker in workers if worker.shares(spec)), None)):
-                needed += ready / sharer.places(sharer.sharing_for(spec))
+                needed += ready / most_shared_claims(sharer, spec, self._batch_sizes)
             elif usual_s is None:
                 needed += ready
             elif usual_s > _WORTH_A_WORKER_S:

@@ -15,7 +15,7 @@ from rota_supervisor.core.runs import retry_policy
 from rota_supervisor.core.runs.pruning import Pruning
 from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.core.workers.registry import Registry
-from rota_supervisor.core.workers.worker import Phase, Worker
+from rota_supervisor.core.workers.worker import Phase, Sharing, Worker
 from rota_supervisor.store.run_records import Claim
 
 # A batch that has begun loses its unstarted rest after this long.
@@ -96,8 +96,10 @@ class JournalReader:
         if age_s < BATCH_TIMEOUT_S or worker.journal is None:
             return False
         horizon = worker.journal.horizon
-        if horizon >= worker.last_seq or (not worker.together and horizon >= next(iter(worker.claims))):
+        if horizon >= worker.last_seq:
             return True
+        if sum(seq <= horizon for seq in worker.claims) >= worker.places(worker.sharing):
+            return True  # it has picked up its dispatch, and the rest are waiting for a place
         if age_s >= PICKUP_TIMEOUT_S:
             self._registry.note_silent(worker, PICKUP_TIMEOUT_S)
             return True
@@ -109,6 +111,7 @@ class JournalReader:
         settlements: list[Settlement] = []
         total_s = 0.0
         size = 0
+        in_threads = worker.sharing is Sharing.THREADS
         earliest = times.EARLIEST - to_wall
         latest = times.LATEST - to_wall
         claims = self._registry.remove_claims(worker, [outcome.seq for outcome in outcomes])
@@ -127,6 +130,9 @@ class JournalReader:
                 settlement.output = self._output(worker, claim)
             settlements.append(settlement)
             total_s += took_s
+            if in_threads:  # unlike the runs of a batch, these may be of several jobs
+                printed = len(settlement.output.data) if settlement.output else 0
+                self._batch_sizes.observe(claim.job, took_s, 1, len(outcome.value) + printed)
         self.bytes_read += size
         self._pruning.make_room(self.bytes_read)
         if settlements and not worker.together:

@@ -84,8 +84,17 @@ class WorkerProcess:
         journal.set_worker(child.pid)
         where = (worker_id, str(home.path), config.folder, config.app, output_fd)
         limits = (pool.slots, pool.max_runs, pool.max_memory)
-        node = (config.log_level, child_processes.mark, open_files, version.OURS)
-        child.link.send(Launch(*where, *limits, *node, threads=pool.threads))
+        child.link.send(
+            Launch(
+                *where,
+                *limits,
+                config.log_level,
+                child_processes.mark,
+                open_files,
+                version.OURS,
+                pool.threads,
+            )
+        )
         return cls(worker_id, pool_name, generation, child, journal, output_fd, write_fd)
 
     def state(self) -> WorkerState:

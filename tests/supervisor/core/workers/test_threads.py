@@ -1,0 +1,53 @@
+"""Giving runs to workers that have threads."""
+
+ONE_WORKER = {"pools": {"default": {"min": 1, "max": 1, "threads": 3, "slots": 2}}}
+
+
+def test_plain_runs_share_a_worker_up_to_its_threads(simulated):
+    node = simulated(ONE_WORKER)
+    node.submit_many("job", range(4), takes=10)
+    node.advance(30)
+    assert node.starts() == [0, 0, 0, 10]
+
+
+def test_runs_that_may_not_run_again_take_turns(simulated):
+    node = simulated(ONE_WORKER, job={"rerun_lost": 0})
+    node.submit_many("job", range(3), takes=10)
+    node.advance(40)
+    assert node.starts() == [0, 10, 20]
+
+
+def test_a_worker_uses_its_slots_once_its_threads_are_done(simulated):
+    node = simulated(ONE_WORKER, job={}, awaiting={"is_async": True})
+    node.submit(takes=10)
+    node.submit_many("awaiting", range(3), takes=10)
+    node.advance(40)
+    assert node.starts() == [0, 10, 10, 20]
+
+
+def test_a_pool_grows_by_the_workers_that_its_runs_would_fill(simulated):
+    node = simulated({"pools": {"default": {"min": 1, "max": 10, "threads": 4}}})
+    node.submit_many("job", range(12), takes=100)
+    node.advance(5)
+    assert len(node.starts()) == 12
+    assert len(node.workers) == 3
+
+
+def test_a_new_scheduler_fills_the_threads_beside_a_long_run(simulated):
+    node = simulated(ONE_WORKER)
+    node.submit(takes=100)
+    node.advance(1)
+    node.kill_scheduler()
+    node.advance(5)
+    later = node.submit()
+    node.advance(1)
+    assert node.starts(later) == [6]
+
+
+def test_short_runs_that_wait_behind_long_ones_go_to_another_worker(simulated):
+    node = simulated({"pools": {"default": {"min": 1, "max": 2, "threads": 2}}})
+    node.submit_many("job", range(20), takes=0.001)
+    node.advance(20)
+    node.submit_many("job", range(4), takes=100)
+    node.advance(5)
+    assert len(node.starts()) == 24
