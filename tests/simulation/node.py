@@ -40,6 +40,7 @@ class Observer:
     def ordered(self, order, worker):
         """The scheduler has the supervisor retire, interrupt or kill a worker, or close the node."""
 
+    def garbled(self, error): ...
     def answered(self, peer, reply):
         """The reply has left the scheduler, though it may never arrive."""
 
@@ -181,7 +182,11 @@ class Node:
 
     def carry_out(self, effect):
         if isinstance(effect, Answered):
-            reply = requests.decode_reply(effect.frame)
+            try:
+                reply = requests.decode_reply(effect.frame)
+            except msgspec.DecodeError as error:
+                self.observer.garbled(error)
+                raise
             self.observer.answered(effect.peer, reply)
             self._transmit(lambda: effect.peer(reply))
         elif isinstance(effect, Send):

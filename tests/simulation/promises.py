@@ -278,6 +278,9 @@ class Promises(Observer):
             if mark.ended.mono + _DEATH_NOTICE_S >= deadline:
                 self.in_doubt.add(mark.run)
 
+    def garbled(self, error):
+        require(False, "every reply can be read", error)
+
     def ordered(self, order, worker):
         drain = self._node.drain
         if isinstance(order, messages.Retire):

@@ -12,6 +12,7 @@ from rota_protocol.journal.spool import Spool
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.work import AskDelay, Function, Stop
 from rota_protocol.values import codec
+from rota_supervisor.core.dispatch.batch_size import SHORT_S
 from rota_supervisor.core.events import Now
 from simulation.outcomes import IMPOSSIBLE_TIMES, outcome_of
 
@@ -243,7 +244,8 @@ class Worker:
             if self._waiting and self.journal.needs_recycling:
                 Journal(self.journal.fileno()).read(revoke_through=self._waiting[-1][1].seq)
             self._start_waiting()
-            if not self._waiting or self._waiting[0][0].job != mark.job:
+            is_short = mark.ended.mono - mark.started.mono < SHORT_S
+            if not (is_short and self._waiting and self._waiting[0][0].job == mark.job):
                 self._node.notify(self)
 
     def _end(self, mark, how):

@@ -10,7 +10,7 @@ import functools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import sleep
+from time import monotonic, sleep
 
 from rota_protocol.client import ambient
 from rota_protocol.messages.work import Assignment, Dispatch, Work
@@ -29,10 +29,12 @@ from rota_workers.run.runner import Runner
 from rota_workers.threads.interrupt import ThreadInterrupt
 from rota_workers.threads.job_thread import JobThread
 
+_SHORT_S = 0.015
+
 
 @dataclass
 class Threads:
-    """A thread is started when a run first needs it. A dispatch of short runs may have more runs than threads."""
+    """A thread is started when a run first needs it. A dispatch may have more runs than there are free threads."""
 
     most: int
     lanes: Lanes
@@ -73,10 +75,14 @@ class Threads:
             ):
                 self._give_back_waiting()
             self._start_waiting()
-            # As in any batch, short runs are reported together. A run of another job does not wait for them.
-            if not self._waiting or any(run.attempt.job != self._waiting[0][0].job for _, run, _ in ended):
+            if not all(self._is_amid_batch(run) for _, run, _ in ended):
                 self.notify_scheduler()
         self.attempts.interrupt_threads()
+
+    def _is_amid_batch(self, ended: SharedRun) -> bool:
+        """As in any batch, such a run is reported together with the rest."""
+        is_followed = bool(self._waiting) and self._waiting[0][0].job == ended.attempt.job
+        return is_followed and monotonic() - ended.started < _SHORT_S
 
     def _start_waiting(self) -> None:
         while self._waiting and len(self.lanes.runs) < self.most:

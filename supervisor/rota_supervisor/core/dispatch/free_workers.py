@@ -14,7 +14,7 @@ class Available(NamedTuple):
     # The last used come first, so that the others reach their `idle_timeout`.
     idle: list[Worker]
     with_free_slots: list[Worker]
-    # These are on the last run of a batch.
+    # These are on the last run of a batch, or have runs in threads that are about to end.
     nearly_free: list[Worker]
 
 
@@ -27,7 +27,7 @@ def available(context: Context, pool: str, workers: list[Worker]) -> Available:
         if not worker.claims:
             kind = found.idle
         elif worker.free_places and not worker.is_stopping:
-            kind = found.with_free_slots
+            kind = found.nearly_free if worker.is_full else found.with_free_slots
         elif worker.nearly_free_at == now and not worker.is_stopping:
             kind = found.nearly_free
         else:
@@ -66,8 +66,9 @@ def room_for(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
 def most_shared_claims(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
     """A batch of short runs may wait in the worker for its threads, which would otherwise wait for each commit."""
     sharing = worker.sharing_for(spec)
-    waiting = batch_sizes.batch_size(spec.name) - 1 if sharing is Sharing.THREADS else 0
-    return worker.places(sharing) + waiting
+    if sharing is Sharing.THREADS:
+        return worker.threads + max(batch_sizes.batch_size(spec.name) - 1, worker.ending_soon.runs)
+    return worker.places(sharing)
 
 
 def _may_share(worker: Worker, spec: JobSpec) -> bool:

@@ -150,12 +150,11 @@ class Why:
             return (
                 f"pool {options.pool!r} cannot grow: {shortage}; it starts when a worker or memory comes free"
             )
+        frees = "has room for it" if any(worker.shares(spec) for worker in workers) else "comes free"
         if sum(bool(worker.claims) for worker in workers) >= pool.max:
-            return f"pool {options.pool!r} is full (max {pool.max}), with {busy}; it starts when a worker comes free"
+            return f"pool {options.pool!r} is full (max {pool.max}), with {busy}; it starts when a worker {frees}"
         if busy:
-            return (
-                f"pool {options.pool!r} is busy with {busy}; it starts when a worker comes free or is added"
-            )
+            return f"pool {options.pool!r} is busy with {busy}; it starts when a worker {frees} or is added"
         return f"pool {options.pool!r} has no worker for it yet, and is starting one"
 
     def _job(self, name: str) -> str:

@@ -133,6 +133,7 @@ class JournalReader:
             if in_threads:  # unlike the runs of a batch, these may be of several jobs
                 printed = len(settlement.output.data) if settlement.output else 0
                 self._batch_sizes.observe(claim.job, took_s, 1, len(outcome.value) + printed)
+                self._registry.note_run_length(worker, claim.job, took_s)
         self.bytes_read += size
         self._pruning.make_room(self.bytes_read)
         if settlements and not worker.together:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
+from rota_protocol.journal.contents import Executing
 from rota_protocol.messages.model import State
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context, log
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.workers.declared_functions import DeclaredFunctions
-from rota_supervisor.core.workers.worker import Phase, Worker
+from rota_supervisor.core.workers.run_lengths import EndingSoon
+from rota_supervisor.core.workers.worker import Phase, Sharing, Worker
 from rota_supervisor.messages import Kill, Retire, WorkerGone, WorkerUp
 from rota_supervisor.store.run_records import Claim, RunRow
+
+_NONE_ENDING = EndingSoon()
 
 
 class Registry:
@@ -135,6 +139,8 @@ class Registry:
 
     def end_checks(self, unread: Iterable[Worker]) -> None:
         """Those that this turn had no room for come first in the next."""
+        for worker in self._to_check:
+            worker.ending_soon = _NONE_ENDING
         self._to_check = dict.fromkeys(unread)
 
     def note_notified(self, worker_id: str) -> None:
@@ -145,10 +151,19 @@ class Registry:
     def note_silent(self, worker: Worker, for_s: float) -> None:
         worker.silent_until = self._context.now.mono + for_s
 
-    def note_executing(self, worker: Worker, seqs: Collection[int], has_ended_an_attempt: bool) -> None:
+    def note_run_length(self, worker: Worker, job: str, took_s: float) -> None:
+        worker.run_lengths.note(job, took_s)
+
+    def note_executing(
+        self, worker: Worker, executing: Mapping[int, Executing], has_ended_an_attempt: bool
+    ) -> None:
         """After a read of its journal, once the claims that are over have been removed."""
         now = self._context.now.mono
-        worker.has_queue = any(seq not in seqs for seq in worker.claims)
+        worker.has_queue = any(seq not in executing for seq in worker.claims)
+        if worker.sharing is Sharing.THREADS:
+            claims = worker.claims
+            starts = ((claims[seq].job, one.started) for seq, one in executing.items() if seq in claims)
+            worker.ending_soon = worker.run_lengths.ending_soon(starts, now)
         if has_ended_an_attempt and len(worker.claims) == 1 and not (worker.has_queue or worker.together):
             worker.nearly_free_at = now
         if not worker.claims:

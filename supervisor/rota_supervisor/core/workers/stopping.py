@@ -36,6 +36,8 @@ def watch(context: Context, registry: Registry, worker: Worker) -> None:
         context.deadlines.set_by(worker, now + BATCH_TIMEOUT_S)
         return  # it has only just been given new runs
     look_at = now + (BATCH_TIMEOUT_S if worker.has_queue else _LOOK_EVERY_S)
+    if worker.is_full:
+        look_at = min(look_at, worker.ending_soon.look_again_at)
     is_stopping = False
     for seq, executing in journal.executing().items():
         if (claim := worker.claims.get(seq)) is None:

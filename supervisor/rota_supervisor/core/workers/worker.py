@@ -9,6 +9,7 @@ from rota_protocol.jobs.options import Options
 from rota_protocol.messages.work import AskDelay, CallFunction, Function, Work
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.work_files import Journal
+from rota_supervisor.core.workers.run_lengths import EndingSoon, RunLengths
 from rota_supervisor.messages import WorkerGone
 from rota_supervisor.store.run_records import Claim
 
@@ -66,6 +67,9 @@ class Worker:
     silent_until: float | None = None
     # The turn that found it on the last run of a batch, behind which the next batch may queue.
     nearly_free_at: float | None = None
+    # Of the runs in its threads. `ending_soon` is known only in a turn that has read its journal.
+    run_lengths: RunLengths = field(default_factory=RunLengths)
+    ending_soon: EndingSoon = field(default_factory=EndingSoon)
 
     @property
     def together(self) -> bool:
@@ -73,9 +77,13 @@ class Worker:
         return self.sharing is not None
 
     @property
+    def is_full(self) -> bool:
+        return len(self.claims) >= self.places(self.sharing)
+
+    @property
     def free_places(self) -> int:
-        """How many more runs could start beside its claims."""
-        return max(0, self.places(self.sharing) - len(self.claims))
+        """How many more runs could start beside its claims, now or in a moment."""
+        return max(0, self.places(self.sharing) + self.ending_soon.runs - len(self.claims))
 
     @property
     def most_new_runs(self) -> int:

@@ -5,7 +5,9 @@ ONE_WORKER = {"pools": {"default": {"min": 1, "max": 1, "threads": 3, "slots": 2
 
 def test_plain_runs_share_a_worker_up_to_its_threads(simulated):
     node = simulated(ONE_WORKER)
-    node.submit_many("job", range(4), takes=10)
+    *_, last = node.submit_many("job", range(4), takes=10)
+    node.advance(1)
+    assert "with 3 runs of job; it starts when a worker has room for it" in last.why()
     node.advance(30)
     assert node.starts() == [0, 0, 0, 10]
 
@@ -51,3 +53,18 @@ def test_short_runs_that_wait_behind_long_ones_go_to_another_worker(simulated):
     node.submit_many("job", range(4), takes=100)
     node.advance(5)
     assert len(node.starts()) == 24
+
+
+def test_a_steady_jobs_next_runs_are_claimed_just_ahead_and_given_back_if_the_guess_was_wrong(simulated):
+    node = simulated(ONE_WORKER)
+    node.submit_many("job", range(3), takes=1)
+    node.submit_many("job", range(3), takes=100)
+    node.advance(0.1)
+    following = node.submit()
+
+    def state_after(seconds):
+        node.advance(seconds)
+        return following.info().state
+
+    assert [state_after(1.8), state_after(0.095), state_after(0.2)] == ["ready", "running", "ready"]
+    assert node.starts(following) == []
