@@ -40,7 +40,9 @@ class Observer:
     def ordered(self, order, worker):
         """The scheduler has the supervisor retire, interrupt or kill a worker, or close the node."""
 
-    def garbled(self, error): ...
+    def garbled(self, error):
+        """A reply cannot be decoded."""
+
     def answered(self, peer, reply):
         """The reply has left the scheduler, though it may never arrive."""
 

@@ -87,7 +87,9 @@ class ProcessState:
         """As `restore`, for a worker that may never be idle. It leaves what the executing runs may rely on."""
         if ended in self._changed_by:
             with self._lock:
-                if self._changed_by.isdisjoint(executing) and (changed := self.restore_thoroughly(False)):
+                if not self._changed_by.isdisjoint(executing):
+                    self._changed_by.remove(ended)  # its changes are undone with those of the last such run
+                elif changed := self.restore_thoroughly(is_idle=False):
                     return changed
         if sys.stdout is self._stdout and sys.stderr is self._stderr:
             return None

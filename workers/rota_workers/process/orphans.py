@@ -26,7 +26,8 @@ def reap(before_ticks: int | None = None) -> None:
     owned = {
         child.pid
         for child in gc.get_referrers(subprocess.Popen)
-        if isinstance(child, subprocess.Popen) and child.poll() is None
+        # One that another thread is still making has no pid, and cannot be polled.
+        if isinstance(child, subprocess.Popen) and getattr(child, "pid", None) and child.poll() is None
     }
     if multiprocessing := sys.modules.get("multiprocessing"):
         owned |= {child.pid for child in multiprocessing.active_children()}

@@ -36,7 +36,8 @@ class ThreadInterrupt:
     def close(self) -> None:
         """For the job's thread, once the attempt is not `interruptible`. An exception on its way is raised here."""
         if self._sending.locked() and os.getpid() == _PID:  # in a forked child nobody would release it
-            self._sending.acquire()
+            with self._sending:
+                pass
         sleep.raise_pending()
 
     def send(self, why: Stop) -> None:
