@@ -40,6 +40,9 @@ class Observer:
     def ordered(self, order, worker):
         """The scheduler has the supervisor retire, interrupt or kill a worker, or close the node."""
 
+    def garbled(self, error):
+        """A reply cannot be decoded."""
+
     def answered(self, peer, reply):
         """The reply has left the scheduler, though it may never arrive."""
 
@@ -181,7 +184,11 @@ class Node:
 
     def carry_out(self, effect):
         if isinstance(effect, Answered):
-            reply = requests.decode_reply(effect.frame)
+            try:
+                reply = requests.decode_reply(effect.frame)
+            except msgspec.DecodeError as error:
+                self.observer.garbled(error)
+                raise
             self.observer.answered(effect.peer, reply)
             self._transmit(lambda: effect.peer(reply))
         elif isinstance(effect, Send):
@@ -241,8 +248,10 @@ class Node:
 
     def _up_message(self, worker):
         generation = worker.generation
-        slots = worker.settings.slots
-        return messages.WorkerUp(worker.id, 2, worker.pool, generation.number, slots, generation.functions)
+        identity = (worker.id, 2, worker.pool, generation.number)
+        return messages.WorkerUp(
+            *identity, worker.settings.slots, generation.functions, worker.settings.threads
+        )
 
     def _announce(self, worker):
         if self.drain or worker.generation is not self.generation:

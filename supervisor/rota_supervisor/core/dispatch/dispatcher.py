@@ -265,7 +265,7 @@ class Dispatcher:
             share = min(rooms[worker], math.ceil((len(claims) - given) / (len(takers) - index)))
             self._give(worker, spec, claims[given : given + share])
             given += share
-            if not worker.together or len(worker.claims) >= worker.slots:
+            if not worker.free_places:
                 free.remove(worker)
         if taken.rest and taken.at_limit and len(claims) == len(taken.claims):
             self._ready.at_limit[spec.name] = taken.rest
@@ -283,7 +283,7 @@ class Dispatcher:
         unsettled = list(worker.claims)
         if runs_alone := self._batch_sizes.must_run_alone(spec.name):
             self._batch_sizes.note_run_alone(spec.name)
-        self._registry.give(worker, spec, claims, together=worker.shares(spec.work) and not runs_alone)
+        self._registry.give(worker, spec, claims, together=worker.shares(spec) and not runs_alone)
         self._claiming.assign(claims)
         if (cluster := context.store.cluster) and worker.journal:
             is_exclusive = options.concurrency or any(claim.key or claim.occurrence for claim in claims)

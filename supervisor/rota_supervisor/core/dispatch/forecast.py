@@ -24,7 +24,7 @@ class Forecast:
 
     def wanted(self, pool: str, free: list[Worker]) -> list[Wanted]:
         """The first jobs share the free workers. Each further one gets one run, in case the first have few."""
-        places = sum(max(1, worker.slots - len(worker.claims)) for worker in free)
+        places = sum(max(1, worker.most_new_runs) for worker in free)
         expected = self._context.store.summary.expected
         ranks: dict[str, tuple[int, float]] = {
             job: rank for rank, job in self._ready.first(pool, min(places + 1, _MOST_JOBS))

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.batch_size import BatchSizes
-from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.core.workers.worker import Sharing, Worker
 
 
 class Available(NamedTuple):
     # The last used come first, so that the others reach their `idle_timeout`.
     idle: list[Worker]
     with_free_slots: list[Worker]
-    # These are on the last run of a batch.
+    # These are on the last run of a batch, or have runs in threads that are about to end.
     nearly_free: list[Worker]
 
 
@@ -26,8 +26,8 @@ def available(context: Context, pool: str, workers: list[Worker]) -> Available:
             continue
         if not worker.claims:
             kind = found.idle
-        elif worker.together and len(worker.claims) < worker.slots and not worker.is_stopping:
-            kind = found.with_free_slots
+        elif worker.free_places and not worker.is_stopping:
+            kind = found.nearly_free if worker.is_full else found.with_free_slots
         elif worker.nearly_free_at == now and not worker.is_stopping:
             kind = found.nearly_free
         else:
@@ -52,15 +52,23 @@ def within_max(context: Context, pool: str, workers: list[Worker]) -> list[Worke
 def room_for(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
     if batch_sizes.must_run_alone(spec.name):
         return 0 if worker.claims else 1
-    if worker.shares(spec.work):
-        may_join = not worker.claims or (worker.together and _may_share(worker, spec))
-        return worker.slots - len(worker.claims) if may_join else 0
+    if sharing := worker.sharing_for(spec):
+        may_join = not worker.claims or (worker.sharing is sharing and _may_share(worker, spec))
+        return max(0, most_shared_claims(worker, spec, batch_sizes) - len(worker.claims)) if may_join else 0
     size = batch_sizes.batch_size(spec.name) if spec.options.rerun_lost else 1
     if not worker.claims:
         return size
     # The next batch may queue behind the last run of this one, so that the worker never waits for a commit.
     is_same_job = all(claim.job == spec.name for claim in worker.claims.values())
     return size if size > 1 and is_same_job and not worker.together else 0
+
+
+def most_shared_claims(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
+    """A batch of short runs may wait in the worker for its threads, which would otherwise wait for each commit."""
+    sharing = worker.sharing_for(spec)
+    if sharing is Sharing.THREADS:
+        return worker.threads + max(batch_sizes.batch_size(spec.name) - 1, worker.ending_soon.runs)
+    return worker.places(sharing)
 
 
 def _may_share(worker: Worker, spec: JobSpec) -> bool:

@@ -12,6 +12,7 @@ from rota_supervisor.core.deadlines import Deadline
 from rota_supervisor.core.dispatch.batch_size import BatchSizes
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
+from rota_supervisor.core.dispatch.free_workers import most_shared_claims
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.workers.journal_reader import BATCH_TIMEOUT_S
 from rota_supervisor.core.workers.registry import Registry
@@ -82,8 +83,8 @@ class Autoscaler:
             if limit is not None:
                 ready = max(0, min(ready, limit - counts.get(State.RUNNING, 0)))
             spec = self._catalog.runnable(job)
-            if spec and any(worker.can_do(spec.work) and worker.shares(spec.work) for worker in workers):
-                needed += ready / pool.slots
+            if spec and (sharer := next((worker for worker in workers if worker.shares(spec)), None)):
+                needed += ready / most_shared_claims(sharer, spec, self._batch_sizes)
             elif usual_s is None:
                 needed += ready
             elif ready:
