@@ -12,7 +12,6 @@ deferred too, and for longer, so that most of its turns do nothing but store.
 from __future__ import annotations
 
 import math
-from typing import TypeGuard
 
 from rota_protocol.messages.requests import Submit, WaitRun
 from rota_supervisor.core.events import Asked, Event, WorkerNotified
@@ -23,7 +22,7 @@ _GAP_S = 0.001
 _GAP_WITHIN_STREAM_S = 0.003
 _SUBMITS_IN_A_ROW = 3
 _DEFERRAL_S = 0.008
-_LONGEST_DEFERRAL_S = 0.04
+_LONGEST_DEFERRAL_S = 0.07
 # A run's start is deferred by at most this share of the time for which its client has been submitting.
 _SHARE_OF_STREAM = 0.1
 _STAY_AWAKE_S = 0.0003
@@ -66,22 +65,20 @@ class SubmitStream:
         return others
 
     def _follow(self, events: list[Event], now: float) -> None:
-        events = [event for event in events if not self._is_others_wait(event)]
-        channels = [event.request.channel for event in events if _is_small_submit(event)]
-        self._has_submit = bool(events) and len(channels) == len(events)
-        if now > self._ends_at or len(channels) < len(events):
+        asked = [event.request for event in events if isinstance(event, Asked)]
+        asked = [
+            request
+            for request in asked
+            if not isinstance(request, WaitRun) or request.channel == self._channel
+        ]
+        channels = [one.channel for one in asked if isinstance(one, Submit) and len(one.calls) <= _MOST_CALLS]
+        self._has_submit = bool(asked) and len(channels) == len(asked)
+        if now > self._ends_at or len(channels) < len(asked):
             self._submits = 0
         if channels and (not self._submits or channels != [self._channel]):
             self._channel = channels[-1]
             self._channel_since = now
         self._submits += self._has_submit
-
-    def _is_others_wait(self, event: Event) -> bool:
-        return (
-            isinstance(event, Asked)
-            and isinstance(event.request, WaitRun)
-            and event.request.channel != self._channel
-        )
 
     def answered(self, now: float) -> None:
         if not self._has_submit:
@@ -94,11 +91,3 @@ class SubmitStream:
 
     def sleep_s(self, now: float) -> float:
         return max(0.0, self._ends_at - now) if self._deferred_since is not None else math.inf
-
-
-def _is_small_submit(event: Event) -> TypeGuard[Asked]:
-    return (
-        isinstance(event, Asked)
-        and isinstance(event.request, Submit)
-        and len(event.request.calls) <= _MOST_CALLS
-    )

@@ -88,7 +88,7 @@ def test_only_a_long_stream_of_one_client_to_an_idle_node_defers_starts():
     assert len(starts_within(1, is_node_idle=False)[0]) == len(starts_within(1, channels=2)[0]) == 5000
     times, _ = starts_within(1)
     gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
-    assert 0.039 < max(gaps) < 0.041
+    assert 0.069 < max(gaps) < 0.071
 
 
 def test_deferred_starts_get_their_turn_when_the_stream_pauses():

@@ -72,7 +72,6 @@ class Autoscaler:
 
     def _note_demand(self, name: str, weight: float, counts_by_job: dict[str, dict[State, int]]) -> None:
         """Each job in the counts stands for `weight` jobs."""
-        pool = self._context.config.pools[name]
         workers = self._registry.current(name)
         needed = 0.0
         needed_for_short = 0.0

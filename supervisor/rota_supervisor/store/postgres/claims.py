@@ -29,10 +29,12 @@ _TAKE = f"""
                     else 0 end as room offset 0) limited,
     lateral (
         with locked as (
-            select *, sum(length(payload)) over (rows unbounded preceding) - length(payload) as before
+            select {columns.NEW_CLAIM},
+                   case when sum(length(payload)) over (rows unbounded preceding) - length(payload) <= {BATCH_BYTES}
+                        then payload end
             from (select * from runs where {_READY} and -priority <= -wanted.lowest
                   order by -priority, line limit greatest(0, least(most, room)) for update skip locked) runs)
-        select {columns.NEW_CLAIM}, case when before <= {BATCH_BYTES} then payload end from locked
+        select * from locked
         union all
         (select {columns.NEW_CLAIM}, null from runs where {_READY} and id not in (select id from locked)
          order by -priority, line limit 1)) taken

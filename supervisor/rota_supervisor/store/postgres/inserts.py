@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from rota_protocol.messages import requests
+from rota_protocol.messages.model import State
 from rota_supervisor.store import columns
 from rota_supervisor.store.interface import Receipt
 from rota_supervisor.store.later import Later
@@ -23,41 +25,42 @@ _SHARED = ", ".join(columns.SHARED_BY_NEW_RUNS)
 _DEFINITION = ", ".join(f"{name} {arrays.sql_types(NewRuns)[name]}" for name in _NAMES)
 # `requests.Submitted` in msgpack, up to the length of its ids. Each id then takes the 64-bit form.
 _ANSWER_START = (b"\x82\xa7existed\xc2\xa3ids\xdd").hex()
-_ANSWER = f"'\\x{_ANSWER_START}'::bytea || int4send(cardinality(ids)) || encoded_ids"
-_SAVE_RECEIPTS = receipts.insert(
-    f"select %(now)s, channel, seq, {_ANSWER} from submits where channel is not null"
-)
-_COUNT = counts.add_to_counts(
-    "(select job, replace(state, 'at gate', 'blocked'), count(*), 0 from given group by 1, 2) added"
-)
-# Each submit names the slice of the two arrays that holds its runs.
-_INSERT = f"""
-    with given as (
-        select nextval('run_ids') as id, (select nextval('lines')) + first + place as line, number, channel, seq,
-               {_SHARED}, key, payload, waits_for,
-               case when submit.state <> 'ready' or key is null then submit.state
-                    when exists (select from runs timer where timer.state = 'scheduled' and timer.key = own.key
-                                 and timer.due <= %(now)s offset 0) then 'scheduled'
-                    else 'at gate' end as state
-        from json_to_recordset(%(submits)s::json)
-             as submit({_DEFINITION}, number integer, first integer, last integer, channel bytea, seq bigint),
-             unnest((%(keys)b::text[])[first:last], (%(payloads)b::bytea[])[first:last])
-             with ordinality as own(key, payload, place)),
-    stored as (
-        insert into runs(id, line, created, {_SHARED}, key, payload, state, waits_for, gate)
-        select id, line, %(now)s, {_SHARED}, key, payload, replace(state, 'at gate', 'blocked'),
-               case when state = 'at gate' then '{WaitReason.GATE}' else waits_for end,
-               case when state = 'at gate' then '{KEY_GATE_PREFIX}' || key end
-        from given),
-    counted as ({_COUNT}),
-    submits as (
-        select number, channel, seq, array_agg(id) as ids,
-               string_agg('\\xcf'::bytea || int8send(id), '') as encoded_ids,
-               min(line) filter (where state = 'ready') as first_ready, bool_or(state = 'scheduled') as has_timers
-        from given group by number, channel, seq),
-    receipted as ({_SAVE_RECEIPTS})
-    select number, ids, first_ready, has_timers from submits
-"""
+_SAVE_RECEIPTS = receipts.insert(f"""
+    select %(now)s, channel, seq, '\\x{_ANSWER_START}'::bytea || int4send(cardinality(ids))
+           || (select string_agg('\\xcf'::bytea || int8send(id), '') from unnest(ids) id)
+    from submit where channel is not null""")
+_COUNT = counts.add_to_counts("(select job, state, count(*), 0 from stored group by job, state) added")
+_WHERE_KEYED_RUNS_WAIT = """, lateral (
+    select case when state <> 'ready' or key is null then null
+                when exists (select from runs timer where timer.state = 'scheduled' and timer.key = own.key
+                             and timer.due <= %(now)s offset 0) then 'scheduled'
+                else 'blocked' end as keyed_state offset 0) keyed"""
+_KEYED_COLUMNS = f"""coalesce(keyed_state, state),
+    case when keyed_state = 'blocked' then '{WaitReason.GATE}' else waits_for end,
+    case when keyed_state = 'blocked' then '{KEY_GATE_PREFIX}' || key end"""
+
+
+@functools.cache
+def _insert(has_keys: bool) -> str:
+    """Each submit names the slice of the two arrays that holds its runs."""
+    return f"""
+        with submit as (
+            select *, array (select nextval('run_ids') from generate_series(first, last)) as ids,
+                   (select nextval('lines')) + first as first_line
+            from json_to_recordset(%(submits)s::json)
+                 as submit({_DEFINITION}, number integer, first integer, last integer, channel bytea, seq bigint)),
+        stored as (
+            insert into runs(id, line, created, {_SHARED}, key, payload, state, waits_for, gate)
+            select id, first_line + place - 1, %(now)s, {_SHARED}, key, payload,
+                   {_KEYED_COLUMNS if has_keys else "state, waits_for, null"}
+            from submit, unnest(ids, (%(keys)b::text[])[first:last], (%(payloads)b::bytea[])[first:last])
+                 with ordinality as own(id, key, payload, place) {_WHERE_KEYED_RUNS_WAIT if has_keys else ""}
+            returning job, state),
+        counted as ({_COUNT}),
+        receipted as ({_SAVE_RECEIPTS})
+        select number, ids, first_line,
+               {"exists (select from stored where state = 'scheduled')" if has_keys else "false"}
+        from submit"""
 
 
 def insert_runs(
@@ -66,17 +69,18 @@ def insert_runs(
     ids: list[list[int]] = [[] for _ in batch]
 
     def note(rows: Rows) -> None:
-        for number, own, first_ready, has_timers in rows:
+        for number, own, first_line, has_timers in rows:
             runs = batch[number]
             ids[number] += own
-            if first_ready is not None:
-                summary.ready(runs.job, runs.priority, first_ready)
+            if runs.state is State.READY and not all(runs.keys):
+                summary.ready(runs.job, runs.priority, first_line)
             if has_timers:
                 summary.scheduled(runs.due)
 
     last: Later[Rows] = Later.of([])
     for parts in _statements(batch):
-        last = db.send(_INSERT, _values(batch, parts) | {"now": now}, note)
+        has_keys = any(any(batch[number].keys) for number, _ in parts)
+        last = db.send(_insert(has_keys), _values(batch, parts) | {"now": now}, note)
     # These have no ids to wait for, or more than one statement holds.
     apart = {
         number: runs.request

@@ -27,12 +27,14 @@ from rota_supervisor.store.postgres import arrays
 from rota_supervisor.store.postgres.session import BEGIN, Lock, Session, Values
 
 Rows = list[Any]
+# A statement is prepared once for each text and types of its values.
+_Key = tuple[bytes, tuple[int, ...]]
 
 _PLACEHOLDER = re.compile(r"%(?:\((\w+)\))?([sb])")
 # Names that share a lock only take turns. The server's lock table has room for this many at its defaults.
 _LOCKS_PER_KIND = 1024
-# The server is asked for the result of a larger statement at once, so that a long turn is not taken for silence.
-_LARGE_BYTES = 32 * 1024
+# A larger statement is sent at once, and its result asked for, so that a long turn is not taken for silence.
+_LARGE_BYTES = 8 * 1024
 _BEAT_EVERY_MS = 100
 _BINARY = int(pq.Format.BINARY)
 _SYNC, _ERROR = int(pq.ExecStatus.PIPELINE_SYNC), int(pq.ExecStatus.FATAL_ERROR)
@@ -42,22 +44,25 @@ _IDLE, _FAILED = int(pq.TransactionStatus.IDLE), int(pq.TransactionStatus.INERRO
 @dataclass(slots=True)
 class _Statement:
     text: bytes
-    values: Sequence[Any]
-    types: tuple[int, ...]
-    formats: Sequence[int]
-    on_rows: Callable[[Rows], object] | None
-    rows: Rows | None = None
+    values: Sequence[Any] = ()
+    types: tuple[int, ...] = ()
+    formats: Sequence[int] = ()
+    on_rows: Callable[[Rows], object] | None = None
+    is_large: bool = False
+    result: pq.abc.PGresult | None = None
 
 
 class Pipeline:
-    """It has the session's connection to itself. Unless it `gathers`, each statement is sent at once."""
+    """It has the session's connection to itself. Unless it `gathers`, each statement waits for its answer."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self.gathers = False
         self._unsent: list[_Statement] = []
-        # What opens the transaction, until a statement needs it.
-        self._opening: list[_Statement] = []
+        # What each result that is to come stands for: a statement, or the preparing of one.
+        self._unanswered: list[_Statement | _Key] = []
+        # The transaction's first query, until a statement needs it.
+        self._opening: tuple[str, Values] | None = None
         self._is_in_transaction = False
         self._statement_numbers = itertools.count()
 
@@ -69,27 +74,26 @@ class Pipeline:
         self._libpq = connection.pgconn
         self._libpq.enter_pipeline_mode()
         self._transformer = Transformer(connection)
-        self._prepared: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
+        self._prepared: dict[_Key, bytes] = {}
+        self._unanswered = []
 
     def begin(self, query: str, values: Values, gathers: bool) -> None:
         """Nothing is sent, not even that first query, unless the transaction is used."""
         self.gathers = gathers
-        self._opening = [
-            *(self._statement(one) for one in (BEGIN, *self.session.local_settings)),
-            self._statement(query, values),
-        ]
+        self._opening = query, values
 
     def open(self) -> None:
         """Counts the transaction as used."""
         if self._opening:
-            self._unsent += self._opening
-            self._opening = []
+            self._unsent += [_Statement(query.encode()) for query in (BEGIN, *self.session.local_settings)]
+            self._unsent.append(self._statement(*self._opening))
+            self._opening = None
             self._is_in_transaction = True
 
     def commit(self, afterwards: str | None = None, values: Values = None) -> None:
-        self._opening = []
+        self._opening = None
         if self._is_in_transaction:
-            self._unsent.append(self._statement("commit"))
+            self._unsent.append(_Statement(b"commit"))
         if afterwards:
             self._unsent.append(self._statement(afterwards, values))
         self.flush()
@@ -98,24 +102,32 @@ class Pipeline:
     def rollback(self) -> None:
         """Drops a connection that cannot roll back at once."""
         self._unsent = []
-        self._opening = []
+        self._opening = None
         self._is_in_transaction = False
-        if self.session.connection and self._libpq.transaction_status != _IDLE:
-            with contextlib.suppress(psycopg.Error):
-                self._exchange([self._statement("rollback")])
-                return
+        if self.session.connection is None:
+            return
+        try:
+            if self._unanswered:
+                with contextlib.suppress(Conflict, errors.DataError, errors.IntegrityError):
+                    self._await_answers()
+            if self._libpq.transaction_status != _IDLE:
+                self._write([_Statement(b"rollback")])
+                self._await_answers()
+        except psycopg.Error:
             self.session.close()
 
     def send(
         self, query: str, values: Values = None, on_rows: Callable[[Rows], object] | None = None
     ) -> Later[Rows]:
         """`on_rows` may be called only after the commit, so it must not use the store."""
-        statement = self._statement(query, values, on_rows)
         self.open()
-        self._unsent.append(statement)
-        if self.gathers:
-            return Later(functools.partial(self._rows_of, statement))
-        return Later.of(self._rows_of(statement))
+        self._unsent.append(statement := self._statement(query, values, on_rows))
+        if not self.gathers:
+            return Later.of(self._rows_of(statement))
+        if statement.is_large:  # the server works on it while the turn goes on
+            self._write_unsent()
+            self._libpq.flush()
+        return Later(functools.partial(self._rows_of, statement))
 
     def rows(self, query: str, values: Values = None) -> Rows:
         return self.send(query, values).get()
@@ -137,68 +149,70 @@ class Pipeline:
         self.send(query, [self.session.lock_class(kind), arrays.literal(numbers)])
 
     def flush(self) -> None:
-        """One round trip, if anything is unsent."""
-        statements, self._unsent = self._unsent, []
-        if not statements:
-            return
-        if self._libpq.transaction_status == _FAILED:  # a commit would roll back, and report no error
-            raise errors.InFailedSqlTransaction("an earlier statement has failed")
-        self._exchange(statements)
-        for statement in statements:
-            if statement.on_rows:
-                statement.on_rows(statement.rows or [])
+        """One round trip, if any statement is unanswered."""
+        if self._unsent or self._unanswered:
+            self._write_unsent()
+            for statement in self._await_answers():
+                if statement.on_rows:
+                    statement.on_rows(self._rows_of(statement))
 
     def _rows_of(self, statement: _Statement) -> Rows:
-        if statement.rows is None:
+        if statement.result is None:
             self.flush()
-        assert statement.rows is not None, "its turn was rolled back"
-        return statement.rows
+        assert statement.result is not None, "its turn was rolled back"
+        if not (count := statement.result.ntuples):
+            return []
+        self._transformer.set_pgresult(statement.result)
+        return self._transformer.load_rows(0, count, tuple)
 
     def _statement(
         self, query: str, values: Values = None, on_rows: Callable[[Rows], object] | None = None
     ) -> _Statement:
         text, names, formats = _numbered(query)
         if not values:
-            return _Statement(text, (), (), (), on_rows)
+            return _Statement(text, on_rows=on_rows)
         given = [values[name] for name in names] if isinstance(values, Mapping) else values
         transformer = self._transformer
         dumped = transformer.dump_sequence(given, formats)
-        return _Statement(text, dumped, transformer.types or (), transformer.formats or (), on_rows)
+        is_large = sum(map(len, filter(None, dumped))) > _LARGE_BYTES
+        return _Statement(text, dumped, transformer.types or (), transformer.formats or (), on_rows, is_large)
 
-    def _exchange(self, statements: list[_Statement]) -> None:
-        new: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
-        steps = [step for statement in statements for step in self._write(statement, new)]
+    def _write_unsent(self) -> None:
+        statements, self._unsent = self._unsent, []
+        if self._libpq.transaction_status == _FAILED:  # a commit would roll back, and report no error
+            raise errors.InFailedSqlTransaction("an earlier statement has failed")
+        self._write(statements)
+
+    def _write(self, statements: list[_Statement]) -> None:
+        libpq = self._libpq
+        for one in statements:
+            if self.session.is_pooled:
+                libpq.send_query_params(one.text, one.values, one.types, one.formats, _BINARY)
+            else:
+                if (name := self._prepared.get(key := (one.text, one.types))) is None:
+                    name = self._prepared[key] = b"rota_%d" % next(self._statement_numbers)
+                    libpq.send_prepare(name, one.text, one.types)
+                    self._unanswered.append(key)
+                libpq.send_query_prepared(name, one.values, one.formats, _BINARY)
+            self._unanswered.append(one)
+            if one.is_large:
+                libpq.send_flush_request()
+
+    def _await_answers(self) -> list[_Statement]:
+        """Raises the first error. The server has skipped all that came after it."""
+        steps, self._unanswered = self._unanswered, []
         self._libpq.pipeline_sync()
-        for step, result in zip(steps, self._results(), strict=False):
+        for index, (step, result) in enumerate(zip(steps, self._results(), strict=True)):
             if result.status == _ERROR:
+                for key in steps[index:]:
+                    if isinstance(key, tuple):
+                        del self._prepared[key]
                 error = errors.error_from_result(result)
                 is_conflict = isinstance(error, errors.SerializationFailure)
                 raise Conflict(error.diag.message_primary) if is_conflict else error
-            if not isinstance(step, _Statement):
-                self._prepared[step] = new[step]
-            elif count := result.ntuples:
-                self._transformer.set_pgresult(result)
-                step.rows = self._transformer.load_rows(0, count, tuple)
-            else:
-                step.rows = []
-
-    def _write(self, statement: _Statement, new: dict[Any, bytes]) -> list[Any]:
-        """Returns what each of its results will stand for: the key of a statement being prepared, or itself."""
-        libpq, steps = self._libpq, list[Any]()
-        key = (statement.text, statement.types)
-        if self.session.is_pooled:
-            libpq.send_query_params(
-                statement.text, statement.values, statement.types, statement.formats, _BINARY
-            )
-        else:
-            if (name := self._prepared.get(key) or new.get(key)) is None:
-                name = new[key] = b"rota_%d" % next(self._statement_numbers)
-                libpq.send_prepare(name, statement.text, statement.types)
-                steps.append(key)
-            libpq.send_query_prepared(name, statement.values, statement.formats, _BINARY)
-        if sum(map(len, filter(None, statement.values))) > _LARGE_BYTES:
-            libpq.send_flush_request()
-        return [*steps, statement]
+            if isinstance(step, _Statement):
+                step.result = result
+        return [step for step in steps if isinstance(step, _Statement)]
 
     def _results(self) -> list[pq.abc.PGresult]:
         libpq = self._libpq

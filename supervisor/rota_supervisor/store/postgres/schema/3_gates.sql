@@ -29,8 +29,7 @@ alter table runs
                        when 3 then 'run_under_old_key' end end,
     alter gate type text collate "C" using case when state = 'blocked' and waits_for = 0 then 'key:' || key end,
     alter options type text using case when options then json_build_object('key', key)::text
-                                       when not options then '{}' end,
-    add constraint blocked_has_a_reason check ((waits_for is not null) = (state = 'blocked'));
+                                       when not options then '{}' end;
 create index runs_at_gate on runs(gate, line) where gate is not null;
 -- Each poll asks whether a job that no node has holds any key.
 create index runs_ready_with_key on runs(job, id) where state = 'ready' and key is not null;
