@@ -237,7 +237,7 @@ def test_damage_that_a_start_does_not_see_is_reported_when_it_is_met(project, so
     (project.home / "rota.db").write_bytes(b"".join(pages))
     with pytest.raises(rota.Refused, match="is damaged"):
         project.start().runs(limit=500)
-    assert "is damaged" in project.log
+    until(lambda: "is damaged" in project.log)
     assert "is damaged" in project.rota("backup", "copy.db", code=1).stderr
 
 

@@ -108,6 +108,14 @@ SHOWN_BY = {
     extra_workers_have_no_ceiling: "many waiting parents",
     a_running_run_is_not_given_the_new_key: "key template changed",
 }
+# The search for a seed that shows it begins here, to save time.
+LIKELY_SEEDS = {
+    no_receipt_is_kept: 11,
+    a_batch_is_never_taken_back: 4,
+    a_running_run_is_not_given_the_new_key: 4,
+    finished_runs_are_forgotten: 2,
+    a_jobs_cancel_spares_its_waiting_runs: 2,
+}
 
 
 @pytest.mark.parametrize(
@@ -117,7 +125,7 @@ def test_a_broken_safeguard_is_caught(monkeypatch, owner, method, fault, promise
     sound = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *args, **kwargs: fault(sound, *args, **kwargs))
     broken = []
-    for seed in range(100):
+    for seed in range(LIKELY_SEEDS.get(fault, 0), 100):
         try:
             simulate(seed, SHOWN_BY.get(fault))
         except Broken as error:

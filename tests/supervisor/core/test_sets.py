@@ -7,6 +7,7 @@ import socket
 import time
 
 import msgspec
+import psycopg
 import pytest
 from msgspec.structs import replace
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -45,7 +46,6 @@ class Turns:
         setup = messages.Setup(config, 1, NO_FUNCTIONS, 1, self.now.wall)
         self.core = Core(store, HomeFiles(self.home), setup, self.now)
         self.sent = []
-        self._channels = itertools.count()
         self.turn([setup])
 
     def close(self):
@@ -61,7 +61,7 @@ class Turns:
         """For each request its answer, its refusal's message, or None if it still waits."""
         for request in asked:
             if not request.channel:
-                request.channel, request.seq = str(next(self._channels)).encode(), 1
+                request.channel, request.seq = os.urandom(16), 1
         replies = self.turn([*beside, *itertools.starmap(Asked, enumerate(asked))])
         answers = (replies.get(peer) for peer in range(len(asked)))
         return [
@@ -260,3 +260,22 @@ def test_only_an_overdue_timer_of_its_own_key_holds_a_run_back(turns):
         "scheduled",
         "ready",
     ]
+
+
+def test_a_wait_for_a_run_that_another_node_has_ended_and_pruned_comes_to_an_end(database_url, tmp_path):
+    with contextlib.closing(Turns(open_postgres(database_url), tmp_path, {"a": JOB})) as turns:
+        ids = turns.ask(requests.Submit(job="a", calls=submit().calls * 30))[0]["ids"]
+        waits = [requests.WaitRun(id=run_id, hold=9000) for run_id in ids]
+        turns.ask(*waits)
+        with psycopg.connect(database_url) as connection:
+            connection.execute("delete from rota.runs where id = %s", [ids[0]])
+        assert [reply.error.code for reply in turns.turn([Hinted({Hint.POLL})]).values()] == ["pending"]
+        assert turns.ask(waits[0])[0].startswith(f"there is no run {ids[0]}")
+
+
+def test_a_turn_that_rests_on_jobs_which_another_node_has_changed_is_replayed(database_url, tmp_path):
+    nodes = [Turns(open_postgres(database_url, name), tmp_path / name, {"a": JOB}) for name in ("one", "two")]
+    with contextlib.closing(nodes[0]) as one, contextlib.closing(nodes[1]) as two:
+        one.ask(submit())
+        two.ask(requests.AddJob(job="new", options=msgspec.Raw(codec.encode(JOB, "options"))))
+        assert one.ask(submit("new")) == [stored(2)]

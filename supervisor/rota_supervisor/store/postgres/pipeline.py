@@ -34,7 +34,7 @@ _PLACEHOLDER = re.compile(r"%(?:\((\w+)\))?([sb])")
 # Names that share a lock only take turns. The server's lock table has room for this many at its defaults.
 _LOCKS_PER_KIND = 1024
 # A larger statement is sent at once, and its result asked for, so that a long turn is not taken for silence.
-_LARGE_BYTES = 8 * 1024
+_LARGE_BYTES = 32 * 1024
 _BEAT_EVERY_MS = 100
 _BINARY = int(pq.Format.BINARY)
 _SYNC, _ERROR = int(pq.ExecStatus.PIPELINE_SYNC), int(pq.ExecStatus.FATAL_ERROR)
