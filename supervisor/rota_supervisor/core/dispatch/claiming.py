@@ -19,7 +19,7 @@ class Claiming:
     def __init__(self, context: Context, may_postpone: bool = False) -> None:
         self._context = context
         self._may_postpone = may_postpone
-        self.has_postponed = False
+        self.postponed: set[str] = set()
         self.has_assigned = False
         self._read_ahead: dict[str, tuple[Wanted, Taken]] = {}
         self._unwritten: list[Claim] = []
@@ -34,9 +34,9 @@ class Claiming:
 
     def postpones(self, job: str) -> bool:
         """Whether the job must wait for the next turn. If it need not, its state can be read at no cost."""
-        is_unforeseen = self._may_postpone and job not in self._read_ahead
-        self.has_postponed |= is_unforeseen
-        return is_unforeseen
+        if self._may_postpone and job not in self._read_ahead:
+            self.postponed.add(job)
+        return job in self.postponed
 
     def take(self, wanted: Wanted) -> Taken | None:
         """None if it is postponed."""
@@ -50,7 +50,7 @@ class Claiming:
             self._read_ahead[wanted.job] = asked, Taken(rest, ahead.rest, ahead.at_limit)
             return Taken(claims, (-rest[0].priority, rest[0].line))
         if self._may_postpone and wanted.only is None:
-            self.has_postponed = True
+            self.postponed.add(wanted.job)
             return None
         if wanted.job in self._unwritten_jobs:
             self.write()

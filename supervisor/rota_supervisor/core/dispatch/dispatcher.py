@@ -14,6 +14,7 @@ from rota_supervisor.core.dispatch.claiming import Claiming
 from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
 from rota_supervisor.core.dispatch.forecast import Forecast
 from rota_supervisor.core.dispatch.ready_jobs import ReadyJobs
+from rota_supervisor.core.dispatch.work_hint import WorkHint
 from rota_supervisor.core.events import Send
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.runs import absent_jobs
@@ -21,7 +22,6 @@ from rota_supervisor.core.runs.key_changes import KeyChanges
 from rota_supervisor.core.workers.journal_reader import BATCH_TIMEOUT_S
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Worker
-from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.run_records import Claim, Rank, RunRow, Wanted
 
 # While a worker is idle, the unstarted rest of another's batch comes back this soon.
@@ -52,11 +52,7 @@ class Dispatcher:
         self._claiming = Claiming(context)
         self._forecast = Forecast(context, catalog, self._ready, batch_sizes)
         self._bytes_given = 0
-        self._has_told = False
-        # The jobs that this turn has given something to start, of which other nodes may need to hear.
-        self._startable: set[str] = set()
-        # Those of them that have new ready runs.
-        self._readied: set[str] = set()
+        self._work_hint = WorkHint(context, catalog, self._ready)
         # The pools whose due runs found no worker in the last turn.
         self.starved: set[str] = set()
         # How many more workers each pool needs for the runs that its jobs wait for.
@@ -73,7 +69,7 @@ class Dispatcher:
         for job in jobs:
             if job in self._ready.at_limit:
                 self._ready.offer(job, self._ready.at_limit.pop(job))
-                self._startable.add(job)
+                self._work_hint.note_new_room(job)
 
     def waiting_jobs(self, pool: str, most: int) -> tuple[list[str], float]:
         return self._ready.sample(pool, most)
@@ -84,7 +80,7 @@ class Dispatcher:
         self.extra_needed.clear()
         self._bytes_given = 0
         # A turn that follows one which started nothing asks the store as often as it takes, so no job can starve.
-        was_in_vain = self._claiming.has_postponed and not self._claiming.has_assigned
+        was_in_vain = self._claiming.postponed and not self._claiming.has_assigned
         self._claiming = Claiming(context, may_postpone=store.gathers and not was_in_vain)
         # Gates are locked once in each turn, so if more may be touched they are left to the commit.
         opens_gates = not context.awaits_changes
@@ -102,22 +98,16 @@ class Dispatcher:
             self._serve_pools()
             self._claiming.write()
         context.finish_reads()
-        if self._note_readied() or self._claiming.has_postponed:
+        if self._note_readied() or self._claiming.postponed:
             context.turn_again()
-        self._has_told = bool(store.summary.expected) or self._has_work_for_others()
-        if self._has_told:
-            context.tell_others(Hint.WORK)
-        self._startable.clear()
-        self._readied.clear()
+        self._work_hint.send_if_needed(self._claiming.has_unused_runs)
 
     def note_commit(self) -> None:
         """Some runs are known to be ready only now."""
         self._context.store.summary.expected.clear()
         if self._note_readied():
             self._context.turn_again()
-            if self._has_told:
-                self._startable.clear()
-                self._readied.clear()
+            self._work_hint.note_commit()
 
     def _read_ahead(self) -> bool:
         """Whether it has made a round trip."""
@@ -131,20 +121,11 @@ class Dispatcher:
             self._claiming.read_ahead(wanted)
         return bool(wanted)
 
-    def _has_work_for_others(self) -> bool:
-        if self._context.store.cluster is None:
-            return False
-        if any(job in self._ready or not self._catalog.runnable(job) for job in self._startable):
-            return True
-        # The node whose run will make room under a limit must know that another run waits for it.
-        return self._claiming.has_unused_runs or not self._readied.isdisjoint(self._ready.at_limit)
-
     def _note_readied(self) -> bool:
         """Whether there were any."""
         if not (readied := self._context.store.summary.readied):
             return False
-        self._startable.update(readied)
-        self._readied.update(readied)
+        self._work_hint.note_new_runs(readied)
         self.offer(readied)
         readied.clear()
         return True
@@ -181,7 +162,7 @@ class Dispatcher:
             spec = self._catalog.runnable(head[1])
             if spec and not self._hand_out(pool, spec, head[0], free):
                 passed_over.append(head)
-                if self._claiming.has_postponed:  # the jobs behind it must not take its workers
+                if spec.name in self._claiming.postponed:  # the jobs behind it must not take its workers
                     break
         if self._bytes_given > _BYTES_PER_TURN:
             context.turn_again()

@@ -24,16 +24,15 @@ class Forecast:
 
     def wanted(self, pool: str, free: list[Worker]) -> list[Wanted]:
         """The first jobs share the free workers. Each further one gets one run, in case the first have few."""
-        places = sum(max(1, worker.most_new_runs) for worker in free)
+        # One more job than there are places for, in case one turns out to have no ready run.
+        most = min(_MOST_JOBS, 1 + sum(max(1, worker.most_new_runs) for worker in free))
         expected = self._context.store.summary.expected
-        ranks: dict[str, tuple[int, float]] = {
-            job: rank for rank, job in self._ready.first(pool, min(places + 1, _MOST_JOBS))
-        }
-        for job, rank in expected.items():
+        ranks: dict[str, tuple[int, float]] = {job: rank for rank, job in self._ready.first(pool, most)}
+        for job, (negated_priority, _) in expected.items():
             if (spec := self._catalog.runnable(job)) and spec.options.pool == pool:
-                known = self._ready.rank(job) or (rank[0], math.inf)
-                ranks[job] = min(known, (rank[0], math.inf))
-        jobs = sorted(ranks, key=ranks.__getitem__)[: min(places + 1, _MOST_JOBS)]
+                end_of_line = (negated_priority, math.inf)
+                ranks[job] = min(self._ready.rank(job) or end_of_line, end_of_line)
+        jobs = sorted(ranks, key=ranks.__getitem__)[:most]
         wanted = []
         for index, job in enumerate(jobs):
             if (spec := self._catalog.runnable(job)) is None:
