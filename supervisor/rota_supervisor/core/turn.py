@@ -253,6 +253,7 @@ class Core:
         context = self.context
         self._upkeep_at = context.now.mono + _UPKEEP_EVERY_S
         self._registry.pools_need_sizing = True
+        self._batch_sizes.expire(context.now.mono)
         context.store.tidy(context.now.wall)
         self._pruning.prune()
 

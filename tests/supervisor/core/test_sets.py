@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import select
 import socket
 import time
 
@@ -27,6 +28,7 @@ from rota_supervisor.core.runs import new_runs
 from rota_supervisor.core.turn import Core
 from rota_supervisor.scheduler.home_files import HomeFiles
 from rota_supervisor.store.cluster import Hint
+from support.nodes import until
 from support.stores import open_postgres, open_sqlite
 
 NO_FUNCTIONS = msgspec.Raw(b"\x90")
@@ -182,9 +184,12 @@ def costs_by_kind_of_turn(url, proxy, folder, size):
         @contextlib.contextmanager
         def counted(kind):
             statements.clear()
+            store._db.flush()  # the commit of a turn that only read is not waited for
             before = proxy.round_trips()[port]
             yield
-            costs[kind] = proxy.round_trips()[port] - before, len(statements)
+            is_commit_unawaited = bool(store._db._unanswered)
+            until(lambda: not is_commit_unawaited or select.select([store._session.connection], [], [], 0)[0])
+            costs[kind] = -is_commit_unawaited + proxy.round_trips()[port] - before, len(statements)
 
         numbers = range(size)
         with counted("nothing"):
@@ -232,7 +237,7 @@ def test_a_turn_costs_at_most_two_round_trips_however_much_it_holds(database_url
         few, many = (costs_by_kind_of_turn(database_url, proxy, tmp_path, size) for size in (12, 48))
     assert few == many
     round_trips = {kind: trips for kind, (trips, _) in many.items()}
-    fewer = {"nothing": 0, "renewed waits": 0, "submits": 1, "resent submits": 1}
+    fewer = {"reads and waits": 1, "nothing": 0, "renewed waits": 0, "submits": 1, "resent submits": 1}
     assert round_trips == dict.fromkeys(round_trips, 2) | fewer
 
 

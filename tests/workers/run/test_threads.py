@@ -60,7 +60,7 @@ def racing(seconds):
     while time.monotonic() < ends_at:
         os.getcwd()
 
-@app.job(kill_after=0.2)
+@app.job(kill_after=1.5)
 def reading():
     ours, theirs = socket.socketpair()
     ours.sendall(b"x")
@@ -207,6 +207,8 @@ def test_a_thread_that_cannot_be_interrupted_costs_the_worker_and_other_runs_rer
     node.open_gate("beside-reading")
     assert other_run.result(TIMEOUT_S)[0] != worker
     assert other_run.info().attempts == 1
+    assert f"killed to stop run {culprit.id} of reading" in other_run.attempts()[0].error
+    assert ", in reading" in culprit.output()
 
 
 def test_a_stopped_runs_key_is_held_until_its_children_are_gone(node):

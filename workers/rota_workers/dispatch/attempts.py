@@ -41,7 +41,7 @@ class Attempts:
             return attempt.seq
         return None
 
-    def interrupt_threads(self) -> None:
+    def interrupt_threads(self, write_output: Callable[[int, bytes], None]) -> None:
         """This takes locks, so the signal's handler leaves it to the worker's loop."""
         if self._has_stop_for_threads:
             self._has_stop_for_threads = False
@@ -49,6 +49,8 @@ class Attempts:
                 attempt = self.executing[seq]
                 if not attempt.interrupted and (why := attempt.stop_asked):
                     interrupt.send(why)
+                elif text := interrupt.describe_delay():
+                    write_output(seq, text.encode(errors="backslashreplace"))
 
     def _interrupt(self, *_: object) -> None:
         if self.in_threads:

@@ -77,7 +77,7 @@ class Threads:
             self._start_waiting()
             if not all(self._is_amid_batch(run) for _, run, _ in ended):
                 self.notify_scheduler()
-        self.attempts.interrupt_threads()
+        self.attempts.interrupt_threads(self.capture.write_output)
 
     def _is_amid_batch(self, ended: SharedRun) -> bool:
         """As in any batch, such a run is reported together with the rest."""

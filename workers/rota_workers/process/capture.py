@@ -107,6 +107,9 @@ class Capture:
         self.drain()
         self._log_writer.flush()
 
+    def write_output(self, seq: int, data: bytes) -> None:
+        self._write(lambda: seq, data)
+
     def _write(self, printing_seq: Callable[[], int | None], data: bytes) -> None:
         with self._lock:
             # A thread that outlives its run may have waited for the lock while the run ended.

@@ -6,8 +6,12 @@ Python raises such an exception when the thread next executes Python code, so a 
 from __future__ import annotations
 
 import ctypes
+import math
 import os
+import sys
+import traceback
 from _thread import allocate_lock
+from time import monotonic
 
 from rota_protocol.messages.work import Stop
 from rota_workers.api.current import Current, Interrupted
@@ -17,6 +21,7 @@ _raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_obj
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
 )
 _PID = os.getpid()
+_DESCRIBE_AFTER_S = 0.3
 
 
 class ThreadInterrupt:
@@ -28,6 +33,7 @@ class ThreadInterrupt:
         self._sending = allocate_lock()
         self._sleep_lock = allocate_lock()
         self._sleep_lock.acquire()
+        self._describe_at = math.inf
 
     def open(self) -> None:
         """For the job's thread, before the job's code."""
@@ -49,6 +55,16 @@ class ThreadInterrupt:
             wake = blocking_calls.find_waker(self._thread_ident)
             self._attempt.interrupted = why
             _raise_in_thread(self._thread_ident, Interrupted)
+        self._describe_at = monotonic() + _DESCRIBE_AFTER_S
         self._sleep_lock.release()
         if wake:
             wake()
+
+    def describe_delay(self) -> str | None:
+        """Where the job is, once, if it has not stopped soon. Its worker may be killed before it can say so itself."""
+        if monotonic() < self._describe_at or not self._attempt.interruptible:
+            return None
+        self._describe_at = math.inf
+        frame = sys._current_frames().get(self._thread_ident)
+        stack = "".join(traceback.format_stack(frame)) if frame else ""
+        return f"rota: this run has not stopped yet, and its worker is killed after `kill_after`. It is in:\n{stack}"

@@ -1,4 +1,4 @@
-"""How long each job's runs take, and so how many may travel in one batch."""
+"""How long each job's runs take, and so how many may travel in one batch; and which have cost others their worker."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ _BATCH_S = 0.05
 _MAX_BATCH = 512
 # What a batch produces waits on the disk until it is stored, so bytes count as time and keep a batch small.
 _BYTES_PER_S = 20e6
+_KEPT_APART_S = 600.0
 
 
 class BatchSizes:
@@ -18,10 +19,21 @@ class BatchSizes:
         # For each job that is known to be short: its usual time, and its streak.
         self._seen: dict[str, tuple[float, int]] = {}
         self._to_run_alone: Counter[str] = Counter()
+        self._kept_apart_until: dict[str, float] = {}
 
     def note_death_in_shared_worker(self, job: str) -> None:
         """One more of its runs gets a worker to itself, so that the run that killed it cannot kill others again."""
         self._to_run_alone[job] += 1
+
+    def note_kill_to_stop(self, job: str, now: float) -> None:
+        """Its runs then share workers only with each other, or longer runs of other jobs might never finish."""
+        self._kept_apart_until[job] = now + _KEPT_APART_S
+
+    def is_kept_apart(self, job: str) -> bool:
+        return job in self._kept_apart_until
+
+    def expire(self, now: float) -> None:
+        self._kept_apart_until = {job: until for job, until in self._kept_apart_until.items() if until > now}
 
     def must_run_alone(self, job: str) -> bool:
         return self._to_run_alone[job] > 0

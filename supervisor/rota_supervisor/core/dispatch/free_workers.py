@@ -53,7 +53,7 @@ def room_for(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> int:
     if batch_sizes.must_run_alone(spec.name):
         return 0 if worker.claims else 1
     if sharing := worker.sharing_for(spec):
-        may_join = not worker.claims or (worker.sharing is sharing and _may_share(worker, spec))
+        may_join = not worker.claims or (worker.sharing is sharing and _may_share(worker, spec, batch_sizes))
         return max(0, most_shared_claims(worker, spec, batch_sizes) - len(worker.claims)) if may_join else 0
     size = batch_sizes.batch_size(spec.name) if spec.options.rerun_lost else 1
     if not worker.claims:
@@ -71,9 +71,9 @@ def most_shared_claims(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -
     return worker.places(sharing)
 
 
-def _may_share(worker: Worker, spec: JobSpec) -> bool:
-    """A run that may not run again must not die of another job's crash, so such a job has workers of its own."""
+def _may_share(worker: Worker, spec: JobSpec, batch_sizes: BatchSizes) -> bool:
+    """A job has workers of its own if its runs may not run again, or if stopping one has lately taken a kill."""
     other = next(iter(worker.claims.values())).job
-    if spec.options.rerun_lost:
-        return worker.options[other].rerun_lost > 0
+    if spec.options.rerun_lost and not batch_sizes.is_kept_apart(spec.name):
+        return worker.options[other].rerun_lost > 0 and not batch_sizes.is_kept_apart(other)
     return other == spec.name and all(claim.job == other for claim in worker.claims.values())

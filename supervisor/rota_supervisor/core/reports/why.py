@@ -146,6 +146,8 @@ class Why:
             return f"pool {options.pool!r} cannot start workers; `rota status` shows the error"
         if waiting := sum(map(self._waiters.is_waiting, workers)):
             busy += f" ({counted(waiting, 'worker')} waiting for other runs)"
+        if closed := sum(worker.together and worker.is_stopping for worker in workers):
+            busy += f" ({counted(closed, 'worker')} closed to new runs until a run there has stopped)"
         if shortage := self._context.shortage(options.pool):
             return (
                 f"pool {options.pool!r} cannot grow: {shortage}; it starts when a worker or memory comes free"

@@ -6,7 +6,7 @@ import functools
 
 from rota_protocol.journal.contents import Executing, Reading
 from rota_protocol.messages.model import State
-from rota_protocol.messages.work import Outcome
+from rota_protocol.messages.work import Outcome, Stop
 from rota_protocol.values import times
 from rota_protocol.values.output import Output
 from rota_supervisor.core.context import Context, log
@@ -156,13 +156,17 @@ class JournalReader:
             claim, State.FAILED, started, max(started, now.wall), output=output if output.total else None
         )
         if executing.stop or claim.cancelling:
+            if worker.together and executing.stop in (Stop.TIMEOUT, Stop.CANCEL):
+                self._batch_sizes.note_kill_to_stop(claim.job, now.mono)
             return retry_policy.stopped(settlement, options, executing.stop)
         if worker.pid and not worker.has_journal:
             return retry_policy.lost(
                 settlement, options, f"the journal of its worker (pid {worker.pid}) was damaged"
             )
-        if worker.phase is Phase.KILLED or any(other.stop for other in reading.executing.values()):
-            return retry_policy.interrupted(settlement, options, "its worker was killed to stop another run")
+        stopped = [worker.claims.get(seq) for seq, other in reading.executing.items() if other.stop]
+        if worker.phase is Phase.KILLED or stopped:
+            culprit = next((f"run {one.id} of {one.job}" for one in stopped if one), "another run")
+            return retry_policy.interrupted(settlement, options, f"its worker was killed to stop {culprit}")
         if worker.slots > 1 or worker.threads > 1:
             self._batch_sizes.note_death_in_shared_worker(claim.job)
         return retry_policy.lost(settlement, options, worker.gone.cause)

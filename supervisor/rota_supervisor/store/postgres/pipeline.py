@@ -64,6 +64,7 @@ class Pipeline:
         # The transaction's first query, until a statement needs it.
         self._opening: tuple[str, Values] | None = None
         self._is_in_transaction = False
+        self._has_only_read = False
         self._statement_numbers = itertools.count()
 
     def attach(self) -> None:
@@ -76,6 +77,7 @@ class Pipeline:
         self._transformer = Transformer(connection)
         self._prepared: dict[_Key, bytes] = {}
         self._unanswered = []
+        self._syncs_unanswered = 0
 
     def begin(self, query: str, values: Values, gathers: bool) -> None:
         """Nothing is sent, not even that first query, unless the transaction is used."""
@@ -88,7 +90,7 @@ class Pipeline:
             self._unsent += [_Statement(query.encode()) for query in (BEGIN, *self.session.local_settings)]
             self._unsent.append(self._statement(*self._opening))
             self._opening = None
-            self._is_in_transaction = True
+            self._is_in_transaction = self._has_only_read = True
 
     def commit(self, afterwards: str | None = None, values: Values = None) -> None:
         self._opening = None
@@ -96,14 +98,20 @@ class Pipeline:
             self._unsent.append(_Statement(b"commit"))
         if afterwards:
             self._unsent.append(self._statement(afterwards, values))
-        self.flush()
-        self._is_in_transaction = False
+        # Nothing rests on the commit of a turn that has only read. A pooler could not follow the overlap.
+        if self._has_only_read and len(self._unsent) == 1 and not (afterwards or self.session.is_pooled):
+            self._write_unsent()
+            self._sync()
+            self._libpq.flush()
+        elif self._is_in_transaction or afterwards:
+            self.flush()
+        self._is_in_transaction = self._has_only_read = False
 
     def rollback(self) -> None:
         """Drops a connection that cannot roll back at once."""
         self._unsent = []
         self._opening = None
-        self._is_in_transaction = False
+        self._is_in_transaction = self._has_only_read = False
         if self.session.connection is None:
             return
         try:
@@ -121,6 +129,7 @@ class Pipeline:
     ) -> Later[Rows]:
         """`on_rows` may be called only after the commit, so it must not use the store."""
         self.open()
+        self._has_only_read &= _only_reads(query)
         self._unsent.append(statement := self._statement(query, values, on_rows))
         if not self.gathers:
             return Later.of(self._rows_of(statement))
@@ -201,7 +210,7 @@ class Pipeline:
     def _await_answers(self) -> list[_Statement]:
         """Raises the first error. The server has skipped all that came after it."""
         steps, self._unanswered = self._unanswered, []
-        self._libpq.pipeline_sync()
+        self._sync()
         for index, (step, result) in enumerate(zip(steps, self._results(), strict=True)):
             if result.status == _ERROR:
                 for key in steps[index:]:
@@ -214,20 +223,26 @@ class Pipeline:
                 step.result = result
         return [step for step in steps if isinstance(step, _Statement)]
 
+    def _sync(self) -> None:
+        self._libpq.pipeline_sync()
+        self._syncs_unanswered += 1
+
     def _results(self) -> list[pq.abc.PGresult]:
         libpq = self._libpq
         results: list[pq.abc.PGresult] = []
         while libpq.flush():
             self._wait(select.POLLIN | select.POLLOUT)
-        while True:
+        while self._syncs_unanswered:
             while libpq.is_busy():
                 self._wait(select.POLLIN)
             if libpq.status != pq.ConnStatus.OK:
                 raise psycopg.OperationalError(libpq.get_error_message())
             if (result := libpq.get_result()) is not None:
                 if result.status == _SYNC:
-                    return results
-                results.append(result)
+                    self._syncs_unanswered -= 1
+                else:
+                    results.append(result)
+        return results
 
     def _wait(self, events: int) -> None:
         """A link that silently drops all it is sent looks alive to TCP, so the limit on a call has to be ours."""
@@ -251,6 +266,12 @@ def first_column(rows: Rows) -> list[Any]:
 
 def lock_number(name: str) -> int:
     return zlib.crc32(name.encode()) % _LOCKS_PER_KIND
+
+
+@functools.cache
+def _only_reads(query: str) -> bool:
+    """Its locks aside. A `select` can change rows only through a function, and none that a turn calls stores any."""
+    return query.lstrip().startswith("select ")
 
 
 @functools.cache

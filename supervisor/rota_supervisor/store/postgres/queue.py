@@ -50,13 +50,13 @@ _NAMED = f"""
     for no key update
 """
 _HEADS = """
-    with recursive heads as (
+    select * from (with recursive heads as (
         (select job, priority, line from runs where state = 'ready' order by job, -priority, line limit 1)
         union all
         select next.* from heads, lateral (
             select job, priority, line from runs where state = 'ready' and job > heads.job
             order by job, -priority, line limit 1) next)
-    select job, -priority, line from heads
+    select job, -priority, line from heads) found
 """
 _ASSIGN = """
     update runs set state = 'running', attempts = attempts + 1, started = %s, node = %s,

@@ -68,3 +68,22 @@ def test_a_steady_jobs_next_runs_are_claimed_just_ahead_and_given_back_if_the_gu
 
     assert [state_after(1.8), state_after(0.095), state_after(0.2)] == ["ready", "running", "ready"]
     assert node.starts(following) == []
+
+
+def test_a_job_whose_stops_keep_taking_a_kill_cannot_keep_other_jobs_from_finishing(simulated):
+    config = {"pools": {"default": {"min": 2, "max": 2, "threads": 10}}}
+    node = simulated(config, job={}, hanging={"timeout": 2, "kill_after": 5})
+    healthy = node.submit_many("job", range(12), takes=15)
+    for _ in range(20):
+        node.submit("hanging", does=["hang"], deaf=True)
+        node.advance(3)
+    assert {run.info().state for run in healthy} == {"succeeded"}
+    assert max(len(node.starts(run)) for run in healthy) <= 3
+    assert any("of hanging" in attempt.error for run in healthy for attempt in run.attempts())
+
+
+def test_why_names_a_worker_that_is_closed_while_a_run_is_stopped(simulated):
+    node = simulated(ONE_WORKER, job={"timeout": 1, "kill_after": 10})
+    node.submit(does=["hang"], deaf=True)
+    node.advance(2)
+    assert "1 worker closed to new runs until a run there has stopped" in node.submit().why()
