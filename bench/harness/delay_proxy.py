@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that puts a server some milliseconds away, and counts round trips.
+"""A TCP proxy on loopback that puts PostgreSQL some milliseconds away, and counts round trips.
 
 It runs as a process of its own, so that a busy caller does not add to the delay. It ends with its standard input.
 """
@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 _CHUNK_BYTES = 2**18
+# Begins ReadyForQuery, which ends an answer. The server may send parts of one while the client is still writing.
+_READY = b"Z\0\0\0\x05"
 
 
 class DelayProxy:
@@ -33,7 +35,7 @@ class DelayProxy:
             )
 
     def round_trips(self) -> dict[int, int]:
-        """By the port of each client: how often it has sent something after hearing from the server."""
+        """By the port of each client: how often it has sent something after a whole answer."""
         assert self._process.stdin and self._process.stdout
         self._process.stdin.write(b"?")
         return dict(json.loads(self._process.stdout.readline()))
@@ -121,7 +123,7 @@ class _Relay:
                 return False
             except ConnectionError:
                 sent = 0
-            end.was_answered = True
+            end.was_answered |= data[-6:-1] == _READY
             if not sent:
                 for one in (end, end.other):
                     self._ends.pop(one.socket).socket.close()

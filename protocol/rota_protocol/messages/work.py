@@ -79,6 +79,8 @@ class Dispatch(Struct):
     together: bool = False
     timeout: float = math.inf
     kill_after: float = 0.0
+    # A worker that has asked to be recycled hands the runs back. It is false while no replacement can start.
+    unless_recycling: bool = False
 
 
 class Stop(IntEnum):

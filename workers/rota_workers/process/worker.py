@@ -159,10 +159,12 @@ class Worker:
         if isinstance(dispatch.work, RunProgram):
             # A program inherits the process's state, which a job's leftover thread may have changed meanwhile.
             self._outcomes.check_process()
-        if self._recycling.is_unfit or (self._lanes.runs and not self._may_join(dispatch)):
+        is_unfit = self._recycling.is_unfit
+        is_past_limit = self._recycling.is_needed and dispatch.unless_recycling
+        if is_unfit or is_past_limit or (self._lanes.runs and not self._may_join(dispatch)):
             self._revoke_unstarted(dispatch)
             self._notify_scheduler()
-            return bool(self._lanes.runs)
+            return bool(self._lanes.runs) or not is_unfit
         self._journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
         self._recycling.begin_batch()
         if dispatch.together:

@@ -275,6 +275,7 @@ class Dispatcher:
         dispatch = Dispatch(
             spec.name, spec.work, self._assignments(claims), unsettled, worker.together, *limits
         )
+        dispatch.unless_recycling = not context.imports_fail(options.pool)
         context.staged.append(Send(worker.id, dispatch))
 
     def _assignments(self, claims: list[Claim]) -> list[Assignment]:

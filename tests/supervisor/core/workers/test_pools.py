@@ -51,6 +51,11 @@ def broken():
 for name in ("elastic", "lazy"):
     app.job(held.function, name=name, pool=name)
 app.job(pid.function, name="recycled", pool="recycled")
+
+@app.job(pool="recycled")
+def recycled_in_batches():
+    time.sleep(0.005)
+    return os.getpid()
 """
 CONFIG = """
 [pools.elastic]
@@ -113,6 +118,11 @@ def test_an_empty_pool_starts_a_worker_when_needed(client, shared_project):
 def test_max_runs_replaces_the_worker(client):
     pids = [run.result(30) for run in client.submit_many("recycled", [[]] * 5)]
     assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [2, 2, 1]
+
+
+def test_a_batch_that_is_queued_at_a_worker_does_not_take_it_past_max_runs(client):
+    pids = [run.result(30) for run in client.submit_many("recycled_in_batches", [[]] * 12)]
+    assert max(map(pids.count, pids)) == 2
 
 
 @pytest.mark.parametrize("job", ["startup", "startup_async"])
