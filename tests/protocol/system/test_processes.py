@@ -20,7 +20,9 @@ if child := os.fork():
     raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 os.setgid(65534)
 os.setuid(65534)
-shell = subprocess.Popen("sleep 60 & echo; wait", shell=True, stdout=subprocess.PIPE, env={processes.MARK: "m"})
+# The grandchild prints after its exec, during which its environment reads as empty.
+shell = subprocess.Popen("sh -c 'echo; kill -STOP $$' & wait", shell=True, stdout=subprocess.PIPE,
+                         env={processes.MARK: "m"})
 shell.stdout.readline()
 assert [child.pid for child in processes.children()] == [shell.pid]
 assert len(processes.marked("m")) == 2
