@@ -13,11 +13,11 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
+from rota_protocol.client.job_code import JobCode
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
-from rota_protocol.values import codec
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class AsyncClient(BaseClient):
 
     async def submit(
         self,
-        job: str,
+        job: str | JobCode,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
@@ -45,25 +45,33 @@ class AsyncClient(BaseClient):
 
         `key` and `priority` default to the job's.
         """
-        payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = conversions.submit_request(job, [payload], options)
-        if connection is None:
-            stored = await self.ask(request, requests.Submitted)
-        else:
-            stored = await _submit_in_transaction(connection, request)
-        return AsyncRun(self, stored.ids[0], stored.existed)
+        code = conversions.code_of(job)
+        payload = conversions.encode_call(code, args, {} if kwargs is None else kwargs)
+        stored = await self._store(job, [payload], {**options}, connection)
+        return AsyncRun(self, stored.ids[0], stored.existed, code)
 
     async def submit_many(
         self,
-        job: str,
+        job: str | JobCode,
         arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        connection: Any = None,
         **options: Unpack[SubmitManyKeywords],
     ) -> list[AsyncRun[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
         check_submit_many_keywords(options)
-        request = conversions.submit_request(job, conversions.encode_calls(arguments), options)
-        stored = await self.ask(request, requests.Submitted)
-        return [AsyncRun(self, run_id) for run_id in stored.ids]
+        code = conversions.code_of(job)
+        stored = await self._store(job, conversions.encode_calls(code, arguments), {**options}, connection)
+        return [AsyncRun(self, run_id, False, code) for run_id in stored.ids]
+
+    async def _store(
+        self, job: str | JobCode, payloads: list[bytes], options: dict[str, Any], connection: Any
+    ) -> requests.Submitted:
+        with conversions.submitting(job, options):
+            request = conversions.submit_request(job, payloads, options)
+            if connection is None:
+                return await self.ask(request, requests.Submitted)
+            return await _submit_in_transaction(connection, request)
 
     def run(self, run_id: int) -> AsyncRun[Any]:
         return AsyncRun(self, run_id)
@@ -125,6 +133,7 @@ class AsyncRun(Generic[T]):
     client: AsyncClient = field(repr=False, compare=False)
     id: int
     existed: bool = field(default=False, compare=False)
+    code: JobCode | None = field(default=None, repr=False, compare=False)
 
     async def wait(self, timeout: Duration | None = None) -> RunInfo:
         """The run's record once it has ended, however it did. Raises TimeoutError."""
@@ -132,7 +141,8 @@ class AsyncRun(Generic[T]):
 
     async def result(self, timeout: Duration | None = None) -> T:
         """Raises RunFailed, RunCancelled or TimeoutError."""
-        value: T = conversions.result_of(await self.wait(timeout))
+        plain = conversions.result_of(await self.wait(timeout))
+        value: T = self.code.typed_result(plain) if self.code else plain
         return value
 
     async def info(self) -> RunInfo:

@@ -40,9 +40,14 @@ def current_transport() -> Transport | None:
     return _transports[-1] if _transports else None
 
 
-def find_transport(home: PathLike | None) -> Transport:
+def find_transport(
+    home: PathLike | None = None, url: str | None = None, token: str | None = None, folder: str | None = None
+) -> Transport:
+    """`folder` is the project's, and stands in for the working folder."""
     if home is None and (transport := current_transport()):
         return transport
+    if home is None and folder and not (os.getenv("ROTA_SOCKET") or os.getenv("ROTA_HOME")):
+        home = os.path.join(folder, ".rota")
     given = None if home is None else os.fspath(home)
     socket = None if given else os.getenv("ROTA_SOCKET")
     named = given or socket or os.getenv("ROTA_HOME") or ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
+from rota_protocol.client.job_code import JobCode
 from rota_protocol.errors import Refused, RunCancelled, RunFailed, suggest
 from rota_protocol.jobs.submit_options import convert_keywords
 from rota_protocol.messages import requests
@@ -44,19 +46,42 @@ def due_fields(delay: Duration | None, at: Time | None) -> dict[str, Any]:
     return convert_keywords({"delay": delay, "at": at})
 
 
-def submit_request(job: str, payloads: list[bytes], keywords: Mapping[str, object]) -> requests.Submit:
+def code_of(job: str | JobCode) -> JobCode | None:
+    """A handle on a job has a name too, and no code."""
+    return None if isinstance(job, str) or not hasattr(job, "plain_call") else job
+
+
+def submitting(job: str | JobCode, options: dict[str, Any]) -> contextlib.AbstractContextManager[object]:
+    return code.submitting(options) if (code := code_of(job)) else contextlib.nullcontext()
+
+
+def submit_request(job: Any, payloads: list[bytes], keywords: Mapping[str, object]) -> requests.Submit:
     return requests.Submit(
         job=getattr(job, "name", job), calls=list(map(Raw, payloads)), **convert_keywords(keywords)
     )
 
 
-def encode_calls(calls: Iterable[object]) -> list[bytes]:
+def encode_call(code: JobCode | None, args: Any, kwargs: Any) -> bytes:
+    if code and isinstance(args, list | tuple) and isinstance(kwargs, Mapping):
+        args, kwargs = code.plain_call(args, kwargs)
+    return codec.encode_call(args, kwargs)
+
+
+def encode_calls(code: JobCode | None, calls: Iterable[object]) -> list[bytes]:
     if isinstance(calls, Mapping | str) or not isinstance(calls, Iterable):
         raise Refused(f"submit_many takes a list of calls, not {type(calls).__qualname__}")
     listed = list(itertools.islice(calls, requests.MAX_CALLS + 1))
     if len(listed) > requests.MAX_CALLS:
         raise Refused(f"submit_many takes at most {requests.MAX_CALLS:,} calls at a time")
-    return codec.encode_calls(listed)
+    if code is None:
+        return codec.encode_calls(listed)
+    encoded = []
+    for index, call in enumerate(listed):
+        try:
+            encoded.append(encode_call(code, *(((), call) if isinstance(call, Mapping) else (call, {}))))
+        except Refused as error:
+            raise Refused(f"call {index}: {error}") from None
+    return encoded
 
 
 def list_runs_request(

@@ -10,11 +10,11 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
+from rota_protocol.client.job_code import JobCode
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
-from rota_protocol.values import codec
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Client(BaseClient):
 
     def submit(
         self,
-        job: str,
+        job: str | JobCode,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
@@ -42,25 +42,33 @@ class Client(BaseClient):
 
         `key` and `priority` default to the job's.
         """
-        payload = codec.encode_call(args, {} if kwargs is None else kwargs)
-        request = conversions.submit_request(job, [payload], options)
-        if connection is None:
-            stored = self.ask(request, requests.Submitted)
-        else:
-            stored = _submit_in_transaction(connection, request)
-        return Run(self, stored.ids[0], stored.existed)
+        code = conversions.code_of(job)
+        payload = conversions.encode_call(code, args, {} if kwargs is None else kwargs)
+        stored = self._store(job, [payload], {**options}, connection)
+        return Run(self, stored.ids[0], stored.existed, code)
 
     def submit_many(
         self,
-        job: str,
+        job: str | JobCode,
         arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        connection: Any = None,
         **options: Unpack[SubmitManyKeywords],
     ) -> list[Run[Any]]:
         """Stores a run for each list or dict of arguments: all of them, or none."""
         check_submit_many_keywords(options)
-        request = conversions.submit_request(job, conversions.encode_calls(arguments), options)
-        stored = self.ask(request, requests.Submitted)
-        return [Run(self, run_id) for run_id in stored.ids]
+        code = conversions.code_of(job)
+        stored = self._store(job, conversions.encode_calls(code, arguments), {**options}, connection)
+        return [Run(self, run_id, False, code) for run_id in stored.ids]
+
+    def _store(
+        self, job: str | JobCode, payloads: list[bytes], options: dict[str, Any], connection: Any
+    ) -> requests.Submitted:
+        with conversions.submitting(job, options):
+            request = conversions.submit_request(job, payloads, options)
+            if connection is None:
+                return self.ask(request, requests.Submitted)
+            return _submit_in_transaction(connection, request)
 
     def run(self, run_id: int) -> Run[Any]:
         return Run(self, run_id)
@@ -122,6 +130,7 @@ class Run(Generic[T]):
     client: Client = field(repr=False, compare=False)
     id: int
     existed: bool = field(default=False, compare=False)
+    code: JobCode | None = field(default=None, repr=False, compare=False)
 
     def wait(self, timeout: Duration | None = None) -> RunInfo:
         """The run's record once it has ended, however it did. Raises TimeoutError."""
@@ -129,7 +138,8 @@ class Run(Generic[T]):
 
     def result(self, timeout: Duration | None = None) -> T:
         """Raises RunFailed, RunCancelled or TimeoutError."""
-        value: T = conversions.result_of(self.wait(timeout))
+        plain = conversions.result_of(self.wait(timeout))
+        value: T = self.code.typed_result(plain) if self.code else plain
         return value
 
     def info(self) -> RunInfo:

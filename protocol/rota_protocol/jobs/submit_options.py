@@ -31,6 +31,7 @@ class SubmitOptions(Struct, kw_only=True, omit_defaults=True):
     priority: Priority | None = None
     unique: str | None = None
     replace: bool = False
+    headers: dict[str, str] | None = None
 
 
 class SubmitManyKeywords(TypedDict, total=False):
@@ -40,6 +41,7 @@ class SubmitManyKeywords(TypedDict, total=False):
     delay: Duration | None
     at: Time | None
     priority: Priority | None
+    headers: dict[str, str] | None
 
 
 class SubmitKeywords(SubmitManyKeywords, total=False):

@@ -91,6 +91,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     created: datetime
     worker: str | None
     progress: tuple[float, float | None] | None = None
+    headers: dict[str, str] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
         return structs.asdict(self)

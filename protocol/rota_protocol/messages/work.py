@@ -57,7 +57,7 @@ class RunProgram(Struct, frozen=True, tag=True):
 Work = CallFunction | AskDelay | RunProgram
 
 
-class Assignment(Struct, array_like=True, gc=False):
+class Assignment(Struct, array_like=True, omit_defaults=True, gc=False):
     """One run for one worker. The worker's id and `seq` together are the token of the claim."""
 
     seq: int
@@ -67,6 +67,11 @@ class Assignment(Struct, array_like=True, gc=False):
     payload: bytes
     # For a timer that is handed over ahead of its time: when it may start, on the monotonic clock.
     start_at: float = 0.0
+    key: str | None = None
+    # Whether an error now would be followed by another attempt.
+    has_retries_left: bool = False
+    # The run's `options` column, unless it is empty.
+    options: str | None = None
 
 
 class Dispatch(Struct):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from rota_protocol.client import ambient
 from rota_protocol.client.ambient import find_transport
@@ -16,11 +16,14 @@ from rota_protocol.system.home import PathLike
 from rota_protocol.values.times import Duration, seconds
 from rota_workers.api.current import Current
 from rota_workers.api.job import Job
+from rota_workers.api.job_keywords import JobKeywords
 from rota_workers.api.parameters import takes_an_argument
+from rota_workers.api.submit_hooks import SubmitHook
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., Any])
+HeaderHook = TypeVar("HeaderHook", bound=Callable[[str, dict[str, str]], object])
 
 
 class JobDecorator(Protocol):
@@ -33,35 +36,46 @@ class JobDecorator(Protocol):
 
 
 class App:
-    """Making one starts and connects nothing. `home` is where its jobs are submitted by default."""
+    """Making one starts and connects nothing. `home` or `url` is where its jobs are submitted by default."""
 
-    def __init__(self, *, home: PathLike | None = None) -> None:
-        self.home = home
+    def __init__(
+        self, *, home: PathLike | None = None, url: str | None = None, token: str | None = None
+    ) -> None:
+        self.home, self.url, self.token = home, url, token
         self.jobs: dict[str, Job[..., Any, Any]] = {}
         self.start_hooks: list[Callable[[], Any]] = []
         self.run_hooks: list[Callable[[Current], Any]] = []
+        self.submit_hooks: list[SubmitHook] = []
 
     @overload
     def job(
-        self, function: Callable[P, Coroutine[Any, Any, R]], /, *, name: str | None = None, **options: Any
+        self,
+        function: Callable[P, Coroutine[Any, Any, R]],
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[JobKeywords],
     ) -> Job[P, Coroutine[Any, Any, R], R]: ...
     @overload
     def job(
-        self, function: Callable[P, R], /, *, name: str | None = None, **options: Any
+        self, function: Callable[P, R], /, *, name: str | None = None, **options: Unpack[JobKeywords]
     ) -> Job[P, R, R]: ...
     @overload
-    def job(self, /, *, name: str | None = None, **options: Any) -> JobDecorator: ...
+    def job(self, /, *, name: str | None = None, **options: Unpack[JobKeywords]) -> JobDecorator: ...
     def job(
-        self, function: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Any
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[JobKeywords],
     ) -> Any:
         """Declares a function as a job. docs/reference.md lists the options."""
 
         def declare(function: Callable[..., Any]) -> Job[..., Any, Any]:
             if not callable(function):
                 raise Refused(f"@app.job takes a function, not {function!r:.80}; give a name as name=")
-            return self._add(
-                Job(self.transport, function, name or getattr(function, "__name__", ""), options)
-            )
+            return self._add(Job(self, function, name or getattr(function, "__name__", ""), {**options}))
 
         return declare if function is None else declare(function)
 
@@ -87,9 +101,7 @@ class App:
             raise Refused(f"reminders {name!r} take no tasks: get_next says what there is to do")
         # The default retries make the job back off while `get_next` is failing.
         fixed = {"interval": interval, "concurrency": concurrency}
-        return self._add(
-            Job(self.transport, loop.run, name, {"retries": 3} | options | fixed, is_reminder=True)
-        )
+        return self._add(Job(self, loop.run, name, {"retries": 3} | options | fixed, is_reminder=True))
 
     def on_worker_start(self, hook: Hook) -> Hook:
         """Runs once in each worker, before its first job. It may be async."""
@@ -106,11 +118,20 @@ class App:
         self.run_hooks.append(manager if takes_an_argument(hook) else lambda _: manager())
         return hook
 
+    def on_submit(self, hook: HeaderHook) -> HeaderHook:
+        """Runs in the submitting process before each submit of the app's jobs, and may change its headers."""
+        if inspect.iscoroutinefunction(hook):
+            raise Refused(
+                "on_submit takes a plain function, as it also runs for submits outside any event loop"
+            )
+        self.submit_hooks.append(lambda job, headers: contextlib.nullcontext(hook(job, headers)))
+        return hook
+
     def catalog(self) -> list[Function]:
         return [job.declaration for job in self.jobs.values()]
 
     def transport(self) -> Transport:
-        return ambient.current_transport() or find_transport(self.home)
+        return ambient.current_transport() or find_transport(self.home, self.url, self.token)
 
     def _add(self, job: Job[..., Any, Any]) -> Job[..., Any, Any]:
         if job.name in self.jobs:

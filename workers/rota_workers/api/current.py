@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from datetime import datetime
+from typing import Any
 
 from rota_protocol.client import ambient
 from rota_protocol.errors import Error
+from rota_protocol.jobs.submit_options import decode_stored
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.work import Assignment, Stop
-from rota_protocol.values import times
+from rota_protocol.values import codec, times
 from rota_protocol.values.times import Duration
 
 # Reading an enum's member is slow, and every run needs this one.
@@ -63,6 +65,28 @@ class Current:
     def due(self) -> datetime:
         """For an occurrence of a schedule, its slot."""
         return times.moment(self._run.due)
+
+    @property
+    def key(self) -> str | None:
+        return self._run.key
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Those of the run's submit."""
+        return decode_stored(self._run.options or "{}").headers or {}
+
+    @property
+    def args(self) -> list[Any]:
+        return codec.decode_call(self._run.payload)[0]
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return codec.decode_call(self._run.payload)[1]
+
+    @property
+    def is_last_attempt(self) -> bool:
+        """An error now fails the run, as it has no retry left."""
+        return not self._run.has_retries_left
 
     @property
     def stopping(self) -> bool:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack
 
-from rota_protocol.client.aio import AsyncClient, AsyncRun
-from rota_protocol.client.sync import Client, Run
+from rota_protocol.client.aio import AsyncRun
+from rota_protocol.client.sync import Run
 from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import check_job_name, read_layer
@@ -18,10 +18,20 @@ from rota_protocol.jobs.signature import Signature
 from rota_protocol.jobs.submit_options import SubmitKeywords, check_keywords
 from rota_protocol.messages.work import Function
 from rota_workers.api.parameters import of_job
+from rota_workers.api.submit_hooks import SubmitHook, run_hooks
+from rota_workers.api.submitter import Submitter
 
 P = ParamSpec("P")
 Returned = TypeVar("Returned")
 Result = TypeVar("Result")
+
+
+class Owner(Protocol):
+    """What a job needs of its app."""
+
+    submit_hooks: list[SubmitHook]
+
+    def transport(self) -> Transport: ...
 
 
 class Job(Generic[P, Returned, Result]):
@@ -29,14 +39,14 @@ class Job(Generic[P, Returned, Result]):
 
     def __init__(
         self,
-        transport: Callable[[], Transport],
+        app: Owner,
         function: Callable[P, Returned],
         name: str,
         options: dict[str, Any],
         is_reminder: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.transport, self.function, self.name = transport, function, check_job_name(name)
+        self.app, self.function, self.name = app, function, check_job_name(name)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise Refused(f"job {name!r} has a `yield`, so calling it would run none of its code")
         self.delay_function: Callable[..., Any] | None = None
@@ -67,29 +77,27 @@ class Job(Generic[P, Returned, Result]):
     async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
         return await self.options().submit_async(*args, **kwargs)
 
+    def submit_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Submits once Django's transaction has committed."""
+        self.options().submit_on_commit(*args, **kwargs)
+
     def options(self, *, connection: Any = None, **options: Unpack[SubmitKeywords]) -> Submitter[P, Result]:
-        """With a psycopg `connection`, the run is stored in that connection's transaction."""
+        """With a `connection`, the run is stored in that connection's transaction."""
         check_keywords(options)
-        return Submitter(self, connection, options)
+        return Submitter(self, self.app.transport, connection, options)
 
+    def plain_call(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        self.signature.check(args, dict(kwargs))
+        return args, kwargs
 
-@dataclass(frozen=True)
-class Submitter(Generic[P, Result]):
-    """A job with the options of one submit."""
+    def typed_result(self, plain: Any) -> Any:
+        return plain
 
-    job: Job[P, Any, Result]
-    connection: Any
-    options: SubmitKeywords
-
-    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
-        self.job.signature.check(args, kwargs)
-        client = Client.over(self.job.transport())
-        return client.submit(self.job.name, args, kwargs, connection=self.connection, **self.options)
-
-    async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
-        self.job.signature.check(args, kwargs)
-        client = AsyncClient.over(self.job.transport())
-        return await client.submit(self.job.name, args, kwargs, connection=self.connection, **self.options)
+    def submitting(self, options: dict[str, Any]) -> contextlib.AbstractContextManager[object]:
+        hooks = self.app.submit_hooks
+        return run_hooks(hooks, self.name, options) if hooks else contextlib.nullcontext()
 
 
 def _source_checksum(function: Any) -> int:

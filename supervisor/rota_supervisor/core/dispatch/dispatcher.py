@@ -273,17 +273,26 @@ class Dispatcher:
         (context.deadlines.set_by if unsettled else context.deadlines.set)(worker, look_at)
         limits = (options.timeout or math.inf, options.kill_after)
         dispatch = Dispatch(
-            spec.name, spec.work, self._assignments(claims), unsettled, worker.together, *limits
+            spec.name,
+            spec.work,
+            self._assignments(claims, options.retries),
+            unsettled,
+            worker.together,
+            *limits,
         )
         dispatch.unless_recycling = not context.imports_fail(options.pool)
         context.staged.append(Send(worker.id, dispatch))
 
-    def _assignments(self, claims: list[Claim]) -> list[Assignment]:
+    def _assignments(self, claims: list[Claim], retries: int) -> list[Assignment]:
         context = self._context
         wall = self._context.now.wall
         runs = []
         for claim in claims:
-            run = Assignment(claim.seq, claim.id, claim.attempt, claim.due, claim.payload)
+            run = Assignment(claim.seq, claim.id, claim.attempt, claim.due, claim.payload, 0.0, claim.key)
+            if claim.failures < retries:
+                run.has_retries_left = True
+            if claim.options != "{}":
+                run.options = claim.options
             # A retry falls due later, but the job is told the time at which its occurrence was due.
             if claim.occurrence and claim.attempt > 1:
                 run.due = context.store.jobs.state(claim.job).occurrences[0].due

@@ -9,8 +9,10 @@ import msgspec
 from msgspec import Raw
 
 from rota_protocol.jobs.options import Options
+from rota_protocol.jobs.submit_options import decode_stored
 from rota_protocol.messages.model import Attempt, RunInfo, State
 from rota_protocol.values import codec, failures, times
+from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.store.run_records import AttemptRow, RunRow
 
 _split_call = msgspec.msgpack.Decoder(tuple[Raw, Raw]).decode
@@ -32,8 +34,13 @@ def _call(payload: bytes, has_succeeded: bool) -> tuple[Any, Any]:
         return [], {}
 
 
-def run_info(run: RunRow, progress: tuple[float, float | None] | None = None, brief: bool = False) -> RunInfo:
-    """`brief` leaves out the arguments and the result. Otherwise the row must be whole."""
+def run_info(
+    run: RunRow, spec: JobSpec | None, progress: tuple[float, float | None] | None = None, brief: bool = False
+) -> RunInfo:
+    """`spec` is the job as it was last known. `brief` leaves out the arguments and the result.
+
+    Otherwise the row must be whole.
+    """
     call = _call(run.payload, run.state is State.SUCCEEDED) if run.payload and not brief else ([], {})
     return RunInfo(
         id=run.id,
@@ -53,6 +60,7 @@ def run_info(run: RunRow, progress: tuple[float, float | None] | None = None, br
         created=times.moment(run.created),
         worker=run.worker,
         progress=progress,
+        headers=decode_stored(run.options or "{}").headers or {},
     )
 
 

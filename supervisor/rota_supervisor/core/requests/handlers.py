@@ -38,7 +38,7 @@ def make_router(
 ) -> Router:
     deadlocks = Deadlocks(context, catalog, registry, waiters)
     recall = Recall(context, registry, journals, completion)
-    reads = RunReads(context, registry, deadlocks)
+    reads = RunReads(context, catalog, registry, deadlocks)
     changes = RunChanges(context, registry, recall, completion, recurrence)
     jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher, writer)
     return Router(

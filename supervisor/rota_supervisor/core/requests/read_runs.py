@@ -9,6 +9,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo
 from rota_protocol.values.output import Output
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
+from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.reports import run_info
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.waiters import Wait
@@ -25,8 +26,9 @@ _ROWS_READ_AT_ONCE = 200
 
 
 class RunReads:
-    def __init__(self, context: Context, registry: Registry, deadlocks: Deadlocks) -> None:
+    def __init__(self, context: Context, catalog: Catalog, registry: Registry, deadlocks: Deadlocks) -> None:
         self._context = context
+        self._catalog = catalog
         self._registry = registry
         self._deadlocks = deadlocks
 
@@ -96,4 +98,5 @@ class RunReads:
         worker = self._registry.worker_of(run)
         executing = worker.journal.executing().get(run.seq or 0) if worker and worker.journal else None
         progress = executing.progress if executing else None
-        return run_info.run_info(run if brief else lookup.whole(self._context, run), progress, brief)
+        row = run if brief else lookup.whole(self._context, run)
+        return run_info.run_info(row, self._catalog.known.get(run.job), progress, brief)

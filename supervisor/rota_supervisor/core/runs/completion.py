@@ -119,7 +119,8 @@ class Completion:
                 if (run := runs.get(run_id)) is None:
                     self._waiters.ask_again(run_id)
                 elif run.state in FINAL:
-                    self._waiters.answer(run_id, requests.encode(run_info(lookup.whole(self._context, run))))
+                    info = run_info(lookup.whole(self._context, run), self._catalog.known.get(run.job))
+                    self._waiters.answer(run_id, requests.encode(info))
 
         if run_ids:
             self._context.when_read(self._context.store.history.runs(run_ids), answer)

@@ -24,7 +24,8 @@ def handler_runs(context: Context, catalog: Catalog, failed_runs: Iterable[RunRo
         handler = catalog.options(failed.job).on_failure
         if handler is None or _stems_from(context, failed, handler):
             continue
-        info = _decode_info(msgpack.encode(run_info(lookup.whole(context, failed)))).as_dict()
+        record = run_info(lookup.whole(context, failed), catalog.known.get(failed.job))
+        info = _decode_info(msgpack.encode(record)).as_dict()
         try:
             spec = catalog.find(handler)
             try:
