@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rota_protocol.client import ambient
 from rota_protocol.client.aio import AsyncClient
+from rota_protocol.client.locating import by_socket
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Refused
 from rota_protocol.system.framed_socket import FramedSocket
@@ -42,7 +43,7 @@ class EmbeddedNode:
     def __init__(self, home: Home, arguments: list[str], timeout: Duration) -> None:
         self._home = home
         self._arguments = arguments
-        self._timeout = timeout
+        self._timeout = times.seconds(timeout, "timeout")
         self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Client:
@@ -65,7 +66,7 @@ class EmbeddedNode:
                 raise Refused(
                     answer.error if answer else f"the node {describe_exit(node.wait())} as it started"
                 )
-            client = exits.enter_context(Client(self._home.path, self._timeout))
+            client = exits.enter_context(Client.over(by_socket(self._home.socket), self._timeout))
             exits.enter_context(ambient.use_transport(client.transport))
             self._exits = exits.pop_all()
         return client
@@ -83,7 +84,7 @@ class EmbeddedNode:
             await asyncio.wait([starting])
             await self.__aexit__()
             raise
-        return AsyncClient(self._home.path, self._timeout)
+        return AsyncClient.over(by_socket(self._home.socket), self._timeout)
 
     async def __aexit__(self, *exception: object) -> None:
         import asyncio

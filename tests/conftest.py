@@ -13,7 +13,7 @@ from support.simulated_node import SimulatedNode
 settings.register_profile("rota", derandomize=True, deadline=None, database=None)
 settings.load_profile("rota")
 
-for variable in ("ROTA_HOME", "ROTA_SOCKET", "ROTA_DATABASE", "ROTA_TOKEN"):
+for variable in ("ROTA_HOME", "ROTA_SOCKET", "ROTA_DATABASE", "ROTA_TOKEN", "ROTA_URL"):
     os.environ.pop(variable, None)
 
 

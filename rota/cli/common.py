@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from rota_protocol.client import ambient, locating
+from rota_protocol.client.locating import HomeOrDatabase
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused
 from rota_protocol.system import home
@@ -32,6 +34,7 @@ at_option = click.option("--at", metavar="TIME", help="Run at this ISO 8601 time
 
 # Enough for a `rota serve &` just before to have taken its lock.
 _STARTUP_TIMEOUT_S = 1.5
+_LOCAL_COMMANDS = ("serve", "stop", "reload", "restart", "check", "backup", "migrate")
 _COLOURS = {
     "succeeded": "green", "active": "green", "failed": "red", "running": "cyan",
     "terminating": "yellow", "blocked": "yellow", "cancelled": "dim", "inactive": "dim",
@@ -39,7 +42,7 @@ _COLOURS = {
 
 
 def with_path_options(command: Command) -> Command:
-    """Adds --home and --config, which may stand before a command's name or after it."""
+    """Adds --home, --config and --url, which may stand before a command's name or after it."""
     for flag, text in (
         ("--home", "The node's folder. Default: ROTA_HOME, or .rota"),
         ("--config", "Default: rota.toml, here or above."),
@@ -47,7 +50,16 @@ def with_path_options(command: Command) -> Command:
         command.params.append(
             click.Option([flag], type=Path, help=text, expose_value=False, callback=_remember_path)
         )
+    text = "The nodes' database, or a gateway's API. Default: ROTA_URL."
+    command.params.append(click.Option(["--url"], help=text, expose_value=False, callback=_remember_url))
     return command
+
+
+def _remember_url(context: click.Context, option: click.Parameter, url: str | None) -> None:
+    if url is not None:
+        context.meta["url"] = url
+    if "url" in context.meta and context.command.name in _LOCAL_COMMANDS:
+        raise Refused(f"`rota {context.command.name}` works on this machine only, so it takes no --url")
 
 
 def _remember_path(context: click.Context, option: click.Parameter, path: Path | None) -> None:
@@ -85,20 +97,43 @@ def config_source(**overrides: object) -> Source:
 
 
 def connect() -> Client:
-    """A client of the node. If no node has the home's lock, it gets a short timeout, so a command fails fast."""
-    is_named = _path_option("home") or _path_option("config")
+    """A client of the node in the home, or else of the nodes that a URL or the config's `database` leads to."""
     found = find_home()
-    client = Client(found.path if is_named else None)
-    if is_named or home.find_socket() == found.socket:
-        deadline = time.monotonic() + _STARTUP_TIMEOUT_S
-        while not found.is_held():
-            if time.monotonic() > deadline:
-                client.timeout = 0.1
-                break
-            time.sleep(0.02)
+    if url := click.get_current_context().meta.get("url"):
+        return Client(url=url)
+    if _path_option("config"):
+        transport = locating.by_home(found, _path_option("config"))
     else:
-        client.timeout = 10 if os.path.exists(home.find_socket().parent) else _STARTUP_TIMEOUT_S
+        transport = ambient.find_transport(_path_option("home"))
+    if transport is locating.by_socket(found.socket):
+        return _client_of(found)
+    is_absent = transport is locating.by_socket(shared := home.find_socket()) and not shared.parent.exists()
+    return Client.over(transport, _STARTUP_TIMEOUT_S if is_absent else 10)
+
+
+def connect_here() -> Client:
+    """A client of this machine's node, unless --url names another."""
+    client, found = connect(), find_home()
+    is_by_environment = "url" not in click.get_current_context().meta and os.environ.get("ROTA_URL")
+    return _client_of(found) if is_by_environment or isinstance(client.transport, HomeOrDatabase) else client
+
+
+def connect_for_status() -> Client:
+    """Health checks ask for the status, so other nodes do not answer for a home that has had one of its own."""
+    client = connect()
+    if isinstance(client.transport, HomeOrDatabase):
+        local = _client_of(found := find_home())
+        if found.lock.exists():
+            return local
     return client
+
+
+def _client_of(found: home.Home) -> Client:
+    """If no node has the home's lock, it gets a short timeout, so a command fails fast."""
+    deadline = time.monotonic() + _STARTUP_TIMEOUT_S
+    while not (is_held := found.is_held()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return Client.over(locating.by_socket(found.socket), 10 if is_held else 0.1)
 
 
 @contextlib.contextmanager

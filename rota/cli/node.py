@@ -14,6 +14,7 @@ from rota.cli import common
 from rota.cli.common import print_error, report, say
 from rota.cli.node_summary import WORKER_HEADINGS, summary, worker_rows
 from rota_protocol import version
+from rota_protocol.client.locating import by_socket
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused, Unavailable
 from rota_protocol.messages.model import ChildInfo, NodeInfo, PeerInfo, Status
@@ -78,7 +79,9 @@ def stop(grace: str | None, as_json: bool) -> None:
     said = ""
     while not connection.wait(0.5) and not connection.ended:
         with contextlib.suppress(Error):
-            if (awaited := _awaited(Client(found.path, 0.5).status())) and said != (said := awaited):
+            if (awaited := _awaited(Client.over(by_socket(found.socket), 0.5).status())) and said != (
+                said := awaited
+            ):
                 print_error(f"waiting for {awaited}")
     while node and processes.is_alive(node):
         time.sleep(0.002)
@@ -135,7 +138,7 @@ def _ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None 
 def status(as_json: bool) -> None:
     """Show the node, its workers and its runs. Exits 0 once the node is ready."""
     try:
-        info = _await_status(common.connect())
+        info = _await_status(common.connect_for_status())
     except Unavailable as error:
         _explain_silence(error, common.find_home(), as_json)
         raise

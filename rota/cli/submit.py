@@ -11,6 +11,8 @@ import click
 
 from rota.cli import arguments, common, runs
 from rota_protocol.errors import Refused
+from rota_protocol.messages.model import Parameter
+from rota_protocol.messages.requests import GetParameters
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.system.home import working_folder
 
@@ -29,13 +31,20 @@ from rota_protocol.system.home import working_folder
 def submit(words: tuple[str, ...], at: str | None, wait: bool, as_json: bool, **options: Any) -> None:
     """Store a run of a job, or of a program, and print its id."""
     due = None if at is None else common.local_time(at, "--at")
-    client = common.connect()
     # The parser drops the "--", so its place is read from the command line itself.
     if "--" in sys.argv and sys.argv[sys.argv.index("--") + 1 :] == list(words):
+        client = common.connect_here()
         job, kwargs = ONE_OFF_JOB, _program_arguments(words)
     else:
+        client = common.connect()
         job = words[0]
-        kwargs = arguments.parse(words[1:], client.job(job).info().parameters) if words[1:] else {}
+        kwargs = (
+            arguments.parse(
+                words[1:], {p.name: p.annotation for p in client.ask(GetParameters(job=job), list[Parameter])}
+            )
+            if words[1:]
+            else {}
+        )
     run = client.submit(job, (), kwargs, at=due, **options)
     if not (wait and as_json):
         common.report(as_json, {"id": run.id, "existed": run.existed}, str(run.id))

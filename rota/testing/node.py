@@ -10,21 +10,26 @@ import tempfile
 import threading
 import time
 from collections import deque
+from collections.abc import Awaitable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
+from rota.testing import rollbacks
 from rota.testing.inline_worker import InlineWorker, outside_any_loop
 from rota.testing.livelock import LivelockCheck
+from rota.testing.transactions import Transactions
 from rota_protocol.client import ambient
 from rota_protocol.client.aio import AsyncClient
+from rota_protocol.client.channels import Channel
 from rota_protocol.client.pending_request import raise_problem
+from rota_protocol.client.postgres.drivers import Driver, Rows
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Refused, Unavailable
 from rota_protocol.messages import requests
-from rota_protocol.messages.requests import Garbled, LongPoll, Reply, Request
+from rota_protocol.messages.requests import LongPoll, Reply, Request, Submit
 from rota_protocol.system.home import Home, PathLike
 from rota_protocol.values import times
 from rota_protocol.values.times import Duration, Time
@@ -84,6 +89,7 @@ class Node:
             self._home = Home(exits.enter_context(tempfile.TemporaryDirectory()))
             self._home.work.mkdir()
             self._store = exits.enter_context(contextlib.closing(SqliteStore(None)))
+            self._transactions = Transactions(self._store, lambda request: self.call(request, math.inf))
             exits.callback(event_loop.close)
             exits.enter_context(ambient.use_transport(self))
             exits.callback(self._stop)
@@ -132,17 +138,25 @@ class Node:
             self._sleep(end)
             self._run_until_idle()
 
-    def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
+    def submit_in_transaction(self, driver: Driver[Rows], request: Submit) -> bytes:
+        return self._transactions.submit(request, rollbacks.watch(driver))
+
+    async def submit_in_transaction_async(self, driver: Driver[Awaitable[Rows]], request: Submit) -> bytes:
+        return self._transactions.submit(request, await rollbacks.watch_async(driver))
+
+    def call(
+        self, request: Request, timeout_s: float, wait_s: float | None = None, channel: Channel | None = None
+    ) -> bytes:
+        self._running_core()
+        self._transactions.undo_rolled_back()
         is_outside_read = not request.changes and ambient.attempt() is None
         if is_outside_read:
             self._run_until_idle()
-        request.v = requests.VERSION
+        if channel:
+            channel.number(request)
         if isinstance(request, LongPoll):
             request.hold = times.LATEST if wait_s is None else wait_s
-        try:  # through the real codec, so that what a node would refuse is refused here
-            request = requests.decode_request(requests.encode(request))
-        except (Garbled, TypeError, ValueError, OverflowError) as error:
-            raise Refused(str(error)) from None
+        request = requests.as_received(request)
         replies: list[Reply] = []
         with self._turning:
             self._events.append(Asked(replies, request))
@@ -158,8 +172,10 @@ class Node:
                 break
         raise TimeoutError("what is being waited for will never end")
 
-    async def call_async(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
-        return self.call(request, timeout_s, wait_s)
+    async def call_async(
+        self, request: Request, timeout_s: float, wait_s: float | None = None, channel: Channel | None = None
+    ) -> bytes:
+        return self.call(request, timeout_s, wait_s, channel)
 
     def close(self) -> None:
         """Closing a client leaves the node as it is."""
@@ -184,6 +200,8 @@ class Node:
     def _run_until_idle(self) -> None:
         if ambient.attempt() is None:
             self._livelock_check.reset()
+        self._running_core()
+        self._transactions.undo_rolled_back()
         self._turn()
         while self._work() or self._running_core().sleep_s(self._clocks()) == 0:
             self._turn()

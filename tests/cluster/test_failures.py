@@ -2,7 +2,6 @@
 
 import glob
 import re
-import shutil
 import signal
 import subprocess
 import time
@@ -15,7 +14,7 @@ import rota
 from rota_protocol.system import processes
 from support.clusters import LEASE_S
 from support.nodes import ROTA, is_alive, until
-from support.postgres import AS_OWNER, PASSWORD, free_port, server_folder
+from support.postgres import PASSWORD
 from support.sites import CONFIG, Site
 
 # Until the supervisor has also told it that the app is loaded.
@@ -288,25 +287,6 @@ def test_an_outage_is_named_by_status_metrics_and_stop(nodes):
         nodes.postgres.start()
     with stopping:
         assert a.node.wait(30) == 0
-
-
-@pytest.fixture
-def pgbouncer_port(nodes):
-    program = shutil.which("pgbouncer", path="/usr/sbin:/usr/bin:/usr/local/bin")
-    if not program:
-        pytest.skip("PgBouncer is not installed")
-    folder, port = server_folder(), free_port()
-    (folder / "users").write_text(f'"rota" "{PASSWORD}"\n')
-    (folder / "ini").write_text(
-        f"[databases]\n* = host=127.0.0.1 port={nodes.postgres.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
-        f"listen_port = {port}\nunix_socket_dir =\nauth_type = md5\nauth_file = users\nlogfile = log\n"
-        "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
-    )
-    with subprocess.Popen([program, "--quiet", "ini"], cwd=folder, **AS_OWNER) as process:
-        until(lambda: (folder / "log").exists() and "process up" in (folder / "log").read_text())
-        yield port
-        process.kill()
-    shutil.rmtree(folder)
 
 
 def test_nodes_work_behind_pgbouncer_in_transaction_mode(nodes, pgbouncer_port):

@@ -115,6 +115,29 @@ def test_python_submits_over_the_callers_connection(nodes):
         a.client.submit("nothing", connection=connection)
 
 
+def test_a_replace_takes_effect_at_the_commit_and_holds_nobody_up_until_then(nodes):
+    (a,) = nodes.serve("a", "@app.job(pool='none')\ndef parked(value): ...")
+    client = a.client
+    holder = client.submit("parked", [1], key="k", unique="name")
+    behind = client.submit("echo", [2], key="k")
+    until(lambda: (holder.info().state, behind.info().state) == ("ready", "blocked"))
+    with nodes.connect() as connection:
+        for value in (3, 4):
+            client.submit("parked", [value], unique="name", replace=True, delay="1h", connection=connection)
+            connection.rollback()
+        for value in (5, 6):
+            client.submit("parked", [value], unique="name", replace=True, delay="1h", connection=connection)
+        assert client.submit("echo", [7]).result(30) == 7
+        assert (holder.info().args, behind.info().state) == ([1], "blocked")
+    assert behind.result(30) == 2
+    assert (holder.info().args, holder.info().state, holder.info().key) == ([6], "scheduled", None)
+    assert client.status().runs == dict.fromkeys(rota.State, 0) | {"succeeded": 2, "scheduled": 1}
+    with nodes.connect() as connection:
+        assert (
+            connection.execute("select from rota.replacements union all select from rota.gates").rowcount == 0
+        )
+
+
 def test_migrate_moves_everything_or_nothing(project, postgres):
     code = JOBS + "\n@app.job(retries=1, backoff=0)\ndef broken():\n    print('said')\n    raise KeyError(1)"
     client = project.serve(code)

@@ -15,7 +15,9 @@ import psutil
 import pytest
 
 import rota
+from rota_protocol.client import locating
 from rota_protocol.system import processes
+from rota_protocol.system.home import Home
 
 ROTA = [sys.executable, "-m", "rota"]
 TIMEOUT_S = 30
@@ -114,7 +116,8 @@ class Project:
 
     @property
     def client(self):
-        return rota.Client(self.home, timeout=TIMEOUT_S)
+        """It calls this node only, and never its database instead."""
+        return rota.Client.over(locating.by_socket(Home(self.home).socket), TIMEOUT_S)
 
     def write(self, code="", config=""):
         (self.folder / "jobs.py").write_text(PRELUDE + textwrap.dedent(code))
@@ -145,7 +148,7 @@ class Project:
     def _is_ready(self):
         assert self.node.poll() is None, self.log
         with contextlib.suppress(rota.Unavailable):
-            return rota.Client(self.home, timeout=0.5).status()
+            return rota.Client.over(self.client.transport, 0.5).status()
 
     def stop(self):
         self.node.terminate()

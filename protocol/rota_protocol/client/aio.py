@@ -14,7 +14,6 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
 from rota_protocol.client.job_code import JobCode
-from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
@@ -41,7 +40,7 @@ class AsyncClient(BaseClient):
         connection: Any = None,
         **options: Unpack[SubmitKeywords],
     ) -> AsyncRun[Any]:
-        """Returns once the run is on disk, or in the transaction of a psycopg `connection`.
+        """Returns once the run is on disk, or in the transaction of your own `connection`.
 
         `key` and `priority` default to the job's.
         """
@@ -71,7 +70,10 @@ class AsyncClient(BaseClient):
             request = conversions.submit_request(job, payloads, options)
             if connection is None:
                 return await self.ask(request, requests.Submitted)
-            return await _submit_in_transaction(connection, request)
+            from rota_protocol.client.postgres.transactions import submit_over_async
+
+            answer = await submit_over_async(connection, request, self.transport)
+            return conversions.decode_answer(answer, requests.Submitted)
 
     def run(self, run_id: int) -> AsyncRun[Any]:
         return AsyncRun(self, run_id)
@@ -247,23 +249,6 @@ class AsyncGroup:
         await self.client.ask(
             requests.ScheduleGroup(group=self.name, options=conversions.encode_job_options(options)), object
         )
-
-
-async def _submit_in_transaction(connection: Any, request: requests.Submit) -> requests.Submitted:
-    # psycopg is an optional dependency, and slow to import.
-    import psycopg.rows
-
-    from rota_protocol.client import sql_submit
-
-    if not isinstance(connection, psycopg.AsyncConnection):
-        raise Refused(f"connection must be a psycopg 3 AsyncConnection, not {type(connection).__qualname__}")
-    parameters = sql_submit.parameters(request)
-    with sql_submit.translate_errors():
-        async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
-            await cursor.execute(sql_submit.FIND_SCHEMAS)
-            await cursor.execute(sql_submit.statement(await cursor.fetchall()), parameters)
-            ((run_id, existed),) = await cursor.fetchall()
-    return requests.Submitted([run_id], existed)
 
 
 async def _disable(client: AsyncClient, request: requests.SetEnabled, wait: bool) -> None:

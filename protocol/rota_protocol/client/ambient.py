@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Protocol
 
+from rota_protocol.client import locating
 from rota_protocol.client.transport import Transport
-from rota_protocol.system.home import PathLike, current_folder, find_socket
+from rota_protocol.errors import Refused
+from rota_protocol.system.home import PathLike, current_folder
 
 
 class Caller(Protocol):
@@ -19,6 +21,7 @@ class Caller(Protocol):
     def token(self) -> str: ...
 
 
+_VARIABLES = ("ROTA_SOCKET", "ROTA_HOME", "ROTA_URL", "ROTA_DATABASE", "ROTA_TOKEN")
 # This list is not a context variable, because all threads of a program that embeds a node submit to that node.
 _transports: list[Transport] = []
 _attempt: ContextVar[Caller | None] = ContextVar("rota_attempt", default=None)
@@ -44,24 +47,26 @@ def find_transport(
     home: PathLike | None = None, url: str | None = None, token: str | None = None, folder: str | None = None
 ) -> Transport:
     """`folder` is the project's, and stands in for the working folder."""
+    if url is not None:
+        if home is not None:
+            raise Refused("give home or url, not both")
+        return locating.by_url(url, token)
     if home is None and (transport := current_transport()):
         return transport
-    if home is None and folder and not (os.getenv("ROTA_SOCKET") or os.getenv("ROTA_HOME")):
-        home = os.path.join(folder, ".rota")
     given = None if home is None else os.fspath(home)
-    socket = None if given else os.getenv("ROTA_SOCKET")
-    named = given or socket or os.getenv("ROTA_HOME") or ""
+    settings = tuple(map(os.environ.get, _VARIABLES))
+    is_absolute = os.path.isabs(given or folder or settings[0] or settings[1] or "")
     # Walking the folders costs more than a submit does, so what it finds is trusted for up to a second.
     return _cached_transport(
-        given, int(time.monotonic()), socket, named, os.path.isabs(named) or current_folder()
+        given, folder, token, int(time.monotonic()), settings, is_absolute or current_folder()
     )
 
 
 @functools.lru_cache(maxsize=64)
-def _cached_transport(home: str | None, *cache_key: object) -> Transport:
-    from rota_protocol.client.ipc import transport_to
-
-    return transport_to(find_socket(home))
+def _cached_transport(
+    home: str | None, folder: str | None, token: str | None, *cache_key: object
+) -> Transport:
+    return locating.by_named_home(home) if home else locating.by_environment(folder, token)
 
 
 @contextlib.contextmanager

@@ -14,8 +14,16 @@ from rota_protocol.values.times import Duration
 
 
 class BaseClient:
-    def __init__(self, home: PathLike | None = None, timeout: Duration = 10) -> None:
-        self.transport = ambient.find_transport(home)
+    def __init__(
+        self,
+        home: PathLike | None = None,
+        timeout: Duration = 10,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        """`url` is that of the nodes' database, or of a gateway's API, which takes `token`."""
+        self.transport = ambient.find_transport(home, url, token)
         self.timeout = times.seconds(timeout, "timeout")
         self.guest = False
 

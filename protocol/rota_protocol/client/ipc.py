@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING
 
 import zmq
 
-from rota_protocol.client.pending_request import Channel, PendingRequest
+from rota_protocol.client.channels import Channel, Channels
+from rota_protocol.client.pending_request import PendingRequest, Route
 from rota_protocol.client.sockets import Socket, dealer, try_send
+from rota_protocol.client.transport import LONGEST_BLOCK_IN_JOB_S
 from rota_protocol.messages.requests import Request, decode_reply
+from rota_protocol.system.home import no_node_advice
 
 if TYPE_CHECKING:
     import asyncio
@@ -21,8 +24,6 @@ if TYPE_CHECKING:
 
 _MAX_IDLE_SOCKETS = 16
 _PROMPT_REPLY_MS = 50
-# A job in a thread notices an interrupt only between blocking calls.
-_LONGEST_POLL_IN_JOB_S = 0.1
 _POLLIN, _POLLOUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 _transports: dict[Path, IpcTransport] = {}
 
@@ -35,29 +36,19 @@ def transport_to(path: Path) -> IpcTransport:
 class IpcTransport:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._path_text = str(path)
+        self._route = Route(str(path), lambda: _explain_no_node(str(path)))
         self._reset()
 
     def _reset(self) -> None:
         self._pid = os.getpid()
         self._idle: list[Socket] = []
-        self._channels: list[Channel] = []
-        self._channels_in_use: set[bytes] = set()
+        self._channels = Channels()
         self._multiplexers: dict[asyncio.AbstractEventLoop, Multiplexer] = {}
 
-    def _take_channel(self) -> Channel:
+    def _take_channel(self, given: Channel | None) -> Channel:
         if self._pid != os.getpid():
             self._reset()
-        try:
-            channel = self._channels.pop()
-        except IndexError:
-            channel = Channel()
-        self._channels_in_use.add(channel.id)
-        return channel
-
-    def _release_channel(self, channel: Channel) -> None:
-        self._channels_in_use.discard(channel.id)
-        self._channels.append(channel)
+        return self._channels.take(given)
 
     def _pending(
         self, request: Request, channel: Channel, timeout_s: float, wait_s: float | None
@@ -65,11 +56,11 @@ class IpcTransport:
         return PendingRequest(
             request,
             channel,
-            self._path_text,
+            self._route,
             monotonic(),
             timeout_s=timeout_s,
             wait_s=wait_s,
-            calls_under_way=self._channels_in_use,
+            calls_under_way=self._channels.in_use,
         )
 
     def _take_socket(self) -> Socket:
@@ -86,25 +77,29 @@ class IpcTransport:
         else:
             socket.close()
 
-    def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
-        channel = self._take_channel()
+    def call(
+        self, request: Request, timeout_s: float, wait_s: float | None = None, channel: Channel | None = None
+    ) -> bytes:
+        channel = self._take_channel(channel)
         socket = self._take_socket()
         try:
             pending = self._pending(request, channel, timeout_s, wait_s)
-            longest_poll_s = _LONGEST_POLL_IN_JOB_S if request.caller else math.inf
+            longest_poll_s = LONGEST_BLOCK_IN_JOB_S if request.caller else math.inf
             while (answer := _send_and_poll(pending, socket, longest_poll_s)) is None:
                 pass
             return answer
         finally:
-            self._release_channel(channel)
+            self._channels.release(channel)
             self._release_socket(socket)
 
-    async def call_async(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes:
+    async def call_async(
+        self, request: Request, timeout_s: float, wait_s: float | None = None, channel: Channel | None = None
+    ) -> bytes:
         import asyncio
 
         from rota_protocol.client.multiplexer import Multiplexer
 
-        channel = self._take_channel()
+        channel = self._take_channel(channel)
         loop = asyncio.get_running_loop()
         if loop not in self._multiplexers:
             self._multiplexers[loop] = Multiplexer(self._take_socket(), loop)
@@ -113,7 +108,7 @@ class IpcTransport:
             pending = self._pending(request, channel, timeout_s, wait_s)
             return await multiplexer.send_and_wait(pending, channel.id)
         finally:
-            self._release_channel(channel)
+            self._channels.release(channel)
             if not multiplexer.pending_count:
                 self._release_socket(self._multiplexers.pop(loop).detach())
 
@@ -141,3 +136,17 @@ def _send_and_poll(pending: PendingRequest, socket: Socket, longest_poll_s: floa
     if ready and ready[0][1] & _POLLIN:
         return pending.handle_reply(decode_reply(socket.recv()), monotonic())
     return None
+
+
+def _explain_no_node(path: str) -> str:
+    if _is_forbidden(path):
+        return f"permission denied for {path}; its owner can admit others with `socket_group`"
+    return f"no node is running at {path}; {no_node_advice(os.path.dirname(path))}"
+
+
+def _is_forbidden(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return not os.access(path, os.W_OK, effective_ids=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Sized
-from dataclasses import dataclass, field
-from typing import NoReturn
+from collections.abc import Callable, Sized
+from typing import NamedTuple, NoReturn
 
+from rota_protocol.client.channels import Channel
+from rota_protocol.client.transport import unavailable
 from rota_protocol.errors import Forbidden, NotFound, Refused, Unavailable
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import LongPoll, Problem, Reply, Request
@@ -17,10 +17,13 @@ _MAX_RESEND_S = 1.0
 _BUSY_PAUSE_S = 0.05
 # A wait with a timeout of zero must still leave the node time to answer once.
 _MIN_REPLY_TIMEOUT_S = 1.0
+_MIN_RELAYED_REPLY_TIMEOUT_S = 3.0
 # A process that wakes this much later than it asked to was frozen or suspended.
 _SUSPENDED_AFTER_S = 2.0
 _MAX_OUTAGE_S = 300.0
 _HOLD_S = 1.0
+# Each renewal through a database costs writes, and such a client also polls for the end of its run.
+_RELAYED_HOLD_S = 10.0
 # However many callers wait, a process renews about this many of their long polls a second.
 _RENEWALS_PER_S = 100
 _LONGEST_HOLD_S = 60.0
@@ -28,12 +31,13 @@ _LONGEST_HOLD_S = 60.0
 _LONGEST_HOLD_IN_JOB_S = 10.0
 
 
-@dataclass
-class Channel:
-    """Numbers a series of requests, so that the node can tell a resent request from a new one."""
+class Route(NamedTuple):
+    """What a request must know of the way to its node."""
 
-    id: bytes = field(default_factory=lambda: os.urandom(16))
-    seq: int = 0
+    place: str
+    # Why no request can be sent just now.
+    explain_no_node: Callable[[], str]
+    is_relayed: bool = False
 
 
 class PendingRequest:
@@ -41,23 +45,22 @@ class PendingRequest:
         self,
         request: Request,
         channel: Channel,
-        socket_path: str,
+        route: Route,
         now: float,
         *,
         timeout_s: float,
         wait_s: float | None = None,
         calls_under_way: Sized = (),
     ) -> None:
-        channel.seq += 1
-        request.v, request.channel, request.seq = requests.VERSION, channel.id, channel.seq
-        self._request, self._socket_path = request, socket_path
+        channel.number(request)
+        self._request, self._route = request, route
         self._timeout_s, self._calls_under_way = timeout_s, calls_under_way
         self._unavailable_at = now + timeout_s
         self._wait_until = math.inf if wait_s is None else now + wait_s
         self._tolerate_outage_until = math.inf if isinstance(request, LongPoll) else now + _MAX_OUTAGE_S
         self._send_at = now
         self._resend_s = _FIRST_RESEND_S
-        self._was_sent = False
+        self.was_sent = False
         self._unavailable_reason: str | None = None
         self._frame = b""
         # ZeroMQ reads whatever is sent, so this small frame replaces a large one until the node has room.
@@ -70,24 +73,24 @@ class PendingRequest:
         if isinstance(self._request, LongPoll):
             self._request.hold = max(0.0, min(self._hold_s(now), self._wait_until - now))
             self._unavailable_at = now + self._request.hold + self._timeout_s
-        try:
-            self._frame = requests.encode(self._request)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise Refused(f"cannot encode the request: {error}") from None
-        if len(self._frame) > requests.MAX_MESSAGE_BYTES:
-            raise Refused(requests.too_large(len(self._frame)))
-        if len(self._frame) > requests.LARGE_BYTES:
+        self._frame = requests.encode_request(self._request)
+        if len(self._frame) > requests.LARGE_BYTES and not self._route.is_relayed:
             request = self._request
             self._ask_to_send_frame = requests.encode(
                 requests.AskToSend(
                     v=request.v, channel=request.channel, seq=request.seq, size=len(self._frame)
                 )
             )
-        self._time_out_at = max(self._wait_until, now) + _MIN_REPLY_TIMEOUT_S
+        self._time_out_at = max(self._wait_until, now) + (
+            _MIN_RELAYED_REPLY_TIMEOUT_S if self._route.is_relayed else _MIN_REPLY_TIMEOUT_S
+        )
 
     def _hold_s(self, now: float) -> float:
         longest_s = _LONGEST_HOLD_IN_JOB_S if self._request.caller else _LONGEST_HOLD_S
-        if (hold_s := min(len(self._calls_under_way) / _RENEWALS_PER_S, longest_s)) < 2 * _HOLD_S:
+        hold_s = min(len(self._calls_under_way) / _RENEWALS_PER_S, longest_s)
+        if self._route.is_relayed and isinstance(self._request, requests.WaitRun):
+            hold_s = max(hold_s, _RELAYED_HOLD_S)
+        if hold_s < 2 * _HOLD_S:
             return _HOLD_S
         return math.ceil(now + hold_s) - now  # those that end in the same second are renewed in one turn
 
@@ -97,7 +100,9 @@ class PendingRequest:
         return self._frame if self._may_send_large else self._ask_to_send_frame or self._frame
 
     def mark_sent(self, now: float) -> None:
-        self._was_sent |= self._may_send_large or self._ask_to_send_frame is None
+        """A relay sets `was_sent` by itself, once the frame has left its queue."""
+        if not self._route.is_relayed:
+            self.was_sent |= self._may_send_large or self._ask_to_send_frame is None
         self._may_send_large = False
         long_poll_s = self._request.hold if isinstance(self._request, LongPoll) else 0.0
         self._send_at = now + long_poll_s + self._resend_s
@@ -108,9 +113,9 @@ class PendingRequest:
         if now > self._wake_at + _SUSPENDED_AFTER_S:
             self._unavailable_at += now - self._wake_at
         if now >= self._unavailable_at:
-            raise self._unavailable()
+            raise self.unavailable()
         if now >= self._time_out_at:
-            raise TimeoutError(f"timed out, and no node is answering at {self._socket_path}")
+            raise TimeoutError(f"timed out, and no node is answering at {self._route.place}")
         until = min(
             self._unavailable_at, self._time_out_at, self._send_at if self._send_at > now else math.inf
         )
@@ -128,7 +133,7 @@ class PendingRequest:
         if reply.error is None:
             return bytes(reply.value)
         code, message = reply.error.code, reply.error.message
-        if self._ask_to_send_frame and (code == "send" or (code == "refused" and not self._was_sent)):
+        if self._ask_to_send_frame and (code == "send" or (code == "refused" and not self.was_sent)):
             # An older node refuses AskToSend as unknown, but accepts the large request without it.
             self._may_send_large = True
             self._send_at = now
@@ -149,27 +154,14 @@ class PendingRequest:
             self._encode(now)
         return None
 
-    def _unavailable(self) -> Unavailable:
-        maybe_stored = self._was_sent and self._request.changes
+    def unavailable(self) -> Unavailable:
         if self._unavailable_reason:
-            message = f"the node at {self._socket_path} is unavailable: {self._unavailable_reason}"
-        elif self._was_sent:
-            message = f"the node at {self._socket_path} did not answer within {self._timeout_s:g}s"
-        elif _is_forbidden(self._socket_path):
-            message = (
-                f"permission denied for {self._socket_path}; its owner can admit others with `socket_group`"
-            )
+            message = f"the node at {self._route.place} is unavailable: {self._unavailable_reason}"
+        elif self.was_sent and not self._route.is_relayed:
+            message = f"the node at {self._route.place} did not answer within {self._timeout_s:g}s"
         else:
-            message = f"no node is running at {self._socket_path}; {no_node_advice(os.path.dirname(self._socket_path))}"
-        if self._request.changes:
-            message += " (the request may have been stored)" if maybe_stored else " (nothing was stored)"
-        return Unavailable(message, maybe_stored)
-
-
-def no_node_advice(home: str) -> str:
-    """If no node has ever run in `home`, the caller may well be in the wrong folder."""
-    elsewhere = "" if os.path.exists(home) else ", or if it runs elsewhere, go to its folder or set ROTA_HOME"
-    return f"start one with `rota serve`{elsewhere}"
+            message = self._route.explain_no_node()
+        return unavailable(message, self._request, self.was_sent)
 
 
 def raise_problem(problem: Problem) -> NoReturn:
@@ -180,11 +172,3 @@ def raise_problem(problem: Problem) -> NoReturn:
         "unavailable": Unavailable,
     }
     raise errors.get(problem.code, Refused)(problem.message)
-
-
-def _is_forbidden(path: str) -> bool:
-    try:
-        os.stat(path)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return not os.access(path, os.W_OK, effective_ids=True)

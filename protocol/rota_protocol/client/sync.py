@@ -11,7 +11,6 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
 from rota_protocol.client.job_code import JobCode
-from rota_protocol.errors import Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
@@ -38,7 +37,7 @@ class Client(BaseClient):
         connection: Any = None,
         **options: Unpack[SubmitKeywords],
     ) -> Run[Any]:
-        """Returns once the run is on disk, or in the transaction of a psycopg `connection`.
+        """Returns once the run is on disk, or in the transaction of your own `connection`.
 
         `key` and `priority` default to the job's.
         """
@@ -68,7 +67,10 @@ class Client(BaseClient):
             request = conversions.submit_request(job, payloads, options)
             if connection is None:
                 return self.ask(request, requests.Submitted)
-            return _submit_in_transaction(connection, request)
+            from rota_protocol.client.postgres.transactions import submit_over
+
+            answer = submit_over(connection, request, self.transport)
+            return conversions.decode_answer(answer, requests.Submitted)
 
     def run(self, run_id: int) -> Run[Any]:
         return Run(self, run_id)
@@ -244,23 +246,6 @@ class Group:
         self.client.ask(
             requests.ScheduleGroup(group=self.name, options=conversions.encode_job_options(options)), object
         )
-
-
-def _submit_in_transaction(connection: Any, request: requests.Submit) -> requests.Submitted:
-    # psycopg is an optional dependency, and slow to import.
-    import psycopg.rows
-
-    from rota_protocol.client import sql_submit
-
-    if not isinstance(connection, psycopg.Connection):
-        raise Refused(f"connection must be a psycopg 3 Connection, not {type(connection).__qualname__}")
-    parameters = sql_submit.parameters(request)
-    with sql_submit.translate_errors():
-        with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
-            cursor.execute(sql_submit.FIND_SCHEMAS)
-            cursor.execute(sql_submit.statement(cursor.fetchall()), parameters)
-            ((run_id, existed),) = cursor.fetchall()
-    return requests.Submitted([run_id], existed)
 
 
 def _disable(client: Client, request: requests.SetEnabled, wait: bool) -> None:

@@ -1,17 +1,51 @@
-"""The interface between a client and its node, which ZeroMQ and the test kit both implement."""
+"""The interface between a client and its nodes, which ZeroMQ, PostgreSQL, HTTP and the test kit implement."""
 
 from __future__ import annotations
 
-from typing import Protocol
+import os
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
 
+from rota_protocol.client.channels import Channel
+from rota_protocol.errors import Unavailable
 from rota_protocol.messages.requests import Request
+
+T = TypeVar("T")
+
+# A job in a thread notices an interrupt only between blocking calls.
+LONGEST_BLOCK_IN_JOB_S = 0.1
 
 
 class Transport(Protocol):
-    """Each call returns the encoded answer. `wait_s` limits a long poll."""
+    """Each call returns the encoded answer. `wait_s` limits a long poll.
 
-    def call(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes: ...
+    A gateway gives the `channel` of its own client, so that a request which that client resends takes effect once.
+    """
 
-    async def call_async(self, request: Request, timeout_s: float, wait_s: float | None = None) -> bytes: ...
+    def call(
+        self, request: Request, timeout_s: float, wait_s: float | None = None, channel: Channel | None = None
+    ) -> bytes: ...
+
+    async def call_async(
+        self, request: Request, timeout_s: float, wait_s: float | None = None, channel: Channel | None = None
+    ) -> bytes: ...
 
     def close(self) -> None: ...
+
+
+class PerProcess(Generic[T]):
+    """A forked child makes its own. It keeps its parent's untouched, as closing those would end the parent's too."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._made: dict[int, T] = {}
+
+    def get(self) -> T:
+        pid = os.getpid()
+        return self._made.get(pid) or self._made.setdefault(pid, self._make())
+
+
+def unavailable(message: str, request: Request, was_sent: bool) -> Unavailable:
+    if request.changes:
+        message += " (the request may have been stored)" if was_sent else " (nothing was stored)"
+    return Unavailable(message, was_sent and request.changes)

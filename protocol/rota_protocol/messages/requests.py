@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-from rota_protocol.errors import Refused
+from rota_protocol.errors import Forbidden, NotFound, Refused
 from rota_protocol.jobs.options import explain
 from rota_protocol.jobs.submit_options import SubmitOptions, struct_fields
 from rota_protocol.messages.model import State
@@ -20,6 +20,10 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 LARGE_BYTES = 256 * 1024
 MAX_CALLS = 200_000
 MAX_PAGE = 1000
+# Of a frame that travels over HTTP.
+MEDIA_TYPE = "application/vnd.msgpack"
+# Begins the receipt of a refusal, which goes on with the `Problem`. No msgpack value begins with it.
+REFUSAL_RECEIPT = b"\xc1"
 
 Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
@@ -153,6 +157,12 @@ class ListJobs(Request, kw_only=True, tag="jobs"):
     limit: Number | None = None
 
 
+class GetParameters(Request, kw_only=True, tag="parameters"):
+    """What it takes to read a submit's arguments from text. As for a submit, a database can answer it by itself."""
+
+    job: Name
+
+
 class AddJob(Change, kw_only=True, tag="add_job"):
     job: Name
     options: Raw
@@ -204,6 +214,11 @@ class Problem(Struct, omit_defaults=True):
     queued: bool = False
 
 
+def problem_of(refusal: Refused) -> Problem:
+    codes: dict[type, ProblemCode] = {NotFound: "not_found", Forbidden: "forbidden"}
+    return Problem(codes.get(type(refusal), "refused"), str(refusal))
+
+
 class Reply(Struct, kw_only=True):
     v: int = VERSION
     channel: bytes
@@ -229,7 +244,7 @@ class Garbled(Refused):
 AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
-    | ListSpans | CancelJob | AskToSend
+    | ListSpans | CancelJob | AskToSend | GetParameters
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode
@@ -258,6 +273,25 @@ def decode_request(frame: bytes) -> Request:
     if header.v not in range(OLDEST_VERSION, VERSION + 1):
         problem = f"protocol version {header.v!r:.20} is not spoken here; this node speaks {VERSION}"
     raise Garbled(problem[:1000], header)
+
+
+def encode_request(request: Request) -> bytes:
+    try:
+        frame = encode(request)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Refused(f"cannot encode the request: {error}") from None
+    if len(frame) > MAX_MESSAGE_BYTES:
+        raise Refused(too_large(len(frame)))
+    return frame
+
+
+def as_received(request: Request) -> Request:
+    """For one that goes to no node: through the real codec, so that what a node would refuse is refused."""
+    request.v = VERSION
+    try:
+        return decode_request(encode_request(request))
+    except Garbled as error:
+        raise Refused(str(error)) from None
 
 
 def too_large(size: int) -> str:

@@ -33,6 +33,12 @@ def read_url(url: str, what: str) -> dict[str, Any]:
     )
 
 
+def location(parameters: dict[str, Any]) -> str:
+    """The database's name in messages."""
+    port = f":{parameters['port']}" if parameters.get("port") else ""
+    return f"postgresql://{parameters.get('host', '')}{port}/{parameters.get('dbname', '')}"
+
+
 def connection_defaults(conninfo: str, **ours: str) -> dict[str, str]:
     """The defaults in `ours` that the user has not set in `conninfo`, the environment or a service file.
 

@@ -53,6 +53,12 @@ class Home:
         return self.work / f"{worker}.{seq}.out"
 
 
+def no_node_advice(home: str) -> str:
+    """If no node has ever run in `home`, the caller may well be in the wrong folder."""
+    elsewhere = ", or if it runs elsewhere, go to its folder or set ROTA_HOME or ROTA_URL"
+    return f"start one with `rota serve`{'' if os.path.exists(home) else elsewhere}"
+
+
 def is_still_at(path: Path, opened: os.stat_result) -> bool:
     """False only if the file is known to be gone or replaced."""
     try:

@@ -15,6 +15,7 @@ from rota_supervisor import logs
 from rota_supervisor.core.events import Answered, ClockStepped, Effect, Event, Hinted, Send
 from rota_supervisor.core.turn import Core
 from rota_supervisor.messages import Setup, StopNode, ToScheduler, WorkerGone
+from rota_supervisor.scheduler import relayed
 from rota_supervisor.scheduler.clock import Clock, SharedClock
 from rota_supervisor.scheduler.heartbeat import Heartbeat
 from rota_supervisor.scheduler.mailbox import Mailbox
@@ -57,6 +58,8 @@ class Loop:
         hints: set[Hint] = set()
         while not link.ended:
             events: list[Event] = [*from_supervisor, *mailbox.take()]
+            if Hint.RELAYED in hints and self._heartbeat.cluster:
+                events += relayed.take(self._heartbeat.cluster.relay)
             if hints:
                 events.append(Hinted(hints))
             now = self._clock.now()
@@ -107,9 +110,12 @@ class Loop:
                 self._mailbox.dispatch(effect.worker, requests.encode(effect.dispatch))
         for effect in effects:
             if isinstance(effect, Answered):
-                self._mailbox.reply(effect.peer, effect.frame)
+                if not isinstance(effect.peer, relayed.RelayedPeer):
+                    self._mailbox.reply(effect.peer, effect.frame)
             elif not isinstance(effect, Send):
                 self._link.send(effect)
+        if self._heartbeat.cluster:
+            relayed.reply(self._heartbeat.cluster.relay, effects)
         self._mailbox.answer_uploads()
         if self._was_signalled:
             self._was_signalled = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rota_protocol.messages.model import PeerInfo, Status
 from rota_supervisor.messages import LeaseEnd
@@ -21,12 +21,32 @@ class Hint(StrEnum):
     POLL = "poll"
     # This node's lease ran out, and another took its runs.
     TAKEN_OVER = "taken over"
+    # The relay has requests for the scheduler.
+    RELAYED = "relayed"
+
+
+class RelayedRequest(NamedTuple):
+    """One that a client on another machine left in the store."""
+
+    client: str
+    is_guest: bool
+    frame: bytes
+
+
+class Relay(Protocol):
+    def take(self) -> list[RelayedRequest]: ...
+
+    def reply(self, replies: list[tuple[str, bytes]]) -> None:
+        """Each is a client and a frame. It never waits, and may lose them."""
 
 
 class Cluster(Protocol):
     name: str
     # Since this node last declared its jobs.
     catalog_has_changed: bool
+
+    @property
+    def relay(self) -> Relay: ...
 
     @property
     def lease(self) -> LeaseEnd: ...

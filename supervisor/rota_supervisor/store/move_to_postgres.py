@@ -19,8 +19,8 @@ from rota_supervisor.config.job_kinds import (
     one_off_name,
 )
 from rota_supervisor.store import MIGRATED_SUFFIX, columns
+from rota_supervisor.store.postgres import submit_terms
 from rota_supervisor.store.postgres.cluster import identity
-from rota_supervisor.store.postgres.jobs import sql_submit_spec
 from rota_supervisor.store.postgres.schema import migrations
 from rota_supervisor.store.postgres.session import Session
 from rota_supervisor.store.sqlite.file.opening import open_database
@@ -103,7 +103,9 @@ def _copy(source: sqlite3.Connection, target: Session, one_off: str) -> Moved:
         "select name, present, added, spec from jobs where name <> ?", [ONE_OFF_JOB]
     ).fetchall()
     _fill(
-        target, "jobs(name, present, added, spec, terms)", [(*job, sql_submit_spec(job[-1])) for job in jobs]
+        target,
+        "jobs(name, present, added, spec, terms, signature)",
+        [(*job, *submit_terms.of(job[-1])) for job in jobs],
     )
     meta = dict(source.execute("select name, value from meta"))
     runs, last_id = source.execute("select count(*), max(id) from runs").fetchone()

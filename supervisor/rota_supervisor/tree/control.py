@@ -7,10 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from rota_protocol.client.pending_request import no_node_advice
 from rota_protocol.errors import Unavailable
 from rota_protocol.system.framed_socket import FramedSocket, FramedSocketState
-from rota_protocol.system.home import Home, reachable
+from rota_protocol.system.home import Home, no_node_advice, reachable
 from rota_supervisor.messages import Answer, Command
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 import rota
-from rota_protocol.client.pending_request import Channel, PendingRequest
+from rota_protocol.client.channels import Channel
+from rota_protocol.client.pending_request import PendingRequest, Route
 from rota_protocol.messages import requests
 from support.nodes import TIMEOUT_S, until
 
@@ -16,7 +17,7 @@ from support.nodes import TIMEOUT_S, until
 )
 def test_the_more_calls_a_process_has_under_way_the_longer_each_wait_is_held(calls, caller, hold_s):
     request = requests.WaitRun(id=1, caller=caller)
-    PendingRequest(request, Channel(), "socket", 99.5, timeout_s=10, calls_under_way=range(calls))
+    PendingRequest(request, Channel(), Route("socket", str), 99.5, timeout_s=10, calls_under_way=range(calls))
     assert request.hold == hold_s
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from rota_protocol.errors import NotFound, Refused, suggest
+from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import Layer, Options, stack
+from rota_protocol.jobs.submit_checks import unknown_job
 from rota_protocol.messages.work import Function
 from rota_protocol.values import times
 from rota_supervisor.config import specs
@@ -198,8 +199,7 @@ class Catalog:
         """A job that users may name."""
         spec = self.known.get(name)
         if spec is None or spec.kind.is_internal:
-            hint = suggest(name, self.names()) or "; if it is new, run `rota reload`"
-            raise NotFound(f"unknown job {name!r:.200}{hint}")
+            raise unknown_job(name, self.names())
         return spec
 
     def refused_schedules(self) -> list[str]:

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Sequence
 
 from rota_protocol.errors import NotFound, Refused
+from rota_protocol.jobs.submit_checks import due_time
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, State
 from rota_supervisor.config.job_kinds import JobKind, kind_by_name
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.requests.recall import Recall
-from rota_supervisor.core.runs import lookup, new_runs, transitions
+from rota_supervisor.core.runs import lookup, transitions
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.store.cluster import Hint
@@ -127,7 +128,7 @@ class RunChanges:
             self._context.store.queue.apply(transitions.retry(run, now))
 
     def reschedule(self, request: requests.Reschedule) -> None:
-        due = new_runs.due_time(self._context.now.wall, request.delay, request.at)
+        due = due_time(self._context.now.wall, request.delay, request.at)
         run = self._recall.by_id([request.id]).get()[request.id]
         if not isinstance(run, RunRow):
             raise run

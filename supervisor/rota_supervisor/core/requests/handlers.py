@@ -52,6 +52,7 @@ def make_router(
             requests.RetryRun: changes.retry,
             requests.Reschedule: changes.reschedule,
             requests.ListJobs: jobs.describe,
+            requests.GetParameters: lambda asked: catalog.find(asked.job).parameters,
             requests.AddJob: jobs.add,
             requests.RemoveJob: jobs.remove,
             requests.SetEnabled: jobs.set_enabled,

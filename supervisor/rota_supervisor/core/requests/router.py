@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from rota_protocol.errors import Forbidden, NotFound, Refused
+from rota_protocol.errors import Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import LongPoll, Problem, Request
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
@@ -30,13 +30,11 @@ SetHandlers = dict[type[Request], Callable[[list[Any]], Later[Iterable[object]]]
 # A request, and then any copies of it that were resent before the turn began.
 _Copies = list[Asked]
 
-# Begins the receipt of a refusal. No msgpack value begins with it.
-_REFUSAL = b"\xc1"
-
 # Until the app is imported, the jobs are not known for sure.
 _NEED_THE_APP = (
     requests.GetStatus,
     requests.ListJobs,
+    requests.GetParameters,
     requests.AddJob,
     requests.RemoveJob,
     requests.SetEnabled,
@@ -46,7 +44,6 @@ _NEED_THE_APP = (
     requests.Why,
 )
 _MAY_READ_MUCH = (requests.ListRuns, requests.GetOutput)
-_CODES: dict[type, requests.ProblemCode] = {NotFound: "not_found", Forbidden: "forbidden"}
 
 
 class Router:
@@ -153,9 +150,7 @@ class Router:
         else:
             if isinstance(answer, Refused):
                 # A copy of the request may be on its way, and must not succeed after its client was told no.
-                encoded = _REFUSAL + requests.encode(
-                    Problem(_CODES.get(type(answer), "refused"), str(answer))
-                )
+                encoded = requests.REFUSAL_RECEIPT + requests.encode(requests.problem_of(answer))
             else:
                 encoded = requests.encode(answer)
             self._send(copies, encoded)
@@ -170,7 +165,7 @@ class Router:
     def _send(self, copies: _Copies, encoded: bytes) -> None:
         """`encoded` is as a receipt keeps it."""
         for one in copies:
-            if encoded.startswith(_REFUSAL):
+            if encoded.startswith(requests.REFUSAL_RECEIPT):
                 problem = msgspec.msgpack.decode(encoded[1:], type=Problem)
                 self._context.decline(one, problem.code, problem.message)
             else:

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from rota_protocol.errors import Forbidden, Refused
-from rota_protocol.jobs.signature import check_key
+from rota_protocol.jobs.submit_checks import check_options, due_time
 from rota_protocol.jobs.submit_options import encode_stored
-from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Submit, Submitted
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_supervisor.config.specs import JobSpec
@@ -135,19 +134,14 @@ class Submits:
         raise NotYet("it is still importing its app")
 
     def _checked(self, request: Submit) -> NewRuns:
-        if len(request.calls) > requests.MAX_CALLS:
-            raise Refused(f"a submit takes at most {requests.MAX_CALLS:,} calls")
-        if request.unique is not None and len(request.calls) != 1:
-            raise Refused("unique names one run, so it takes exactly one call")
-        if request.replace and request.unique is None:
-            raise Refused("replace needs unique, to name the run that it replaces")
+        check_options(request)
         runs = new_runs.prepare(
             self._spec(request),
             [bytes(call) for call in request.calls],
-            new_runs.due_time(self._context.now.wall, request.delay, request.at),
-            None if request.key is None else check_key(request.key, "key"),
+            due_time(self._context.now.wall, request.delay, request.at),
+            request.key,
         )
-        runs.unique_name = None if request.unique is None else check_key(request.unique, "unique")
+        runs.unique_name = request.unique
         runs.options = encode_stored(request)
         if request.priority is not None:
             runs.priority = request.priority

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from rota_protocol.errors import Refused
-from rota_protocol.values import codec, times
+from rota_protocol.jobs.submit_checks import keys_of
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.runs import transitions
@@ -15,27 +14,7 @@ from rota_supervisor.store.run_records import NewRuns
 
 
 def prepare(spec: JobSpec, payloads: list[bytes], due: float, key: str | None = None) -> NewRuns:
-    """Checks each call against the job's parameters, and fills in its key."""
-    signature = spec.signature
-    keys = []
-    for index, payload in enumerate(payloads):
-        try:
-            args, kwargs = codec.check_call(payload)
-            signature.check(args, kwargs)
-            keys.append(key or signature.key(args, kwargs))
-        except Refused as error:
-            raise Refused(f"call {index}: {error}" if len(payloads) > 1 else str(error)) from None
-    return NewRuns(payloads, keys, spec.name, due, spec.options.priority)
-
-
-def due_time(now: float, delay: float | None, at: float | None) -> float:
-    if at is None:
-        return (
-            now if delay is None else times.checked(now + times.seconds(delay, "delay"), "now plus the delay")
-        )
-    if delay is not None:
-        raise Refused("give delay or at, not both")
-    return times.checked(at, "at")
+    return NewRuns(payloads, keys_of(spec.signature, payloads, key), spec.name, due, spec.options.priority)
 
 
 class RunWriter:

@@ -10,16 +10,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
-from rota_protocol.jobs.options import FIELD
-from rota_protocol.jobs.signature import key_text
-from rota_protocol.values import codec
-from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.store.interface import Conflict
 from rota_supervisor.store.job_records import JobRow, JobState
 from rota_supervisor.store.later import NOTHING, Later
-from rota_supervisor.store.postgres import arrays
+from rota_supervisor.store.postgres import arrays, submit_terms
 from rota_supervisor.store.postgres.pipeline import Pipeline, Rows, first_column
 
 _DECLARE = """
@@ -50,9 +44,11 @@ _SAVE_STATES = """
     where job_states.name between given.name and given.name
 """
 _SAVE = """
-    insert into jobs select * from unnest(%s::text[], %s::boolean[], %s::bytea[], %s::bytea[], %s::jsonb[])
+    insert into jobs(name, present, added, spec, terms, signature)
+    select * from unnest(%s::text[], %s::boolean[], %s::bytea[], %s::bytea[], %s::jsonb[], %s::bytea[])
     on conflict (name) do update
-    set present = excluded.present, added = excluded.added, spec = excluded.spec, terms = excluded.terms
+    set present = excluded.present, added = excluded.added, spec = excluded.spec, terms = excluded.terms,
+        signature = excluded.signature
 """
 _IS_PRESENT = "(select present from jobs where jobs.name = job_states.name)"
 _STALE = "another node has changed the jobs"
@@ -169,7 +165,7 @@ class PostgresJobs:
     def write(self) -> None:
         """Ten thousand jobs may change in one turn, so changes are gathered and sent together."""
         if rows := [
-            (r.name, r.present, r.added, r.spec, sql_submit_spec(r.spec))
+            (r.name, r.present, r.added, r.spec, *submit_terms.of(r.spec))
             for r in self._unwritten_rows.values()
         ]:
             self._db.send(_SAVE, [list(column) for column in zip(*rows, strict=True)])
@@ -188,27 +184,3 @@ class PostgresJobs:
         """Passes over those that another node is firing: it will say what comes of them."""
         self.write()
         return self._db.send(_NEXT_DUE).then(lambda rows: rows[0][0] if rows else None)
-
-
-def sql_submit_spec(encoded_spec: bytes | None) -> str | None:
-    """What `submit` in SQL needs to know of a job. None for one that users may not name."""
-    spec = msgspec.msgpack.decode(encoded_spec, type=JobSpec) if encoded_spec else None
-    if spec is None or spec.kind.is_internal:
-        return None
-    parameters = spec.parameters
-    key_parts = FIELD.split(spec.options.key) if spec.options.key else []
-    described: dict[str, Any] = {
-        "positional": [p.name for p in parameters if p.kind in ("positional", "either")],
-        "named": [p.name for p in parameters if p.kind in ("keyword", "either")],
-        "required": [p.name for p in parameters if p.required],
-        "any_args": any(p.kind == "*" for p in parameters),
-        "any_kwargs": any(p.kind == "**" for p in parameters),
-        "defaults": {
-            p.name: key_text(codec.decode(p.default))
-            for p in parameters
-            if p.default and p.name in key_parts[1::2]
-        },
-        "key": key_parts,
-        "priority": spec.options.priority,
-    }
-    return msgspec.json.encode(described).decode()

@@ -5,29 +5,25 @@ Settings and locks last for one transaction only, so a pooler in transaction mod
 
 from __future__ import annotations
 
-import functools
-import math
-import time
 import zlib
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg import errors, sql
-from psycopg.conninfo import make_conninfo
 
+from rota_protocol.system import database_connection
+from rota_protocol.system.database_connection import BoundedConnection
 from rota_protocol.system.database_url import (
-    ASK_THE_SERVER,
     READ_ONLY,
-    connection_defaults,
     is_read_only,
+    location,
     read_url,
 )
 from rota_protocol.values.text import first_line
 from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
-T = TypeVar("T")
 Query = str | sql.Composed
 Values = Sequence[Any] | Mapping[str, Any] | None
 
@@ -64,31 +60,6 @@ class Lock(IntEnum):
     CONCURRENCY = 5
 
 
-class _Connection(psycopg.Connection[Any]):
-    """A link that silently drops all it is sent looks alive to TCP, so the limit on a call has to be ours."""
-
-    timeout_s = math.inf
-    beat: Callable[[], None] | None = None
-
-    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._bounded(gen), *args, **kwargs)
-
-    def _bounded(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        heard_at = time.monotonic()
-        ready = None
-        try:
-            while True:
-                ready = yield steps.send(ready)
-                if self.beat:
-                    self.beat()
-                if ready:
-                    heard_at = time.monotonic()
-                elif time.monotonic() > heard_at + self.timeout_s:
-                    raise psycopg.OperationalError(f"no answer within {self.timeout_s:g}s")
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-
-
 class Session:
     """`timeout_s` bounds each call, and the pauses within a transaction."""
 
@@ -101,30 +72,20 @@ class Session:
         self.timeout_s = timeout_s
         self.beat = beat
         self._password = str(given.get("password") or "")
-        port = f":{given['port']}" if given.get("port") else ""
-        self.location = (
-            f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')} (schema {schema})"
-        )
+        self.location = f"{location(given)} (schema {schema})"
         self._lock_space = zlib.crc32(schema.encode()) >> 4 << 3
-        self.connection: _Connection | None = None
+        self.connection: BoundedConnection | None = None
         self.is_pooled = False
         # The statement that each transaction must begin with behind a pooler.
         self.local_settings: list[str] = []
 
     def connect(self) -> None:
         self.close()
-        self.connection = connection = self._open()
-        connection.timeout_s = self.timeout_s
+        self.connection = connection = database_connection.connect(self._url, "rota", self.timeout_s)
         connection.beat = self.beat
         self._cursor = connection.cursor(binary=True)
         self._scripts = connection.cursor()
-        # A pooler makes up the pid that it announces. Prepared statements do not survive one.
-        pid, read_only = self.row(
-            "select pg_backend_pid(), current_setting('transaction_read_only')::boolean"
-        )
-        self.is_pooled = pid != connection.info.backend_pid
-        if read_only:
-            raise errors.ReadOnlySqlTransaction(READ_ONLY)
+        self.is_pooled = connection.is_pooled
         path = f"{sql.Identifier(self.schema).as_string(connection)}, pg_temp"
         settings = {"search_path": path, "lock_timeout": str(_LOCK_WAIT_MS)} | self._safeguards() | _PLANNER
         calls = (sql.SQL("set_config({}, {}, {})").format(*one, self.is_pooled) for one in settings.items())
@@ -133,18 +94,6 @@ class Session:
         if not self.is_pooled:
             self.script(setup)
             connection.prepare_threshold = 0
-
-    def _open(self) -> _Connection:
-        connect = functools.partial(
-            _Connection.connect, autocommit=True, prepare_threshold=None, client_encoding="utf8"
-        )
-        defaults = connection_defaults(self._url, connect_timeout="3", fallback_application_name="rota")
-        try:
-            return connect(make_conninfo(self._url, **defaults))
-        except psycopg.OperationalError as error:
-            if not (is_read_only(error) and "target_session_attrs" in defaults):
-                raise
-        return connect(make_conninfo(self._url, **defaults | ASK_THE_SERVER))
 
     def _safeguards(self) -> dict[str, str]:
         """Each only tightens what the server has, and gives way to a value that was set for Rota's role or URL."""

@@ -12,6 +12,7 @@ from rota_protocol.errors import Refused
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import Receipt, StoreError
 from rota_supervisor.store.postgres import counts, receipts
+from rota_supervisor.store.postgres.cluster import relay
 from rota_supervisor.store.postgres.cluster.heartbeat import Member, NodeHeartbeat
 from rota_supervisor.store.postgres.cluster.peers import PostgresCluster
 from rota_supervisor.store.postgres.history import PostgresHistory
@@ -48,7 +49,9 @@ class PostgresStore:
         self._session = session = Session(url, schema_name, timeout_s, beat)
         self._db = db = Pipeline(session)
         self._migrator = Session(url, schema_name, _MIGRATION_TIMEOUT_S, beat)
-        self._heartbeat = NodeHeartbeat(Session(url, schema_name, timeout_s), member, timezone)
+        self._heartbeat = NodeHeartbeat(
+            Session(url, schema_name, timeout_s), Session(url, schema_name, timeout_s), member, timezone
+        )
         self.location = session.location
         self.gathers = False
         self.is_new = False
@@ -152,6 +155,7 @@ class PostgresStore:
 
     def tidy(self, now: float) -> None:
         self._db.send(counts.FOLD, [self._session.lock_class(Lock.UPKEEP)])
+        self._db.send(relay.SWEEP)
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + _SWEEP_EVERY_S
             receipts.sweep(self._db, now, lambda: setattr(self, "_sweep_at", 0.0))

@@ -37,7 +37,7 @@ def reply(value: object, status: int = 200, headers: dict[str, str] | None = Non
 
 async def read_body(request: Request, kind: type[T], empty: object = None) -> T:
     """Whatever its Content-Type, as `curl -d` gives a wrong one. No body at all stands for `empty`."""
-    data = (await _bounded_body(request)).removeprefix(codecs.BOM_UTF8)
+    data = (await bounded_body(request, MAX_BODY_BYTES)).removeprefix(codecs.BOM_UTF8)
     try:
         given = msgspec.json.decode(data) if data.strip() else empty
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -48,16 +48,16 @@ async def read_body(request: Request, kind: type[T], empty: object = None) -> T:
         raise Refused(f"the body: {options.explain(error)}"[:500]) from None
 
 
-async def _bounded_body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES // 2**20} MB")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+async def bounded_body(request: Request, max_bytes: int) -> bytes:
+    too_large = HTTPException(413, f"the body is over the limit of {max_bytes // 2**20} MB")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     data = bytearray()
     try:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
             async for chunk in request.stream():
                 data += chunk
-                if len(data) > MAX_BODY_BYTES:
+                if len(data) > max_bytes:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"the body did not arrive within {_BODY_TIMEOUT_S}s") from None

@@ -16,12 +16,16 @@ _WAIT_TIMEOUT_S = 30
 class Limits:
     def __init__(self) -> None:
         self.large_bodies = asyncio.Semaphore(64)
+        self.large_frames = asyncio.Semaphore(2)
         self.pages_of_runs = asyncio.Semaphore(8)
 
 
+def may_exceed(request: Request, size: int) -> bool:
+    return "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > size
+
+
 async def limit_large_body(request: Request) -> AsyncIterator[None]:
-    headers = request.headers
-    if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > _SMALL_BODY_BYTES:
+    if may_exceed(request, _SMALL_BODY_BYTES):
         async with limited(request.app.state.limits.large_bodies):
             yield
     else:

@@ -21,6 +21,7 @@ from psycopg import sql
 from rota_protocol.messages.model import Status
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import StoreBusy, StoreError
+from rota_supervisor.store.postgres.cluster.relay import Relay
 from rota_supervisor.store.postgres.schema.migrations import MIGRATIONS
 from rota_supervisor.store.postgres.session import Session
 
@@ -40,6 +41,11 @@ _RENEW = f"""
                                    schema_version = excluded.schema_version
     returning gone
 """
+_PEERS_AND_REQUESTS = """
+    select exists (select from nodes where id <> %s and not gone), (select min(since) from requests) is not null
+"""
+# What the SQL function `ask` notifies.
+_ASKED = "asked"
 
 
 class Member(NamedTuple):
@@ -52,8 +58,9 @@ class Member(NamedTuple):
 
 
 class NodeHeartbeat:
-    def __init__(self, db: Session, member: Member, timezone: str) -> None:
+    def __init__(self, db: Session, relay_db: Session, member: Member, timezone: str) -> None:
         self._db = db
+        self.relay = Relay(relay_db, member.id, lambda: self._hint({Hint.RELAYED}))
         self.member = member
         self.timezone = timezone
         self.status = Status.ACTIVE
@@ -75,9 +82,11 @@ class NodeHeartbeat:
 
     def start(self) -> None:
         self._thread.start()
+        self.relay.start()
 
     def close(self) -> None:
         os.write(self._ask_stop_fd, b".")
+        self.relay.close()
         self._thread.join(1.0)
 
     def fileno(self) -> int:
@@ -131,10 +140,10 @@ class NodeHeartbeat:
         given = {"id": member.id, "name": member.name, "pid": member.pid, "timezone": self.timezone}
         given |= {"status": self.status.value, "lease": timedelta(seconds=member.lease_s)}
         was_taken_over = self._db.value(_RENEW, given)
-        self.has_peers = self._db.value(
-            "select exists (select from nodes where id <> %s and not gone)", [member.id]
-        )
+        self.has_peers, has_requests = self._db.row(_PEERS_AND_REQUESTS, [member.id])
         self._db.script("commit")
+        if has_requests:
+            self.relay.look()
         # What held us up for so long may have cost the others their leases.
         if time.monotonic() > self.leased_until - member.lease_s / 2:
             self.connected_since = time.monotonic()
@@ -159,6 +168,8 @@ class NodeHeartbeat:
         while True:
             heard = [note.payload for note in connection.notifies(timeout=0) if note.pid != self.own_backend]
             self._hint({hint for hint in Hint if any(hint in payload for payload in heard)})
+            if _ASKED in heard:
+                self.relay.look()
             if (left_s := until - time.monotonic()) <= 0:
                 return True
             if self._stop_fd in _readable([connection.fileno(), self._stop_fd], left_s):

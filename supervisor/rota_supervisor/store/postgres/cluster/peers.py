@@ -54,6 +54,7 @@ class PostgresCluster:
         self._heartbeat = heartbeat
         self._queue = queue
         self._jobs = jobs
+        self.relay = heartbeat.relay
         self.name = heartbeat.member.name
         self.catalog_has_changed = False
         self.to_tell: set[Hint] = set()

@@ -12,6 +12,7 @@ from psycopg import sql
 
 from rota_protocol.errors import Refused
 from rota_supervisor.store.interface import Migration
+from rota_supervisor.store.postgres import submit_terms
 from rota_supervisor.store.postgres.session import Lock, Session
 
 log = logging.getLogger("rota.scheduler")
@@ -25,6 +26,7 @@ MIGRATIONS = [
     Migration(1, _scripts("1_tables.sql", "1_submit.sql")),
     Migration(1, _scripts("2_keys_and_ids.sql")),
     Migration(3, _scripts("3_gates.sql", "3_submit.sql")),
+    Migration(4, _scripts("4_submit.sql", "4_requests.sql")),
 ]
 _TIMEOUT_S = 30.0
 
@@ -60,6 +62,8 @@ def migrate(db: Session, migrations: Sequence[Migration] = MIGRATIONS, own_node:
             log.info("migrating the store %s to schema version %d", db.location, number)
         db.script(migration.script)
         db.execute("update meta set version = %s, oldest_reader = %s", [number, migration.oldest_reader])
+    if version < len(migrations):
+        submit_terms.rewrite(db)
     return version == 0
 
 

@@ -1,0 +1,1 @@
+"""Reaching a store in PostgreSQL with no node beside the client."""

@@ -1,0 +1,61 @@
+"""The checks of a submit. A node makes them, and so does a client that stores its runs in PostgreSQL by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from rota_protocol.errors import NotFound, Refused, suggest
+from rota_protocol.jobs.signature import Signature, check_key
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import Parameter
+from rota_protocol.values import codec, times
+
+
+class StoredSignature(Struct):
+    """`key` is the job's template. Only the parameters that it names have their defaults."""
+
+    parameters: list[Parameter]
+    key: str | None
+
+
+def check_options(request: requests.Submit) -> None:
+    if len(request.calls) > requests.MAX_CALLS:
+        raise Refused(f"a submit takes at most {requests.MAX_CALLS:,} calls")
+    if request.unique is not None:
+        if len(request.calls) != 1:
+            raise Refused("unique names one run, so it takes exactly one call")
+        check_key(request.unique, "unique")
+    elif request.replace:
+        raise Refused("replace needs unique, to name the run that it replaces")
+    if request.key is not None:
+        check_key(request.key, "key")
+
+
+def keys_of(signature: Signature, payloads: Sequence[bytes], key: str | None) -> list[str | None]:
+    """Checks each call against the job's parameters, and fills in its key unless `key` is given."""
+    keys = []
+    for index, payload in enumerate(payloads):
+        try:
+            args, kwargs = codec.check_call(payload)
+            signature.check(args, kwargs)
+            keys.append(key or signature.key(args, kwargs))
+        except Refused as error:
+            raise Refused(f"call {index}: {error}" if len(payloads) > 1 else str(error)) from None
+    return keys
+
+
+def due_time(now: float, delay: float | None, at: float | None) -> float:
+    if at is None:
+        return (
+            now if delay is None else times.checked(now + times.seconds(delay, "delay"), "now plus the delay")
+        )
+    if delay is not None:
+        raise Refused("give delay or at, not both")
+    return times.checked(at, "at")
+
+
+def unknown_job(name: str, known: Iterable[str]) -> NotFound:
+    hint = suggest(name, known) or "; if it is new, run `rota reload`"
+    return NotFound(f"unknown job {name!r:.200}{hint}")

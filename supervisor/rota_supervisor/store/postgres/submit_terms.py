@@ -1,0 +1,63 @@
+"""What a submit that no node makes must know of a job. It is kept beside the spec, which may hold secrets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from rota_protocol.jobs.options import FIELD
+from rota_protocol.jobs.signature import key_text
+from rota_protocol.jobs.submit_checks import StoredSignature
+from rota_protocol.values import codec
+from rota_supervisor.config.specs import JobSpec
+from rota_supervisor.store.postgres.session import Session
+
+_REWRITE = """
+    update jobs set terms = given.terms, signature = given.signature
+    from unnest(%s::text[], %s::jsonb[], %s::bytea[]) as given(name, terms, signature)
+    where jobs.name between given.name and given.name
+"""
+
+
+def of(encoded_spec: bytes | None) -> tuple[str | None, bytes | None]:
+    """The columns `terms`, for `submit` in SQL, and `signature`, for clients. An internal job has neither."""
+    spec = msgspec.msgpack.decode(encoded_spec, type=JobSpec) if encoded_spec else None
+    if spec is None or spec.kind.is_internal:
+        return None, None
+    return _terms(spec), _signature(spec)
+
+
+def rewrite(db: Session) -> None:
+    """For a migration, as nodes write a job's row only when its spec changes."""
+    if rows := [(name, *of(spec)) for name, spec in db.rows("select name, spec from jobs")]:
+        db.execute(_REWRITE, [list(column) for column in zip(*rows, strict=True)])
+
+
+def _signature(spec: JobSpec) -> bytes:
+    in_key = {name.partition(".")[0] for name in FIELD.split(spec.options.key or "")[1::2]}
+    parameters = [
+        p if p.name in in_key or p.kind == "*" else msgspec.structs.replace(p, default=None)
+        for p in spec.parameters
+    ]
+    return msgspec.msgpack.encode(StoredSignature(parameters, spec.options.key))
+
+
+def _terms(spec: JobSpec) -> str:
+    parameters = spec.parameters
+    key_parts = FIELD.split(spec.options.key) if spec.options.key else []
+    described: dict[str, Any] = {
+        "positional": [p.name for p in parameters if p.kind in ("positional", "either")],
+        "named": [p.name for p in parameters if p.kind in ("keyword", "either")],
+        "required": [p.name for p in parameters if p.required],
+        "any_args": any(p.kind == "*" for p in parameters),
+        "any_kwargs": any(p.kind == "**" for p in parameters),
+        "defaults": {
+            p.name: key_text(codec.decode(p.default))
+            for p in parameters
+            if p.default and p.name in key_parts[1::2]
+        },
+        "key": key_parts,
+        "priority": spec.options.priority,
+    }
+    return msgspec.json.encode(described).decode()
