@@ -51,7 +51,11 @@ def with_path_options(command: Command) -> Command:
             click.Option([flag], type=Path, help=text, expose_value=False, callback=_remember_path)
         )
     text = "The nodes' database, or a gateway's API. Default: ROTA_URL."
-    command.params.append(click.Option(["--url"], help=text, expose_value=False, callback=_remember_url))
+    command.params.append(
+        click.Option(
+            ["--url", "nodes_url"], metavar="URL", help=text, expose_value=False, callback=_remember_url
+        )
+    )
     return command
 
 

@@ -55,9 +55,10 @@ class Transactions:
         for run_id in history.runs(submit.new_ids).get():
             self._ask(requests.Cancel(id=run_id))
         ended = [run for run in history.runs(submit.new_ids).get().values() if run.ended is not None]
-        self._store.begin()
-        history.delete([msgspec.convert(run, HistoryEntry, from_attributes=True) for run in ended])
-        self._store.commit()
+        if ended:
+            self._store.begin()
+            history.delete([msgspec.convert(run, HistoryEntry, from_attributes=True) for run in ended])
+            self._store.commit()
 
     def _waiting_under(self, name: str) -> RunRow | None:
         runs = self._store.queue.named([name]).get().get(name)

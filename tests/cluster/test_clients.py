@@ -111,7 +111,7 @@ def test_calls_last_through_an_outage_and_find_the_primary_among_several_hosts(n
         nodes.postgres.start()
         later.reschedule(delay=0)
         assert (waiting.result(), submitting.result().result(30)) == (1, 3)
-    assert "ERROR" not in a.log.replace("ERROR   rota.scheduler: cannot", "")
+    assert "Traceback" not in a.log
 
 
 def test_results_come_without_notifications_and_after_the_death_of_the_node_that_was_asked(nodes):

@@ -5,15 +5,22 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg import pq
+from psycopg.adapt import PyFormat, Transformer
 from psycopg.conninfo import make_conninfo
+from psycopg.waiting import Wait
 
 from rota_protocol.system.database_url import ASK_THE_SERVER, READ_ONLY, connection_defaults, is_read_only
 
 T = TypeVar("T")
+# SQL with the server's placeholders, and then its values.
+Statement = tuple[Any, ...]
+
+BEGIN = "begin isolation level read committed"
 
 
 class BoundedConnection(psycopg.Connection[Any]):
@@ -25,6 +32,51 @@ class BoundedConnection(psycopg.Connection[Any]):
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._bounded(gen), *args, **kwargs)
+
+    def in_one_trip(self, statements: Sequence[Statement]) -> list[list[Any]]:
+        """Returns the rows of each, or raises the first error.
+
+        psycopg's own pipeline is not used, because after a timeout it waits again, and logs.
+        """
+        libpq = self.pgconn
+        libpq.enter_pipeline_mode()
+        transformer = Transformer(self)
+        for query, *values in statements:
+            dumped = transformer.dump_sequence(values, [PyFormat.BINARY] * len(values))
+            libpq.send_query_params(
+                query.encode(), dumped, transformer.types, transformer.formats, pq.Format.BINARY
+            )
+        libpq.pipeline_sync()
+        results: list[pq.abc.PGresult] = self.wait(self._results())
+        libpq.exit_pipeline_mode()
+        rows = []
+        for result in results:
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result)
+            transformer.set_pgresult(result)
+            rows.append(transformer.load_rows(0, result.ntuples, tuple))
+        return rows
+
+    def _results(self) -> Generator[Wait, Any, list[pq.abc.PGresult]]:
+        libpq = self.pgconn
+        results: list[pq.abc.PGresult] = []
+        while libpq.flush():
+            yield Wait.RW
+            libpq.consume_input()
+        while libpq.status == pq.ConnStatus.OK:
+            if libpq.is_busy():
+                yield Wait.R
+                libpq.consume_input()
+            elif (result := libpq.get_result()) is not None:
+                if result.status == pq.ExecStatus.PIPELINE_SYNC:
+                    return results
+                results.append(result)
+        raise psycopg.OperationalError(libpq.get_error_message())
+
+    def was_notified(self) -> bool:
+        """Since the last time that this was asked. It raises if the server has ended the connection."""
+        self.pgconn.consume_input()
+        return bool(list(iter(self.pgconn.notifies, None)))
 
     def _bounded(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
         heard_at = time.monotonic()

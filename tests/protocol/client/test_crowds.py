@@ -30,7 +30,7 @@ def test_long_waits_are_sent_again_to_a_new_scheduler(project, monkeypatch):
     async def wait_through_a_restart():
         other = rota.AsyncClient(project.home, timeout=TIMEOUT_S)
         waits = asyncio.gather(other.run(runs[0].id).result(), asyncio.to_thread(runs[1].result))
-        await asyncio.to_thread(until, lambda: len(client.transport._channels_in_use) == 2)
+        await asyncio.to_thread(until, lambda: len(client.transport._channels.in_use) == 2)
         await other.status()
         project.kill(old)
         await asyncio.to_thread(until, lambda: client.status().scheduler.pid not in (old, None))

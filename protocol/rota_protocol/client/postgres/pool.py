@@ -15,13 +15,14 @@ from rota_protocol.client.postgres.database import SILENCE_S, Database, Link
 from rota_protocol.client.transport import unavailable
 from rota_protocol.errors import Error
 from rota_protocol.messages.requests import Request
+from rota_protocol.system.database_connection import BEGIN
 
 SIZE = 4
 _RETRY_S = 0.1
 _BYTES_PER_S = 2**20 / 2
 # A submit that waits for another transaction's name gives up its connection between tries.
 _SUBMIT = (
-    "select {}.submit_calls(%b, %b) from (select set_config('lock_timeout', '100', true) offset 0) settings"
+    "select {}.submit_calls($1, $2) from (select set_config('lock_timeout', '100', true) offset 0) settings"
 )
 
 
@@ -104,12 +105,8 @@ class Pool:
 
 
 def _execute(link: Link, arguments: submit.Arguments, stores: bool) -> bytes:
-    connection = link.connection
-    with connection.pipeline():
-        connection.execute("begin isolation level read committed")
-        cursor = connection.execute(_SUBMIT.format(schemas.quoted(link.schema)), arguments, binary=True)
-        connection.execute("commit")
-        if stores:
-            # After the commit: within it, a notification would make all clients' commits take turns.
-            connection.execute("select pg_notify(%s, 'work')", [link.schema])
-    return bytes(cursor.fetchall()[0][0])
+    statements = [(BEGIN,), (_SUBMIT.format(schemas.quoted(link.schema)), *arguments), ("commit",)]
+    if stores:
+        # After the commit: within it, a notification would make all clients' commits take turns.
+        statements.append(("select pg_notify($1, 'work')", link.schema))
+    return bytes(link.connection.in_one_trip(statements)[1][0][0])

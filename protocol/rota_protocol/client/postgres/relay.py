@@ -22,6 +22,7 @@ from rota_protocol.client.postgres.database import Database, Link
 from rota_protocol.errors import Error
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Reply, Request
+from rota_protocol.system.database_connection import BEGIN
 
 _FRAMES_AT_ONCE = 2000
 _BYTES_AT_ONCE = 8 * 2**20
@@ -32,7 +33,7 @@ _POLL_EACH_S = 0.0005
 _POOLED_POLL_S = (0.004, 0.2)
 _RETRY_S = 0.2
 _CLOSE_AFTER_IDLE_S = 60.0
-_ASK = "select * from {}.ask(%s, %b::bytea[], %b::bytea[], %s::bigint[], %s::bigint[])"
+_ASK = "select * from {}.ask($1, $2, $3, $4::bigint[], $5::bigint[])"
 # It makes a long poll ask again, as the reply to the probe of a new socket does.
 _ASK_AGAIN = Reply(channel=b"", seq=0)
 
@@ -141,7 +142,7 @@ class Relay:
             return
         connection = self._link.connection
         # One that came during a query leaves the descriptor unreadable.
-        if list(connection.notifies(timeout=0)) or (self._unsent and not self._outage):
+        if connection.was_notified() or (self._unsent and not self._outage):
             return
         if not self._calls:
             sleep_s = 0.0 if self._is_closing else _CLOSE_AFTER_IDLE_S
@@ -158,7 +159,7 @@ class Relay:
             if fd == woken.fileno():
                 woken.recv(4096)
             else:
-                list(connection.notifies(timeout=0))
+                connection.was_notified()
 
     def _exchange(self) -> None:
         if self._link is None:
@@ -170,17 +171,13 @@ class Relay:
         awaited = self._awaited()
         values = [
             self._name,
-            [call.request.channel for call in sending],
-            [frame for frame, _ in sending.values()],
-            [getattr(call.request, "id", None) for call in sending],
-            list(awaited),
+            [call.request.channel for call in sending] or None,
+            [frame for frame, _ in sending.values()] or None,
+            [getattr(call.request, "id", None) or 0 for call in sending] or None,
+            list(awaited) or None,
         ]
-        connection = self._link.connection
-        with connection.pipeline():
-            connection.execute("begin isolation level read committed")
-            cursor = connection.execute(_ASK.format(schemas.quoted(self._link.schema)), values, binary=True)
-            connection.execute("commit")
-        ((has_node, frames, ended),) = cursor.fetchall()
+        ask = (_ASK.format(schemas.quoted(self._link.schema)), *values)
+        ((has_node, frames, ended),) = self._link.connection.in_one_trip([(BEGIN,), ask, ("commit",)])[1]
         self._outage = None if has_node else f"no node is running on {self._database.location}"
         with self._lock:
             for call, (frame, was_sent) in sending.items():

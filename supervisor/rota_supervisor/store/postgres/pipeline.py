@@ -21,10 +21,11 @@ import psycopg
 from psycopg import errors, pq
 from psycopg.adapt import PyFormat, Transformer
 
+from rota_protocol.system.database_connection import BEGIN
 from rota_supervisor.store.interface import Conflict
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.postgres import arrays
-from rota_supervisor.store.postgres.session import BEGIN, Lock, Session, Values
+from rota_supervisor.store.postgres.session import Lock, Session, Values
 
 Rows = list[Any]
 # A statement is prepared once for each text and types of its values.

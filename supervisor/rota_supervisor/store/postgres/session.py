@@ -14,7 +14,7 @@ import psycopg
 from psycopg import errors, sql
 
 from rota_protocol.system import database_connection
-from rota_protocol.system.database_connection import BoundedConnection
+from rota_protocol.system.database_connection import BEGIN, BoundedConnection
 from rota_protocol.system.database_url import (
     READ_ONLY,
     is_read_only,
@@ -27,7 +27,6 @@ from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 Query = str | sql.Composed
 Values = Sequence[Any] | Mapping[str, Any] | None
 
-BEGIN = "begin isolation level read committed"
 # Until a transaction sets its own.
 _LOCK_WAIT_MS = 2000
 # Tables go from empty to millions of rows between two analyses, so each statement is written for an index and

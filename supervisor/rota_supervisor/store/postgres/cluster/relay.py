@@ -13,8 +13,9 @@ from collections.abc import Callable
 
 import psycopg
 
+from rota_protocol.system.database_connection import BEGIN, Statement
 from rota_supervisor.store.cluster import RelayedRequest
-from rota_supervisor.store.postgres.session import BEGIN, Session
+from rota_supervisor.store.postgres.session import Session
 
 log = logging.getLogger("rota.scheduler")
 
@@ -36,7 +37,7 @@ _TAKE = f"""
             select channel from (
                 select channel, sum(length(frame)) over (rows unbounded preceding) - length(frame) as bytes_before
                 from (select * from requests
-                      where node is null or node = %s or since < clock_timestamp() - interval '0.5 seconds'
+                      where node is null or node = $1 or since < clock_timestamp() - interval '0.5 seconds'
                       order by since limit {_REQUESTS_AT_ONCE} for update skip locked) oldest) sized
             where bytes_before < {_BYTES_AT_ONCE}))
         returning *)
@@ -45,7 +46,7 @@ _TAKE = f"""
 _REPLY = """
     with sent as (
         insert into replies select client, clock_timestamp() + interval '30 seconds', frame
-        from unnest(%s::text[], %b::bytea[]) as given(client, frame) returning client)
+        from unnest($1::text[], $2::bytea[]) as given(client, frame) returning client)
     select pg_notify(client, '') from (select distinct client from sent) clients
 """
 SWEEP = """
@@ -133,14 +134,17 @@ class Relay:
         if db.connection is None:
             db.connect()
         assert db.connection
-        with db.connection.pipeline():
-            for statement in (BEGIN, *db.local_settings, "set local synchronous_commit = off"):
-                db.connection.execute(statement)
-            if replies:
-                db.connection.execute(_REPLY, [list(column) for column in zip(*replies, strict=True)])
-            taken = db.connection.execute(_TAKE, [self._node], binary=True) if takes else None
-            db.connection.execute("commit")
-        if rows := taken.fetchall() if taken else []:
+        statements: list[Statement] = [
+            (BEGIN,),
+            *zip(db.local_settings),
+            ("set local synchronous_commit = off",),
+        ]
+        if replies:
+            statements.append((_REPLY, *map(list, zip(*replies, strict=True))))
+        if takes:
+            statements.append((_TAKE, self._node))
+        rows = db.connection.in_one_trip([*statements, ("commit",)])[-2]
+        if takes and rows:
             with self._changed:
                 self._requests = [RelayedRequest(*row) for row in rows if row[-1] is not None]
                 size = sum(len(request.frame) for request in self._requests)
