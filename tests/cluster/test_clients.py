@@ -41,6 +41,16 @@ def test_submits_are_stored_while_all_nodes_are_down(nodes):
     assert client.status().runs == dict.fromkeys(rota.State, 0) | {"succeeded": 4}
 
 
+def test_a_client_that_is_first_at_a_restored_store_gets_no_forgotten_id(nodes):
+    (a,) = nodes.serve("a")
+    forgotten = a.client.submit("echo").id
+    a.stop()
+    with nodes.connect() as connection:
+        connection.execute("delete from rota.runs; alter sequence rota.run_ids restart")
+        connection.execute("update rota.meta set origin = 'another server'")
+    assert rota.Client(url=url_of(nodes)).submit("echo").id > forgotten
+
+
 def test_a_client_with_no_node_in_its_home_uses_the_database(nodes, monkeypatch, tmp_path):
     (a,) = nodes.serve("a")
     web = nodes.make("web")

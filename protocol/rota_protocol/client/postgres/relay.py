@@ -10,6 +10,7 @@ import os
 import select
 import socket
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
@@ -108,7 +109,10 @@ class Relay:
                 except (psycopg.Error, Error) as error:
                     self._disconnect()
                     self._note_failure(self._database.explain(error))
-                    threading.Event().wait(_RETRY_S if self._calls else 0)
+                    time.sleep(_RETRY_S if self._calls else 0)
+                except Exception as error:  # the thread must outlive it, or every later call would time out
+                    self._disconnect()
+                    self._note_failure(Error(f"cannot call through {self._database.location}: {error!r}"))
 
     def _has_ended(self, active_at: float) -> bool:
         with self._lock:

@@ -67,6 +67,8 @@ begin
             return;
         end if;
     end if;
+    -- After a restore or a failover, a client may come before any node.
+    perform skip_forgotten_ids();
     ids := array (select nextval('run_ids') from generate_series(1, cardinality(payloads)));
     first_line := nextval('lines');
     with stored as (
