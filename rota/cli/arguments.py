@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import json
-import re
-from collections.abc import Callable, Mapping, Sequence
-from datetime import date
-from decimal import Decimal
+from collections.abc import Callable, Sequence
 from typing import Any
-from uuid import UUID
 
 from rota.cli.common import local_time
 from rota_protocol.errors import Refused
+from rota_protocol.jobs import schema
+from rota_protocol.jobs.schema import Schema
+from rota_protocol.messages.model import JobInfo
+from rota_protocol.values import codec
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -26,68 +26,87 @@ def _structured(kind: type, text: str) -> Any:
     return value
 
 
-_CONVERTERS: dict[str, Callable[[str], Any]] = {
-    "int": int,
-    "float": float,
-    "Decimal": Decimal,
-    "bool": lambda text: _BOOLEANS[text.strip().lower()],
-    "UUID": UUID,
-    "date": date.fromisoformat,
-    "datetime": lambda text: local_time(text, "it"),
-    "bytes": str.encode,
-    "dict": functools.partial(_structured, dict),
-    **dict.fromkeys(("list", "tuple"), functools.partial(_structured, list)),
-}
-_ALIASES = {
-    "List": "list",
-    "Sequence": "list",
-    "Tuple": "tuple",
-    "Dict": "dict",
-    "Mapping": "dict",
-    "NoneType": "None",
+# By a schema's format or type, in the order in which a union's members are tried.
+_READERS: dict[str, Callable[[str], Any]] = {
+    "integer": int,
+    "number": float,
+    "decimal": schema.PARSERS["decimal"],
+    "boolean": lambda text: _BOOLEANS[text.strip().lower()],
+    "uuid": schema.PARSERS["uuid"],
+    "date": schema.PARSERS["date"],
+    "date-time": lambda text: local_time(text, "it"),
+    "base64": str.encode,
+    "object": lambda text: _structured(dict, text),
+    "array": lambda text: _structured(list, text),
+    # The job's code reads these.
+    **dict.fromkeys(("duration", "time", "path"), str),
 }
 
 
-def parse(words: Sequence[str], annotations: Mapping[str, str | None]) -> dict[str, Any]:
-    """`NAME=VALUE` is converted by the parameter's annotation, and `NAME:=JSON` is JSON."""
-    kwargs: dict[str, Any] = {}
+def parse(words: Sequence[str], job: JobInfo) -> dict[str, Any]:
+    """`NAME=VALUE` is converted by the parameter's schema, and `NAME:=JSON` is JSON."""
+    root, kwargs = job.schema, dict[str, Any]()
+    properties = root.get("properties", {})
     for word in words:
-        match = re.fullmatch(r"([^=:]+)(:?)=(.*)", word, re.DOTALL)
-        if match is None:
-            example = f"{next(iter(annotations))}={word}" if annotations else "NAME=VALUE"
-            raise Refused(f"write an argument as {example:.80}, not {word!r:.80}; put -- before a program")
-        name, is_json, text = match.groups()
+        name, has_value, text = word.partition("=")
+        is_json, name = name.endswith(":"), name.removesuffix(":")
+        if not (has_value and name) or ":" in name:
+            raise _not_an_argument(word, job)
         if name in kwargs:
             raise Refused(f"argument {name!r} is given twice")
+        own = properties.get(name, root.get("additionalProperties"))
+        own = own if isinstance(own, dict) else {}
+        shown = "its value" if own.get("writeOnly") else f"{text!r:.80}"
+        annotation = job.parameters.get(name)
+        if not (root or is_json or annotation in (None, "str")):
+            raise Refused(
+                f"the node is of an older Rota, so give {name} as {name}:=JSON, or restart the node"
+            )
         try:
-            kwargs[name] = json.loads(text) if is_json else _convert(name, text, annotations.get(name))
+            value = json.loads(text) if is_json else _convert(text, schema.alternatives(own, root))
+            is_text = isinstance(value, str) and not is_json
+            kwargs[name] = value if is_text else schema.from_json(value, own, root)
+        except Refused as error:
+            raise Refused(
+                f"argument {name} must be {annotation or 'as annotated'}{error}, not {shown}"
+            ) from None
         except (ValueError, RecursionError) as error:
-            raise Refused(f"{name}:= takes JSON, and {text!r:.80} is not: {error}") from None
+            raise Refused(f"{name}:= takes JSON, and {shown} is not: {error}") from None
     return kwargs
 
 
-def _convert(name: str, text: str, annotation: str | None) -> Any:
-    kinds = _kinds(re.sub(r"Literal\[[-\d, ]+\]", "int", annotation or "str"))
-    if "str" not in kinds and "None" in kinds and text.lower() in ("none", "null", ""):
-        return None
-    if "str" in kinds or not kinds - {"None"} <= _CONVERTERS.keys():
+def _not_an_argument(word: str, job: JobInfo) -> Refused:
+    if schema.holds_password(job.schema):
+        return Refused("write each argument as NAME=VALUE")
+    example = f"{next(iter(job.parameters))}={word}" if job.parameters else "NAME=VALUE"
+    return Refused(f"write an argument as {example:.80}, not {word!r:.80}; put -- before a program")
+
+
+def _convert(text: str, members: list[Schema]) -> Any:
+    """A refusal's message is only a hint at what would fit."""
+    choices = [
+        choice
+        for member in members
+        for choice in member.get("enum", [member["const"]] if "const" in member else [])
+    ]
+    kinds = {_kind(member) for member in members if "enum" not in member and "const" not in member}
+    if "string" in kinds or text in choices:
         return text
-    for kind, convert in _CONVERTERS.items():
+    if ("null" in kinds or None in choices) and text.lower() in ("none", "null", ""):
+        return None
+    if not kinds - {"null"} <= _READERS.keys():
+        return text
+    for choice in choices:
+        if codec.as_text(choice) == (text.lower() if isinstance(choice, bool) else text):
+            return choice
+    for kind, read in _READERS.items():
         if kind in kinds:
-            try:
-                return convert(text)
-            except (ValueError, KeyError, ArithmeticError, RecursionError, Refused):
-                pass
-    form = ", written as JSON" if kinds & {"list", "tuple", "dict"} else ""
-    raise Refused(f"argument {name} must be {annotation}{form}, not {text!r:.80}")
+            with contextlib.suppress(ValueError, KeyError, ArithmeticError, RecursionError, Refused):
+                return read(text)
+    if choices:
+        raise Refused(f" ({', '.join(map(codec.as_text, choices)):.200})")
+    raise Refused(", written as JSON" if kinds & {"object", "array"} else "")
 
 
-def _kinds(annotation: str) -> set[str]:
-    """The outer names of a union's members: `Optional[list[int]]` gives list and None."""
-    text = re.sub(r"""\w+\.|['"\s]""", "", annotation)
-    text = re.sub(r"^Annotated\[(.*?),.*\]$", r"\1", text)
-    text = re.sub(r"^Optional\[(.*)\]$", r"\1|None", text)
-    text = re.sub(r"^Union\[(.*)\]$", r"\1", text)
-    while text != (bare := re.sub(r"\[[^\[\]]*\]", "", text)):
-        text = bare
-    return {_ALIASES.get(kind, kind) for kind in re.split(r"[|,]", text)}
+def _kind(member: Schema) -> str:
+    return kind if (kind := schema.format_of(member)) in _READERS else str(member.get("type"))

@@ -90,6 +90,7 @@ def show(run_id: int, as_json: bool) -> None:
         ("key", info.key),
         ("unique", info.unique),
         ("priority", info.priority or None),
+        *(("header", f"{name}={common.cell_text(value)}") for name, value in info.headers.items()),
         ("due", show_time(info.due)),
         ("started", show_time(info.started)),
         ("ended", info.ended and f"{show_time(info.ended)} {_took(info) and f'(took {_took(info)})'}"),

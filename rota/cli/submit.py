@@ -25,8 +25,16 @@ from rota_protocol.system.home import working_folder
 @click.option("--priority", type=int, help="Higher starts first.")
 @click.option("--unique", metavar="NAME", help="Reuse a waiting run of this name.")
 @click.option("--replace", is_flag=True, help="Give that run the new arguments and time.")
+@click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, help="Store this with the run.")
 @click.option("--wait", is_flag=True, help="Wait for the end, and print the result.")
-def submit(words: tuple[str, ...], at: str | None, wait: bool, as_json: bool, **options: Any) -> None:
+def submit(
+    words: tuple[str, ...],
+    at: str | None,
+    headers: tuple[str, ...],
+    wait: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Store a run of a job, or of a program, and print its id."""
     due = None if at is None else common.local_time(at, "--at")
     client = common.connect()
@@ -35,8 +43,8 @@ def submit(words: tuple[str, ...], at: str | None, wait: bool, as_json: bool, **
         job, kwargs = ONE_OFF_JOB, _program_arguments(words)
     else:
         job = words[0]
-        kwargs = arguments.parse(words[1:], client.job(job).info().parameters) if words[1:] else {}
-    run = client.submit(job, (), kwargs, at=due, **options)
+        kwargs = arguments.parse(words[1:], client.job(job).info()) if words[1:] else {}
+    run = client.submit(job, (), kwargs, at=due, headers=_read_headers(headers), **options)
     if not (wait and as_json):
         common.report(as_json, {"id": run.id, "existed": run.existed}, str(run.id))
     if wait and job == ONE_OFF_JOB and not as_json:
@@ -44,6 +52,18 @@ def submit(words: tuple[str, ...], at: str | None, wait: bool, as_json: bool, **
         run.result()
     elif wait:
         runs.await_and_report(run, None, as_json)
+
+
+def _read_headers(words: tuple[str, ...]) -> dict[str, str] | None:
+    headers: dict[str, str] = {}
+    for word in words:
+        name, has_value, value = word.partition("=")
+        if not has_value:
+            raise Refused(f"write a header as NAME=VALUE, not {word!r:.80}")
+        if name in headers:
+            raise Refused(f"header {name!r:.80} is given twice")
+        headers[name] = value
+    return headers or None
 
 
 def _program_arguments(argv: tuple[str, ...]) -> dict[str, Any]:

@@ -1,13 +1,37 @@
 """`NAME=VALUE` on the command line, converted by the parameter's annotation."""
 
+import enum
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
 
+import rota
 from rota import Refused
-from rota.cli.arguments import parse
+from rota.cli import arguments
+from rota_protocol.jobs import schema
+
+
+class Size(enum.IntEnum):
+    SMALL = 1
+
+
+@dataclass
+class Visit:
+    day: date
+
+
+def parse(words, annotations, secret=()):
+    scope = {"Size": Size, "Visit": Visit}
+    exec("def function(x): ...", scope)
+    function = scope["function"]
+    function.__annotations__ = {name: text for name, text in annotations.items() if text}
+    parameters = rota.App().job(function).declaration.parameters
+    job = SimpleNamespace(parameters=annotations, schema=schema.of_job(parameters, secret))
+    return arguments.parse(words, job)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +61,13 @@ from rota.cli.arguments import parse
         ("datetime.datetime", "2030-01-31T09:00:00Z", datetime(2030, 1, 31, 9, tzinfo=UTC)),
         ("list[int | None]", "[1, null]", [1, None]),
         ("Dict[str, List[int]] | None", '{"a": [1]}', {"a": [1]}),
+        ("dt.date", "2030-01-31", date(2030, 1, 31)),
+        ("Size", "1", 1),
+        ("Visit", '{"day": "2030-01-31"}', {"day": date(2030, 1, 31)}),
+        ("list[UUID]", f'["{UUID(int=1)}"]', [UUID(int=1)]),
+        ("set[int]", "[1]", [1]),
+        ("timedelta | None", "3d", "3d"),
+        ("Unknown", "7", "7"),
     ],
 )
 def test_conversion(annotation, text, value):
@@ -51,6 +82,7 @@ def test_conversion(annotation, text, value):
         ("bool", ["x=maybe"], "must be bool"),
         ("list[int]", ["x=1,2"], "as JSON"),
         ("Decimal", ["x=1,5"], "must be Decimal"),
+        ("Size", ["x=2"], r"must be Size \(1\)"),
         (None, ["x:=bare"], "takes JSON"),
         (None, ["x=1", "x=2"], "twice"),
         (None, ["5"], "x=5"),
@@ -59,3 +91,17 @@ def test_conversion(annotation, text, value):
 def test_refusal(annotation, words, cause):
     with pytest.raises(Refused, match=cause):
         parse(words, {"x": annotation})
+
+
+@pytest.mark.parametrize("word", ["x=hunter2", "x:=hunter2", "hunter2"])
+def test_a_refusal_does_not_quote_a_secret(word):
+    with pytest.raises(Refused) as refusal:
+        parse([word], {"x": "int"}, secret=["x"])
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_node_without_schemas_is_not_sent_text_for_a_number():
+    job = SimpleNamespace(parameters={"n": "int", "name": "str"}, schema={})
+    assert arguments.parse(["n:=7", "name=7"], job) == {"n": 7, "name": "7"}
+    with pytest.raises(Refused, match="n:=JSON"):
+        arguments.parse(["n=7"], job)

@@ -73,7 +73,7 @@ def encode_calls(code: JobCode | None, calls: Iterable[object]) -> list[bytes]:
     listed = list(itertools.islice(calls, requests.MAX_CALLS + 1))
     if len(listed) > requests.MAX_CALLS:
         raise Refused(f"submit_many takes at most {requests.MAX_CALLS:,} calls at a time")
-    if code is None:
+    if code is None or not code.converts_arguments:
         return codec.encode_calls(listed)
     encoded = []
     for index, call in enumerate(listed):

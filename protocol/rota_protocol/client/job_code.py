@@ -10,6 +10,10 @@ from typing import Any, Protocol
 class JobCode(Protocol):
     name: str
 
+    @property
+    def converts_arguments(self) -> bool:
+        """If not, `plain_call` only makes checks that the receiver makes too."""
+
     def plain_call(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Sequence[Any], Mapping[str, Any]]:

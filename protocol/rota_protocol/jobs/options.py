@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Mapping
+from datetime import time
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -28,7 +29,7 @@ MAX_TASKS = 100_000
 SCHEDULE_OPTIONS = ("cron", "schedule", "interval", "next_delay")
 # These choose what code runs, so only the node's owner may give them.
 OWNER_OPTIONS = ("command", "params", "cwd", "env", "next_delay")
-FIELD = re.compile(r"\{(\w+)\}")
+FIELD = re.compile(r"\{(\w+(?:\.\w+)*)\}")
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -46,6 +47,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     on_failure: str | None = None
     timeout: float | None = None
     kill_after: float = 5.0
+    secret: list[str] = field(default_factory=list)
     command: str | list[str] | None = None
     params: list[str] = field(default_factory=list)
     cwd: str | None = None
@@ -100,13 +102,15 @@ def read_layer(given: Mapping[str, Any], where: str) -> Layer:
 
 
 def stack(*layers: Layer) -> Layer:
-    """Later layers win, and a schedule of any kind replaces one of another."""
+    """Later layers win, and a schedule of any kind replaces one of another. No layer reveals a secret."""
     merged: Layer = {}
     for layer in layers:
         if any(layer.get(name) is not None for name in SCHEDULE_OPTIONS):
             merged = {name: value for name, value in merged.items() if name not in SCHEDULE_OPTIONS}
         if "env" in merged and layer.get("env"):
             layer = layer | {"env": (merged["env"] or {}) | layer["env"]}
+        if merged.get("secret"):
+            layer = layer | {"secret": sorted({*merged["secret"], *(layer.get("secret") or ())})}
         merged |= layer
     return merged
 
@@ -147,6 +151,8 @@ def check_job_name(name: object) -> str:
 
 
 def _read_option(name: str, value: Any) -> Any:
+    if name == "retry_on":
+        raise Refused("retry_on names exception classes, so only @app.job takes it")
     if name not in Options.__struct_fields__:
         raise Refused(f"unknown option {name!r}{suggest(str(name), Options.__struct_fields__)}")
     if value is None:
@@ -170,12 +176,21 @@ def _read_values(name: str, value: Any) -> bytes:
         raise Refused(f"{name} must be a list, not {type(value).__qualname__}")
     elif len(value) > MAX_TASKS:
         raise Refused(f"{name} has {len(value)} items; the limit is {MAX_TASKS}")
-    return codec.encode(value, name)
+    return codec.encode(_times_as_text(value), name)
+
+
+def _times_as_text(value: Any, depth: int = codec.MAX_DEPTH) -> Any:
+    """TOML has a type for the time of day, and its plain form is text."""
+    if type(value) is list and depth:
+        return [_times_as_text(item, depth - 1) for item in value]
+    if type(value) is dict and depth:
+        return {key: _times_as_text(item, depth - 1) for key, item in value.items()}
+    return value.isoformat() if type(value) is time else value
 
 
 def _read_key(template: Any) -> str:
     if {"{", "}"} & set(FIELD.sub("", check_name(template, "key"))):
-        raise Refused(f"key {template!r} may hold only plain fields, such as 'user:{{user_id}}'")
+        raise Refused(f"key {template!r} may hold only plain fields, such as '{{user_id}}' or '{{user.id}}'")
     return str(template)
 
 
@@ -215,6 +230,15 @@ def _read_params(names: Any) -> Any:
     return list(names)
 
 
+def _read_secret(names: Any) -> list[str]:
+    listed = [names] if isinstance(names, str) else names
+    if not isinstance(listed, list | tuple) or not all(
+        isinstance(n, str) and n.isidentifier() for n in listed
+    ):
+        raise Refused(f"secret must be a list of parameters' names, not {names!r:.80}")
+    return list(listed)
+
+
 def _read_zone(name: Any) -> str:
     times.zone(str(name))
     return str(name)
@@ -232,6 +256,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "key": _read_key,
     "command": _read_command,
     "params": _read_params,
+    "secret": _read_secret,
     "cwd": lambda path: _word(path, "cwd"),
     "env": _read_env,
     "timezone": _read_zone,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from rota_protocol.errors import Refused, suggest
+from rota_protocol.jobs import schema
 from rota_protocol.jobs.options import FIELD
 from rota_protocol.messages.model import Parameter
 from rota_protocol.values import codec
@@ -41,6 +43,7 @@ def behind_wrapper(wrapper: Sequence[Parameter], inner: Sequence[Parameter]) -> 
 class Signature:
     def __init__(self, job: str, parameters: Sequence[Parameter], key: str | None = None) -> None:
         self._job = job
+        self._all = parameters
         self._parameters = {p.name: p for p in parameters if p.kind not in ("*", "**")}
         self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
         self._kinds = {p.kind for p in parameters}
@@ -48,7 +51,12 @@ class Signature:
             (codec.decode(p.default) for p in parameters if p.kind == "*" and p.default), None
         )
         self._key_parts = FIELD.split(key) if key else None
+        self._key_paths = [field.split(".") for field in (self._key_parts or [])[1::2]]
         self._last_shape: tuple[Any, ...] | None = None
+
+    @functools.cached_property
+    def json_reader(self) -> schema.JsonReader:
+        return schema.JsonReader(self._all)
 
     def check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         shape = (len(args), *kwargs)
@@ -78,11 +86,56 @@ class Signature:
             return f"; the run's own {name} is an option, as in job.options({name}=...).submit(...)"
         return suggest(name, self._parameters)
 
-    def check_key_template(self) -> None:
-        for name in (self._key_parts or [])[1::2]:
-            if name not in self._parameters and "**" not in self._kinds:
+    def check_key_template(self, secret: Collection[str] = ()) -> None:
+        for name, *fields in self._key_paths:
+            parameter = self._parameters.get(name) or next((p for p in self._all if p.kind == "**"), None)
+            if parameter is None:
                 hint = suggest(name, self._parameters)
                 raise Refused(f"job {self._job!r}: its key names {name!r}, which is no parameter{hint}")
+            try:
+                if name in secret or parameter.name in secret:
+                    raise Refused("is secret, and keys are shown")
+                schema.check_key_path(parameter.schema or {}, fields)
+            except Refused as error:
+                path = ".".join([name, *fields])
+                raise Refused(f"job {self._job!r}: its key names {path!r}, which {error}") from None
+
+    def check_secret(self, secret: Collection[str]) -> None:
+        names = [parameter.name for parameter in self._all]
+        for name in secret:
+            if name not in names and "**" not in self._kinds:
+                hint = suggest(name, names)
+                raise Refused(f"job {self._job!r}: secret names {name!r}, which is no parameter{hint}")
+
+    def secret_places(
+        self, secret: Collection[str], args: Sequence[Any], kwargs: Collection[str]
+    ) -> list[int | str]:
+        """The arguments of a call that are secret or may be, by index or name.
+
+        One that has no parameter counts too, as a deploy may have renamed a secret one.
+        """
+        others = {p.kind: p.name in secret for p in self._all if "*" in p.kind}
+        if self._wrapped:
+            # The names of the function's own `*` and `**` parameters are not known.
+            is_unnamed = any(name not in self._parameters for name in secret)
+            others = dict.fromkeys(others, is_unnamed)
+        count = len(self._positional)
+        most_added = most_taken = 0
+        if self._wrapped:
+            # Its decorator may put arguments in front, or take some.
+            most_added = count if self._wrapped[1] else max(count - len(args), 0)
+            most_taken = max(len(args) - sum(name not in kwargs for name in self._positional), 0)
+        spans = [
+            range(index - most_added, index + most_taken + 1)
+            for index, name in enumerate(self._positional)
+            if name in secret
+        ]
+        if others.get("*", True):
+            spans.append(range(count - most_added, len(args)))
+        return [
+            *(index for index in range(len(args)) if any(index in span for span in spans)),
+            *(n for n in kwargs if n in secret or (n not in self._parameters and others.get("**", True))),
+        ]
 
     def key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
         if self._key_parts is None:
@@ -91,10 +144,20 @@ class Signature:
         if self._wrapped:
             given = self._given_through_wrapper(args, kwargs, *self._wrapped)
         parts = self._key_parts.copy()
-        for index in range(1, len(parts), 2):
-            name = parts[index]
-            parts[index] = key_text(given[name] if name in given else self._default(name))
+        index = 1
+        for path in self._key_paths:
+            name = path[0]
+            value = given[name] if name in given else self._default(name)
+            parts[index] = key_text(value if len(path) == 1 else self._field(value, path))
+            index += 2
         return check_key("".join(parts), "key")
+
+    def _field(self, value: Any, path: list[str]) -> Any:
+        for name in path[1:]:
+            if not isinstance(value, dict) or name not in value:
+                raise Refused(f"{self._job} needs {'.'.join(path)!r} for its key")
+            value = value[name]
+        return value
 
     def _given_through_wrapper(
         self, args: Sequence[Any], kwargs: dict[str, Any], needed: list[str], takes_more: bool
@@ -105,7 +168,7 @@ class Signature:
         missing = sum(name not in from_first and name not in kwargs for name in needed)
         surplus = 0 if takes_more else max(0, len(args) - len(names))
         shifted = dict(zip(names[missing:], args[surplus:], strict=False))
-        for name in (self._key_parts or [])[1::2]:
+        for name, *_ in self._key_paths:
             if (
                 name not in kwargs
                 and name in from_first
@@ -127,6 +190,8 @@ def key_text(value: object) -> str:
     """7, 7.0 and "7" are one user."""
     if type(value) is int or (type(value) is float and value.is_integer()):
         return str(int(value))
+    if type(value) is dict and value.keys() == {schema.TYPE_KEY, schema.VALUE_KEY}:
+        return key_text(value[schema.VALUE_KEY])
     return codec.as_text(value)
 
 

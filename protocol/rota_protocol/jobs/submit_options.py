@@ -14,9 +14,12 @@ import msgspec
 from msgspec import Struct
 
 from rota_protocol.errors import Refused, suggest
-from rota_protocol.jobs.options import Priority
+from rota_protocol.jobs.options import Priority, check_name
 from rota_protocol.values import times
 from rota_protocol.values.times import Duration, Time
+
+MAX_HEADERS = 64
+MAX_HEADER_BYTES = 16 * 1024
 
 
 class SubmitOptions(Struct, kw_only=True, omit_defaults=True):
@@ -32,6 +35,13 @@ class SubmitOptions(Struct, kw_only=True, omit_defaults=True):
     unique: str | None = None
     replace: bool = False
     headers: dict[str, str] | None = None
+
+
+class StoredOptions(SubmitOptions, kw_only=True):
+    """A run's `options` column."""
+
+    # The arguments that were secret at the submit, by index or name. They stay hidden whatever becomes of the job.
+    secret: list[int | str] | None = None
 
 
 class SubmitManyKeywords(TypedDict, total=False):
@@ -54,15 +64,16 @@ class SubmitKeywords(SubmitManyKeywords, total=False):
 # These have columns of their own, or act only at the submit. Every other option goes into the run's `options`.
 _NOT_STORED = ("delay", "at", "priority", "unique", "replace")
 _STORED = [name for name in SubmitOptions.__struct_fields__ if name not in _NOT_STORED]
-_decode = msgspec.json.Decoder(SubmitOptions).decode
+_decode = msgspec.json.Decoder(StoredOptions).decode
 
 
-def encode_stored(options: SubmitOptions) -> str:
+def encode_stored(options: SubmitOptions, secret: list[int | str] | None = None) -> str:
     """The value of a run's `options` column. It is JSON, so that a submit in SQL can write it too."""
-    return msgspec.json.encode(SubmitOptions(**{name: getattr(options, name) for name in _STORED})).decode()
+    stored = StoredOptions(secret=secret or None, **{name: getattr(options, name) for name in _STORED})
+    return msgspec.json.encode(stored).decode()
 
 
-def decode_stored(column: str) -> SubmitOptions:
+def decode_stored(column: str) -> StoredOptions:
     return _decode(column)
 
 
@@ -106,6 +117,26 @@ def convert_keywords(keywords: Mapping[str, object]) -> dict[str, Any]:
     return fields
 
 
+def check_headers(headers: Any, _name: str = "headers") -> dict[str, str]:
+    """They travel with each of the run's attempts, and with every listing of it."""
+    if not isinstance(headers, Mapping):
+        raise Refused(f"headers must be a dict, not {type(headers).__qualname__}")
+    if len(headers) > MAX_HEADERS:
+        raise Refused(f"there are {len(headers):,} headers; the limit is {MAX_HEADERS}")
+    size = 0
+    for name, value in headers.items():
+        size += len(check_name(name, "a header's name").encode())
+        if not isinstance(value, str):
+            raise Refused(f"header {name!r} must be text, not {type(value).__qualname__}")
+        encoded = value.encode(errors="ignore")
+        if b"\0" in encoded or len(encoded.decode()) != len(value):
+            raise Refused(f"header {name!r} must be valid Unicode without a NUL")
+        size += len(encoded)
+    if size > MAX_HEADER_BYTES:
+        raise Refused(f"the headers come to {size:,} bytes; the limit is {MAX_HEADER_BYTES:,}")
+    return dict(headers)
+
+
 def _converter_for(keyword_type: Any) -> Callable[[Any, str], Any] | None:
     accepted = get_args(keyword_type)
     if timedelta in accepted:
@@ -117,5 +148,6 @@ def _converter_for(keyword_type: Any) -> Callable[[Any, str], Any] | None:
 
 KEYWORD_TYPES = get_type_hints(SubmitKeywords, include_extras=True)
 _CONVERTERS = {name: _converter_for(keyword_type) for name, keyword_type in KEYWORD_TYPES.items()}
+_CONVERTERS["headers"] = check_headers
 # A key is often a row's id, so a number stands for its text.
 _CONVERTERS["key"] = lambda key, _name: str(key) if isinstance(key, int) else key

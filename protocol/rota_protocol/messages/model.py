@@ -105,6 +105,10 @@ class Parameter(Struct, frozen=True):
     required: bool = True
     default: bytes | None = None
     annotation: str | None = None
+    # The JSON Schema of its plain form, with `$defs` of its own. None allows anything.
+    schema: dict[str, Any] | None = None
+    # Its type has one of pydantic's secrets in it, so it is hidden as if the option `secret` named it.
+    holds_secret: bool = False
 
 
 class JobInfo(Struct, frozen=True, kw_only=True):
@@ -122,6 +126,8 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     pool: str
     available: bool
     parameters: dict[str, str | None]
+    # The JSON Schema of a call's `kwargs`.
+    schema: dict[str, Any] = field(default_factory=dict)
 
 
 class Activity(Struct, frozen=True):

@@ -72,6 +72,8 @@ class Assignment(Struct, array_like=True, omit_defaults=True, gc=False):
     has_retries_left: bool = False
     # The run's `options` column, unless it is empty.
     options: str | None = None
+    # The arguments that the job's present options call secret, by index or name.
+    secret: list[int | str] | None = None
 
 
 class Dispatch(Struct):

@@ -20,6 +20,7 @@ MAX_DEPTH = 100
 NIL = b"\xc0"
 
 _DATETIME, _DATE, _DECIMAL, _UUID = 1, 2, 3, 4
+_JSON_STARTS = frozenset(b"[\xc4\xc5\xc6")
 _SEQUENCES = (list, tuple)
 _CONTAINERS = (list, dict, tuple)
 
@@ -41,7 +42,8 @@ def _to_extension(value: object) -> msgpack.ExtType:
         raise ValueError("an int beyond 64 bits is not supported; send it as a Decimal or as text")
     raise ValueError(
         f"type {type(value).__qualname__} is not supported; use None, bool, int, float, str, bytes, "
-        "list, dict, datetime, date, Decimal or UUID"
+        "list, dict, datetime, date, Decimal or UUID. A dataclass or the like needs an annotation that names it, "
+        "is imported at run time, and is on a job that the sender has"
     )
 
 
@@ -147,15 +149,21 @@ def _encode_plain_calls(calls: list[Any]) -> list[bytes]:
     return encoded
 
 
+def encode_json_call(args: list[Any], kwargs: dict[str, Any]) -> bytes:
+    """For arguments that came as JSON, in which a datetime or a UUID is still text."""
+    encode_call(args, kwargs)
+    return msgspec.msgpack.encode(msgspec.json.encode((args, kwargs)))
+
+
 def is_json(data: bytes) -> bool:
-    """Whether stored arguments are JSON, as a submit from SQL writes them. JSON begins with `[`, msgpack never."""
-    return data[0] == 0x5B
+    """Whether arguments are JSON: bare, as SQL writes them, or inside msgpack's bytes, as a request has them."""
+    return data[0] in _JSON_STARTS
 
 
 def decode_call(data: bytes) -> Call:
-    if is_json(data):
-        return msgspec.json.decode(data, type=Call)
-    return _decode_call(data)
+    if data[0] not in _JSON_STARTS:
+        return _decode_call(data)
+    return msgspec.json.decode(data if data.startswith(b"[") else _decode_value(data), type=Call)
 
 
 def check_call(data: bytes) -> Call:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from rota_protocol.errors import Refused, suggest
+from rota_protocol.jobs import schema
 from rota_protocol.jobs.options import SCHEDULE_OPTIONS, Layer, Options, from_layer, stack
 from rota_protocol.jobs.signature import Signature
 from rota_protocol.messages import job_table
@@ -48,6 +49,22 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
         return Signature(self.name, self.parameters, self.options.key)
 
     @functools.cached_property
+    def secret(self) -> frozenset[str]:
+        return frozenset([*self.options.secret, *(p.name for p in self.parameters if p.holds_secret)])
+
+    @functools.cached_property
+    def schema(self) -> schema.Schema:
+        return schema.of_job(self.parameters, self.secret)
+
+    def secret_places(self, payload: bytes) -> list[int | str]:
+        """The call's secret arguments, by index or name."""
+        try:
+            call = codec.decode_call(payload)
+        except Exception:  # such arguments are neither shown nor given to the job
+            return []
+        return self.signature.secret_places(self.secret, *call)
+
+    @functools.cached_property
     def schedule_error(self) -> str | None:
         """A schedule that another version of Rota stored may be one that this version refuses."""
         try:
@@ -65,7 +82,10 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
         return kind_by_name(self.name)
 
     def occurrence_calls(self, tasks: list[Any] | None = None) -> list[codec.Call]:
-        """What one occurrence calls the job with."""
+        """What one occurrence calls the job with. The values may come from JSON or TOML."""
+        return [self.signature.json_reader.read(*call) for call in self._calls_as_written(tasks)]
+
+    def _calls_as_written(self, tasks: list[Any] | None) -> list[codec.Call]:
         options = self.options
         args = codec.decode(options.args) if options.args else []
         kwargs = codec.decode(options.kwargs) if options.kwargs else {}
@@ -165,6 +185,8 @@ def check_references(spec: JobSpec, config: Config, specs: dict[str, JobSpec]) -
     options = spec.options
     if spec.schedule_error:
         raise Refused(f"{title(spec.name)}: {spec.schedule_error}")
+    # One that [defaults] names is secret in those jobs that have it.
+    spec.signature.check_secret({*options.secret} - {*(config.defaults.get("secret") or ())})
     # In a cluster a pool, or a job, may be another node's.
     if options.pool not in config.pools and not config.database:
         hint = suggest(options.pool, config.pools) or f"; add [pools.{options.pool}] to rota.toml"
@@ -227,7 +249,7 @@ def _finish(
     if options.next_delay is not None and ":" not in options.next_delay:
         raise Refused(f"job {name!r}: next_delay must be 'module:name', not {options.next_delay!r}")
     spec = JobSpec(name, layer, work, parameters, is_reminder)
-    spec.signature.check_key_template()
+    spec.signature.check_key_template(options.secret)
     if options.recurs:
         try:
             for call in spec.occurrence_calls():

@@ -12,6 +12,7 @@ from rota_protocol.jobs.submit_options import decode_stored
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.work import Assignment, Stop
 from rota_protocol.values import codec, times
+from rota_protocol.values.secrets import SecretTexts
 from rota_protocol.values.times import Duration
 
 # Reading an enum's member is slow, and every run needs this one.
@@ -38,7 +39,7 @@ class Interrupted(BaseException):
 
 
 class Current:
-    __slots__ = ("_journal", "_pid", "_run", "_worker", "interrupted", "interruptible", "job", "lane")
+    __slots__ = ("_journal", "_pid", "_run", "_worker", "call", "interrupted", "interruptible", "job", "lane")
 
     def __init__(
         self, job: str, run: Assignment, worker: str, journal: JournalWriter, lane: int, pid: int
@@ -49,6 +50,8 @@ class Current:
         self._worker = worker
         self._journal = journal
         self._pid = pid
+        # The arguments that the function gets, once they have been read.
+        self.call: codec.Call | None = None
         self.interruptible = False
         self.interrupted: Stop = _NOT_STOPPED
 
@@ -77,11 +80,18 @@ class Current:
 
     @property
     def args(self) -> list[Any]:
-        return codec.decode_call(self._run.payload)[0]
+        """As the function gets them: converted, and with the secret ones."""
+        return list((self.call or codec.decode_call(self._run.payload))[0])
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return codec.decode_call(self._run.payload)[1]
+        return dict((self.call or codec.decode_call(self._run.payload))[1])
+
+    @property
+    def secret_texts(self) -> SecretTexts | None:
+        """Hides this run's secret arguments in a text. None if it has none."""
+        places = {*(self._run.secret or ()), *(decode_stored(self._run.options or "{}").secret or ())}
+        return SecretTexts(codec.decode_call(self._run.payload), places) if places else None
 
     @property
     def is_last_attempt(self) -> bool:

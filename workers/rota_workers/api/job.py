@@ -16,14 +16,19 @@ from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import check_job_name, read_layer
 from rota_protocol.jobs.signature import Signature
 from rota_protocol.jobs.submit_options import SubmitKeywords, check_keywords
+from rota_protocol.messages.model import Parameter
 from rota_protocol.messages.work import Function
-from rota_workers.api.parameters import of_job
+from rota_workers.api.parameters import as_declared, of_job
 from rota_workers.api.submit_hooks import SubmitHook, run_hooks
 from rota_workers.api.submitter import Submitter
+from rota_workers.typed import scopes
+from rota_workers.typed.calls import CallConverter
 
 P = ParamSpec("P")
 Returned = TypeVar("Returned")
 Result = TypeVar("Result")
+
+_CALL_OPTIONS = ("args", "kwargs", "tasks")
 
 
 class Owner(Protocol):
@@ -53,13 +58,68 @@ class Job(Generic[P, Returned, Result]):
         if callable(options.get("next_delay")):
             self.delay_function = options["next_delay"]
             options = options | {"next_delay": f"job:{name}#{_source_checksum(self.delay_function)}"}
-        parameters = of_job(function)
-        layer = read_layer(options, f"job {name!r}")
-        self.signature = Signature(name, parameters, layer.get("key"))
-        self.signature.check_key_template()
-        self.declaration = Function(
-            name, parameters, layer, inspect.iscoroutinefunction(function), is_reminder
-        )
+        options = options.copy()
+        self.retry_on = _read_retry_on(name, options.pop("retry_on", None))
+        self._is_reminder = is_reminder
+        self._parameters = of_job(function)
+        self._scope = scopes.of_function(function)
+        calls = {option: options.pop(option) for option in _CALL_OPTIONS if option in options}
+        self._layer = read_layer(options, f"job {name!r}")
+        self._layer |= read_layer(self._plain_options(calls), f"job {name!r}")
+        self._check_names()
+
+    @functools.cached_property
+    def converter(self) -> CallConverter:
+        """It is made on first use, as an annotation may name a class that is defined further down."""
+        return self._new_converter()
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        return Signature(self.name, self.converter.parameters, self._layer.get("key"))
+
+    @functools.cached_property
+    def declaration(self) -> Function:
+        is_async = inspect.iscoroutinefunction(self.function)
+        return Function(self.name, self.converter.parameters, self._layer, is_async, self._is_reminder)
+
+    @property
+    def secret(self) -> tuple[str, ...]:
+        """The parameters that the code calls secret. The config may add others."""
+        return self.converter.secret
+
+    @property
+    def converts_arguments(self) -> bool:
+        return self.converter.converts_arguments
+
+    def _new_converter(self) -> CallConverter:
+        secret = self._layer.get("secret") or ()
+        return CallConverter(self.name, self._parameters, self.function, self._scope, secret)
+
+    def _check_names(self) -> None:
+        key, secret = self._layer.get("key"), self._layer.get("secret") or ()
+        parameters = self._new_converter().parameters if key and "." in key else self._parameters
+        Signature(self.name, parameters, key).check_key_template(secret)
+        if secret:
+            # Behind a decorator that takes anything, `parameters` would let any name pass.
+            declared = as_declared(self.function).parameters
+            names = [Parameter(p.name, "**" if key == "**" else "either") for key, p in declared.items()]
+            Signature(self.name, names).check_secret(secret)
+
+    def _plain_options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """A schedule's `args`, `kwargs` and `tasks` in their plain form. A task is the first argument."""
+        args, kwargs, tasks = (given.get(option) for option in _CALL_OPTIONS)
+        is_well_formed = all(isinstance(items, list | tuple | None) for items in (args, tasks))
+        if not (args or kwargs or tasks) or not (is_well_formed and isinstance(kwargs, dict | None)):
+            return given
+        converter = self._new_converter()
+        if not converter.converts_arguments:
+            return given
+        if tasks:
+            calls = [converter.dump_call([task, *(args or ())], kwargs or {}) for task in tasks]
+            plain = {"tasks": [call[0][0] for call in calls], "args": calls[0][0][1:], "kwargs": calls[0][1]}
+        else:
+            plain = dict(zip(("args", "kwargs"), converter.dump_call(args or (), kwargs or {}), strict=True))
+        return {option: value and plain[option] for option, value in given.items()}
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
         return self.function(*args, **kwargs)
@@ -90,14 +150,22 @@ class Job(Generic[P, Returned, Result]):
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Sequence[Any], Mapping[str, Any]]:
         self.signature.check(args, dict(kwargs))
-        return args, kwargs
+        converter = self.converter
+        return converter.dump_call(args, kwargs) if converter.converts_arguments else (args, kwargs)
 
     def typed_result(self, plain: Any) -> Any:
-        return plain
+        return self.converter.load_result(plain)
 
     def submitting(self, options: dict[str, Any]) -> contextlib.AbstractContextManager[object]:
         hooks = self.app.submit_hooks
         return run_hooks(hooks, self.name, options) if hooks else contextlib.nullcontext()
+
+
+def _read_retry_on(job: str, given: Any) -> tuple[type[BaseException], ...] | None:
+    kinds = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if given is not None and not all(isinstance(k, type) and issubclass(k, BaseException) for k in kinds):
+        raise Refused(f"job {job!r}: retry_on must be exception classes, not {given!r:.80}")
+    return None if given is None else kinds
 
 
 def _source_checksum(function: Any) -> int:

@@ -24,12 +24,14 @@ class JobKeywords(TypedDict, total=False):
     priority: int | None
     concurrency: int | None
     retries: int | None
+    retry_on: type[BaseException] | Sequence[type[BaseException]] | None
     backoff: Duration | None
     backoff_max: Duration | None
     rerun_lost: int | None
     on_failure: str | Named | None
     timeout: Duration | None
     kill_after: Duration | None
+    secret: str | Sequence[str] | None
     method: str | Named | None
     args: list[Any] | tuple[Any, ...] | None
     kwargs: Mapping[str, Any] | None

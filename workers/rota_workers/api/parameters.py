@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -34,6 +34,28 @@ def of_job(function: Callable[..., Any]) -> list[Parameter]:
     return behind_wrapper(own, inner)
 
 
+class Declared(NamedTuple):
+    """`parameters` are by name, or as "*" and "**"."""
+
+    parameters: dict[str, inspect.Parameter]
+    returns: Any
+    is_decorated: bool
+
+
+def as_declared(function: Callable[..., Any]) -> Declared:
+    """The annotations and defaults that go with `of_job`. The inner function's come before a wrapper's."""
+    own, inner = _signatures(function)
+    found = {}
+    for parameter in own.parameters.values():
+        if "*" not in _KINDS[parameter.kind]:
+            found[parameter.name] = parameter
+    for parameter in inner.parameters.values():
+        kind = _KINDS[parameter.kind]
+        if parameter.annotation is not parameter.empty or parameter.name not in found:
+            found[kind if "*" in kind else parameter.name] = parameter
+    return Declared(found, inner.return_annotation, _describe_all(own) != _describe_all(inner))
+
+
 def takes_an_argument(function: Callable[..., Any]) -> bool:
     own, inner = _own_and_inner(function)
     return bool(inner if _is_variadic(own) else own)
@@ -44,6 +66,11 @@ def _is_variadic(parameters: list[Parameter]) -> bool:
 
 
 def _own_and_inner(function: Callable[..., Any]) -> tuple[list[Parameter], list[Parameter]]:
+    own, inner = _signatures(function)
+    return _describe_all(own), _describe_all(inner)
+
+
+def _signatures(function: Callable[..., Any]) -> tuple[inspect.Signature, inspect.Signature]:
     inner = _read(function, follow_wrapped=True)
     try:
         own = _read(function, follow_wrapped=False)
@@ -52,7 +79,7 @@ def _own_and_inner(function: Callable[..., Any]) -> tuple[list[Parameter], list[
     return own, inner
 
 
-def _read(function: Callable[..., Any], follow_wrapped: bool) -> list[Parameter]:
+def _read(function: Callable[..., Any], follow_wrapped: bool) -> inspect.Signature:
     try:
         signature = inspect.signature(function, follow_wrapped=follow_wrapped)
     except Exception:
@@ -65,6 +92,10 @@ def _read(function: Callable[..., Any], follow_wrapped: bool) -> list[Parameter]
             signature = inspect.signature(
                 function, follow_wrapped=follow_wrapped, annotation_format=Format.STRING
             )
+    return signature
+
+
+def _describe_all(signature: inspect.Signature) -> list[Parameter]:
     return [_describe(parameter) for parameter in signature.parameters.values()]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,11 +18,11 @@ AttemptResult = tuple[OutcomeKind, bytes, float | None]
 RETURNED_NONE: AttemptResult = (OutcomeKind.RETURNED, codec.NIL, None)
 
 
-def returned(value: Any) -> AttemptResult:
+def returned(value: Any, to_plain: Callable[[Any], Any] | None = None) -> AttemptResult:
     if value is None:
         return RETURNED_NONE
     try:
-        return OutcomeKind.RETURNED, codec.encode(value, "the result"), None
+        return OutcomeKind.RETURNED, codec.encode(to_plain(value) if to_plain else value, "the result"), None
     except BaseException as error:
         # There is no retry: the work is done, and would only return the same value again.
         return (

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from rota_protocol.messages.model import ErrorInfo, Previous
 from rota_protocol.messages.work import AskDelay, CallFunction, RunProgram, Work
-from rota_protocol.values import codec, times
+from rota_protocol.values import times
 from rota_workers.api.app import App
 from rota_workers.api.current import Current, Fail, Retry, current
 from rota_workers.cleanup.baseline import Baseline
@@ -21,9 +21,10 @@ from rota_workers.process.loading import import_name
 from rota_workers.run.event_loop import finished
 from rota_workers.run.job_table_row import run_row
 from rota_workers.run.programs import Programs
-from rota_workers.run.results import RETURNED_NONE, AttemptResult, exit_status, raised, returned
+from rota_workers.run.results import RETURNED_NONE, AttemptResult, exit_status
+from rota_workers.run.targets import JobTarget, Target, without_secrets
 
-Target = Callable[..., Any]
+__all__ = ["Runner", "Target"]
 
 
 class Runner:
@@ -49,14 +50,16 @@ class Runner:
 
     def target(self, work: Work) -> Target:
         if isinstance(work, AskDelay):
-            return functools.partial(self._ask_delay, work)
+            return Target(functools.partial(self._ask_delay, work))
         if isinstance(work, CallFunction):
-            function = self._app.jobs[work.name].function
+            job = self._app.jobs[work.name]
             is_hooked = self._app.run_hooks and self.is_async(work)
-            return functools.partial(self._hooked_async, function) if is_hooked else function
+            return JobTarget(
+                functools.partial(self._hooked_async, job.function) if is_hooked else job.function, job
+            )
         if work.claims_row:
-            return functools.partial(run_row, self._programs, work)
-        return functools.partial(self._programs.run, work)
+            return Target(functools.partial(run_row, self._programs, work))
+        return Target(functools.partial(self._programs.run, work))
 
     def call(
         self,
@@ -71,13 +74,13 @@ class Runner:
         if context is None:
             context = self._baseline.context.copy()
         try:
-            args, kwargs = codec.decode_call(payload)
             try:
                 attempt.interruptible = True
+                args, kwargs = attempt.call = context.run(target.decode, payload)
                 if self._app.run_hooks and not (isinstance(work, AskDelay) or self.is_async(work)):
-                    value = self._hooked(context, functools.partial(target, *args, **kwargs))
+                    value = self._hooked(context, functools.partial(target.function, *args, **kwargs))
                 else:
-                    value = context.run(target, *args, **kwargs)
+                    value = context.run(target.function, *args, **kwargs)
                 if type(value) is CoroutineType:
                     value = finished(value, context)
             finally:
@@ -85,24 +88,36 @@ class Runner:
                 if take_late_interrupt:
                     take_late_interrupt()
         except BaseException as error:
-            return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
+            return self._raised(target, error, attempt)
         if getpid() != self._pid:
             _end_fork(0)
-        return RETURNED_NONE if value is None else returned(value)
+        if value is None:
+            return RETURNED_NONE
+        result = target.returned(value)
+        return without_secrets(result, attempt) if result[0] else result
 
     async def call_async(self, target: Target, payload: bytes) -> AttemptResult:
         """For a task that was given a `new_context`."""
+        attempt = current()
         try:
-            args, kwargs = codec.decode_call(payload)
-            value = await target(*args, **kwargs)
+            args, kwargs = attempt.call = target.decode(payload)
+            value = await target.function(*args, **kwargs)
         except BaseException as error:
-            return raised(error) if getpid() == self._pid else _end_fork(exit_status(error))
-        return returned(value) if getpid() == self._pid else _end_fork(0)
+            return self._raised(target, error, attempt)
+        if getpid() != self._pid:
+            _end_fork(0)
+        result = target.returned(value)
+        return without_secrets(result, attempt) if result[0] else result
+
+    def _raised(self, target: Target, error: BaseException, attempt: Current) -> AttemptResult:
+        if getpid() != self._pid:
+            _end_fork(exit_status(error))
+        return without_secrets(target.raised(error, attempt), attempt)
 
     def _hooked(self, context: Context, call: Callable[[], Any]) -> Any:
         """The context is entered for each step: an async hook's task could not enter one that is in use."""
 
-        def step(function: Target, *args: Any) -> Any:
+        def step(function: Callable[..., Any], *args: Any) -> Any:
             return finished(context.run(function, *args), context)
 
         with contextlib.ExitStack() as stack:
@@ -115,14 +130,14 @@ class Runner:
                     stack.push(functools.partial(step, manager.__aexit__))
             return step(call)
 
-    async def _hooked_async(self, target: Target, /, *args: Any, **kwargs: Any) -> Any:
+    async def _hooked_async(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         async with contextlib.AsyncExitStack() as stack:
             for manager in self._managers():
                 if hasattr(manager, "__aenter__"):
                     await stack.enter_async_context(manager)
                 else:
                     stack.enter_context(manager)
-            return await target(*args, **kwargs)
+            return await function(*args, **kwargs)
 
     def _managers(self) -> list[Any]:
         return [hook(current()) for hook in self._app.run_hooks]

@@ -275,7 +275,7 @@ class Dispatcher:
         dispatch = Dispatch(
             spec.name,
             spec.work,
-            self._assignments(claims, options.retries),
+            self._assignments(claims, spec, options.retries),
             unsettled,
             worker.together,
             *limits,
@@ -283,7 +283,8 @@ class Dispatcher:
         dispatch.unless_recycling = not context.imports_fail(options.pool)
         context.staged.append(Send(worker.id, dispatch))
 
-    def _assignments(self, claims: list[Claim], retries: int) -> list[Assignment]:
+    def _assignments(self, claims: list[Claim], spec: JobSpec, retries: int) -> list[Assignment]:
+        has_secrets = bool(spec.secret)
         context = self._context
         wall = self._context.now.wall
         runs = []
@@ -293,6 +294,8 @@ class Dispatcher:
                 run.has_retries_left = True
             if claim.options != "{}":
                 run.options = claim.options
+            if has_secrets:
+                run.secret = spec.secret_places(claim.payload)
             # A retry falls due later, but the job is told the time at which its occurrence was due.
             if claim.occurrence and claim.attempt > 1:
                 run.due = context.store.jobs.state(claim.job).occurrences[0].due

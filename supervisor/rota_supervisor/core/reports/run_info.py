@@ -12,6 +12,7 @@ from rota_protocol.jobs.options import Options
 from rota_protocol.jobs.submit_options import decode_stored
 from rota_protocol.messages.model import Attempt, RunInfo, State
 from rota_protocol.values import codec, failures, times
+from rota_protocol.values.secrets import Places, hide_arguments
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.store.run_records import AttemptRow, RunRow
 
@@ -22,11 +23,11 @@ def moment(epoch_s: float | None) -> datetime | None:
     return None if epoch_s is None else times.moment(epoch_s)
 
 
-def _call(payload: bytes, has_succeeded: bool) -> tuple[Any, Any]:
+def _call(payload: bytes, has_succeeded: bool, secret: Places) -> tuple[Any, Any]:
     """No scheduler has checked what was submitted in SQL. What cannot be read shows as no arguments."""
     try:
-        if codec.is_json(payload):
-            return _split_call(codec.encode_call(*codec.decode_call(payload)))
+        if secret or codec.is_json(payload):
+            return _split_call(codec.encode_call(*hide_arguments(codec.decode_call(payload), secret)))
         if not has_succeeded:
             codec.decode_call(payload)
         return _split_call(payload)
@@ -41,7 +42,11 @@ def run_info(
 
     Otherwise the row must be whole.
     """
-    call = _call(run.payload, run.state is State.SUCCEEDED) if run.payload and not brief else ([], {})
+    options = decode_stored(run.options or "{}")
+    call: tuple[Any, Any] = [], {}
+    if run.payload and not brief:
+        secret = {*(options.secret or ()), *(spec.secret_places(run.payload) if spec and spec.secret else ())}
+        call = _call(run.payload, run.state is State.SUCCEEDED, secret)
     return RunInfo(
         id=run.id,
         job=run.job,
@@ -60,7 +65,7 @@ def run_info(
         created=times.moment(run.created),
         worker=run.worker,
         progress=progress,
-        headers=decode_stored(run.options or "{}").headers or {},
+        headers=options.headers or {},
     )
 
 

@@ -114,6 +114,7 @@ class JobRequests:
             pool=options.pool,
             available=available,
             parameters={p.name: p.annotation for p in spec.parameters if "*" not in p.kind},
+            schema=spec.schema,
         )
 
     def add(self, request: requests.AddJob) -> None:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from rota_protocol.errors import Forbidden, Refused
 from rota_protocol.jobs.signature import check_key
-from rota_protocol.jobs.submit_options import encode_stored
+from rota_protocol.jobs.submit_options import check_headers
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Submit, Submitted
 from rota_protocol.messages.work import ONE_OFF_JOB
+from rota_protocol.values import codec
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
@@ -141,14 +142,18 @@ class Submits:
             raise Refused("unique names one run, so it takes exactly one call")
         if request.replace and request.unique is None:
             raise Refused("replace needs unique, to name the run that it replaces")
-        runs = new_runs.prepare(
-            self._spec(request),
-            [bytes(call) for call in request.calls],
-            new_runs.due_time(self._context.now.wall, request.delay, request.at),
-            None if request.key is None else check_key(request.key, "key"),
-        )
+        spec = self._spec(request)
+        due = new_runs.due_time(self._context.now.wall, request.delay, request.at)
+        if request.key is not None:
+            check_key(request.key, "key")
+        if request.headers:
+            check_headers(request.headers)
+        payloads = [bytes(call) for call in request.calls]
+        if len(payloads) == 1 and codec.is_json(payloads[0]):
+            # The worker would convert it too, but the key must be the one that a Python caller gets.
+            payloads = [codec.encode_call(*spec.signature.json_reader.read(*codec.check_call(payloads[0])))]
+        runs = new_runs.prepare(spec, payloads, due, request)
         runs.unique_name = None if request.unique is None else check_key(request.unique, "unique")
-        runs.options = encode_stored(request)
         if request.priority is not None:
             runs.priority = request.priority
         return runs

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from rota_protocol.errors import Refused
+from rota_protocol.jobs.submit_options import SubmitOptions, encode_stored
 from rota_protocol.values import codec, times
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
@@ -13,19 +14,27 @@ from rota_supervisor.core.runs import transitions
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import NewRuns
 
+_NO_OPTIONS = SubmitOptions()
 
-def prepare(spec: JobSpec, payloads: list[bytes], due: float, key: str | None = None) -> NewRuns:
-    """Checks each call against the job's parameters, and fills in its key."""
-    signature = spec.signature
+
+def prepare(
+    spec: JobSpec, payloads: list[bytes], due: float, options: SubmitOptions = _NO_OPTIONS
+) -> NewRuns:
+    """Checks each call against the job's parameters, fills in its key, and notes which arguments are secret."""
+    signature, secret, key = spec.signature, spec.secret, options.key
     keys = []
+    secret_places: dict[int | str, None] = {}
     for index, payload in enumerate(payloads):
         try:
             args, kwargs = codec.check_call(payload)
             signature.check(args, kwargs)
             keys.append(key or signature.key(args, kwargs))
+            if secret:
+                secret_places |= dict.fromkeys(signature.secret_places(secret, args, kwargs))
         except Refused as error:
             raise Refused(f"call {index}: {error}" if len(payloads) > 1 else str(error)) from None
-    return NewRuns(payloads, keys, spec.name, due, spec.options.priority)
+    stored = encode_stored(options, list(secret_places))
+    return NewRuns(payloads, keys, spec.name, due, spec.options.priority, options=stored)
 
 
 def due_time(now: float, delay: float | None, at: float | None) -> float:

@@ -19,6 +19,7 @@ from rota_protocol.errors import Error, Refused
 from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
+from rota_protocol.values import codec
 from rota_supervisor.gateways.web.access.proxies import link_root
 from rota_supervisor.gateways.web.api.json_bodies import described, read_body, reply
 from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, wait_for_all
@@ -81,7 +82,9 @@ async def submit_run(request: Request, node: Node, wait_s: WaitSeconds) -> Respo
     """Answers 200 if `unique` named a waiting run, and 202 if the run outlasted `wait`."""
     new = await read_body(request, NewRun, empty={})
     options = {name: getattr(new, name) for name in KEYWORD_TYPES}
-    run = await node.submit(new.job, new.args or (), new.kwargs, **options)
+    call = codec.encode_json_call(new.args or [], new.kwargs or {})
+    stored = await node.ask(conversions.submit_request(new.job, [call], options), requests.Submitted)
+    run: AsyncRun[Any] = AsyncRun(node, stored.ids[0], stored.existed)
     answer, status = {"id": run.id, "existed": run.existed}, 200 if run.existed else 201
     if wait_s:
         has_ended = await wait_for_all(request, wait_s, [run], AsyncRun.wait)

@@ -1,0 +1,102 @@
+"""The converter of pydantic's classes. This module is imported only once an annotation has named one."""
+
+from __future__ import annotations
+
+import warnings
+from enum import Enum
+from typing import Any
+
+import pydantic
+import pydantic_core
+
+from rota_protocol.jobs.schema import Schema
+from rota_workers.typed.converter import Converter, Definitions, FieldOrKey, Misfit, refer
+from rota_workers.typed.records import check_subclass, distance_by_fields
+from rota_workers.typed.scalars import PLAIN_SCALARS, text_form
+
+_PLAIN = tuple(PLAIN_SCALARS)
+
+
+class PydanticModel(Converter):
+    """It writes fields by name, and reads their aliases too."""
+
+    is_typed = True
+
+    def __init__(self, annotation: Any, cls: type, schema_name: str) -> None:
+        self.cls, self.name, self._schema_name = cls, cls.__name__, schema_name
+        self._adapter = pydantic.TypeAdapter(annotation)
+        self._fields = _field_names(cls)
+        if self._fields and not issubclass(cls, pydantic.RootModel):
+            self.plain_types = (dict,)
+
+    def dump(self, value: Any) -> Any:
+        if not isinstance(value, self.cls):
+            value = self.load(value)
+        check_subclass(self, value, _field_names)
+        # A field of the wrong type is reported when the dump is read back, and a warning would quote its value.
+        options: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
+        try:
+            try:
+                return _plain(self._adapter.dump_python(value, **options))
+            except TypeError:  # a set of models would be a set of dicts
+                return self._adapter.dump_python(value, mode="json", **options)
+        except ValueError as error:
+            raise Misfit("cannot be written by pydantic", f": {error}") from None
+
+    def load(self, plain: Any) -> Any:
+        try:
+            # A strict model would refuse the plain forms of its own enums, tuples and durations.
+            return self._adapter.validate_python(plain, strict=False, by_alias=True, by_name=True)
+        except pydantic.ValidationError as error:
+            first = error.errors(include_url=False, include_input=False)[0]
+            misfit = Misfit("is refused by pydantic", f": {first['msg']}")
+            if first["type"] == "missing":
+                misfit = Misfit("is missing")
+            for step in reversed(first["loc"]):
+                misfit.inside(
+                    (step,) if isinstance(step, int) else step if step in self._fields else FieldOrKey(step)
+                )
+            raise misfit from None
+        except Exception as error:
+            raise Misfit(f"is refused by {self.name}", f": {type(error).__name__}: {error}") from None
+
+    def owns(self, value: Any) -> bool:
+        return type(value) is self.cls
+
+    def distance(self, plain: Any) -> int:
+        return distance_by_fields(plain, self._fields)
+
+    def schema(self, definitions: Definitions) -> Schema:
+        return refer(self._schema_name, definitions, lambda: self._definition(definitions))
+
+    def _definition(self, definitions: Definitions) -> Schema:
+        prefix = f"{self._schema_name}."
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                schema = self._adapter.json_schema(by_alias=False, ref_template=f"#/$defs/{prefix}{{model}}")
+        except pydantic.PydanticUserError:  # some field has no JSON Schema
+            return {"title": self.name}
+        definitions |= {prefix + name: part for name, part in schema.pop("$defs", {}).items()}
+        return schema
+
+
+def _field_names(cls: type) -> list[str]:
+    return list(getattr(cls, "__pydantic_fields__", ()))
+
+
+def _plain(value: Any) -> Any:
+    """pydantic's JSON mode would lose a datetime's zone and fail on most bytes, so this starts from Python's."""
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=repr)
+    if hasattr(value, "get_secret_value"):
+        return _plain(value.get_secret_value())
+    text = text_form(value)
+    return pydantic_core.to_jsonable_python(value) if text is value else text
