@@ -107,7 +107,7 @@ def test_a_run_that_does_not_exist(client, call):
         ({"retries": -1}, "retries"),
         ({"timeout": "ten"}, "not a duration"),
         ({"key": "user:{user}"}, "no parameter"),
-        ({"key": "{value.id}"}, "plain fields"),
+        ({"key": "{value[0]}"}, "plain fields"),
         ({"cron": "* * *"}, "cron|fields"),
         ({"cron": "@daily", "interval": 5}, "only one of"),
         ({"missed": "never"}, "missed.*once, skip or all"),

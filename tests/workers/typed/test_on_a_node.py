@@ -10,6 +10,7 @@ import pytest
 
 import rota
 from rota_protocol.messages.requests import Submit
+from rota_supervisor.gateways.web.dashboard.pages import PAGES
 from support.sites import CONFIG, Site
 
 CODE = """
@@ -106,7 +107,7 @@ def test_a_secret_is_shown_nowhere(site, url):
     for run_id in ids:
         info = site.client.run(run_id).wait(30)
         assert (info.attempts, info.error.partition("\n")[0]) == (1, "ValueError: PRO 16 [secret]")
-        shown += [repr(info), str(site.api(f"GET /runs/{run_id}")), site.page(f"/run/{run_id}")]
+        shown += [repr(info), str(site.api(f"GET /runs/{run_id}")), site.page(f"{PAGES}/runs/{run_id}")]
     shown += [str(site.api("GET /runs")), site.project.log]
     assert [text for text in shown if CARD in text or "[secret]" not in text] == []
 

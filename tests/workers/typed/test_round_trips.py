@@ -145,6 +145,26 @@ class Row(TypedDict):
     path: "NotRequired[Path]"
 
 
+class Mixed(pydantic.BaseModel, arbitrary_types_allowed=True):
+    event: Event
+    pet: Cat | Dog
+    grid: dict[Point, int]
+
+
+class Outer(pydantic.BaseModel):
+    corner: Point
+    inner: "Outer | None" = None
+    shape: Annotated["Round | Square", pydantic.Field(discriminator="kind")] = None
+
+
+class Round(pydantic.BaseModel):
+    kind: Literal["round"] = "round"
+
+
+class Square(pydantic.BaseModel):
+    kind: Literal["square"] = "square"
+
+
 Nested = TypeAliasType("Nested", "Cat | list[Nested]")
 EXACT = Exact(SECOND_HALF_PAST_TWO, Decimal("1.10"), UUID(int=7), b"\xff\0")
 PLAIN_EXACT = vars(EXACT)
@@ -203,6 +223,24 @@ def stored(job, value):
         ),
         (Sites, Sites(all={Site(url="http://a.test/")}), {"all": [{"url": "http://a.test/"}]}),
         (Age, Age(3), {"years": 3}),
+        (
+            Mixed,
+            Mixed(event=Event(1), pet=Dog("a"), grid={Point(1): 2}),
+            {
+                "event": {"type": "Event", "seat_count": 1, "at": None},
+                "pet": {"$type": "Dog", "name": "a"},
+                "grid": {'{"x":1,"y":0}': 2},
+            },
+        ),
+        (
+            Outer,
+            Outer(corner=Point(1), inner=Outer(corner=Point(2), shape=Round()), shape=Square()),
+            {
+                "corner": {"x": 1, "y": 0},
+                "inner": {"corner": {"x": 2, "y": 0}, "inner": None, "shape": {"kind": "round"}},
+                "shape": {"kind": "square"},
+            },
+        ),
         (pydantic.RootModel[list[Plan]], pydantic.RootModel[list[Plan]]([Plan.PRO]), ["pro"]),
         (Event, Event(2, Point(1)), {"type": "Event", "seat_count": 2, "at": {"x": 1, "y": 0}}),
         (Event | Other, Other(2), {"type": "Other", "seat_count": 2, "at": None}),
@@ -254,6 +292,15 @@ def test_a_value_has_a_plain_form_and_arrives_as_it_was(annotation, value, plain
 )
 def test_what_a_person_would_write_is_read(annotation, plain, value):
     assert repr(job_of(annotation).converter.load_call([plain], {})[0]) == repr([value])
+
+
+def test_a_subclass_of_a_plain_type_arrives_as_that_type():
+    class Frozen(datetime):
+        pass
+
+    box = Box((Frozen(2030, 1, 1, tzinfo=UTC), Plan.PRO, Level.LOW))
+    plain = stored(job_of(Box[tuple[datetime, str, int]]), box)
+    assert repr(plain) == repr({"item": [datetime(2030, 1, 1, tzinfo=UTC), "pro", 1]})
 
 
 def cyclic():

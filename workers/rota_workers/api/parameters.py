@@ -53,7 +53,8 @@ def as_declared(function: Callable[..., Any]) -> Declared:
         kind = _KINDS[parameter.kind]
         if parameter.annotation is not parameter.empty or parameter.name not in found:
             found[kind if "*" in kind else parameter.name] = parameter
-    return Declared(found, inner.return_annotation, _describe_all(own) != _describe_all(inner))
+    is_decorated = own is not inner and _describe_all(own) != _describe_all(inner)
+    return Declared(found, inner.return_annotation, is_decorated)
 
 
 def takes_an_argument(function: Callable[..., Any]) -> bool:
@@ -67,11 +68,14 @@ def _is_variadic(parameters: list[Parameter]) -> bool:
 
 def _own_and_inner(function: Callable[..., Any]) -> tuple[list[Parameter], list[Parameter]]:
     own, inner = _signatures(function)
-    return _describe_all(own), _describe_all(inner)
+    described = _describe_all(inner)
+    return described if own is inner else _describe_all(own), described
 
 
 def _signatures(function: Callable[..., Any]) -> tuple[inspect.Signature, inspect.Signature]:
     inner = _read(function, follow_wrapped=True)
+    if inspect.isfunction(function) and not hasattr(function, "__wrapped__"):
+        return inner, inner
     try:
         own = _read(function, follow_wrapped=False)
     except ValueError:  # a wrapper in C, such as that of `functools.cache`, has no signature

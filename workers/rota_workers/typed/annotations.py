@@ -122,7 +122,7 @@ class AnnotationReader:
         if hasattr(cls, "__get_pydantic_core_schema__") or hasattr(cls, "__pydantic_validator__"):
             from rota_workers.typed.pydantic_models import PydanticModel
 
-            self._known[identity] = PydanticModel(annotation, cls, self._schema_name(cls.__name__))
+            self._known[identity] = PydanticModel(annotation, cls, self._schema_name(cls.__name__), self.read)
         elif record := self._new_record(cls):
             self._known[identity] = record
             hints = self._hints(cls, parts)

@@ -25,7 +25,7 @@ class Items(Converter):
         self.is_typed = cls is not list
 
     def dump(self, value: Any) -> Any:
-        if not isinstance(value, list | tuple | Set | deque):
+        if not isinstance(value, (list, tuple, Set, deque, range)):
             raise self.wrong_type(value)
         plain = convert_items(repeat(self.item.dump), value)
         if isinstance(value, Set):
@@ -115,6 +115,10 @@ class Dictionary(Converter):
             except Misfit as misfit:
                 raise misfit.inside((key,)) from None
         return converted
+
+    @property
+    def has_json_keys(self) -> bool:
+        return self._key.plain_types[0] in (list, dict)
 
     def _dump_key(self, key: Any) -> Any:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rota_protocol.errors import Refused
@@ -82,14 +82,16 @@ class Converter:
 ANY = Converter()
 
 
-def is_plain(root: Converter) -> bool:
+def with_parts(root: Converter) -> Iterator[Converter]:
     seen, waiting = {root}, [root]
     while waiting:
-        if (converter := waiting.pop()).is_typed:
-            return False
+        yield (converter := waiting.pop())
         waiting += (unseen := set(converter.parts()) - seen)
         seen |= unseen
-    return True
+
+
+def is_plain(root: Converter) -> bool:
+    return not any(converter.is_typed for converter in with_parts(root))
 
 
 def convert_items(steps: Iterable[Callable[[Any], Any]], items: Iterable[Any]) -> list[Any]:

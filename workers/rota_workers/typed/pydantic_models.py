@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import warnings
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
@@ -10,9 +13,19 @@ import pydantic
 import pydantic_core
 
 from rota_protocol.jobs.schema import Schema
-from rota_workers.typed.converter import Converter, Definitions, FieldOrKey, Misfit, refer
-from rota_workers.typed.records import check_subclass, distance_by_fields
+from rota_workers.typed.containers import Dictionary
+from rota_workers.typed.converter import (
+    Converter,
+    Definitions,
+    FieldOrKey,
+    Misfit,
+    is_plain,
+    refer,
+    with_parts,
+)
+from rota_workers.typed.records import NamedTuple, Struct, check_subclass, distance_by_fields
 from rota_workers.typed.scalars import PLAIN_SCALARS, text_form
+from rota_workers.typed.unions import Union
 
 _PLAIN = tuple(PLAIN_SCALARS)
 
@@ -22,12 +35,31 @@ class PydanticModel(Converter):
 
     is_typed = True
 
-    def __init__(self, annotation: Any, cls: type, schema_name: str) -> None:
+    def __init__(
+        self, annotation: Any, cls: type, schema_name: str, read: Callable[[Any], Converter]
+    ) -> None:
         self.cls, self.name, self._schema_name = cls, cls.__name__, schema_name
         self._adapter = pydantic.TypeAdapter(annotation)
-        self._fields = _field_names(cls)
+        self._fields, self._read = _field_names(cls), read
         if self._fields and not issubclass(cls, pydantic.RootModel):
             self.plain_types = (dict,)
+
+    @functools.cached_property
+    def _converters(self) -> dict[str, Converter]:
+        fields = vars(self.cls).get("__pydantic_fields__", {}) if self.plain_types == (dict,) else {}
+        return {name: self._read(field.annotation) for name, field in fields.items() if not field.exclude}
+
+    @functools.cached_property
+    def _taken_over(self) -> dict[str, Converter]:
+        """The fields that pydantic could not write and read back. It still validates what is made of them."""
+        return {
+            name: converter
+            for name, converter in self._converters.items()
+            if any(map(_is_beyond_pydantic, with_parts(converter)))
+        }
+
+    def parts(self) -> Iterable[Converter]:
+        return self._converters.values()
 
     def dump(self, value: Any) -> Any:
         if not isinstance(value, self.cls):
@@ -35,15 +67,24 @@ class PydanticModel(Converter):
         check_subclass(self, value, _field_names)
         # A field of the wrong type is reported when the dump is read back, and a warning would quote its value.
         options: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
+        own = {}
+        for name, converter in self._taken_over.items():
+            with contextlib.suppress(Misfit, AttributeError):
+                own[name] = converter.dump(getattr(value, name))
+        options["exclude"] = set(own) or None
         try:
             try:
-                return _plain(self._adapter.dump_python(value, **options))
+                plain = _plain(self._adapter.dump_python(value, **options))
             except TypeError:  # a set of models would be a set of dicts
-                return self._adapter.dump_python(value, mode="json", **options)
-        except ValueError as error:
+                plain = self._adapter.dump_python(value, mode="json", **options)
+            return plain | own if own else plain
+        except (ValueError, TypeError) as error:
             raise Misfit("cannot be written by pydantic", f": {error}") from None
 
     def load(self, plain: Any) -> Any:
+        for name, converter in self._taken_over.items() if isinstance(plain, dict) else ():
+            with contextlib.suppress(Misfit, KeyError):  # the model's validators may take other forms
+                plain = plain | {name: converter.load(plain[name])}
         try:
             # A strict model would refuse the plain forms of its own enums, tuples and durations.
             return self._adapter.validate_python(plain, strict=False, by_alias=True, by_name=True)
@@ -74,10 +115,21 @@ class PydanticModel(Converter):
         try:
             with warnings.catch_warnings(action="ignore"):
                 schema = self._adapter.json_schema(by_alias=False, ref_template=f"#/$defs/{prefix}{{model}}")
-        except pydantic.PydanticUserError:  # some field has no JSON Schema
-            return {"title": self.name}
+        except pydantic.PydanticUserError:  # some field has no JSON Schema in pydantic
+            properties = {name: converter.schema(definitions) for name, converter in self._converters.items()}
+            return {"title": self.name} | ({"type": "object", "properties": properties} if properties else {})
+        for name in self._taken_over.keys() & schema.get("properties", {}).keys():
+            schema["properties"][name] = self._taken_over[name].schema(definitions)
         definitions |= {prefix + name: part for name, part in schema.pop("$defs", {}).items()}
         return schema
+
+
+def _is_beyond_pydantic(converter: Converter) -> bool:
+    if isinstance(converter, Dictionary):
+        return converter.has_json_keys
+    return isinstance(converter, Struct | NamedTuple) or (
+        isinstance(converter, Union) and not is_plain(converter)
+    )
 
 
 def _field_names(cls: type) -> list[str]:

@@ -32,6 +32,7 @@ PLAIN_SCALARS: dict[type, tuple[type, ...]] = {
     Decimal: (str, int, float),
     UUID: (str,),
 }
+_SUBCLASSED = (datetime, date, time, timedelta, Decimal, UUID)
 _FORMATS: dict[type, str] = {datetime: "date-time", time: "time"}
 
 
@@ -62,7 +63,7 @@ class Scalar(Converter):
         self._annotation: Any = Annotated[(cls, *limits)] if limits else cls
 
     def dump(self, value: Any) -> Any:
-        if type(value) is not self._annotation:
+        if type(value) is not self._annotation and not self._is_subclass(value):
             if self.cls is bytes and isinstance(value, str):  # it would be taken for base64
                 raise self.wrong_type(value)
             value = self.load(value.value if isinstance(value, Enum) and not self.is_typed else value)
@@ -70,8 +71,14 @@ class Scalar(Converter):
             raise Misfit("is an int beyond 64 bits; send it as a Decimal or as text")
         return text_form(value) if self.is_typed else value
 
+    def _is_subclass(self, value: Any) -> bool:
+        """Such as pendulum's and freezegun's, which msgspec does not take."""
+        if self.cls is date and isinstance(value, datetime):
+            return False
+        return self._annotation in _SUBCLASSED and isinstance(value, self.cls)
+
     def load(self, plain: Any) -> Any:
-        if type(plain) is self._annotation:
+        if type(plain) is self._annotation or self._is_subclass(plain):
             return plain
         if self.cls is float and plain in ("nan", "inf", "-inf"):
             plain = float(plain)
