@@ -14,6 +14,7 @@ import typing
 import uuid
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 Scope = ChainMap[str, Any]
@@ -81,7 +82,7 @@ def of_function(function: Callable[..., Any]) -> Scope:
     frame = inspect.currentframe()
     while enclosing and frame:
         if frame.f_code.co_qualname == enclosing:
-            return scope.new_child(dict(frame.f_locals))
+            return scope.new_child({name: value for name, value in frame.f_locals.items() if _is_type(value)})
         frame = frame.f_back
     return scope
 
@@ -94,6 +95,12 @@ def class_annotations(cls: type) -> Mapping[str, Any]:
         return get_annotations(cls, format=Format.FORWARDREF)
     else:
         return inspect.get_annotations(cls)
+
+
+def _is_type(value: object) -> bool:
+    """The function's other variables must not be kept alive."""
+    kind = type(value)
+    return issubclass(kind, type | ModuleType) or kind.__module__ in ("types", "typing", "typing_extensions")
 
 
 def _type_parameters(owner: object) -> dict[str, Any]:
