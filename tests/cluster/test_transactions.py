@@ -70,6 +70,35 @@ def test_sql_submits_follow_the_transaction_and_the_jobs_options(nodes):
                 sql_submit(connection, arguments)
 
 
+def test_submits_without_a_node_fill_in_fields_and_keep_secrets_hidden(nodes):
+    code = """
+    from dataclasses import dataclass
+
+    @dataclass(frozen=True)
+    class Invoice:
+        customer: int
+
+    @app.job(key="customer:{invoice.customer}", secret=["card"])
+    def bill(card, invoice: Invoice = Invoice(1)): ...
+    """
+    client = nodes.serve("a", code)[0].client
+    alias = client.add_job("alias", method="bill")
+    with nodes.connect() as connection:
+        ids = [
+            sql_submit(connection, """'alias', '["4242", {"customer": 7}]'"""),
+            sql_submit(connection, """'alias', kwargs => '{"card": "4242"}'"""),
+            client.submit("alias", ["4242", {"customer": 8}], connection=connection).id,
+        ]
+    with (
+        nodes.connect() as connection,
+        pytest.raises(psycopg.Error, match=r"needs argument 'invoice\.customer'"),
+    ):
+        sql_submit(connection, """'alias', '["4242", {}]'""")
+    assert [client.run(one).wait(30).key for one in ids] == ["customer:7", "customer:1", "customer:8"]
+    alias.remove()
+    assert "4242" not in str([(info.args, info.kwargs) for info in client.runs()])
+
+
 def test_a_unique_twin_waits_for_the_transaction_that_found_it(nodes):
     client = nodes.serve("a")[0].client
     twin = client.submit("echo", delay="1h", unique="name")

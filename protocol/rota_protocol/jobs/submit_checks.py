@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from rota_protocol.errors import NotFound, Refused, suggest
+from rota_protocol.jobs import schema
 from rota_protocol.jobs.signature import Signature, check_key
+from rota_protocol.jobs.submit_options import SubmitOptions, check_headers, encode_stored
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Parameter
 from rota_protocol.values import codec, times
@@ -18,6 +21,15 @@ class StoredSignature(Struct):
 
     parameters: list[Parameter]
     key: str | None
+    secret: list[str]
+
+
+class CheckedCalls(NamedTuple):
+    """As they are stored."""
+
+    payloads: list[bytes]
+    keys: list[str | None]
+    options: str
 
 
 def check_options(request: requests.Submit) -> None:
@@ -31,19 +43,37 @@ def check_options(request: requests.Submit) -> None:
         raise Refused("replace needs unique, to name the run that it replaces")
     if request.key is not None:
         check_key(request.key, "key")
+    if request.headers:
+        check_headers(request.headers)
 
 
-def keys_of(signature: Signature, payloads: Sequence[bytes], key: str | None) -> list[str | None]:
-    """Checks each call against the job's parameters, and fills in its key unless `key` is given."""
+def check_calls(
+    signature: Signature, secret: Collection[str], payloads: list[bytes], options: SubmitOptions
+) -> CheckedCalls:
+    """Checks each call against the job's parameters, fills in its key, and notes which arguments are secret."""
+    if len(payloads) == 1 and codec.is_json(payloads[0]):
+        # The worker would convert it too, but the key must be the one that a Python caller gets.
+        payloads = [codec.encode_call(*signature.json_reader.read(*codec.check_call(payloads[0])))]
+    key = options.key
     keys = []
+    secret_places: dict[int | str, None] = {}
     for index, payload in enumerate(payloads):
         try:
             args, kwargs = codec.check_call(payload)
             signature.check(args, kwargs)
             keys.append(key or signature.key(args, kwargs))
+            if secret:
+                secret_places |= dict.fromkeys(signature.secret_places(secret, args, kwargs))
         except Refused as error:
             raise Refused(f"call {index}: {error}" if len(payloads) > 1 else str(error)) from None
-    return keys
+    return CheckedCalls(payloads, keys, encode_stored(options, list(secret_places)))
+
+
+def describe_parameters(
+    job: str, parameters: Sequence[Parameter], secret: Collection[str]
+) -> requests.JobParameters:
+    annotations = {p.name: p.annotation for p in parameters if "*" not in p.kind}
+    return requests.JobParameters(job, annotations, schema.of_job(parameters, secret))
 
 
 def due_time(now: float, delay: float | None, at: float | None) -> float:

@@ -163,6 +163,14 @@ class GetParameters(Request, kw_only=True, tag="parameters"):
     job: Name
 
 
+class JobParameters(Struct):
+    """As in `JobInfo`."""
+
+    name: str
+    parameters: dict[str, str | None]
+    schema: dict[str, Any]
+
+
 class AddJob(Change, kw_only=True, tag="add_job"):
     job: Name
     options: Raw

@@ -17,7 +17,7 @@ from rota_supervisor.store.sqlite.file import schema as sqlite_schema
 from support.stores import Driver, open_postgres, open_sqlite
 
 ADD_COLUMN = "alter table runs add column colour text"
-NEXT_VERSION = len(sqlite_schema.MIGRATIONS) + 1
+NEXT_VERSION = max(len(sqlite_schema.MIGRATIONS), len(postgres_schema.MIGRATIONS)) + 1
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -18,10 +18,8 @@ from rota_protocol.client.pending_request import raise_problem
 from rota_protocol.errors import Forbidden, Refused
 from rota_protocol.jobs import submit_checks
 from rota_protocol.jobs.signature import Signature
-from rota_protocol.jobs.submit_checks import StoredSignature
-from rota_protocol.jobs.submit_options import encode_stored
+from rota_protocol.jobs.submit_checks import CheckedCalls, StoredSignature
 from rota_protocol.messages import requests
-from rota_protocol.messages.model import Parameter
 from rota_protocol.messages.work import ONE_OFF_JOB
 
 # The two arguments of `submit_calls`.
@@ -43,6 +41,7 @@ class _NotStored(msgspec.Struct):
 class _Known(NamedTuple):
     digest: bytes
     signature: Signature
+    secret: list[str]
 
 
 class Signatures:
@@ -58,13 +57,13 @@ class Signatures:
             if known is None:
                 known, is_fresh = self._learn(request.job, (yield ask_for_signature(request.job))), True
             try:
-                keys = submit_checks.keys_of(known.signature, payloads, request.key)
+                calls = submit_checks.check_calls(known.signature, known.secret, payloads, request)
             except Refused:
                 if is_fresh:
                     raise
                 known = None  # a deploy may have changed the job since
                 continue
-            answer = yield _arguments(request, known.digest, payloads, keys)
+            answer = yield _arguments(request, known.digest, calls)
             if answer.startswith(requests.REFUSAL_RECEIPT):
                 raise_problem(msgspec.msgpack.decode(answer[1:], type=requests.Problem))
             if not answer.startswith(b"{"):
@@ -76,7 +75,9 @@ class Signatures:
         stored = msgspec.msgpack.decode(encoded, type=StoredSignature)
         if len(self._known) >= _SIGNATURES_KEPT:
             self._known.clear()
-        known = _Known(hashlib.sha256(encoded).digest(), Signature(job, stored.parameters, stored.key))
+        known = _Known(
+            hashlib.sha256(encoded).digest(), Signature(job, stored.parameters, stored.key), stored.secret
+        )
         self._known[job] = known
         return known
 
@@ -95,8 +96,9 @@ def ask_for_signature(job: str) -> Arguments:
     return msgspec.json.encode({"job": job}), b""
 
 
-def parameters_in(job: str, answer: bytes) -> list[Parameter]:
-    return msgspec.msgpack.decode(_signature_in(job, answer), type=StoredSignature).parameters
+def parameters_in(job: str, answer: bytes) -> requests.JobParameters:
+    stored = msgspec.msgpack.decode(_signature_in(job, answer), type=StoredSignature)
+    return submit_checks.describe_parameters(job, stored.parameters, stored.secret)
 
 
 def _signature_in(job: str, answer: bytes) -> bytes:
@@ -108,9 +110,8 @@ def _signature_in(job: str, answer: bytes) -> bytes:
     return bytes.fromhex(why.signature)
 
 
-def _arguments(
-    request: requests.Submit, digest: bytes, payloads: list[bytes], keys: list[str | None]
-) -> Arguments:
+def _arguments(request: requests.Submit, digest: bytes, calls: CheckedCalls) -> Arguments:
+    payloads, keys, options = calls
     fields = {
         "job": request.job,
         "digest": f"\\x{digest.hex()}",
@@ -121,7 +122,7 @@ def _arguments(
         "priority": request.priority,
         "unique_name": request.unique,
         "replaces": request.replace,
-        "options": encode_stored(request),
+        "options": options,
         "channel": f"\\x{request.channel.hex()}" if request.channel else None,
         "seq": request.seq,
     }

@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from rota_protocol.errors import Forbidden, NotFound, Refused, suggest
 from rota_protocol.jobs.options import MAX_TASKS, OWNER_OPTIONS, check_job_name, read_layer
+from rota_protocol.jobs.submit_checks import describe_parameters
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, JobInfo, State, Status
 from rota_protocol.values import codec
@@ -48,6 +49,10 @@ class JobRequests:
         self._deadlocks = deadlocks
         self._dispatcher = dispatcher
         self._writer = writer
+
+    def parameters(self, request: requests.GetParameters) -> requests.JobParameters:
+        spec = self._catalog.find(request.job)
+        return describe_parameters(spec.name, spec.parameters, spec.secret)
 
     def describe(self, request: requests.ListJobs) -> list[JobInfo]:
         if request.job is not None or request.group is not None:
@@ -114,6 +119,7 @@ class JobRequests:
             pool=options.pool,
             available=available,
             parameters={p.name: p.annotation for p in spec.parameters if "*" not in p.kind},
+            schema=spec.schema,
         )
 
     def add(self, request: requests.AddJob) -> None:

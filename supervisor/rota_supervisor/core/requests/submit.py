@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from rota_protocol.errors import Forbidden, Refused
 from rota_protocol.jobs.submit_checks import check_options, due_time
-from rota_protocol.jobs.submit_options import encode_stored
 from rota_protocol.messages.requests import Submit, Submitted
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_supervisor.config.specs import JobSpec
@@ -139,10 +138,9 @@ class Submits:
             self._spec(request),
             [bytes(call) for call in request.calls],
             due_time(self._context.now.wall, request.delay, request.at),
-            request.key,
+            request,
         )
         runs.unique_name = request.unique
-        runs.options = encode_stored(request)
         if request.priority is not None:
             runs.priority = request.priority
         return runs

@@ -5,16 +5,22 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from rota_protocol.jobs.submit_checks import keys_of
+from rota_protocol.jobs.submit_checks import check_calls
+from rota_protocol.jobs.submit_options import SubmitOptions
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.runs import transitions
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import NewRuns
 
+_NO_OPTIONS = SubmitOptions()
 
-def prepare(spec: JobSpec, payloads: list[bytes], due: float, key: str | None = None) -> NewRuns:
-    return NewRuns(payloads, keys_of(spec.signature, payloads, key), spec.name, due, spec.options.priority)
+
+def prepare(
+    spec: JobSpec, payloads: list[bytes], due: float, options: SubmitOptions = _NO_OPTIONS
+) -> NewRuns:
+    calls = check_calls(spec.signature, spec.secret, payloads, options)
+    return NewRuns(calls.payloads, calls.keys, spec.name, due, spec.options.priority, options=calls.options)
 
 
 class RunWriter:

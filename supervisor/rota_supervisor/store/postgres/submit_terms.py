@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import msgspec
@@ -40,7 +42,19 @@ def _signature(spec: JobSpec) -> bytes:
         p if p.name in in_key or p.kind == "*" else msgspec.structs.replace(p, default=None)
         for p in spec.parameters
     ]
-    return msgspec.msgpack.encode(StoredSignature(parameters, spec.options.key))
+    return msgspec.msgpack.encode(StoredSignature(parameters, spec.options.key, sorted(spec.secret)))
+
+
+def _default_text(spec: JobSpec, path: str) -> str | None:
+    """What a name in the key's template stands for when its argument is not given."""
+    name, *fields = path.split(".")
+    default = next((p.default for p in spec.parameters if p.name == name and "*" not in p.kind), None)
+    try:
+        return (
+            key_text(functools.reduce(operator.getitem, fields, codec.decode(default))) if default else None
+        )
+    except (KeyError, TypeError):
+        return None
 
 
 def _terms(spec: JobSpec) -> str:
@@ -53,10 +67,9 @@ def _terms(spec: JobSpec) -> str:
         "any_args": any(p.kind == "*" for p in parameters),
         "any_kwargs": any(p.kind == "**" for p in parameters),
         "defaults": {
-            p.name: key_text(codec.decode(p.default))
-            for p in parameters
-            if p.default and p.name in key_parts[1::2]
+            path: text for path in key_parts[1::2] if (text := _default_text(spec, path)) is not None
         },
+        "secret": spec.signature.secret_places(spec.secret, parameters, spec.secret) if spec.secret else None,
         "key": key_parts,
         "priority": spec.options.priority,
     }

@@ -157,7 +157,9 @@ begin
         if value is null then
             raise invalid_parameter_value using message = format('%s needs argument %L for its key', job, part.text);
         end if;
-        key := concat(key, key_text(value));
+        -- A member of a union may come wrapped, with the name of its type.
+        key := concat(key, key_text(case when value ?& array['$type', '$value'] and jsonb_typeof(value) = 'object'
+                                         then value -> '$value' else value end));
     end loop;
     return key;
 end $$;
@@ -177,7 +179,7 @@ begin
         raise invalid_parameter_value using message = format('unknown job %L', left(job, 200));
     end if;
     given := bind_call(job, terms, args, kwargs);
-    options := coalesce(options::json, json_strip_nulls(json_build_object('key', key)));
+    options := coalesce(options::json, json_strip_nulls(json_build_object('key', key, 'secret', terms -> 'secret')));
     key := coalesce(key, fill_key(job, terms, given));
     refusal := case
         when octet_length(payload) > 16 * 1024 * 1024 + 1024 then 'the arguments are over the limit of 16 MB'
