@@ -6,6 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rota import otel as otel
+    from rota import sentry as sentry
     from rota import testing
     from rota.embedding import serve
     from rota.periodic import Periodic
@@ -55,8 +57,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return importlib.import_module("rota_protocol.version").RELEASE
-        if name == "testing":
-            return importlib.import_module("rota.testing")
+        # `otel` and `sentry` are not in `__all__`, where they would make `import *` need their extras.
+        if name in ("otel", "sentry", "testing"):
+            return importlib.import_module(f"rota.{name}")
         for module, names in _MODULES.items():
             if name in names.split():
                 return globals().setdefault(name, getattr(importlib.import_module(module), name))

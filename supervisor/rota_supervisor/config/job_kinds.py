@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
+from rota_protocol.messages.reports import REPORT_JOB
 from rota_protocol.messages.work import ONE_OFF_JOB
 
 
@@ -20,6 +21,8 @@ class JobKind(Enum):
     GROUP_SCHEDULE = auto()
     # Each run calls another job's `next_delay` function.
     NEXT_DELAY = auto()
+    # Each run tells the app's tracers of attempts whose worker died.
+    REPORT = auto()
 
     @property
     def is_internal(self) -> bool:
@@ -31,6 +34,7 @@ _PREFIXES = {
     JobKind.ONE_OFF_PROGRAM: ONE_OFF_JOB,
     JobKind.GROUP_SCHEDULE: "rota.group:",
     JobKind.NEXT_DELAY: "rota.next_delay:",
+    JobKind.REPORT: REPORT_JOB,
 }
 
 

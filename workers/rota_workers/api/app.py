@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
 
 from rota_protocol.client import ambient
 from rota_protocol.client.ambient import find_transport
 from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused
+from rota_protocol.messages.reports import REPORT_JOB
 from rota_protocol.messages.work import Function
 from rota_protocol.system.home import PathLike
 from rota_protocol.values.times import Duration, seconds
@@ -19,6 +22,10 @@ from rota_workers.api.job import Job
 from rota_workers.api.job_keywords import JobKeywords
 from rota_workers.api.parameters import takes_an_argument
 from rota_workers.api.submit_hooks import SubmitHook
+
+if TYPE_CHECKING:
+    from rota_workers.tracing.tracer import Tracer
+    from rota_workers.tracing.tracers import Tracers
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,6 +53,7 @@ class App:
         self.start_hooks: list[Callable[[], Any]] = []
         self.run_hooks: list[Callable[[Current], Any]] = []
         self.submit_hooks: list[SubmitHook] = []
+        self.tracers: Tracers | None = None
 
     @overload
     def job(
@@ -126,6 +134,23 @@ class App:
             )
         self.submit_hooks.append(lambda job, headers: contextlib.nullcontext(hook(job, headers)))
         return hook
+
+    def add_tracer(self, name: str, tracer: Tracer) -> bool:
+        """For `rota.otel` and `rota.sentry`. Returns False, and does nothing, if the app has one of that name."""
+        from rota_workers.tracing.tracers import REPORT_OPTIONS, Tracers
+
+        if self.tracers is None:
+            self.tracers = Tracers(self.jobs)
+            self.run_hooks.insert(0, self.tracers.around_run)  # the other hooks' errors are the attempt's too
+            # `Job` refuses the names that are reserved for Rota's own jobs.
+            report: Job[..., Any, Any] = Job(self, self.tracers.report_killed, "report", REPORT_OPTIONS)
+            report.name, report.declaration = REPORT_JOB, replace(report.declaration, name=REPORT_JOB)
+            self._add(report)
+        if name in self.tracers.by_name:
+            return False
+        self.tracers.by_name[name] = tracer
+        self.submit_hooks.append(tracer.submitting)
+        return True
 
     def catalog(self) -> list[Function]:
         return [job.declaration for job in self.jobs.values()]

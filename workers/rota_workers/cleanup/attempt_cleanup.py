@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from rota_protocol.journal.writer import JournalWriter
@@ -22,6 +22,8 @@ from rota_workers.threads.job_thread import is_job_thread
 
 _THREAD_TIMEOUT_S = 0.2
 POLL_EVERY_S = 0.01
+# These start their background threads on first use, which may be during any run.
+_TELEMETRY_PACKAGES = ("sentry_sdk.", "opentelemetry.")
 
 
 class Start(NamedTuple):
@@ -34,8 +36,8 @@ class Start(NamedTuple):
 class AttemptCleanup:
     """Make it once the app is loaded: the threads that exist by then belong to the app, not to a job."""
 
-    def __init__(self, journal: JournalWriter) -> None:
-        self._journal = journal
+    def __init__(self, journal: JournalWriter, before_exit: Callable[[], None]) -> None:
+        self._journal, self._before_exit = journal, before_exit
         self._app_threads = set(threading.enumerate())
         # Stopped attempts that are waiting for what they left running to end.
         self._waiting: set[Current] = set()
@@ -52,6 +54,7 @@ class AttemptCleanup:
             if time.monotonic() > give_up_at:
                 where = failures.unpack(result[1]).traceback if result[0] else ""
                 report(f"{where}rota: ending this worker, to stop its threads\n")
+                self._before_exit()
                 os._exit(1)
             time.sleep(POLL_EVERY_S)
 
@@ -87,6 +90,7 @@ class AttemptCleanup:
             if thread not in self._app_threads
             and not is_job_thread(thread)
             and not thread.name.startswith((event_loop.THREAD_PREFIX, "Dummy-"))
+            and not _is_telemetrys(thread)
         ]
 
     def _kill_children(self) -> None:
@@ -94,3 +98,9 @@ class AttemptCleanup:
             # The app's own children cannot be told from the attempt's. It may need them, so it is loaded anew.
             self._journal.ask_recycling()
             processes.kill_all(processes.children, await_forbidden=True)
+
+
+def _is_telemetrys(thread: threading.Thread) -> bool:
+    """Some of those threads have no name, so they are known by the function that they run."""
+    module = getattr(getattr(thread, "_target", None), "__module__", None)
+    return str(module).startswith(_TELEMETRY_PACKAGES)

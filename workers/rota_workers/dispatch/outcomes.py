@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.work import Outcome
@@ -19,6 +19,9 @@ from rota_workers.dispatch.attempts import Attempts
 from rota_workers.process.capture import Capture, report
 from rota_workers.process.supervisor_watch import SupervisorWatch
 from rota_workers.run.results import AttemptResult
+
+if TYPE_CHECKING:
+    from rota_workers.tracing.tracers import Tracers
 
 # A batch ends once its outcomes and output come to this, which bounds the journal and the scheduler's turn.
 MOST_BATCH_BYTES = 4 * 2**20
@@ -34,6 +37,7 @@ class Outcomes:
     descriptors: OwnDescriptors
     recycling: Recycling
     supervisor: SupervisorWatch
+    tracers: Tracers | None
 
     def conclude(self, seq: int, attempt: Current, started: float, result: AttemptResult) -> Outcome:
         """Restores the process and closes the run's output. The caller must record the outcome at once."""
@@ -44,6 +48,8 @@ class Outcomes:
         look_intact = self.descriptors.look_intact()
         if not (look_intact or self.descriptors.are_intact()):
             self.record_and_exit(seq, attempt, started, result)
+        if self.tracers:
+            self.tracers.end(attempt, how, value)
         executing = self.attempts.executing
         del executing[seq]
         ended = monotonic()

@@ -23,6 +23,7 @@ from rota_protocol.system import processes
 from rota_protocol.system.framed_socket import FramedSocket
 from rota_protocol.system.home import Home
 from rota_protocol.values import failures
+from rota_workers.api.app import App
 from rota_workers.cleanup.baseline import Baseline
 from rota_workers.process.loading import enter_project, load_app
 from rota_workers.process.worker import Worker
@@ -53,7 +54,7 @@ def main() -> int:
     with ambient.use_transport(find_transport(launch.home)):
         try:
             try:
-                runner, catalog = _load(launch)
+                app, runner, catalog = _load(launch)
             finally:
                 if os.getpid() != own_pid:  # the app forked, and the child has come back out of the import
                     os._exit(0)
@@ -66,10 +67,12 @@ def main() -> int:
         logging.basicConfig(
             level=launch.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
         )
-        worker.prepare(runner)
+        worker.prepare(runner, app.tracers)
         link.send(Loaded(catalog, version.OURS))
         link.flush(block=True)
         worker.serve()
+        # The SDKs' own handlers at exit are not enough: a thread that a job left running keeps them from being called.
+        worker.flush_tracers()
     return 0
 
 
@@ -81,7 +84,7 @@ def _limit_open_files(soft: int) -> None:
     )
 
 
-def _load(launch: Launch) -> tuple[Runner, msgspec.Raw]:
+def _load(launch: Launch) -> tuple[App, Runner, msgspec.Raw]:
     enter_project(launch.folder)
     with ambient.loading():
         app = load_app(launch.app)
@@ -92,7 +95,7 @@ def _load(launch: Launch) -> tuple[Runner, msgspec.Raw]:
         raise Refused(
             "an app that gevent has patched cannot run in a pool with `threads`; remove one of them"
         )
-    return runner, msgspec.Raw(msgspec.msgpack.encode(app.catalog()))
+    return app, runner, msgspec.Raw(msgspec.msgpack.encode(app.catalog()))
 
 
 def _import_error(error: BaseException) -> str:

@@ -6,7 +6,7 @@ import atexit
 import os
 import signal
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
@@ -35,6 +35,9 @@ from rota_workers.process.supervisor_watch import SupervisorWatch
 from rota_workers.process.wakeup import Wakeup
 from rota_workers.run.runner import Runner
 from rota_workers.threads import sleep
+
+if TYPE_CHECKING:
+    from rota_workers.tracing.tracers import Tracers
 
 _REAP_EVERY_S = 1.0
 
@@ -66,12 +69,15 @@ class Worker:
         self._supervisor = SupervisorWatch(launch, link_descriptor, supervisor_pid)
         self._first_descriptors = [link_descriptor, self._capture.pipe, *descriptors.open_so_far()]
 
-    def prepare(self, runner: Runner) -> None:
+    def prepare(self, runner: Runner, tracers: Tracers | None) -> None:
         """Call it once the app is loaded. Every run will start from the process as it is now."""
         if not all(map(Descriptor.is_intact, self._first_descriptors)):
             exit_without_descriptors("importing the app")
         launch, journal, attempts, capture = self._launch, self._journal, self._attempts, self._capture
-        self._runner, cleanup = runner, AttemptCleanup(journal)
+        self._runner, self._tracers = runner, tracers
+        if tracers:
+            tracers.worker_ends_attempts = True
+        cleanup = AttemptCleanup(journal, self.flush_tracers)
         attempts.handle_interrupts()  # the app's imports may have replaced the handler
         self._state.remember()
         own = OwnDescriptors(
@@ -79,7 +85,7 @@ class Worker:
         )
         self._recycling = Recycling(launch, journal, self._state, own, capture)
         self._outcomes = Outcomes(
-            journal, self._journal_path, attempts, capture, own, self._recycling, self._supervisor
+            journal, self._journal_path, attempts, capture, own, self._recycling, self._supervisor, tracers
         )
         self._batches = Batches(
             launch.worker,
@@ -148,6 +154,10 @@ class Worker:
     def flush_output(self) -> None:
         if os.getpid() == self._pid:
             self._capture.flush()
+
+    def flush_tracers(self) -> None:
+        if self._tracers:
+            self._tracers.flush()
 
     def _attend_threads(self) -> None:
         self._threads.attend()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, State
+from rota_protocol.messages.reports import REPORT_JOB
 from rota_protocol.values import failures, times
 from rota_protocol.values.text import first_line
 from rota_supervisor.config.job_kinds import JobKind, kind_by_name, subject_of
@@ -20,7 +21,7 @@ from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.reports.metrics import Metrics
 from rota_supervisor.core.reports.run_info import run_info
 from rota_supervisor.core.requests.waiters import Waiters
-from rota_supervisor.core.runs import lookup, on_failure, transitions
+from rota_supervisor.core.runs import killed_attempts, lookup, on_failure, transitions
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.store.cluster import Hint
@@ -86,6 +87,10 @@ class Completion:
                     )
                 )
         self._follow_up(ended)
+        if ended and (spec := self._catalog.present.get(REPORT_JOB)):
+            killed = [one for one in settlements if (one.killed or one.lost) and one.claim.job != REPORT_JOB]
+            if killed:
+                self._writer.add_soon(killed_attempts.report_runs(spec, killed, context.now.wall))
 
     def cancel(self, waiting: Sequence[RunRow]) -> None:
         self._follow_up(self._cancel(waiting))

@@ -43,6 +43,8 @@ class Settlement(Struct, gc=False):
     charged: bool = True
     failed: bool = False
     lost: bool = False
+    # Its worker died while it was executing, whether or not Rota had killed that worker.
+    killed: bool = False
     # For a run that goes back to `scheduled`.
     due: float = 0.0
     keeps_key: bool = False

@@ -155,6 +155,7 @@ class JournalReader:
         settlement = Settlement(
             claim, State.FAILED, started, max(started, now.wall), output=output if output.total else None
         )
+        settlement.killed = True
         if executing.stop or claim.cancelling:
             if worker.together and executing.stop in (Stop.TIMEOUT, Stop.CANCEL):
                 self._batch_sizes.note_kill_to_stop(claim.job, now.mono)
