@@ -21,7 +21,8 @@ def migrate(url: str, as_json: bool) -> None:
         )
     from rota_supervisor.store.move_to_postgres import move_to_postgres
 
-    moved = move_to_postgres(common.find_home(), url, common.config_source().read().schema)
+    schema = common.config_source().read_into_environment().schema
+    moved = move_to_postgres(common.find_home(), url, schema)
     common.report(
         as_json,
         moved._asdict(),

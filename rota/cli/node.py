@@ -37,11 +37,18 @@ _FIRE_TIMES_SHOWN = 3
 @common.command(json_help="Log JSON lines.")
 @_app_name
 @click.option("--web", is_flag=True, help="Serve the API and the dashboard.")
+@click.option("--watch", is_flag=True, help="Reload when the code, the config or the env file changes.")
 @_grace
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False))
 @click.option("--lifeline", type=int, hidden=True)
 def serve(
-    app: str | None, web: bool, grace: str | None, log_level: str | None, lifeline: int | None, as_json: bool
+    app: str | None,
+    web: bool,
+    watch: bool,
+    grace: str | None,
+    log_level: str | None,
+    lifeline: int | None,
+    as_json: bool,
 ) -> None:
     """Run a node in the foreground."""
     from rota_supervisor.tree.serve import serve
@@ -55,7 +62,7 @@ def serve(
     )
     if source.file is None and app is None and lifeline is None and not as_json:
         print_error(f"this node will run only programs: {_no_project(source, 'serve')}")
-    serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline))
+    serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline), watch)
 
 
 def _no_project(source: Source, command: str) -> str:
@@ -207,7 +214,7 @@ def check(app: str | None, as_json: bool) -> None:
     source = common.config_source(app=app)
     if source.file is None and app is None:
         raise Refused(f"nothing to check: {_no_project(source, 'check')}")
-    config = source.read()
+    config = source.read_into_environment()
     specs = inspect(config)
     for group in sorted(config.groups.keys() - {name for spec in specs for name in spec.options.group}):
         common.print_error(

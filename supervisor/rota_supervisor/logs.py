@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -18,7 +19,10 @@ from rota_supervisor.config.settings import Config
 from rota_supervisor.messages import LogLosses
 
 _NO_LOSSES = LogLosses()
+# Lines that can wait take only this much of the writer's queue, which leaves room for the node's own.
+_ROOM_BYTES = 2**19
 _writer: LogWriter | None = None
+_writing = threading.RLock()
 
 
 class _Text(logging.Formatter):
@@ -26,9 +30,25 @@ class _Text(logging.Formatter):
         # Indented, so that no line of a user's text can pass for one of ours.
         return escape_controls(super().format(record)).replace("\n", "\n    ")
 
+    def format_lines(self, record: logging.LogRecord, lines: list[str]) -> str:
+        head = self.format(record)
+        # `escape_controls` would take a carriage return at a line's end for a part of that end.
+        text = escape_controls("\n".join(lines).replace("\r", "\\r"))
+        text = text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
+        return head + text.replace("\n", f"\n{head}") + "\n"
+
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        return json.dumps(self._entry(record))
+
+    def format_lines(self, record: logging.LogRecord, lines: list[str]) -> str:
+        entry = self._entry(record)
+        del entry["message"]
+        head = json.dumps(entry).removesuffix("}")
+        return "".join(f'{head}, "message": {json.dumps(line)}}}\n' for line in lines)
+
+    def _entry(self, record: logging.LogRecord) -> dict[str, Any]:
         entry = {
             "time": datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -39,7 +59,10 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(entry)
+        return entry
+
+
+_formatter: _Text | _Json = _Text()
 
 
 class _Stderr(io.RawIOBase):
@@ -53,13 +76,14 @@ class _Stderr(io.RawIOBase):
         return 2
 
     def write(self, data: Any) -> int:
-        self._writer.write(bytes(data))
+        with _writing:
+            self._writer.write(bytes(data))
         return len(data)
 
 
 def configure(config: Config) -> None:
     """For the node's own processes. From the first call on, an error in any thread also ends the process."""
-    global _writer
+    global _writer, _formatter
     if _writer is None:
         _writer = LogWriter(2)
         # Tracebacks and warnings go to `sys.stderr` directly, and must not block either.
@@ -67,13 +91,28 @@ def configure(config: Config) -> None:
         atexit.register(_writer.flush)
         threading.excepthook = _end_process
     is_json = config.log_format == "json"
-    formatter = _Json() if is_json else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    _formatter = formatter = _Json() if is_json else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s")
     _writer.drop_notice = lambda lines: formatter.format(
         logging.LogRecord("rota.log", logging.WARNING, "", 0, describe_dropped_log_lines(lines), None, None)
     )
     handler = logging.StreamHandler()
     handler.setFormatter(formatter)
     logging.basicConfig(level=config.log_level.upper(), handlers=[handler], force=True)
+
+
+def has_room() -> bool:
+    """Whether `write_lines` may be called without crowding out other lines."""
+    return _writer is not None and _writer.unwritten_bytes < _ROOM_BYTES
+
+
+def write_lines(logger: str, level: int, prefix: str, lines: list[str], fields: Mapping[str, object]) -> None:
+    """Logs each of a user's lines as an entry of its own, whatever the log's level.
+
+    Text has the prefix before each, and JSON has the fields instead.
+    """
+    record = logging.LogRecord(logger, level, "", 0, prefix, None, None)
+    record.fields = fields
+    sys.stderr.write(_formatter.format_lines(record, lines))
 
 
 def losses() -> LogLosses:

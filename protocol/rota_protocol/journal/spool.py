@@ -7,11 +7,14 @@ import fcntl
 import os
 import termios
 from pathlib import Path
+from typing import NamedTuple
 
 from rota_protocol.values.output import HALF_BYTES, Output
 
 _COUNT_BYTES = 8
 _MOST_COUNTED = 2**50
+# Bytes are written before they are counted. A reader keeps this far ahead of the writer's way round the tail.
+_UNCOUNTED_BYTES = 2**20
 
 
 class Spool:
@@ -21,6 +24,13 @@ class Spool:
         self._path = path
         self._fd: int | None = None
         self._total = 0
+
+    @classmethod
+    def resume(cls, path: Path) -> Spool:
+        """To add to the spool of a writer that has died."""
+        spool = cls(path)
+        spool._total = read_part(path, 0, 0).total
+        return spool
 
     def write(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a full disk costs output, not the job
@@ -63,6 +73,60 @@ class Spool:
 
 def _has_bytes(pipe_fd: int) -> bool:
     return any(fcntl.ioctl(pipe_fd, termios.FIONREAD, bytes(4)))
+
+
+class Part(NamedTuple):
+    """`data` begins at `start` in an output of `total` bytes. With `has_gap`, what follows it is overwritten."""
+
+    start: int
+    data: bytes
+    total: int
+    has_gap: bool = False
+
+
+def is_read_through(file_size: int, offset: int) -> bool:
+    """Whether the file's size alone shows that nothing follows the offset."""
+    return file_size - _COUNT_BYTES <= offset < 2 * HALF_BYTES
+
+
+def read_part(path: str | Path, offset: int, most: int) -> Part:
+    """For following a spool as it is written. If the offset has been overwritten, the part starts later."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return _read_part(fd, offset, most)
+        finally:
+            os.close(fd)
+    except OSError:
+        return Part(offset, b"", offset)
+
+
+def _read_part(fd: int, offset: int, most: int) -> Part:
+    total = _read_total(fd)
+    start = max(offset, _oldest_in_tail(total)) if offset >= HALF_BYTES else offset
+    data, end = b"", min(total, start + most)
+    if has_gap := start < HALF_BYTES <= end and _oldest_in_tail(total) > HALF_BYTES:
+        end = HALF_BYTES
+    while (position := start + len(data)) < end:
+        half, within = divmod(position, HALF_BYTES)
+        at = _COUNT_BYTES + min(half, 1) * HALF_BYTES + within
+        if not (piece := os.pread(fd, min(end - position, HALF_BYTES - within), at)):
+            return Part(start, data, position)  # the file has been cut short
+        data += piece
+    if end > HALF_BYTES and max(start, HALF_BYTES) < _oldest_in_tail(_read_total(fd)) - _UNCOUNTED_BYTES // 2:
+        return Part(start, b"", total)  # the writer has come too near meanwhile
+    return Part(start, data, total, has_gap)
+
+
+def _read_total(fd: int) -> int:
+    size = max(0, os.fstat(fd).st_size - _COUNT_BYTES)
+    if size < 2 * HALF_BYTES:
+        return size
+    return max(min(int.from_bytes(os.pread(fd, _COUNT_BYTES, 0)), _MOST_COUNTED), 2 * HALF_BYTES)
+
+
+def _oldest_in_tail(total: int) -> int:
+    return HALF_BYTES if total < 2 * HALF_BYTES else total - HALF_BYTES + _UNCOUNTED_BYTES
 
 
 def read_spool(path: Path) -> Output:

@@ -30,6 +30,7 @@ class Launch(Struct, tag=True):
     open_files: int | None = None
     version: Version = UNSTATED
     threads: int = 1
+    log_output: bool = False
 
 
 class Quit(Struct, tag=True):

@@ -36,8 +36,12 @@ class LogWriter:
         """Lines have been dropped, and the reader has not caught up since."""
         return self.dropped_lines > self._reported_lines
 
+    @property
+    def unwritten_bytes(self) -> int:
+        return self._queued_bytes - self._written_bytes
+
     def write(self, data: bytes) -> None:
-        if self._queued_bytes - self._written_bytes + len(data) > _MAX_QUEUED_BYTES:
+        if self.unwritten_bytes + len(data) > _MAX_QUEUED_BYTES:
             self.dropped_lines += data.count(b"\n") or 1
             data = b""
             if self._queued_bytes > self._written_bytes:

@@ -77,6 +77,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     grace: float | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+    log_output: bool = False
+    env_file: str | None = None
     socket: str | None = None
     socket_group: str | None = None
     defaults: Layer = field(default_factory=dict)
@@ -91,3 +93,5 @@ class Config(Settings, frozen=True, kw_only=True):
     """`folder` is the project's, with its symlinks as they stood when the file was read."""
 
     folder: str = "."
+    # What `env_file` adds to the real environment.
+    environment: dict[str, str] = field(default_factory=dict)

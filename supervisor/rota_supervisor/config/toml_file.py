@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import (
@@ -22,6 +23,7 @@ from rota_protocol.jobs.options import (
     convert,
     read_layer,
 )
+from rota_protocol.system import project_environment
 from rota_protocol.system.home import find_config, working_folder
 from rota_protocol.values import times
 from rota_supervisor.config import capacity, crontab_mistakes
@@ -48,23 +50,39 @@ class Source(Struct, frozen=True):
         given = {name: value for name, value in overrides.items() if value is not None}
         return cls(str(file.parent if file else working_folder()), str(file) if file else None, given)
 
+    @property
+    def path(self) -> Path:
+        """Where the file is, or would be."""
+        return Path(self.file or os.path.join(self.folder, "rota.toml"))
+
     def read(self) -> Config:
-        file = Path(self.file or os.path.join(self.folder, "rota.toml"))
+        file, folder = self.path, os.path.realpath(self.folder)
         try:
             exists = self.file or file.exists()
             table = _parse(file.read_text(encoding="utf-8-sig")) if exists else {}
             if "web" in self.overrides:
                 table.setdefault("web", {})
             table |= {name: value for name, value in self.overrides.items() if name != "web"}
-            if url := os.environ.get("ROTA_DATABASE"):
+            added = {}
+            if "env_file" in table:
+                added = project_environment.read_env_file(
+                    project_environment.resolve(table["env_file"], folder)
+                )
+            if url := os.environ.get("ROTA_DATABASE") or added.get("ROTA_DATABASE"):
                 table["database"] = url
-            return read_config(table, os.path.realpath(self.folder))
+            return replace(read_config(table, folder), environment=added)
         except UnicodeDecodeError:
             raise Refused(f"{file} is not UTF-8 text; save it as UTF-8") from None
         except OSError as error:
             raise Refused(f"cannot read {file}: {error.strerror}") from None
         except Refused as error:
             raise Refused(f"{file}: {error}") from None
+
+    def read_into_environment(self) -> Config:
+        """For a process that soon exits, and whose libraries need the env file's variables, as libpq does."""
+        config = self.read()
+        os.environ.update(config.environment)
+        return config
 
 
 def _parse(text: str) -> dict[str, Any]:

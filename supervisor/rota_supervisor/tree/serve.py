@@ -32,14 +32,14 @@ from rota_supervisor.tree.supervisor import Supervisor
 _UNLIMITED_OPEN_FILES = 10_240
 
 
-def serve(home: Home, source: Source, lifeline: socket.socket | None = None) -> None:
+def serve(home: Home, source: Source, lifeline: socket.socket | None = None, watches: bool = False) -> None:
     """Runs a node until it has drained. Raises an Error if it cannot start.
 
     A program that embeds the node is told over the lifeline how the start went, and drains it by dying.
     """
     embedder: FramedSocket[Any] | None = FramedSocket(lifeline, messages.Command) if lifeline else None
     try:
-        _run(_new_node(home, source, embedder))
+        _run(_new_node(home, source, embedder, watches))
     except Error as error:
         if embedder is None:
             raise
@@ -48,7 +48,7 @@ def serve(home: Home, source: Source, lifeline: socket.socket | None = None) -> 
 
 
 def start_and_stop(home: Home, source: Source) -> None:
-    supervisor = _new_node(home, source, None)
+    supervisor = _new_node(home, source, None, False)
     supervisor.stops_when_ready = True
     _run(supervisor)
 
@@ -66,7 +66,7 @@ def resume(fd: int) -> None:
     _run(supervisor)
 
 
-def _new_node(home: Home, source: Source, embedder: FramedSocket[Any] | None) -> Supervisor:
+def _new_node(home: Home, source: Source, embedder: FramedSocket[Any] | None, watches: bool) -> Supervisor:
     _fill_standard_descriptors()
     config = _checked_config(source)
     signals_fd = _open_signal_pipe()
@@ -77,7 +77,7 @@ def _new_node(home: Home, source: Source, embedder: FramedSocket[Any] | None) ->
         backup.unpack(home)
     mark = previous_node.new_mark(lock_and_sockets.home_id)
     start = StartCommand.of_this_process()
-    origin = handover.Origin(str(home.path), source, start, time.time(), mark, open_files)
+    origin = handover.Origin(str(home.path), source, start, time.time(), mark, open_files, watches)
     return Supervisor.start(origin, config, lock_and_sockets, signals_fd, embedder)
 
 

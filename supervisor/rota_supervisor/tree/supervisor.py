@@ -18,10 +18,12 @@ from rota_protocol.system.framed_socket import FramedSocket
 from rota_protocol.system.home import Home
 from rota_protocol.values.text import counted
 from rota_supervisor import logs, messages
+from rota_supervisor.config.job_kinds import kind_by_name
 from rota_supervisor.config.settings import Config
 from rota_supervisor.config.specs import no_functions
 from rota_supervisor.tree import systemd
-from rota_supervisor.tree.children.child_processes import Child, ChildProcesses, inherited_environment, log
+from rota_supervisor.tree.children.child_processes import Child, ChildProcesses, log
+from rota_supervisor.tree.children.environment import child_environment
 from rota_supervisor.tree.children.freezing import Lease
 from rota_supervisor.tree.children.gateways import Gateways
 from rota_supervisor.tree.children.services import Service
@@ -33,7 +35,9 @@ from rota_supervisor.tree.deploy.generation import Generation
 from rota_supervisor.tree.deploy.handover import Handover, Origin, Program
 from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.deploy.rollout import Node, Rollout
+from rota_supervisor.tree.deploy.watcher import Watcher
 from rota_supervisor.tree.lock_and_sockets import LockAndSockets
+from rota_supervisor.tree.output_log import OutputLog
 from rota_supervisor.tree.shutdown import Shutdown
 
 # Less than a client's default timeout, so that a hang is only a pause to it.
@@ -57,7 +61,7 @@ class Supervisor:
         self._program = (state and state.returns_to) or Program(
             Installation.current(), origin.start.destination()
         )
-        environment = inherited_environment() | {"ROTA_HOME": origin.home}
+        environment = child_environment(config, home)
         self._child_processes = ChildProcesses(
             self._program.installation, environment, origin.mark, state.foreign_processes if state else None
         )
@@ -66,9 +70,14 @@ class Supervisor:
         self._workers = Workers(home, self._child_processes, self._scheduler.send, origin.open_files)
         self._lease = Lease(self._workers, self._scheduler.send)
         self._timeouts = Timeouts(self._workers)
+        self._output_log = OutputLog(home)
+        search_path = self._program.installation.search_path
+        self._watcher = Watcher(origin.source, home, search_path) if origin.watches else None
         parts = (self._child_processes, self._scheduler, self._workers, self._gateways, self._lease)
         self._rollout = Rollout(
-            Node(origin, self._program, *parts, signals_fd, self._state), config, self._report
+            Node(origin, self._program, *parts, self._output_log, signals_fd, self._state),
+            config,
+            self._report,
         )
         self._control = Control(lock_and_sockets, self._rollout.deploys.forget_asker)
         self._shutdown = Shutdown(self._scheduler, self._workers, self._gateways)
@@ -141,6 +150,8 @@ class Supervisor:
             for message in self._scheduler.receive():
                 self._handle_scheduler_message(message)
             look_at = self._reconcile()
+        self._stop_watching()
+        self._output_log.close()
         self._lock_and_sockets.release()
         if self._exit_error:
             raise self._exit_error
@@ -152,6 +163,8 @@ class Supervisor:
             poller.register(self._lock_and_sockets.control, select.POLLIN)
         if self._embedder:
             poller.register(self._embedder, select.POLLIN)
+        if self._watcher:
+            poller.register(self._watcher, select.POLLIN)
         for link in (
             *self._control.connections,
             *(child.link for child in self._child_processes.children.values()),
@@ -166,12 +179,21 @@ class Supervisor:
         if self._embedder and self._embedder.fileno() in ready:
             self._embedder = None
             self._stop(None)
+        if self._watcher and self._watcher.fileno() in ready and (changed := self._watcher.take_changes()):
+            others = f" and {counted(len(changed) - 1, 'other file')}" if changed[1:] else ""
+            log.info("%s%s changed; reloading", changed[0], others)
+            self._rollout.deploys.request_after_edit()
         for number in os.read(self._signals_fd, 512) if self._signals_fd in ready else ():
             if number == signal.SIGHUP:
                 self._reload(False, None)
             elif number in signals.FOR_THE_NODE:
                 self._stop_signals += 1
                 self._stop(None if self._stop_signals == 1 else 0.0)
+
+    def _stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+            self._watcher = None
 
     def _check_home(self) -> None:
         if self._exit_error:
@@ -186,6 +208,8 @@ class Supervisor:
     def _reconcile(self) -> float:
         """Returns when to look again."""
         look_at = min(self._lease.enforce(), self._timeouts.enforce(), self._workers.reconcile())
+        if self._generation.config.log_output or self._rollout.deploys.active:
+            self._output_log.follow()
         if self._shutdown.drain:
             look_at = min(look_at, self._shutdown.advance(self._generation.is_serving))
         if self._generation.is_serving and not self._shutdown.drain:
@@ -244,7 +268,8 @@ class Supervisor:
         elif isinstance(message, messages.Fatal):
             scheduler.complaint = message.error
             if not self._has_been_ready:
-                self._rollout.abandon(message.error)
+                self._stop_watching()  # no edit can repair this
+                self._report_start(message.error)
                 # A replacement would fail in the same way.
                 scheduler.stop()
                 self._shutdown.is_closing = True
@@ -267,6 +292,7 @@ class Supervisor:
         is_first = self._shutdown.drain is None
         self._shutdown.begin(self._generation.config.grace if grace_s is None else grace_s)
         if is_first:
+            self._stop_watching()
             log.info("draining: running jobs will finish, and nothing new starts; a second signal ends them")
             systemd.notify("STOPPING=1")
             self._rollout.abandon("the node is draining")
@@ -294,15 +320,16 @@ class Supervisor:
             self._has_been_ready = True
             workers = counted(len(self._workers.all), "worker")
             log.info("ready: pid %d, %s, home %s", os.getpid(), workers, self._home.path)
-            if (app := self._generation.config.app) and not msgspec.msgpack.decode(
-                self._generation.functions
-            ):
+            names = [function["name"] for function in msgspec.msgpack.decode(self._generation.functions)]
+            if (app := self._generation.config.app) and all(kind_by_name(name).is_internal for name in names):
                 log.warning("%s", no_functions(app))
             systemd.notify("READY=1")
             if self._embedder:
                 self._embedder.send(messages.Answer(os.getpid()))
             if self.stops_when_ready:
                 self._stop(None)
+        elif self._watcher:
+            log.error("the node starts once an edit has repaired this: %s", error)
         elif not self._shutdown.drain:
             self._exit_error = Refused(error)
             self._shutdown.begin(None)

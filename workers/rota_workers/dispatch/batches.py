@@ -72,7 +72,7 @@ class Batches:
 
             executing[seq] = attempt = Current(dispatch.job, run, self.worker, journal, _LANE, self._pid)
             set_attempt(attempt, True)
-            capture.begin(seq)
+            capture.begin(seq, attempt)
             result = self._call_async(run, target) if is_async else call(work, target, run.payload, attempt)
             set_attempt(None, True)
             if result[0] and self.node_signals.caused(result, started, isinstance(work, RunProgram)):

@@ -13,6 +13,7 @@ from rota_workers.cleanup.attempt_cleanup import AttemptCleanup, Start
 from rota_workers.cleanup.descriptors import OwnDescriptors
 from rota_workers.dispatch.attempts import Attempts, await_start
 from rota_workers.dispatch.outcomes import Outcomes
+from rota_workers.process.capture import Capture
 from rota_workers.process.node_signals import NodeSignals
 from rota_workers.run.results import AttemptResult
 
@@ -36,6 +37,7 @@ class Lanes:
     descriptors: OwnDescriptors
     cleanup: AttemptCleanup
     node_signals: NodeSignals
+    capture: Capture
     # By seq, and so the oldest first.
     runs: dict[int, SharedRun] = field(init=False, default_factory=dict)
     _pid: int = field(init=False, default_factory=os.getpid)
@@ -49,6 +51,7 @@ class Lanes:
             return None
         attempt = Current(dispatch.job, run, self.worker, self.journal, self.free.pop(), self._pid)
         self.attempts.executing[run.seq] = attempt
+        self.capture.begin_shared(attempt)
         self.runs[run.seq] = shared = SharedRun(attempt, started, self.cleanup.note_start())
         return shared
 

@@ -2,7 +2,8 @@
 
 Descriptors 1 and 2 are one pipe, so C libraries and subprocesses are captured too, in the order written. A
 thread empties it into the run's spool, or between runs into the node's log. The supervisor holds the pipe
-too, and reads what a dying worker wrote last.
+too, and reads what a dying worker wrote last. With `log_output` the supervisor logs every spool, and what belongs
+to no run gets a spool too.
 """
 
 from __future__ import annotations
@@ -17,9 +18,11 @@ from pathlib import Path
 from select import POLLIN, poll
 from typing import Any
 
+from rota_protocol.journal.logged_spools import NO_RUN_SEQ, Label, LoggedSpools
 from rota_protocol.journal.spool import Spool, read_spool
 from rota_protocol.system import threads
 from rota_protocol.system.log_writer import LogWriter
+from rota_workers.api.current import Current
 from rota_workers.cleanup.descriptors import Descriptor
 
 _PIPE_BYTES = 2**20
@@ -34,8 +37,16 @@ def report(text: str) -> None:
 class Capture:
     """`RLock` and `poll` are bound at import, so that an app which patches them, as gevent does, has no effect."""
 
-    def __init__(self, pipe_fd: int, spool_path: Callable[[int], Path], on_read: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        pipe_fd: int,
+        spool_path: Callable[[int], Path],
+        on_read: Callable[[], None],
+        logged: LoggedSpools | None,
+    ) -> None:
         os.set_inheritable(pipe_fd, False)
+        self._logged = logged
+        self._labels: dict[int, Label] = {NO_RUN_SEQ: logged.label()} if logged else {}
         self.pipe, self._spool_path = Descriptor(pipe_fd), spool_path
         self.log = Descriptor(os.dup(2))
         self._log_writer = LogWriter(self.log.fd)
@@ -57,14 +68,25 @@ class Capture:
             self.drain()
             on_read()
 
-    def begin(self, seq: int) -> None:
+    def begin(self, seq: int, attempt: Current) -> None:
         """From now on, what is written to the pipe belongs to this run, which has the worker to itself."""
+        if self._logged:
+            self.begin_shared(attempt)
+            self._logged.note_pipe_owner(self._labels[seq])
         self._owner_seq = seq
+
+    def begin_shared(self, attempt: Current) -> None:
+        if self._logged:
+            self._labels[attempt.seq] = self._logged.label(
+                attempt.seq, attempt.job, attempt.id, attempt.attempt
+            )
 
     def end(self, seq: int) -> bool:
         """Whether the run printed anything. Call `drain` first, unless the pipe is known to be empty."""
         with self._lock:
             self._owner_seq = 0
+            if self._logged:
+                self._labels.pop(seq, None)
             if seq not in self._spools:
                 return False
             spool = self._spools.pop(seq)
@@ -84,6 +106,7 @@ class Capture:
                 rest = os.read(os.open("/dev/fd/1", os.O_RDONLY | os.O_NONBLOCK), _PIPE_BYTES)
         with contextlib.suppress(OSError):
             if rest:
+                self._offer(seq)
                 Spool(path).write(read_spool(path).data + rest)
         return os.path.exists(path)
 
@@ -92,14 +115,18 @@ class Capture:
             if not (self._pipe_poller.poll(0) and self.pipe.is_intact()):
                 return
             with contextlib.suppress(OSError):
-                if self._owner_seq:
+                if self._owner_seq or self._logged:
                     self._spool(self._owner_seq).take_from(self.pipe.fd, _PIPE_BYTES)
                 else:
                     self.write_log(os.read(self.pipe.fd, _PIPE_BYTES))
 
     def write_log(self, data: bytes) -> None:
         with self._lock:
-            if self.log.is_intact():
+            if not self.log.is_intact():
+                return
+            if self._logged:
+                self._spool(NO_RUN_SEQ).write(data)
+            else:
                 self._log_writer.write(data)
 
     def flush(self) -> None:
@@ -120,8 +147,13 @@ class Capture:
 
     def _spool(self, seq: int) -> Spool:
         if seq not in self._spools:
+            self._offer(seq)
             self._spools[seq] = Spool(self._spool_path(seq))
         return self._spools[seq]
+
+    def _offer(self, seq: int) -> None:
+        if self._logged and seq in self._labels:
+            self._logged.offer(self._labels[seq])
 
     def route_streams(self, printing_seq: Callable[[], int | None]) -> None:
         """For runs that share the worker: `sys.stdout` and `sys.stderr` write to the printing run's spool."""

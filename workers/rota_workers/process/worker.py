@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import zmq
 
 from rota_protocol.client.sockets import dealer, try_send
+from rota_protocol.journal.logged_spools import LoggedSpools
 from rota_protocol.journal.reader import Journal
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.launch import Launch, Quit
@@ -58,7 +59,10 @@ class Worker:
 
         self._socket = dealer(home.socket, WORKER_PREFIX + launch.worker.encode())
         self._capture = Capture(
-            launch.output_fd, lambda seq: home.spool(launch.worker, seq), self._journal.count_pipe_read
+            launch.output_fd,
+            lambda seq: home.spool(launch.worker, seq),
+            self._journal.count_pipe_read,
+            LoggedSpools(home, launch.worker, self._pid) if launch.log_output else None,
         )
         atexit.register(self.flush_output)  # the first to be registered runs last, after the app's
         if launch.slots > 1 or launch.threads > 1:
@@ -109,6 +113,7 @@ class Worker:
             own,
             cleanup,
             self._node_signals,
+            capture,
         )
         self._slots = Slots(lanes, runner, attempts, self._notify_scheduler)
         self._threads = Threads(

@@ -41,7 +41,8 @@ class Gateways:
             elif service:
                 service.is_wanted = True
                 # The job table's connection may be in a file of its own, which only that gateway reads.
-                if replace_all or table != getattr(old, name) or name == "job_table":
+                has_changed = table != getattr(old, name) or config.environment != old.environment
+                if replace_all or has_changed or name == "job_table":
                     service.replace()
             elif table:
                 self._add(name)

@@ -14,13 +14,16 @@ import psutil
 from msgspec import Raw, Struct
 
 from rota_protocol import version
+from rota_protocol.journal import logged_spools
 from rota_protocol.journal.reader import Journal
 from rota_protocol.messages.launch import Launch, Loaded, LoadFailed
 from rota_protocol.system import processes
 from rota_protocol.system.home import Home
 from rota_supervisor.messages import WorkerUp
 from rota_supervisor.tree.children.child_processes import Child, ChildProcesses, ChildState
+from rota_supervisor.tree.children.environment import child_environment
 from rota_supervisor.tree.deploy.generation import Generation
+from rota_supervisor.tree.deploy.installation import with_search_path
 
 _PIPE_BYTES = 2**20
 _MESSAGES = Loaded | LoadFailed
@@ -77,9 +80,9 @@ class WorkerProcess:
             os.set_blocking(output_fd, False)
             with contextlib.suppress(OSError, AttributeError):
                 fcntl.fcntl(output_fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            child = child_processes.spawn(
-                "rota_workers", _MESSAGES, (), [output_fd], write_fd, generation.installation, ["ROTA_TOKEN"]
-            )
+            if config.log_output:
+                logged_spools.folder_of(home).mkdir(mode=0o700, exist_ok=True)
+            child = _spawn(home, child_processes, generation, output_fd, write_fd)
             undo.pop_all()
         journal.set_worker(child.pid)
         where = (worker_id, str(home.path), config.folder, config.app, output_fd)
@@ -93,6 +96,7 @@ class WorkerProcess:
                 open_files,
                 version.OURS,
                 pool.threads,
+                config.log_output,
             )
         )
         return cls(worker_id, pool_name, generation, child, journal, output_fd, write_fd)
@@ -143,6 +147,26 @@ class WorkerProcess:
         self.journal.close()
         os.close(self.output_fd)
         os.close(self.write_fd)
+
+
+def _spawn(
+    home: Home, child_processes: ChildProcesses, generation: Generation, output_fd: int, write_fd: int
+) -> Child:
+    """A worker has its own generation's environment, which during a reload is not that of the other children."""
+    config, installation = generation.config, generation.installation or child_processes.installation
+    if search_path := config.environment.get("PYTHONPATH"):
+        installation = installation.with_search_path(search_path, config.folder)
+    # A worker that only inspects an app has no node, and a home that is thrown away.
+    environment = child_environment(config, home if child_processes.mark else None)
+    environment.pop("ROTA_TOKEN", None)
+    return child_processes.spawn_command(
+        lambda link_fd: [*installation.command("rota_workers"), str(link_fd)],
+        _MESSAGES,
+        with_search_path(environment, installation.search_path),
+        [output_fd],
+        cwd="/",
+        stdout=write_fd,
+    )
 
 
 def _create_journal(home: Home, worker_id: str, lanes: int) -> Journal:

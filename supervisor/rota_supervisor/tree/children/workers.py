@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from rota_protocol import version
 from rota_protocol.errors import Refused
+from rota_protocol.journal.logged_spools import LoggedSpools
 from rota_protocol.messages.launch import INTERRUPT_SIGNAL, Loaded, LoadFailed
 from rota_protocol.messages.model import ChildInfo
 from rota_protocol.system.home import Home
@@ -279,7 +280,12 @@ class Workers:
 
     def _remove(self, worker: WorkerProcess) -> None:
         last_output = worker.read_output()
-        if len(worker.journal.executing()) != 1:
+        if spools := self._logged_spools(worker):
+            owner = spools.pipe_owner(list(worker.journal.executing()))
+            spools.close(owner, last_output)
+            if owner.job:
+                last_output = b""  # the scheduler finds it in the run's spool
+        elif len(worker.journal.executing()) != 1:
             _forward(last_output)
         del self.all[worker.id]
         worker.close()
@@ -293,6 +299,10 @@ class Workers:
         self._forget_settled()
         self._gone.append(gone)
         self._tell(gone)
+
+    def _logged_spools(self, worker: WorkerProcess) -> LoggedSpools | None:
+        is_logged = worker.generation.config.log_output
+        return LoggedSpools(self._home, worker.id, worker.child.pid) if is_logged else None
 
     def _forget_settled(self) -> None:
         self._gone = [gone for gone in self._gone if self._home.journal(gone.id).exists()]
@@ -317,7 +327,12 @@ class Workers:
             room.register(worker.write_fd, select.POLLOUT)
             is_full = not room.poll(0)
             if is_full and worker.journal.pipe_reads == worker.pipe_reads_seen:
-                _forward(worker.read_output())
+                if spools := self._logged_spools(worker):
+                    spools.add_apart(
+                        spools.pipe_owner(list(worker.journal.executing())), worker.read_output()
+                    )
+                else:
+                    _forward(worker.read_output())
             worker.pipe_reads_seen = worker.journal.pipe_reads
 
 

@@ -98,6 +98,13 @@ class Deploys:
         self.waiting.restart |= restart
         self.waiting.askers += [] if asker is None else [asker]
 
+    def request_after_edit(self) -> None:
+        """Gives up a reload that is still loading, if nobody waits for it: its code is outdated, and may hang."""
+        deploy = self.active
+        if deploy and deploy.step is Step.LOADING and deploy.request == Request():
+            self.finish()
+        self.request()
+
     def forget_asker(self, asker: int) -> None:
         for request in (self.active and self.active.request, self.waiting):
             if request:

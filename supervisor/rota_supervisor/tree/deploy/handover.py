@@ -44,6 +44,7 @@ class Origin(Struct, frozen=True):
     mark: str
     # The user's soft limit on descriptors.
     open_files: int
+    watches: bool = False
 
 
 class Program(Struct, frozen=True):

@@ -14,7 +14,8 @@ from rota_protocol.system.home import Home
 from rota_supervisor.config import specs
 from rota_supervisor.config.settings import Config
 from rota_supervisor.config.specs import JobSpec
-from rota_supervisor.tree.children.child_processes import ChildProcesses, inherited_environment
+from rota_supervisor.tree.children.child_processes import ChildProcesses
+from rota_supervisor.tree.children.environment import child_environment
 from rota_supervisor.tree.children.workers import Workers
 from rota_supervisor.tree.deploy.generation import Generation, check_machine
 from rota_supervisor.tree.deploy.installation import Installation
@@ -29,8 +30,8 @@ def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
         read_connection(config.job_table.connection, config.folder)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         home = Home(folder)
-        generation = Generation(1, config)
-        child_processes = ChildProcesses(Installation.current(), inherited_environment())
+        generation = Generation(1, msgspec.structs.replace(config, log_output=False))
+        child_processes = ChildProcesses(Installation.current(), child_environment(config, None))
         home.work.mkdir()
         workers = Workers(home, child_processes, lambda _: None)
         workers.start(generation, "default")

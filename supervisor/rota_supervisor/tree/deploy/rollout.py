@@ -17,6 +17,7 @@ from rota_protocol.system.home import Home
 from rota_supervisor import logs, messages
 from rota_supervisor.config.settings import Config
 from rota_supervisor.tree.children.child_processes import ChildProcesses, log
+from rota_supervisor.tree.children.environment import child_environment
 from rota_supervisor.tree.children.freezing import Lease
 from rota_supervisor.tree.children.gateways import Gateways
 from rota_supervisor.tree.children.services import Service
@@ -27,6 +28,7 @@ from rota_supervisor.tree.deploy.generation import Generation, check_machine, ch
 from rota_supervisor.tree.deploy.handover import Handover, Origin, Program
 from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.deploy.trial import Trial
+from rota_supervisor.tree.output_log import OutputLog
 
 
 class Node(NamedTuple):
@@ -39,6 +41,7 @@ class Node(NamedTuple):
     workers: Workers
     gateways: Gateways
     lease: Lease
+    output_log: OutputLog
     signals_fd: int
     state: Callable[[], Handover]
 
@@ -145,7 +148,8 @@ class Rollout:
             deploy.fail("jobs are frozen until the node reaches its database; restart it after that")
         else:
             try:
-                handover.hand_on(node.state(), node.signals_fd)
+                with node.output_log.paused():
+                    handover.hand_on(node.state(), node.signals_fd)
             except OSError as error:
                 deploy.fail(f"cannot start {node.origin.start.program[0]}: {error}")
 
@@ -154,7 +158,8 @@ class Rollout:
         if self._previous and not node.lease.frozen:
             self.deploys.discard_unused()
             try:
-                handover.hand_back(node.state(), self._previous, deploy.error or "", node.signals_fd)
+                with node.output_log.paused():
+                    handover.hand_back(node.state(), self._previous, deploy.error or "", node.signals_fd)
             except OSError as error:
                 log.error("cannot go back to %s: %s", self._previous.destination, error)
 
@@ -172,6 +177,7 @@ class Rollout:
         deploy.step = Step.SWITCHED
         self._previous = None
         logs.configure(generation.config)
+        node.child_processes.environment = child_environment(generation.config, Home(node.origin.home))
         node.program.installation.install_command(Home(node.origin.home))
         node.workers.announce(generation)
         node.scheduler.send(self.setup())

@@ -40,7 +40,7 @@ def run_trial(link_fd: int) -> None:
 
 def _try_taking_over(state: handover.Handover) -> None:
     home = Home(state.origin.home)
-    config = state.origin.source.read()
+    config = state.origin.source.read_into_environment()
     check_reloadable(state.workers.generations[state.generation].config, config)
     for worker in state.workers.workers:
         try:
