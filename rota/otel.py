@@ -67,10 +67,11 @@ class _Spans:
 def _end(span: Span, attempt: TracedAttempt, ending: Ending) -> None:
     span.set_attribute("rota.outcome", ending.outcome)
     if (failure := ending.failure) and span.is_recording():
-        message = attempt.secrets.hide(failure.message)
+        hide = attempt.hide or str
+        message = hide(failure.message)
         details = {"exception.type": failure.type, "exception.message": message}
         if failure.traceback:
-            details["exception.stacktrace"] = attempt.secrets.hide(failure.traceback)
+            details["exception.stacktrace"] = hide(failure.traceback)
         span.add_event("exception", details, _nanoseconds(ending.ended))
         span.set_attribute("error.type", failure.type)
         span.set_status(StatusCode.ERROR, f"{failure.type}: {message}")

@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import sentry_sdk
+from sentry_sdk.integrations.logging import ignore_logger_for_events
 from sentry_sdk.scope import Scope, add_global_event_processor
 from sentry_sdk.traces import Span
 from sentry_sdk.utils import current_stacktrace, event_from_exception, safe_repr
 
 from rota_workers.api.app import App
 from rota_workers.tracing.baggage import add_headers
-from rota_workers.tracing.secrets import HIDDEN, Secrets, secret_names
 from rota_workers.tracing.tracer import Ending, TracedAttempt
 
 if TYPE_CHECKING:
@@ -27,12 +27,15 @@ _ROTAS_PACKAGES = ("rota", "rota_protocol", "rota_workers", "rota_supervisor")
 _TEXT_PARTS = ("message", "logentry", "breadcrumbs", "extra", "user", "request", "fingerprint")
 _SOURCE_PARTS = ("pre_context", "context_line", "post_context")
 _DEEPEST_HIDDEN = 12
+_HIDDEN = "[secret]"
 
 
 def instrument(app: App) -> None:
     """Reports the app's failures. `sentry_sdk.init` may be called before or afterwards."""
     if app.add_tracer("sentry", _Events()):
         add_global_event_processor(functools.partial(_hide_variables, app))
+        # Under the test kit the scheduler is in this process, and its log would report each failure again.
+        ignore_logger_for_events("rota.scheduler")
 
 
 class _Events:
@@ -58,8 +61,8 @@ class _Events:
         )
         if attempt.key is not None:
             scope.set_tag("rota.key", attempt.key)
-        if attempt.secrets:
-            scope.add_event_processor(functools.partial(_hide_values, attempt.secrets))
+        if attempt.hide:
+            scope.add_event_processor(functools.partial(_hide_values, attempt.hide))
         sentry_sdk.continue_trace(attempt.headers)
         span = sentry_sdk.start_span(
             name=attempt.job,
@@ -123,50 +126,49 @@ def _is_rotas(module: object) -> bool:
 
 
 def _hide_variables(app: App, event: Event, _: Hint) -> Event:
-    """For every event of the process. Rota's frames hold the arguments of whole batches, and so lose them all."""
-    if not (names := {name for job in list(app.jobs.values()) for name in secret_names(job)}):
-        return event
+    """For every event of the process. Rota's frames hold the arguments of other runs too, and so lose them all."""
+    __tracebackhide__ = True
     options = sentry_sdk.get_client().options
     if options["attach_stacktrace"] and event.keys().isdisjoint({"exception", "stacktrace", "threads"}):
-        # The SDK would attach the stack only after this has run.
-        event["threads"] = {
-            "values": [{"stacktrace": current_stacktrace(), "crashed": False, "current": True}]
-        }
+        # The SDK would attach the stack only after every processor has run.
+        stack = current_stacktrace(options["max_value_length"])
+        event["threads"] = {"values": [{"stacktrace": stack, "crashed": False, "current": True}]}
+    names = {name for job in list(app.jobs.values()) for name in getattr(job, "secret", ())}
     for frame in _frames(event):
         if _is_rotas(frame.get("module")) or frame.get("module") == "contextlib":
             frame.pop("vars", None)
         for name in names.intersection(frame.get("vars", ())):
-            frame["vars"][name] = HIDDEN
+            frame["vars"][name] = _HIDDEN
     return event
 
 
-def _hide_values(secrets: Secrets, event: Any, _: Hint) -> Any:
+def _hide_values(hide: Callable[[str], str], event: Any, _: Hint) -> Any:
     """For the events of an attempt with secrets. Any variable may be derived from one, so none is sent."""
     for frame in _frames(event):
         frame.pop("vars", None)
-        frame.update({part: _hidden(frame[part], secrets) for part in _SOURCE_PARTS if part in frame})
+        frame.update({part: _hidden(frame[part], hide) for part in _SOURCE_PARTS if part in frame})
     for exception in event.get("exception", {}).get("values", ()):
-        exception["value"] = _hidden(exception.get("value"), secrets)
-    event.update({part: _hidden(event[part], secrets) for part in _TEXT_PARTS if part in event})
+        exception["value"] = _hidden(exception.get("value"), hide)
+    event.update({part: _hidden(event[part], hide) for part in _TEXT_PARTS if part in event})
     for part in ("tags", "contexts"):
         event[part] = {
-            name: value if name == "trace" or name.startswith("rota.") else _hidden(value, secrets)
+            name: value if name == "trace" or name.startswith("rota.") else _hidden(value, hide)
             for name, value in event.get(part, {}).items()
         }
     return event
 
 
-def _hidden(value: Any, secrets: Secrets, depth: int = 0) -> Any:
+def _hidden(value: Any, hide: Callable[[str], str], depth: int = 0) -> Any:
     if depth > _DEEPEST_HIDDEN:
-        return HIDDEN
+        return _HIDDEN
     if isinstance(value, dict):
-        return {secrets.hide(str(name)): _hidden(part, secrets, depth + 1) for name, part in value.items()}
+        return {hide(str(name)): _hidden(part, hide, depth + 1) for name, part in value.items()}
     if isinstance(value, list | tuple | set):
-        return [_hidden(part, secrets, depth + 1) for part in value]
+        return [_hidden(part, hide, depth + 1) for part in value]
     if isinstance(value, datetime):
         return value
     text = value if isinstance(value, str) else safe_repr(value)
-    hidden = secrets.hide(text)
+    hidden = hide(text)
     return value if hidden == text else hidden
 
 

@@ -140,7 +140,7 @@ class App:
         from rota_workers.tracing.tracers import REPORT_OPTIONS, Tracers
 
         if self.tracers is None:
-            self.tracers = Tracers(self.jobs)
+            self.tracers = Tracers()
             self.run_hooks.insert(0, self.tracers.around_run)  # the other hooks' errors are the attempt's too
             # `Job` refuses the names that are reserved for Rota's own jobs.
             report: Job[..., Any, Any] = Job(self, self.tracers.report_killed, "report", REPORT_OPTIONS)

@@ -7,18 +7,20 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from rota_protocol.messages.model import ErrorInfo
-from rota_workers.tracing.secrets import Secrets
 
 
 class TracedAttempt(NamedTuple):
-    """`started` is given only for an attempt that is over already."""
+    """`hide` takes the run's secret arguments out of a text, and is None if it has none.
+
+    `started` is given only for an attempt that is over already.
+    """
 
     job: str
     id: int
     attempt: int
     key: str | None
     headers: dict[str, str]
-    secrets: Secrets
+    hide: Callable[[str], str] | None = None
     started: float | None = None
 
 

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +16,6 @@ from rota_protocol.messages.reports import REPORT_JOB, KilledAttempt
 from rota_protocol.messages.work import OutcomeKind, Stop
 from rota_protocol.values import failures
 from rota_workers.api.current import Current, Retry
-from rota_workers.api.job import Job
-from rota_workers.tracing.secrets import Secrets
 from rota_workers.tracing.tracer import Ending, TracedAttempt, Tracer
 
 log = logging.getLogger("rota.tracing")
@@ -51,8 +49,7 @@ class _Open:
 
 
 class Tracers:
-    def __init__(self, jobs: Mapping[str, Job[..., Any, Any]]) -> None:
-        self._jobs = jobs
+    def __init__(self) -> None:
         self.by_name: dict[str, Tracer] = {}
         self._open: dict[Current, _Open] = {}
         # A real worker calls `end` once it is sure to store an outcome. Were an attempt ended as its code returns,
@@ -64,7 +61,7 @@ class Tracers:
         if attempt.job == REPORT_JOB:
             yield
             return
-        self._open[attempt] = opened = self._begin(self._describe(attempt))
+        self._open[attempt] = opened = self._begin(_describe(attempt))
         try:
             yield
         except BaseException as error:
@@ -79,7 +76,8 @@ class Tracers:
     def end(self, attempt: Current, how: OutcomeKind, value: bytes) -> None:
         opened = self._open.pop(attempt, None)
         if opened is None and (how or attempt.interrupted) and attempt.job != REPORT_JOB:
-            opened = copy_context().run(self._begin, self._describe(attempt))  # it failed before its hooks
+            with _logging_errors():  # it failed before its hooks, perhaps as its arguments cannot be read
+                opened = copy_context().run(self._begin, _describe(attempt))
         if opened:
             error = failures.unpack(value) if how else None
             is_retry = how is OutcomeKind.ASKED_TO_RETRY
@@ -90,7 +88,7 @@ class Tracers:
         one: KilledAttempt
         for one in attempts:
             identity = (one["job"], one["id"], one["attempt"], one["key"], one["headers"])
-            traced = TracedAttempt(*identity, Secrets(self._jobs, None), one["started"])
+            traced = TracedAttempt(*identity, started=one["started"])
             outcome = _NO_FAILURES.get(one["error_type"])
             failure = None if outcome else ErrorInfo(one["error_type"], one["error_message"])
             ending = Ending(outcome or "failed", failure, None, one["ended"])
@@ -113,16 +111,18 @@ class Tracers:
             for thread in threads:
                 thread.join(max(0.0, give_up_at - time.monotonic()))
 
-    def _describe(self, attempt: Current) -> TracedAttempt:
-        identity = (attempt.job, attempt.id, attempt.attempt, attempt.key, attempt.headers)
-        return TracedAttempt(*identity, Secrets(self._jobs, attempt))
-
     def _begin(self, attempt: TracedAttempt) -> _Open:
         ends = []
         for tracer in self.by_name.values():
             with _logging_errors():
                 ends.append(tracer.begin(attempt))
         return _Open(ends, copy_context())
+
+
+def _describe(attempt: Current) -> TracedAttempt:
+    secrets = getattr(attempt, "secret_texts", None)
+    identity = (attempt.job, attempt.id, attempt.attempt, attempt.key, attempt.headers)
+    return TracedAttempt(*identity, secrets.hide if secrets else None)
 
 
 def _ending(stop: Stop, error: ErrorInfo | None, is_retry: bool, exception: BaseException | None) -> Ending:
