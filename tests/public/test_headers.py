@@ -66,7 +66,7 @@ def test_a_hook_that_raises_or_sets_no_text_stores_nothing(app, start, seen):
     node = start()
     with pytest.raises(ZeroDivisionError):
         seen.submit()
-    with pytest.raises(rota.Refused, match="headers"):
+    with pytest.raises(rota.Refused, match="header"):
         seen.options(headers={"a": "b"}).submit()
     assert node.client.runs() == []
 

@@ -39,11 +39,15 @@ def folder_of(home: Home) -> Path:
 
 def write_label(spool: str, label: Label) -> None:
     """The file is never truncated, so that a kill cannot leave it empty. JSON allows the spaces that pad it."""
-    fd = os.open(f"{spool}.label", os.O_WRONLY | os.O_CREAT, 0o600)
+    fd = _open_label(spool)
     try:
         os.write(fd, msgspec.json.encode(label).ljust(os.fstat(fd).st_size))
     finally:
         os.close(fd)
+
+
+def _open_label(spool: str) -> int:
+    return os.open(f"{spool}.label", os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o600)
 
 
 def read_label(spool: str) -> Label | None:
@@ -64,6 +68,7 @@ class LoggedSpools:
     def __init__(self, home: Home, worker: str, pid: int) -> None:
         self._home, self._worker, self._pid = home, worker, pid
         self._prefix = str(folder_of(home) / worker)
+        self._owner_fd = self._owner_bytes = 0
 
     def label(self, seq: int = NO_RUN_SEQ, job: str | None = None, run: int = 0, attempt: int = 0) -> Label:
         return Label(self._pid, seq, job, run, attempt)
@@ -80,8 +85,14 @@ class LoggedSpools:
 
     def note_pipe_owner(self, label: Label) -> None:
         """Says whose bytes are in the worker's pipe, for when the supervisor must read it."""
-        with contextlib.suppress(OSError):
-            write_label(self._prefix, label)
+        try:
+            # Every run pays for this, so the file stays open.
+            self._owner_fd = self._owner_fd or _open_label(self._prefix)
+            data = msgspec.json.encode(label).ljust(self._owner_bytes)
+            self._owner_bytes = len(data)
+            os.pwrite(self._owner_fd, data, 0)
+        except OSError:
+            pass
 
     def pipe_owner(self, executing: list[int]) -> Label:
         label = read_label(self._prefix)

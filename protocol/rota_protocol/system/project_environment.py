@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,11 @@ def read_env_file(path: Path) -> dict[str, str]:
             pairs.append((binding.key, binding.value))
     resolved = resolve_variables(pairs, override=False)
     added = {name: value for name, value in resolved.items() if value is not None and name not in os.environ}
+    for name, value in added.items():
+        try:
+            f"{name}={value}".encode(sys.getfilesystemencoding())
+        except UnicodeEncodeError:
+            raise Refused(f"env_file {path}: this locale cannot encode {name}; use a UTF-8 one") from None
     if added.get("ROTA_HOME"):
         raise Refused(
             f"env_file {path} cannot set ROTA_HOME, as clients look for the home without reading it; "

@@ -73,7 +73,7 @@ class Watcher:
             # A folder may vanish or have a name that the library cannot take, and the system limits watches.
             except Exception as error:
                 if not isinstance(error, FileNotFoundError) and last_error != (last_error := str(error)):
-                    log.warning("cannot watch for changes, and looks once a second instead: %s", error)
+                    log.warning("watching for changes failed, and is tried again each second: %s", error)
                 self._stop.wait(_RETRY_S)
                 self._compare()
         self._stopped.set()
