@@ -112,7 +112,10 @@ def write_lines(logger: str, level: int, prefix: str, lines: list[str], fields: 
     """
     record = logging.LogRecord(logger, level, "", 0, prefix, None, None)
     record.fields = fields
-    sys.stderr.write(_formatter.format_lines(record, lines))
+    data = _formatter.format_lines(record, lines).encode(errors="backslashreplace")
+    assert _writer
+    with _writing:
+        _writer.write(data)
 
 
 def losses() -> LogLosses:
