@@ -6,11 +6,12 @@ import atexit
 import os
 import signal
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
 from rota_protocol.client.sockets import dealer, try_send
+from rota_protocol.journal.logged_spools import LoggedSpools
 from rota_protocol.journal.reader import Journal
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.launch import Launch, Quit
@@ -36,6 +37,9 @@ from rota_workers.process.wakeup import Wakeup
 from rota_workers.run.runner import Runner
 from rota_workers.threads import sleep
 
+if TYPE_CHECKING:
+    from rota_workers.tracing.tracers import Tracers
+
 _REAP_EVERY_S = 1.0
 
 
@@ -55,7 +59,10 @@ class Worker:
 
         self._socket = dealer(home.socket, WORKER_PREFIX + launch.worker.encode())
         self._capture = Capture(
-            launch.output_fd, lambda seq: home.spool(launch.worker, seq), self._journal.count_pipe_read
+            launch.output_fd,
+            lambda seq: home.spool(launch.worker, seq),
+            self._journal.count_pipe_read,
+            LoggedSpools(home, launch.worker, self._pid) if launch.log_output else None,
         )
         atexit.register(self.flush_output)  # the first to be registered runs last, after the app's
         if launch.slots > 1 or launch.threads > 1:
@@ -66,12 +73,15 @@ class Worker:
         self._supervisor = SupervisorWatch(launch, link_descriptor, supervisor_pid)
         self._first_descriptors = [link_descriptor, self._capture.pipe, *descriptors.open_so_far()]
 
-    def prepare(self, runner: Runner) -> None:
+    def prepare(self, runner: Runner, tracers: Tracers | None) -> None:
         """Call it once the app is loaded. Every run will start from the process as it is now."""
         if not all(map(Descriptor.is_intact, self._first_descriptors)):
             exit_without_descriptors("importing the app")
         launch, journal, attempts, capture = self._launch, self._journal, self._attempts, self._capture
-        self._runner, cleanup = runner, AttemptCleanup(journal)
+        self._runner, self._tracers = runner, tracers
+        if tracers:
+            tracers.worker_ends_attempts = True
+        cleanup = AttemptCleanup(journal, self.flush_tracers)
         attempts.handle_interrupts()  # the app's imports may have replaced the handler
         self._state.remember()
         own = OwnDescriptors(
@@ -79,7 +89,7 @@ class Worker:
         )
         self._recycling = Recycling(launch, journal, self._state, own, capture)
         self._outcomes = Outcomes(
-            journal, self._journal_path, attempts, capture, own, self._recycling, self._supervisor
+            journal, self._journal_path, attempts, capture, own, self._recycling, self._supervisor, tracers
         )
         self._batches = Batches(
             launch.worker,
@@ -103,6 +113,7 @@ class Worker:
             own,
             cleanup,
             self._node_signals,
+            capture,
         )
         self._slots = Slots(lanes, runner, attempts, self._notify_scheduler)
         self._threads = Threads(
@@ -148,6 +159,10 @@ class Worker:
     def flush_output(self) -> None:
         if os.getpid() == self._pid:
             self._capture.flush()
+
+    def flush_tracers(self) -> None:
+        if self._tracers:
+            self._tracers.flush()
 
     def _attend_threads(self) -> None:
         self._threads.attend()
