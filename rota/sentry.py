@@ -133,7 +133,7 @@ def _hide_variables(app: App, event: Event, _: Hint) -> Event:
         # The SDK would attach the stack only after every processor has run.
         stack = current_stacktrace(options["max_value_length"])
         event["threads"] = {"values": [{"stacktrace": stack, "crashed": False, "current": True}]}
-    names = {name for job in list(app.jobs.values()) for name in getattr(job, "secret", ())}
+    names = {name for job in list(app.jobs.values()) for name in job.secret}
     for frame in _frames(event):
         if _is_rotas(frame.get("module")) or frame.get("module") == "contextlib":
             frame.pop("vars", None)

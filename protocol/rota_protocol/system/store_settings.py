@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rota_protocol.errors import Refused
+from rota_protocol.system import project_environment
 from rota_protocol.system.home import find_config
 
 
@@ -19,7 +23,12 @@ class StoreSettings(NamedTuple):
 
 def read(config: Path | None) -> StoreSettings:
     table = _table(config)
-    database = os.environ.get("ROTA_DATABASE") or (table or {}).get("database")
+    environment: Mapping[str, str] = os.environ
+    if table and "env_file" in table:
+        # A client's machine may lack the file, or its account the right to read it.
+        with contextlib.suppress(Refused):
+            environment = project_environment.read(config)
+    database = environment.get("ROTA_DATABASE") or (table or {}).get("database")
     schema = None if table is None else table.get("schema", "rota")
     return StoreSettings(*(value if isinstance(value, str) else None for value in (database, schema)))
 

@@ -12,7 +12,6 @@ from rota_protocol.jobs import submit_options
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitOptions
 from rota_protocol.messages import requests
 from rota_supervisor.gateways.web.api.runs import NewRun
-from rota_workers.api.job import Job
 
 NAMES = set(SubmitOptions.__struct_fields__)
 
@@ -33,7 +32,9 @@ class RecordingTransport:
 
 
 def job_on(transport):
-    return Job(lambda: transport, lambda: None, "job", {})
+    app = rota.App()
+    app.transport = lambda: transport
+    return app.job(name="job")(lambda: None)
 
 
 SUBMIT_ONE = {
@@ -98,7 +99,7 @@ def test_a_single_run_can_be_unique(entry_point):
 
 
 @pytest.mark.parametrize("entry_point", SUBMIT_MANY)
-@pytest.mark.parametrize("name", ["unique", "replace", "connection"])
+@pytest.mark.parametrize("name", ["unique", "replace"])
 def test_submit_many_refuses_the_options_of_a_single_run(entry_point, name):
     with pytest.raises(rota.Refused, match=f"submit_many has no option '{name}'"):
         options_sent(entry_point, **{name: "x"})

@@ -16,7 +16,7 @@ import msgspec
 
 from rota_protocol import version
 from rota_protocol.client import ambient
-from rota_protocol.client.ambient import find_transport
+from rota_protocol.client.locating import by_socket
 from rota_protocol.errors import Refused
 from rota_protocol.messages.launch import Launch, Loaded, LoadFailed, Quit
 from rota_protocol.system import processes
@@ -51,7 +51,7 @@ def main() -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     worker = Worker(launch, link, supervisor_pid)
     faulthandler.enable(2)
-    with ambient.use_transport(find_transport(launch.home)):
+    with ambient.use_transport(by_socket(Home(launch.home).socket)):
         try:
             try:
                 app, runner, catalog = _load(launch)

@@ -120,7 +120,7 @@ class Tracers:
 
 
 def _describe(attempt: Current) -> TracedAttempt:
-    secrets = getattr(attempt, "secret_texts", None)
+    secrets = attempt.secret_texts
     identity = (attempt.job, attempt.id, attempt.attempt, attempt.key, attempt.headers)
     return TracedAttempt(*identity, secrets.hide if secrets else None)
 

@@ -8,6 +8,7 @@ import functools
 import sys
 
 from rota_protocol.client.aio import AsyncClient
+from rota_protocol.client.locating import by_socket
 from rota_protocol.messages.requests import MAX_MESSAGE_BYTES
 from rota_protocol.system.home import Home, reachable
 from rota_supervisor.gateways.job_table.foreign_rows import ForeignRows
@@ -34,7 +35,7 @@ async def _serve(launch: LaunchGateway, supervisor: SupervisorLink) -> None:
     home = Home(launch.home)
     assert config.job_table
     table = Table(config.job_table)
-    client = AsyncClient(home.path)
+    client = AsyncClient.over(by_socket(home.socket))
     report = Report(supervisor.report)
     receipts = Receipts(home.job_table_receipts)
     asyncio.get_running_loop().call_later(_FIRST_REPORT_S, report.started)

@@ -10,7 +10,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,10 +31,12 @@ _LONGEST_PAUSE_S = 10.0
 _UNKILLABLE_AFTER_S = 2.0
 
 
+WITHHELD = (systemd.VARIABLE, "ROTA_SOCKET", "ROTA_CALLER", "ROTA_DATABASE")
+
+
 def inherited_environment() -> dict[str, str]:
     """Children are told the database by message, so its password is in none of their environments."""
-    dropped = (systemd.VARIABLE, "ROTA_SOCKET", "ROTA_CALLER", "ROTA_DATABASE")
-    return {name: value for name, value in os.environ.items() if name not in dropped}
+    return {name: value for name, value in os.environ.items() if name not in WITHHELD}
 
 
 class ChildState(Struct):
@@ -125,25 +127,15 @@ class ChildProcesses:
         return child
 
     def spawn(
-        self,
-        module: str,
-        receives: Any,
-        arguments: Sequence[str] = (),
-        fds: Sequence[int] = (),
-        stdout: int | None = None,
-        installation: Installation | None = None,
-        withheld: Collection[str] = (),
+        self, module: str, receives: Any, arguments: Sequence[str] = (), fds: Sequence[int] = ()
     ) -> Child:
-        """The child's first argument is the descriptor of its link. `withheld` are variables that it does not get."""
-        using = installation or self.installation
-        environment = {name: value for name, value in self.environment.items() if name not in withheld}
+        """The child's first argument is the descriptor of its link."""
         return self.spawn_command(
-            lambda link_fd: [*using.command(module), str(link_fd), *arguments],
+            lambda link_fd: [*self.installation.command(module), str(link_fd), *arguments],
             receives,
-            with_search_path(environment, using.search_path),
+            with_search_path(self.environment, self.installation.search_path),
             fds,
             cwd="/",
-            stdout=stdout,
         )
 
     def spawn_command(
