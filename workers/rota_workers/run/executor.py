@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -9,6 +10,9 @@ from typing import Any, TypeVar
 from rota_protocol.client import ambient
 
 T = TypeVar("T")
+
+# Each gives a context manager that surrounds every call, in its thread. Django's connections need that.
+around_calls: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
 
 
 class Executor(ThreadPoolExecutor):
@@ -19,7 +23,7 @@ class Executor(ThreadPoolExecutor):
         self.is_shut_down = False
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future = super().submit(function, *args, **kwargs)
+        future = super().submit(_call, function, *args, **kwargs)
         self.unfinished[future] = ambient.attempt()
         future.add_done_callback(self.unfinished.pop)
         return future
@@ -27,3 +31,10 @@ class Executor(ThreadPoolExecutor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self.is_shut_down = True
         super().shutdown(wait, cancel_futures=cancel_futures)
+
+
+def _call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    with contextlib.ExitStack() as stack:
+        for around in around_calls:
+            stack.enter_context(around())
+        return function(*args, **kwargs)

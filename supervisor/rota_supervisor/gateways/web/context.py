@@ -9,6 +9,8 @@ from fastapi import Depends, Path, Request
 from rota_protocol.client.aio import AsyncClient
 
 MAX_ID = 2**63 - 1
+# Under this key of the ASGI scope, a host gives the name and value of a header that the dashboard's buttons must send.
+CSRF_HEADER = "rota.csrf_header"
 
 
 async def _client(request: Request) -> AsyncClient:

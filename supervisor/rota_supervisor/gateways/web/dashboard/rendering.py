@@ -20,6 +20,7 @@ from rota_protocol.values import codec, times
 from rota_protocol.values.text import counted, escape_controls, first_line
 from rota_supervisor.config.settings import DASHBOARD_PAGES
 from rota_supervisor.gateways.web.access.proxies import link_root
+from rota_supervisor.gateways.web.context import CSRF_HEADER
 
 PAGES = DASHBOARD_PAGES
 
@@ -48,6 +49,7 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
     def api(*segments: object) -> str:
         return "/".join([root + request.app.state.endpoint, *(quote(str(s), safe="") for s in segments)])
 
+    values["csrf_header"] = request.scope.get(CSRF_HEADER)
     html = _templates.get_template(template).render(values, link=link, api=api, now=datetime.now(UTC))
     return HTMLResponse(html, status)
 

@@ -21,7 +21,10 @@ function call(url, method = "GET") {
   const token = localStorage.getItem(TOKEN_ITEM);
   // A proxy may rewrite the Host header, which would leave the gateway nothing to compare Origin with.
   const headers = { "Rota-Host": location.host, ...(token && { Authorization: `Bearer ${token}` }) };
-  return fetch(url, { method, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const { csrfHeader, csrfToken } = document.getElementById("page").dataset;
+  if (csrfHeader) headers[csrfHeader] = csrfToken;
+  const redirect = method === "GET" ? "manual" : "follow";
+  return fetch(url, { method, headers, redirect, signal: AbortSignal.timeout(TIMEOUT_MS) });
 }
 
 function localize(page) {
@@ -68,6 +71,8 @@ async function load({ anew = false } = {}) {
   if (thisLoad !== latestLoad) return;
   const page = new DOMParser().parseFromString(html ?? "", "text/html");
   const fresh = page.getElementById("page");
+  // The application that mounts us has ended the session, and has a page of its own to show.
+  if (response?.type === "opaqueredirect" || (response?.status === 403 && !fresh)) return location.reload();
   document.body.classList.toggle("offline", !fresh);
   if (fresh) {
     localize(page);
