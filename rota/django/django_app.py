@@ -1,0 +1,74 @@
+"""The one app of a Django project, and setting Django up in each worker."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import django
+from django.apps import apps
+from django.conf import ENVIRONMENT_VARIABLE, settings
+
+from rota.django import connections, project
+from rota_protocol.client import ambient
+from rota_protocol.client.aio import AsyncClient
+from rota_protocol.client.sync import Client
+from rota_protocol.client.transport import Transport
+from rota_protocol.errors import Refused
+from rota_protocol.values import times
+from rota_protocol.values.times import Duration
+from rota_workers.api.app import App
+from rota_workers.run import event_loop
+
+
+class DjangoApp(App):
+    def transport(self) -> Transport:
+        given = project.read_settings()
+        # The home says where a node on this machine keeps its files, so any other way to a node comes first.
+        is_elsewhere = given.url or os.environ.get("ROTA_URL") or os.environ.get("ROTA_SOCKET")
+        return ambient.current_transport() or ambient.find_transport(
+            None if is_elsewhere else given.home, given.url, given.token, folder=str(project.folder())
+        )
+
+
+app = DjangoApp()
+app.around_run(lambda: connections.AttemptConnections())
+
+
+def client(timeout: Duration = 10) -> Client:
+    """A client of the node that the project's jobs are submitted to."""
+    return Client.over(app.transport(), times.seconds(timeout, "timeout"))
+
+
+def async_client(timeout: Duration = 10) -> AsyncClient:
+    return AsyncClient.over(app.transport(), times.seconds(timeout, "timeout"))
+
+
+@app.on_worker_start
+def _set_up_django() -> None:
+    """Django imports the jobs, whose own start hooks so come after this one."""
+    transport = ambient.current_transport()
+    if transport is None or not ambient.is_loading_for(transport):
+        return  # under the test kit, the process and its connections are the test's
+    if not (settings.configured or os.environ.get(ENVIRONMENT_VARIABLE)):
+        raise Refused(f"start the node with `python manage.py rota serve`, or set {ENVIRONMENT_VARIABLE}")
+    entries = os.environ.get(project.SEARCH_PATH_VARIABLE, "").split(os.pathsep)
+    sys.path += [os.path.abspath(entry) for entry in entries if entry and entry not in sys.path]
+    connections.check_health_by_default()
+    if not apps.ready:
+        django.setup()
+    if not apps.is_installed("rota.django"):
+        raise Refused(f"add 'rota.django' to INSTALLED_APPS in {settings.SETTINGS_MODULE}")
+    connections.take_charge()
+    app.on_worker_start(connections.close_all)
+    for job in app.jobs.values():
+        if job.delay_function:  # hooks do not surround it
+            job.delay_function = functools.partial(_ask_delay, job.delay_function)
+
+
+def _ask_delay(function: Callable[..., Any], previous: object) -> Any:
+    with connections.AttemptConnections():
+        return event_loop.finished(function(previous))
