@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench generate
+.PHONY: demo shop test lint bench generate
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -11,6 +11,9 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
+
+shop: .venv/installed
+	$(BIN)/python examples/shop/manage.py open_shop
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q --numprocesses 3

@@ -10,6 +10,8 @@ blocks are then taken in order, in an empty folder:
 
 In output, `...` stands for anything, and spacing does not matter. The node starts before the first example, as
 `rota serve` (or as that example's `$ rota serve` line says), and is reloaded after a file has changed.
+On a page about Django it starts only where `$ python manage.py rota serve` says so, and a last section whose
+heading ends with `on Django 6` is run only there.
 """
 
 import doctest
@@ -20,6 +22,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import django
 import pytest
 
 from support.nodes import TIMEOUT_S
@@ -46,12 +49,17 @@ class Reader:
     """Follows a page as a user would."""
 
     def __init__(self, project):
-        self.project, self.has_edited = project, False
+        self.project, self.has_edited, self.is_django = project, False, False
         project.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{project.env['PATH']}"
 
     def follow(self, page):
+        if "$ python manage.py rota serve" in page:
+            self.project.program = [sys.executable, "manage.py", "rota"]
+            self.is_django = True
+        if django.VERSION < (6, 0):
+            page = re.split(r"^## .* on Django 6$", page, flags=re.MULTILINE)[0]
         for language, text in re.findall(r"^```(\w*)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL):
-            if header := re.match(r"# ([\w-]+\.\w+)(, continued)?\n", text):
+            if header := re.match(r"# ([\w/-]+\.\w+)(, continued)?\n", text):
                 with (self.project.folder / header[1]).open("a" if header[2] else "w") as file:
                     file.write(text + "\n")
                 self.has_edited |= not header[1].startswith("test_")
@@ -66,6 +74,8 @@ class Reader:
     def type(self, command, shown):
         if serve := re.match(r"rota serve([^#&]*)", command):
             self.serve(*serve[1].split())
+        elif command.startswith("python manage.py rota serve"):
+            self.project.start()
         else:
             printed = self.run(["sh", "-c", command])
             matches = doctest.OutputChecker().check_output(shown, printed, LOOSELY)
@@ -80,7 +90,8 @@ class Reader:
         self.has_edited = False
 
     def run(self, argv, given=""):
-        self.serve()
+        if not self.is_django:
+            self.serve()
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = self.project.spawn(*argv, text=True, **pipes)
         printed, _ = process.communicate(given, timeout=2 * TIMEOUT_S)
@@ -96,7 +107,7 @@ def test_the_pages_examples_work(project, page):
 
 
 def test_the_manual_takes_part():
-    assert {"guide.md", "recurring.md", "reference.md"} <= {page.name for page in PAGES}
+    assert {"django.md", "guide.md", "recurring.md", "reference.md"} <= {page.name for page in PAGES}
 
 
 def test_the_readmes_first_job_runs(project):
