@@ -24,7 +24,7 @@ from rota_workers.run import event_loop, executor
 
 T = TypeVar("T")
 
-_MAX_IDLE_THREADS = 16
+_MAX_IDLE_THREADS = 100
 _is_worker = False
 _idle_threads: list[_SyncThread] = []
 _of_main_thread: dict[str, BaseDatabaseWrapper] = {}

@@ -4,8 +4,11 @@ import pytest
 from support.django_sites import DjangoSite
 from support.postgres import Postgres, binaries
 
-# The site has tests of its own. `django.tasks` came with Django 6, which .ci/compatibility installs.
-collect_ignore = ["site", *(["test_tasks.py"] if django.VERSION < (6, 0) else [])]
+# The site's own tests run in processes of their own.
+collect_ignore = ["site"]
+# .ci/compatibility runs these on Django 6. The first needs it, and the others are too slow to run on both.
+if django.VERSION < (6, 0):
+    collect_ignore += ["test_tasks.py", "test_layouts.py", "test_other_machines.py"]
 
 
 @pytest.fixture(scope="session")

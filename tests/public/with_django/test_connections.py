@@ -65,3 +65,23 @@ def test_stopping_a_job_ends_its_query_and_spares_its_worker(site):
     until(lambda: not ask(site, sleeping))
     after = site.client.submit("plain", ["pooled"]).wait(TIMEOUT_S)
     assert (stopped.state, after.state, after.worker) == ("cancelled", "succeeded", stopped.worker)
+
+
+def test_a_stopped_async_run_keeps_its_key_until_its_query_has_ended(site):
+    with psycopg.connect(site.postgres.url()) as holder:
+        holder.execute("select pg_advisory_xact_lock(2)")
+        run = site.client.submit("slots", ["default", "select pg_advisory_xact_lock(2)::text"], key="k")
+        until(lambda: ask(site, "select count(*) from pg_locks where not granted"))
+        run.cancel()
+        follower = site.client.submit("echo", key="k")
+        until(lambda: "the await is over" in run.output())
+        site.client.submit("echo").result(TIMEOUT_S)
+        assert follower.info().state == "blocked"
+    assert (run.wait(TIMEOUT_S).state, follower.wait(TIMEOUT_S).state) == ("cancelled", "succeeded")
+
+
+def test_a_next_delay_function_has_its_connection_tidied_too(site):
+    job = site.client.job("delayed")
+    job.enable()
+    until(lambda: job.next_due)
+    until(lambda: not ask(site, "select count(*) from pg_stat_activity where application_name = 'unkept'"))

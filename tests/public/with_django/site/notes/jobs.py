@@ -48,7 +48,11 @@ def query(alias="default", sql="select pg_backend_pid()"):
 
 
 async def query_async(alias="default", sql="select pg_backend_pid()"):
-    return await sync_to_async(query)(alias, sql)
+    try:
+        return await sync_to_async(query)(alias, sql)
+    except asyncio.CancelledError:
+        print("the await is over")
+        raise
 
 
 async def query_in_thread(alias):
@@ -64,6 +68,14 @@ app.job(name="async_to_sync")(lambda alias: async_to_sync(query_async)(alias))
 if "SITE_POSTGRES" in os.environ:
     app.job(name="threaded", pool="shared")(query)
     app.job(name="slots", pool="shared")(query_async)
+
+
+def ask_the_database(previous):
+    return 3600 + query("unkept", "select 0")
+
+
+if "SITE_POSTGRES" in os.environ:
+    app.job(name="delayed", next_delay=ask_the_database, enabled=False)(lambda: None)
 
 
 @app.job
