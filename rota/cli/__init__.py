@@ -51,7 +51,8 @@ class _Commands(click.Group):
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
 @click.version_option(rota.__version__, message="rota %(version)s")
-def commands() -> None:
+@click.option("--project", hidden=True)  # read by `common`
+def commands(project: str | None) -> None:
     """Durable timers, per-user locks and supervised workers, with no broker."""
 
 
@@ -67,12 +68,12 @@ def _continue_restart() -> bool:
     return True
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character of a job's
     try:
         if not _continue_restart():
-            commands(prog_name="rota")
+            commands(arguments, prog_name="rota")
     except Error as error:
         print_error(str(error).rstrip())
         if isinstance(error, RunFailed) and error.info and str(error.info.error).startswith("ProgramFailed"):

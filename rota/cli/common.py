@@ -97,7 +97,19 @@ def find_home() -> home.Home:
 def config_source(**overrides: object) -> Source:
     from rota_supervisor.config.toml_file import Source
 
-    return Source.find(_path_option("config"), **overrides)
+    source = Source.find(_path_option("config"), **overrides)
+    folder, fallbacks = _project()
+    if folder is None:
+        return source
+    file = source.file if _path_option("config") else os.path.join(folder, home.CONFIG_NAME)
+    return Source(folder, file if file and os.path.isfile(file) else None, source.overrides, fallbacks)
+
+
+def _project() -> tuple[str | None, dict[str, object]]:
+    """What `manage.py rota` says: the project's folder, and the settings that its rota.toml may leave out."""
+    given = click.get_current_context().find_root().params.get("project")
+    folder, fallbacks = json.loads(given) if given else (None, {})
+    return folder, fallbacks
 
 
 def connect() -> Client:
@@ -108,7 +120,7 @@ def connect() -> Client:
     if _path_option("config"):
         transport = locating.by_home(found, _path_option("config"))
     else:
-        transport = ambient.find_transport(_path_option("home"))
+        transport = ambient.find_transport(_path_option("home"), folder=_project()[0])
     if transport is locating.by_socket(found.socket):
         return _client_of(found)
     is_absent = transport is locating.by_socket(shared := home.find_socket()) and not shared.parent.exists()

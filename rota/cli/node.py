@@ -61,7 +61,7 @@ def serve(
         log_level=log_level,
         log_format="json" if as_json else None,
     )
-    if source.file is None and app is None and lifeline is None and not as_json:
+    if not (source.file or source.fallbacks or app) and lifeline is None and not as_json:
         print_error(f"this node will run only programs: {_no_project(source, 'serve')}")
     serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline), watch)
 
@@ -215,7 +215,7 @@ def check(app: str | None, as_json: bool) -> None:
     from rota_supervisor.tree.deploy.inspection import inspect
 
     source = common.config_source(app=app)
-    if source.file is None and app is None:
+    if not (source.file or source.fallbacks or app):
         raise Refused(f"nothing to check: {_no_project(source, 'check')}")
     config = source.read_into_environment()
     specs = inspect(config)

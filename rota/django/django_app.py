@@ -13,11 +13,12 @@ from django.apps import apps
 from django.conf import ENVIRONMENT_VARIABLE, settings
 
 from rota.django import connections, project
-from rota_protocol.client import ambient
+from rota_protocol.client import ambient, locating
 from rota_protocol.client.aio import AsyncClient
 from rota_protocol.client.sync import Client
 from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused
+from rota_protocol.system.home import CONFIG_NAME, Home
 from rota_protocol.values import times
 from rota_protocol.values.times import Duration
 from rota_workers.api.app import App
@@ -26,12 +27,13 @@ from rota_workers.run import event_loop
 
 class DjangoApp(App):
     def transport(self) -> Transport:
-        given = project.read_settings()
+        given, folder = project.read_settings(), project.folder()
+        if transport := ambient.current_transport():
+            return transport
         # The home says where a node on this machine keeps its files, so any other way to a node comes first.
-        is_elsewhere = given.url or os.environ.get("ROTA_URL") or os.environ.get("ROTA_SOCKET")
-        return ambient.current_transport() or ambient.find_transport(
-            None if is_elsewhere else given.home, given.url, given.token, folder=str(project.folder())
-        )
+        if given.home and not (given.url or os.environ.get("ROTA_URL") or os.environ.get("ROTA_SOCKET")):
+            return locating.by_home(Home(given.home), folder / CONFIG_NAME)
+        return ambient.find_transport(None, given.url, given.token, folder=str(folder))
 
 
 app = DjangoApp()

@@ -6,6 +6,7 @@ blocks are then taken in order, in an empty folder:
 - One that begins `# jobs.py`, or with another file's name, is that file. `# jobs.py, continued` adds to it.
 - `console`: each `$ ` line runs in a shell. It must exit with 0 and print the lines below it, if there are any.
 - `pycon` is a doctest and `python` a script. Each has an interpreter of its own, which starts with `PRELUDE`.
+- `yaml` is a Compose file, whose `rota serve` is started.
 - Any other (`sh`, `text`) is not run.
 
 In output, `...` stands for anything, and spacing does not matter. The node starts before the first example, as
@@ -27,9 +28,12 @@ import pytest
 
 from support.nodes import TIMEOUT_S
 from support.paths import ROOT
+from support.postgres import free_port
 
 MARK = "<!-- The examples on this page are run by tests/docs. -->"
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if MARK in page.read_text()]
+# These stand for a database and a gateway, which the test provides.
+DATABASE, GATEWAY = "rota@db/app", "https://jobs.example.com"
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 PRELUDE = """
@@ -59,17 +63,27 @@ class Reader:
         if django.VERSION < (6, 0):
             page = re.split(r"^## .* on Django 6$", page, flags=re.MULTILINE)[0]
         for language, text in re.findall(r"^```(\w*)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL):
-            if header := re.match(r"# ([\w/-]+\.\w+)(, continued)?\n", text):
+            if header := re.match(r"# ([\w/-]*\.\w+)(, continued)?\n", text):
                 with (self.project.folder / header[1]).open("a" if header[2] else "w") as file:
                     file.write(text + "\n")
                 self.has_edited |= not header[1].startswith("test_")
             elif language == "console":
                 for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
                     self.type(command, shown)
+            elif language == "yaml":
+                self.start_workers(text)
             elif language == "pycon":
                 self.run([sys.executable, "-c", PRELUDE + DOCTEST], text)
             elif language == "python":
                 self.run([sys.executable, "-c", PRELUDE + text])
+
+    def start_workers(self, compose_file):
+        """Its node has a home of its own, as in a container."""
+        arguments = re.search(r"command: rota serve (.*)", compose_file)[1].split()
+        database = re.search(r"ROTA_DATABASE: (.*)", compose_file)[1]
+        self.project.home = self.project.folder / "workers"
+        self.project.start(*arguments, under=["env", f"ROTA_DATABASE={database}", "ROTA_HOME=workers"])
+        self.has_edited = False
 
     def type(self, command, shown):
         if serve := re.match(r"rota serve([^#&]*)", command):
@@ -101,13 +115,23 @@ class Reader:
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_pages_examples_work(project, page):
-    Reader(project).follow(page.read_text())
+def test_the_pages_examples_work(project, page, request):
+    text = page.read_text()
+    if DATABASE in text:
+        text = text.replace(DATABASE, request.getfixturevalue("database_url").partition("://")[2])
+    if GATEWAY in text:
+        port = free_port()
+        text = text.replace(GATEWAY, f"http://127.0.0.1:{port}")
+        project.env["ROTA_TOKEN"] = "TOKEN"
+        (project.folder / "rota.toml").write_text(f'[web]\nlisten = "127.0.0.1:{port}"')
+    Reader(project).follow(text)
     assert project.client.runs("succeeded")
 
 
 def test_the_manual_takes_part():
-    assert {"django.md", "guide.md", "recurring.md", "reference.md"} <= {page.name for page in PAGES}
+    assert {"celery", "django", "fastapi", "guide", "recurring", "reference", "remote"} <= {
+        page.stem for page in PAGES
+    }
 
 
 def test_the_readmes_first_job_runs(project):

@@ -20,16 +20,23 @@ _TRUST_LOCK_S = 0.2
 
 
 def by_url(url: str, token: str | None = None) -> Transport:
-    scheme, _, rest = url.strip().partition("://") if isinstance(url, str) else ("", "", "")
-    # SQLAlchemy's URLs name their driver, as in postgresql+asyncpg.
-    if (scheme := scheme.lower().partition("+")[0]) in ("postgresql", "postgres"):
-        place, _, query = rest.partition("?")
-        named = re.search(r"(?:^|&)schema=([^&]*)", query)
-        query = (query.replace(named[0], "") if named else query).strip("&")
-        return _database(f"postgresql://{place}{'?' if query else ''}{query}", named and unquote(named[1]))
-    if scheme in ("http", "https"):
+    if isinstance(url, str) and (found := database_in(url)):
+        return _database(*found)
+    if isinstance(url, str) and url.strip().lower().startswith(("http://", "https://")):
         return _gateway(url.strip(), token or os.environ.get("ROTA_TOKEN"))
     raise Refused("url must begin with postgresql://, https:// or http://")
+
+
+def database_in(url: str) -> tuple[str, str | None] | None:
+    """The URL as libpq takes it, and the schema that it names. None if it is not PostgreSQL's."""
+    scheme, _, rest = url.strip().partition("://")
+    # SQLAlchemy's URLs name their driver, as in postgresql+asyncpg.
+    if scheme.lower().partition("+")[0] not in ("postgresql", "postgres"):
+        return None
+    place, _, query = rest.partition("?")
+    named = re.search(r"(?:^|&)schema=([^&]*)", query)
+    query = (query.replace(named[0], "") if named else query).strip("&")
+    return f"postgresql://{place}{'?' if query else ''}{query}", named and unquote(named[1])
 
 
 def by_socket(path: Path) -> Transport:

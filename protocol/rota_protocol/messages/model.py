@@ -48,6 +48,8 @@ class ErrorInfo(Struct, frozen=True):
     message: str
     data: dict[str, Any] = field(default_factory=dict)
     traceback: str = ""
+    # The exception's module and qualified name. None where nothing was raised, as for a timeout.
+    class_path: str | None = None
 
     @property
     def summary(self) -> str:
@@ -71,6 +73,8 @@ class Attempt(Struct, frozen=True):
     started: datetime
     ended: datetime
     error: str
+    error_class: str | None = None
+    worker: str | None = None
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
@@ -90,6 +94,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     unique: str | None
     created: datetime
     worker: str | None
+    error_class: str | None = None
     progress: tuple[float, float | None] | None = None
     headers: dict[str, str] = field(default_factory=dict)
 

@@ -30,7 +30,8 @@ def describe(error: BaseException) -> ErrorInfo:
     trace = _or_else(lambda: _trace(error), None)
     if trace is None:
         trace = _or_else(lambda: f"{_bare_trace(error)}{name}: {message}\n", "")
-    return ErrorInfo(name, message, _or_else(lambda: _attributes(error), {}), storable(trace))
+    path = _or_else(lambda: storable(f"{type(error).__module__}.{type(error).__qualname__}"), None)
+    return ErrorInfo(name, message, _or_else(lambda: _attributes(error), {}), storable(trace), path)
 
 
 def _or_else(look: Callable[[], T], otherwise: T) -> T:

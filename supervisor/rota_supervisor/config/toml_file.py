@@ -43,6 +43,8 @@ class Source(Struct, frozen=True):
     folder: str
     file: str | None
     overrides: dict[str, Any]
+    # Settings that a framework gives, which apply where the file does not have them.
+    fallbacks: dict[str, Any] = {}
 
     @classmethod
     def find(cls, file: Path | None = None, **overrides: Any) -> Source:
@@ -60,6 +62,9 @@ class Source(Struct, frozen=True):
         try:
             exists = self.file or file.exists()
             table = _parse(file.read_text(encoding="utf-8-sig")) if exists else {}
+            for name, value in self.fallbacks.items():
+                given = table.get(name, value)
+                table[name] = value | given if isinstance(value, dict) and isinstance(given, dict) else given
             if "web" in self.overrides:
                 table.setdefault("web", {})
             table |= {name: value for name, value in self.overrides.items() if name != "web"}

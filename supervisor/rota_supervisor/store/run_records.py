@@ -183,6 +183,7 @@ class AttemptRow(Struct):
     started: float
     ended: float
     error: bytes
+    worker: str | None = None
 
 
 class HistoryEntry(Struct):

@@ -153,7 +153,8 @@ def check_runs(old, found):
                 (1, "WorkerLost")
             ]
         elif name not in ("lost", "next"):
-            assert (info, now["attempts"], now["output"]) == (
+            attempts = [without(attempt, "error_class", "worker") for attempt in now["attempts"]]
+            assert (info, attempts, now["output"]) == (
                 before["info"],
                 before["attempts"],
                 before["output"],

@@ -19,7 +19,9 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from rota import cli
 from rota.django import connections, project
-from rota_protocol.system.home import working_folder
+from rota_protocol.client import locating
+from rota_protocol.system import store_settings
+from rota_protocol.system.home import CONFIG_NAME, working_folder
 
 
 class Command(BaseCommand):
@@ -65,8 +67,9 @@ def _command_name(arguments: list[str]) -> str | None:
 
 def _run(arguments: Sequence[str]) -> None:
     url = project.read_settings().url
+    arguments = [_project_option(), *(arguments or ["--help"])]
     with _environment(_variables() | ({"ROTA_URL": url} if url else {})):
-        cli.main([_project_option(), *(arguments or ["--help"])])
+        cli.main(arguments)
 
 
 def _become_node(arguments: list[str]) -> NoReturn:
@@ -83,6 +86,8 @@ def _project_option() -> str:
     fallbacks: dict[str, Any] = {"app": "rota.django:app"}
     if settings.TIME_ZONE:
         fallbacks["timezone"] = settings.TIME_ZONE
+    if (store := _store_from_settings()) and store[1]:
+        fallbacks["schema"] = store[1]
     if django.VERSION >= (6, 0):
         from rota.django.backend import queue_names
 
@@ -104,10 +109,17 @@ def _variables() -> dict[str, str]:
     }
     if given.token:
         variables["ROTA_TOKEN"] = given.token
-    # A node that kept its runs in SQLite would never see what the project submits to that database.
-    if given.url and given.url.startswith(("postgresql://", "postgres://")):
-        variables["ROTA_DATABASE"] = given.url
+    if store := _store_from_settings():
+        variables["ROTA_DATABASE"] = store[0]
     return variables
+
+
+def _store_from_settings() -> tuple[str, str | None] | None:
+    """A node that kept its runs in SQLite would never see what the project submits to a database."""
+    url = project.read_settings().url
+    if url is None or store_settings.read(project.folder() / CONFIG_NAME).database:
+        return None
+    return locating.database_in(url)
 
 
 def _added_search_path() -> Iterator[str]:

@@ -64,15 +64,16 @@ def run_info(
         unique=run.unique_name,
         created=times.moment(run.created),
         worker=run.worker,
+        error_class=failures.unpack(run.error).class_path if run.error else None,
         progress=progress,
         headers=options.headers or {},
     )
 
 
 def attempt(row: AttemptRow) -> Attempt:
-    return Attempt(
-        row.number, times.moment(row.started), times.moment(row.ended), str(failures.unpack(row.error))
-    )
+    error = failures.unpack(row.error)
+    started, ended = times.moment(row.started), times.moment(row.ended)
+    return Attempt(row.number, started, ended, str(error), error.class_path, row.worker)
 
 
 def schedule_text(options: Options) -> str | None:

@@ -123,7 +123,12 @@ def _settle(builder: _Builder, settlement: Settlement, earlier_output: Output) -
         values |= {"ended": settlement.ended, "result": settlement.result, "size": size}
     elif settlement.started is not None:
         attempt = AttemptRow(
-            claim.id, claim.attempt, settlement.started, settlement.ended, settlement.error or b""
+            claim.id,
+            claim.attempt,
+            settlement.started,
+            settlement.ended,
+            settlement.error or b"",
+            claim.worker,
         )
         builder.changes.new_attempts.append(attempt)
     if state is SCHEDULED:
@@ -169,7 +174,7 @@ def retry(ended: RunRow, due: float, occurrence: int | None = None) -> ChangeSet
     """It starts afresh under the same id, and keeps the record of its attempts."""
     builder = _Builder()
     if ended.started is not None and ended.ended is not None and ended.error:
-        attempt = AttemptRow(ended.id, ended.attempts, ended.started, ended.ended, ended.error)
+        attempt = AttemptRow(ended.id, ended.attempts, ended.started, ended.ended, ended.error, ended.worker)
         builder.changes.new_attempts.append(attempt)
     values: Columns = {"due": due, "ended": None, "failures": 0, "losses": 0, "unique_name": None}
     values |= {"occurrence": occurrence, "size": ended.size - ended.payload_size - ROW_BYTES}

@@ -134,6 +134,7 @@ MIGRATIONS = [
         create index runs_ended on runs(state = 'failed', ended) where ended is not null
         """,
     ),
+    Migration(3, "alter table attempts add column worker text"),
 ]
 
 

@@ -50,6 +50,9 @@ class InTheTestsTransaction(WithNode, TestCase):
                 self.assertRaises(rota.Refused, bad)
         assert callbacks == []
 
+    def test_a_submit_over_djangos_connection(self):
+        assert echo.options(connection=connection).submit(7).result() == 7
+
     def test_the_dashboard_shows_the_test_node(self):
         read.submit(Note.objects.create(text="on the page").id)
         self.client.force_login(User.objects.create(username="staff", is_staff=True))

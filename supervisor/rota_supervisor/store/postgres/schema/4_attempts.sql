@@ -1,0 +1,1 @@
+alter table attempts add column worker text;
