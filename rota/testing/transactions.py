@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from rota.testing.rollbacks import Fate, Watch
-from rota_protocol.jobs.submit_options import decode_stored
+from rota_protocol.jobs.submit_options import SubmitOptions, decode_stored
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Request, Submit, Submitted
 from rota_supervisor.store.run_records import HistoryEntry, RunRow
@@ -66,6 +66,7 @@ class Transactions:
 
 
 def _as_submit(run: RunRow) -> Submit:
-    options = msgspec.structs.asdict(decode_stored(run.options or "{}"))
+    stored = decode_stored(run.options or "{}")
+    options = {name: getattr(stored, name) for name in SubmitOptions.__struct_fields__}
     options |= {"at": run.due, "priority": run.priority, "unique": run.unique_name, "replace": True}
     return Submit(job=run.job, calls=[msgspec.Raw(run.payload or b"")], **options)

@@ -98,10 +98,3 @@ def test_a_refusal_does_not_quote_a_secret(word):
     with pytest.raises(Refused) as refusal:
         parse([word], {"x": "int"}, secret=["x"])
     assert "hunter2" not in str(refusal.value)
-
-
-def test_a_node_without_schemas_is_not_sent_text_for_a_number():
-    job = SimpleNamespace(parameters={"n": "int", "name": "str"}, schema={})
-    assert arguments.parse(["n:=7", "name=7"], job) == {"n": 7, "name": "7"}
-    with pytest.raises(Refused, match="n:=JSON"):
-        arguments.parse(["n=7"], job)

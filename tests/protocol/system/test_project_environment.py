@@ -7,7 +7,7 @@ from rota_protocol.system import project_environment
 from rota_supervisor.config.toml_file import Source
 
 SAMPLE = (
-    '# comment\nexport NAME=café # why\nLINES="a\nb"\n\nURL=x://${NAME}/${REAL}\nREAL=file\nEMPTY=\nBARE\n'
+    '# comment\nexport NAME=café # why\nTWO_ROWS="a\nb"\n\nURL=x://${NAME}/${REAL}\nREAL=file\nEMPTY=\nBARE\n'
 )
 
 
@@ -23,7 +23,7 @@ def config(tmp_path, monkeypatch):
 )
 def test_the_real_environment_is_on_top_of_the_file_however_that_was_saved(config, data):
     config.with_name(".env").write_bytes(data)
-    added = {"NAME": "café", "LINES": "a\nb", "URL": "x://café/real", "EMPTY": ""}
+    added = {"NAME": "café", "TWO_ROWS": "a\nb", "URL": "x://café/real", "EMPTY": ""}
     assert project_environment.read(config) == added | dict(os.environ)
     assert Source.find(config).read().environment == added
     assert "URL" not in os.environ
