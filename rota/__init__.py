@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from rota_protocol.client.aio import AsyncClient, AsyncGroup, AsyncJobHandle, AsyncRun
     from rota_protocol.client.sync import Client, Group, JobHandle, Run
     from rota_protocol.errors import Error, Forbidden, NotFound, Refused, RunCancelled, RunFailed, Unavailable
+    from rota_protocol.jobs.limits import Limit
     from rota_protocol.messages.model import (
         Attempt,
         ErrorInfo,
         JobInfo,
         NodeInfo,
+        Pause,
         Previous,
         RunInfo,
         State,
@@ -27,15 +29,15 @@ if TYPE_CHECKING:
     )
     from rota_protocol.version import RELEASE as __version__
     from rota_workers.api.app import App
-    from rota_workers.api.current import Current, Fail, Interrupted, Retry, current
+    from rota_workers.api.current import Current, Fail, Interrupted, Retry, Throttled, current
     from rota_workers.api.job import Job
 
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
     "ErrorInfo", "Fail", "Forbidden",
-    "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "NodeInfo", "NotFound",
+    "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "Limit", "NodeInfo", "NotFound", "Pause",
     "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
-    "RunInfo", "State", "Status", "Unavailable", "__version__", "current", "serve", "testing",
+    "RunInfo", "State", "Status", "Throttled", "Unavailable", "__version__", "current", "serve", "testing",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
@@ -43,9 +45,10 @@ _MODULES = {
     "rota_protocol.client.aio": "AsyncClient AsyncGroup AsyncJobHandle AsyncRun",
     "rota_protocol.client.sync": "Client Group JobHandle Run",
     "rota_protocol.errors": "Error Forbidden NotFound Refused RunCancelled RunFailed Unavailable",
-    "rota_protocol.messages.model": "Attempt ErrorInfo JobInfo NodeInfo Previous RunInfo State Status",
+    "rota_protocol.messages.model": "Attempt ErrorInfo JobInfo NodeInfo Pause Previous RunInfo State Status",
+    "rota_protocol.jobs.limits": "Limit",
     "rota_workers.api.app": "App",
-    "rota_workers.api.current": "Current Fail Interrupted Retry current",
+    "rota_workers.api.current": "Current Fail Interrupted Retry Throttled current",
     "rota_workers.api.job": "Job",
     "rota.periodic": "Periodic",
     "rota.reminder_table": "ReminderTable",

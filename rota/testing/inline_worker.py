@@ -14,9 +14,10 @@ from weakref import WeakKeyDictionary
 
 from rota_protocol.client import ambient
 from rota_protocol.journal import layout
+from rota_protocol.journal.reader import Journal
 from rota_protocol.journal.spool import Spool
 from rota_protocol.journal.writer import JournalWriter
-from rota_protocol.messages.work import Assignment, Dispatch, Outcome
+from rota_protocol.messages.work import Assignment, Dispatch, Outcome, OutcomeKind
 from rota_protocol.system.home import Home
 from rota_protocol.values import failures
 from rota_workers.api.app import App
@@ -46,9 +47,16 @@ class InlineWorker:
 
     def take(self, dispatch: Dispatch) -> None:
         self._journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
+        self._execute(dispatch)
+        if self._journal.horizon < dispatch.runs[-1].seq:
+            Journal(self._journal.fileno()).read(revoke_through=dispatch.runs[-1].seq)
+
+    def _execute(self, dispatch: Dispatch) -> None:
         for run in dispatch.runs:
             started = self._clock()
-            if not self._journal.begin(run.seq, 0, started, dispatch.timeout, dispatch.kill_after):
+            if not self._journal.begin(
+                run.seq, 0, started, dispatch.timeout, dispatch.kill_after, None, run.start_by
+            ):
                 return
             how, value, retry_after = outside_any_loop(functools.partial(self._call, dispatch, run))
             stop, has_output = self._journal.stop_asked(run.seq, 0), self._keep_output(run.seq)
@@ -57,6 +65,8 @@ class InlineWorker:
             )
             if how and failures.unpack(value).type == "KeyboardInterrupt":
                 raise KeyboardInterrupt
+            if how is OutcomeKind.THROTTLED:
+                return
 
     def _call(self, dispatch: Dispatch, run: Assignment) -> AttemptResult:
         attempt, outer = Current(dispatch.job, run, self.id, self._journal, 0, os.getpid()), ambient.attempt()

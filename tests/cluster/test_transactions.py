@@ -163,7 +163,8 @@ def test_a_replace_takes_effect_at_the_commit_and_holds_nobody_up_until_then(nod
     assert client.status().runs == dict.fromkeys(rota.State, 0) | {"succeeded": 2, "scheduled": 1}
     with nodes.connect() as connection:
         assert (
-            connection.execute("select from rota.replacements union all select from rota.gates").rowcount == 0
+            connection.execute("select from rota.replacements union all select from rota.wakeups").rowcount
+            == 0
         )
 
 

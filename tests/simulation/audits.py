@@ -107,7 +107,7 @@ def check_history(node, promises, store):
     alerts = Counter(run.failed_run for run in runs.values() if run.job == "alert")
     for run in runs.values():
         require(run.state in FINAL, "every run ends", run)
-        require(run.key is None or not history.gate(key_gate(run.key)).holders, "every key is freed", run)
+        require(run.key is None or not history.holders(key_gate(run.key)), "every key is freed", run)
         if (tag := codec.decode_call(run.payload)[1].get("tag")) is not None:
             promises.note_tag(tag, run.id)
         if run.job in promises.options:

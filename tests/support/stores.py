@@ -106,7 +106,7 @@ class Driver:
         return self.queue.named([name]).get().get(name)
 
     def holders(self, key):
-        return self.history.gate(key_gate(key)).holders
+        return self.history.holders(key_gate(key))
 
     def run(self, run_id):
         self.queue.open_gates()

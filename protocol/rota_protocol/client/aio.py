@@ -16,7 +16,7 @@ from rota_protocol.client.base import BaseClient
 from rota_protocol.client.job_code import JobCode
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
-from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
+from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, Pause, RunInfo, State, Status
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
@@ -102,6 +102,24 @@ class AsyncClient(BaseClient):
             found += page
             before = page[-1].id
         return found
+
+    async def pause(
+        self, *, job: str | None = None, key: str | int | None = None, pool: str | None = None
+    ) -> bool:
+        """Once it has returned, no node starts such a run. False if it was paused already."""
+        is_new = await self.ask(conversions.pause_request(job, key, pool, paused=True), bool)
+        await self.ask(requests.ListPauses(in_force=True), object)
+        return is_new
+
+    async def resume(
+        self, *, job: str | None = None, key: str | int | None = None, pool: str | None = None
+    ) -> bool:
+        """False if it was not paused."""
+        return await self.ask(conversions.pause_request(job, key, pool, paused=False), bool)
+
+    async def pauses(self) -> list[Pause]:
+        """Oldest first."""
+        return await self.ask(requests.ListPauses(), list[Pause])
 
     async def status(self) -> NodeInfo:
         return await self.ask(requests.GetStatus(), NodeInfo)

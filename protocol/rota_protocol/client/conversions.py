@@ -84,6 +84,11 @@ def encode_calls(code: JobCode | None, calls: Iterable[object]) -> list[bytes]:
     return encoded
 
 
+def pause_request(job: Any, key: str | int | None, pool: str | None, paused: bool) -> requests.SetPaused:
+    key = str(key) if isinstance(key, int) else key
+    return requests.SetPaused(job=getattr(job, "name", job), key=key, pool=pool, paused=paused)
+
+
 def list_runs_request(
     state: State | str | None,
     job: str | None,
@@ -137,5 +142,6 @@ def result_of(info: RunInfo) -> Any:
     if info.state is State.FAILED:
         raise RunFailed(f"run {info.id} of {info.job} failed: {info.error}", info)
     if info.state is State.CANCELLED:
-        raise RunCancelled(f"run {info.id} of {info.job} was cancelled", info)
+        cause = f": {info.error}" if str(info.error).startswith("Expired") else ""
+        raise RunCancelled(f"run {info.id} of {info.job} was cancelled{cause}", info)
     return info.result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Mapping
 from datetime import time
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -12,6 +11,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from rota_protocol.errors import Refused, suggest
+from rota_protocol.jobs.limits import Rate, check_limit_name, read_rates
+from rota_protocol.jobs.templates import check_template
 from rota_protocol.schedules.intervals import IntervalFrom
 from rota_protocol.values import codec, times
 
@@ -29,7 +30,6 @@ MAX_TASKS = 100_000
 SCHEDULE_OPTIONS = ("cron", "schedule", "interval", "next_delay")
 # These choose what code runs, so only the node's owner may give them.
 OWNER_OPTIONS = ("command", "params", "cwd", "env", "next_delay")
-FIELD = re.compile(r"\{(\w+(?:\.\w+)*)\}")
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,6 +40,9 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pool: str = "default"
     priority: Priority = 0
     concurrency: Positive | None = None
+    limit: str | None = None
+    rate: list[Rate] = field(default_factory=list)
+    expires: float | None = None
     retries: Count = 0
     backoff: float = 1.0
     backoff_max: float = 3600.0
@@ -159,7 +162,7 @@ def _read_option(name: str, value: Any) -> Any:
         return None
     if name in ("backoff", "backoff_max", "kill_after", "jitter"):
         return times.seconds(value, name)
-    if name in ("timeout", "interval"):
+    if name in ("timeout", "interval", "expires"):
         if (length_s := times.seconds(value, name)) < 0.001:
             raise Refused(f"{name} must be a millisecond or more")
         return length_s
@@ -186,12 +189,6 @@ def _times_as_text(value: Any, depth: int = codec.MAX_DEPTH) -> Any:
     if type(value) is dict and depth:
         return {key: _times_as_text(item, depth - 1) for key, item in value.items()}
     return value.isoformat() if type(value) is time else value
-
-
-def _read_key(template: Any) -> str:
-    if {"{", "}"} & set(FIELD.sub("", check_name(template, "key"))):
-        raise Refused(f"key {template!r} may hold only plain fields, such as '{{user_id}}' or '{{user.id}}'")
-    return str(template)
 
 
 def _read_command(command: Any) -> Any:
@@ -253,7 +250,9 @@ def _job_name(job: Any) -> Any:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "key": _read_key,
+    "key": lambda template: check_template(template, "key"),
+    "limit": lambda limit: check_limit_name(getattr(limit, "name", limit)),
+    "rate": read_rates,
     "command": _read_command,
     "params": _read_params,
     "secret": _read_secret,

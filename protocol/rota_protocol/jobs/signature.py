@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rota_protocol.errors import Refused, suggest
 from rota_protocol.jobs import schema
-from rota_protocol.jobs.options import FIELD
+from rota_protocol.jobs.templates import FIELD
 from rota_protocol.messages.model import Parameter
 from rota_protocol.values import codec
 
@@ -41,8 +41,12 @@ def behind_wrapper(wrapper: Sequence[Parameter], inner: Sequence[Parameter]) -> 
 
 
 class Signature:
-    def __init__(self, job: str, parameters: Sequence[Parameter], key: str | None = None) -> None:
+    def __init__(
+        self, job: str, parameters: Sequence[Parameter], key: str | None = None, what: str = "key"
+    ) -> None:
+        """`what` says in messages whose template `key` is."""
         self._job = job
+        self._what = what
         self._all = parameters
         self._parameters = {p.name: p for p in parameters if p.kind not in ("*", "**")}
         self._positional = [p.name for p in parameters if p.kind in _POSITIONAL]
@@ -91,14 +95,16 @@ class Signature:
             parameter = self._parameters.get(name) or next((p for p in self._all if p.kind == "**"), None)
             if parameter is None:
                 hint = suggest(name, self._parameters)
-                raise Refused(f"job {self._job!r}: its key names {name!r}, which is no parameter{hint}")
+                raise Refused(
+                    f"job {self._job!r}: its {self._what} names {name!r}, which is no parameter{hint}"
+                )
             try:
                 if name in secret or parameter.name in secret:
-                    raise Refused("is secret, and keys are shown")
+                    raise Refused(f"is secret, and {self._what}s are shown")
                 schema.check_key_path(parameter.schema or {}, fields)
             except Refused as error:
                 path = ".".join([name, *fields])
-                raise Refused(f"job {self._job!r}: its key names {path!r}, which {error}") from None
+                raise Refused(f"job {self._job!r}: its {self._what} names {path!r}, which {error}") from None
 
     def check_secret(self, secret: Collection[str]) -> None:
         names = [parameter.name for parameter in self._all]
@@ -150,12 +156,12 @@ class Signature:
             value = given[name] if name in given else self._default(name)
             parts[index] = key_text(value if len(path) == 1 else self._field(value, path))
             index += 2
-        return check_key("".join(parts), "key")
+        return check_key("".join(parts), self._what)
 
     def _field(self, value: Any, path: list[str]) -> Any:
         for name in path[1:]:
             if not isinstance(value, dict) or name not in value:
-                raise Refused(f"{self._job} needs {'.'.join(path)!r} for its key")
+                raise Refused(f"{self._job} needs {'.'.join(path)!r} for its {self._what}")
             value = value[name]
         return value
 
@@ -175,14 +181,15 @@ class Signature:
                 and shifted.get(name, from_first[name]) != from_first[name]
             ):
                 raise Refused(
-                    f"{self._job} has a decorator that changes its arguments, so give {name!r} by name for its key"
+                    f"{self._job} has a decorator that changes its arguments, "
+                    f"so give {name!r} by name for its {self._what}"
                 )
         return from_first | shifted | kwargs
 
     def _default(self, name: str) -> Any:
         parameter = self._parameters.get(name)
         if parameter is None or parameter.default is None:
-            raise Refused(f"{self._job} needs argument {name!r} for its key")
+            raise Refused(f"{self._job} needs argument {name!r} for its {self._what}")
         return codec.decode(parameter.default)
 
 

@@ -35,6 +35,9 @@ class SubmitOptions(Struct, kw_only=True, omit_defaults=True):
     unique: str | None = None
     replace: bool = False
     headers: dict[str, str] | None = None
+    expires: float | None = None
+    max_delay: float | None = None
+    unique_for: float | None = None
 
 
 class StoredOptions(SubmitOptions, kw_only=True):
@@ -52,6 +55,7 @@ class SubmitManyKeywords(TypedDict, total=False):
     at: Time | None
     priority: Priority | None
     headers: dict[str, str] | None
+    expires: Duration | None
 
 
 class SubmitKeywords(SubmitManyKeywords, total=False):
@@ -59,10 +63,12 @@ class SubmitKeywords(SubmitManyKeywords, total=False):
 
     unique: str | None
     replace: bool
+    max_delay: Duration | None
+    unique_for: Duration | None
 
 
 # These have columns of their own, or act only at the submit. Every other option goes into the run's `options`.
-_NOT_STORED = ("delay", "at", "priority", "unique", "replace")
+_NOT_STORED = ("delay", "at", "priority", "unique", "replace", "max_delay", "unique_for")
 _STORED = [name for name in SubmitOptions.__struct_fields__ if name not in _NOT_STORED]
 _decode = msgspec.json.Decoder(StoredOptions).decode
 

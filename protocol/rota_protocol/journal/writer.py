@@ -68,10 +68,11 @@ class JournalWriter:
         timeout: float = math.inf,
         kill_after: float = 0.0,
         previous: Outcome | None = None,
+        start_by: float = math.inf,
     ) -> bool:
-        """Starts the run, unless it was revoked first or its node's lease is running out.
+        """Starts the run, unless it was revoked first, is too late, or its node's lease is running out.
 
-        In either case it first finishes the lane's `previous` run, as `finish` does, under the same lock.
+        In every case it first finishes the lane's `previous` run, as `finish` does, under the same lock.
         """
         words, floats, base = self._words, self._floats, self._lane_starts[lane]
         flock(self._fd, LOCK_EX)
@@ -79,6 +80,9 @@ class JournalWriter:
             if previous is not None:
                 self._append(previous, base)
             if seq <= words[REVOKED] or seq <= words[STARTED] or 0.0 < floats[START_BY] < now:
+                return False
+            if now > start_by:
+                words[REVOKED] = seq
                 return False
             if words[LANES] != len(self._lane_starts):
                 return False  # a job has overwritten the journal, which no longer shows what was revoked

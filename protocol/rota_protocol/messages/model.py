@@ -95,6 +95,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     created: datetime
     worker: str | None
     error_class: str | None = None
+    expires: datetime | None = None
     progress: tuple[float, float | None] | None = None
     headers: dict[str, str] = field(default_factory=dict)
 
@@ -176,6 +177,18 @@ class PeerInfo(Struct, frozen=True):
     is_self: bool
 
 
+class Pause(Struct, frozen=True):
+    """It has one of `job`, `key` and `pool`."""
+
+    since: datetime
+    job: str | None = None
+    key: str | None = None
+    pool: str | None = None
+
+    def __str__(self) -> str:
+        return next(f"{kind} {name}" for kind in ("job", "key", "pool") if (name := getattr(self, kind)))
+
+
 class NodeInfo(Struct, frozen=True, kw_only=True):
     status: Status
     pid: int
@@ -193,6 +206,7 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     nodes: list[PeerInfo] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     version: str = "0.1.0"
+    pauses: list[Pause] = field(default_factory=list)
 
     @property
     def counts_are_unknown(self) -> bool:

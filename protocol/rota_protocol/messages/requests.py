@@ -134,6 +134,20 @@ class Reschedule(Change, kw_only=True, tag="reschedule"):
     at: float | None = None
 
 
+class SetPaused(Change, kw_only=True, tag="pause"):
+    """Names one of the three. Answered with whether that changed anything."""
+
+    job: Name | None = None
+    key: Name | None = None
+    pool: Name | None = None
+    paused: bool
+
+
+class ListPauses(Request, kw_only=True, tag="pauses"):
+    # The answer then waits until every node has taken back from its workers what the pauses stop.
+    in_force: bool = False
+
+
 class GetStatus(Request, kw_only=True, tag="status"):
     pass
 
@@ -252,7 +266,7 @@ class Garbled(Refused):
 AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
-    | ListSpans | CancelJob | AskToSend | GetParameters
+    | ListSpans | CancelJob | AskToSend | GetParameters | SetPaused | ListPauses
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

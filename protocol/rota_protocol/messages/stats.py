@@ -49,3 +49,6 @@ class Stats(Struct):
     lateness: Histogram
     durations: dict[str, Histogram]
     periods: list[Period]
+    # By limit, the blocked runs of the jobs that name it.
+    limits: dict[str, int] = field(default_factory=dict)
+    pauses: int = 0

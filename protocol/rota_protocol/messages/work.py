@@ -25,6 +25,8 @@ class Function(Struct, frozen=True):
     options: dict[str, Any]
     is_async: bool = False
     is_reminder: bool = False
+    # The settings of the limit that its options name, if it was given the `Limit` itself.
+    limit: dict[str, Any] | None = None
 
 
 class CallFunction(Struct, frozen=True, tag=True):
@@ -65,7 +67,7 @@ class Assignment(Struct, array_like=True, omit_defaults=True, gc=False):
     attempt: int
     due: float
     payload: bytes
-    # For a timer that is handed over ahead of its time: when it may start, on the monotonic clock.
+    # For a run that is handed over ahead of its time: when it may start, on the monotonic clock.
     start_at: float = 0.0
     key: str | None = None
     # Whether an error now would be followed by another attempt.
@@ -74,6 +76,8 @@ class Assignment(Struct, array_like=True, omit_defaults=True, gc=False):
     options: str | None = None
     # The arguments that the job's present options call secret, by index or name.
     secret: list[int | str] | None = None
+    # Any later, it would have expired or could break a rate. The worker then hands it back.
+    start_by: float = math.inf
 
 
 class Dispatch(Struct):
@@ -105,6 +109,7 @@ class OutcomeKind(IntEnum):
     RAISED = 1
     FAILED_FOR_GOOD = 2
     ASKED_TO_RETRY = 3
+    THROTTLED = 4
 
 
 class Outcome(Struct, array_like=True, gc=False):

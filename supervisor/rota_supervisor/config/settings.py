@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -85,6 +85,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     pools: dict[str, Pool] = field(default_factory=lambda: {"default": Pool()})
     jobs: dict[str, Layer] = field(default_factory=dict)
     groups: dict[str, Layer] = field(default_factory=dict)
+    limits: dict[str, dict[str, Any]] = field(default_factory=dict)
     web: Web | None = None
     job_table: JobTable | None = None
 

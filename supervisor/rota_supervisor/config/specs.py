@@ -6,12 +6,15 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import msgspec
 from msgspec import Struct, field
 
 from rota_protocol.errors import Refused, suggest
 from rota_protocol.jobs import schema
+from rota_protocol.jobs.limits import LimitRule, gate_template
 from rota_protocol.jobs.options import SCHEDULE_OPTIONS, Layer, Options, from_layer, stack
 from rota_protocol.jobs.signature import Signature
+from rota_protocol.jobs.submit_checks import CallChecks, StoredSignature
 from rota_protocol.messages import job_table
 from rota_protocol.messages.model import Parameter, RunInfo
 from rota_protocol.messages.work import AskDelay, CallFunction, Function, RunProgram, Work
@@ -39,6 +42,8 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
     work: Work | None
     parameters: list[Parameter] = field(default_factory=list)
     is_reminder: bool = False
+    # Filled in with a run's arguments, it names the gate of its limit.
+    limit_template: str | None = None
 
     @functools.cached_property
     def options(self) -> Options:
@@ -46,7 +51,15 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
 
     @functools.cached_property
     def signature(self) -> Signature:
-        return Signature(self.name, self.parameters, self.options.key)
+        return self.checks.signature
+
+    @functools.cached_property
+    def checks(self) -> CallChecks:
+        return CallChecks(self.name, self.stored_signature)
+
+    @property
+    def stored_signature(self) -> StoredSignature:
+        return StoredSignature(self.parameters, self.options.key, sorted(self.secret), self.limit_template)
 
     @functools.cached_property
     def secret(self) -> frozenset[str]:
@@ -143,13 +156,42 @@ def resolve(config: Config, functions: Iterable[Function], one_off_name: str) ->
         if job_table.JOB in specs:
             raise Refused(f"job {job_table.JOB!r}: [job_table] needs that name for its own runs")
         specs[job_table.JOB] = _table_spec(config.job_table, config)
+    config = with_limits_of(config, declared.values())
     for spec in specs.values():
         check_references(spec, config, specs)
-    return specs
+    return {name: _with_limit(spec, config) for name, spec in specs.items()}
+
+
+def with_limits_of(config: Config, functions: Iterable[Function]) -> Config:
+    """Its `limits` gain those that the code defines. A setting in the file wins."""
+    limits = {one.options["limit"]: one.limit for one in functions if one.limit is not None}
+    merged = {name: limits.get(name, {}) | config.limits.get(name, {}) for name in limits | config.limits}
+    return msgspec.structs.replace(config, limits=merged)
+
+
+def _with_limit(spec: JobSpec, config: Config) -> JobSpec:
+    if (name := spec.options.limit) is None:
+        return spec
+    if name not in config.limits:
+        hint = (
+            suggest(name, config.limits) or f"; give a job rota.Limit({name!r}, ...), or add [limits.{name}]"
+        )
+        raise Refused(f"job {spec.name!r}: there is no limit {name!r}{hint}")
+    rule = msgspec.convert(config.limits[name], LimitRule)
+    spec = msgspec.structs.replace(spec, limit_template=gate_template(name, rule.per))
+    assert spec.checks.limit
+    spec.checks.limit.check_key_template(spec.secret)
+    for call in spec.occurrence_calls() if spec.options.recurs else ():
+        spec.checks.limit.key(*call)
+    return spec
 
 
 def derive(name: str, layer: Layer, config: Config, lookup: Lookup, known: Iterable[str]) -> JobSpec:
     """The spec of a job that `add_job` made, or gave new options."""
+    return _with_limit(_derive(name, layer, config, lookup, known), config)
+
+
+def _derive(name: str, layer: Layer, config: Config, lookup: Lookup, known: Iterable[str]) -> JobSpec:
     if kind_by_name(name) is JobKind.GROUP_SCHEDULE:
         return group_spec(subject_of(name), layer, config)
     declared = lookup(name)

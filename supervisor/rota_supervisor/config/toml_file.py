@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota_protocol.errors import Refused
+from rota_protocol.jobs import limits
 from rota_protocol.jobs.options import (
     SCHEDULE_OPTIONS,
     Layer,
@@ -134,12 +135,15 @@ def read_config(table: dict[str, Any], folder: str) -> Config:
         "pools": lambda pools, _: _each({"default": {}} | _table(pools, "pools"), "pools", _read_pool),
         "jobs": lambda jobs, _: _each(jobs, "jobs", _read_job),
         "groups": lambda groups, _: _each(groups, "groups", read_group),
+        "limits": lambda tables, _: _each(tables, "limits", limits.read_settings),
         "web": _read_web,
         "job_table": _read_job_table,
     }
     settings = _read_struct({"pools": {}} | table, Settings, readers, "")
     for name in settings.jobs:
         check_job_name(name)
+    for name in settings.limits:
+        limits.check_limit_name(name)
     if not 0 < len(settings.schema.encode()) <= 63 or "\0" in settings.schema:
         raise Refused("schema must be 1 to 63 bytes without a NUL")
     if settings.socket_group and not settings.socket:

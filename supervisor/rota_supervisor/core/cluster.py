@@ -60,6 +60,13 @@ class OtherNodes:
         if is_poll or Hint.WORK in hints:
             context.look_for_due()
             self._look_for_ready()
+        gates = self._dispatcher.starts.gates
+        if is_poll or Hint.WAKEUPS in hints or (gates.rules and Hint.WORK in hints):
+            gates.look()
+        if is_poll:
+            context.expiry_due.set_by(context.now.wall)
+        if Hint.THROTTLED in hints:
+            self._registry.revoke_unstarted()
         if is_poll or Hint.CANCEL in hints:
             self._learn_of_cancels()
         if is_poll or Hint.ENDED in hints:

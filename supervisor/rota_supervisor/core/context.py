@@ -58,9 +58,10 @@ class Context:
         # Why the store cannot be written, while it cannot.
         self.outage: str | None = None
         self.deadlines = Deadlines()
-        # Only the earliest due time of any timer, and of any schedule, is kept here. The store has the others.
+        # Only the earliest due time of any timer, schedule and expiry is kept here. The store has the others.
         self.runs_due = NextDue()
         self.jobs_due = NextDue()
+        self.expiry_due = NextDue()
         # Sent even if the transaction rolls back.
         self.effects: list[Effect] = []
         # These leave, or are called, only once it is committed.

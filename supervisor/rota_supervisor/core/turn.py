@@ -21,9 +21,11 @@ from rota_supervisor.core.drain import Drain, wind_up_reminders
 from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Hinted, Now, WorkerNotified
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
+from rota_supervisor.core.limits.pauses import Pauses
+from rota_supervisor.core.limits.starts import Starts
 from rota_supervisor.core.requests.handlers import make_router
 from rota_supervisor.core.requests.waiters import Waiter, Waiters
-from rota_supervisor.core.runs import absent_jobs
+from rota_supervisor.core.runs import absent_jobs, expiry
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.runs.due import DueRuns
 from rota_supervisor.core.runs.key_changes import KeyChanges
@@ -57,8 +59,11 @@ class Core:
         journals = JournalReader(context, registry, batch_sizes, pruning)
         self._key_changes = KeyChanges(context, catalog)
         extra_workers = ExtraWorkers(context, catalog, registry, waiters)
+        self._pauses = Pauses(context, catalog, registry)
+        starts = Starts(context, catalog, registry, batch_sizes, self._pauses)
+        self._gates = starts.gates
         self._dispatcher = dispatcher = Dispatcher(
-            context, catalog, registry, batch_sizes, extra_workers, self._key_changes
+            context, catalog, registry, batch_sizes, extra_workers, self._key_changes, starts
         )
         self._autoscaler = Autoscaler(context, catalog, registry, dispatcher, batch_sizes, extra_workers)
         writer = RunWriter(context)
@@ -85,11 +90,13 @@ class Core:
         """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
         context = self.context
         monotonic = [context.deadlines.earliest()]
-        wall = []
+        wall: list[float | None] = []
         if context.outage:
             monotonic.append(self._transactions.retry_at)
         else:
-            wall.append(self._due_runs.wake_at())
+            wall += self._due_runs.wake_at(), context.expiry_due.at
+            if context.is_loaded:
+                wall.append(self._gates.wake_at())
             if context.is_loaded and not context.draining:
                 wall.append(context.jobs_due.at)
         waits_s = [at - now.mono for at in monotonic if at is not None]
@@ -183,6 +190,7 @@ class Core:
     def _apply(self, asked: list[Asked], woken: set[Deadline], starts_runs: bool) -> None:
         context, now = self.context, self.context.now
         self._outcomes.begin_transaction()
+        self._gates.begin_transaction()
         if (cluster := context.store.cluster) and cluster.catalog_has_changed:
             self._catalog.is_stale = True
         if context.has_frozen_attempts and cluster and now.mono < (lease := cluster.lease).stop_at:
@@ -197,6 +205,7 @@ class Core:
             context.after_commit.append(self._hints.clear)
         if self._stepped_s is not None and context.is_loaded:
             self._recurrence.realign(self._stepped_s)
+            self._gates.realign(self._stepped_s)
             context.look_for_due()
             context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
         if self._registry.to_check:
@@ -214,10 +223,13 @@ class Core:
             self._due_runs.admit()
         if now.mono >= self._upkeep_at or Deadline.PRUNE in woken:
             self._keep_up()
+        expiry.expire_due(context, self._completion)
+        self._gates.open()
         if starts_runs:
             self._dispatcher.dispatch()
             context.after_commit.append(self._dispatcher.note_commit)
         context.finish_reads()
+        self._gates.finish()
         self._router.save_receipts()
         self._autoscaler.measure_demand(Deadline.MEASURE_DEMAND in woken)
 
@@ -246,6 +258,9 @@ class Core:
             self._must_resync = False
             self._registry.resync()
             context.look_for_due()
+            context.expiry_due.set_by(context.now.wall)
+        self._pauses.resync()
+        self._gates.resync()
         self._key_changes.resync()
         self._dispatcher.resync()
 
@@ -261,6 +276,8 @@ class Core:
         self._catalog.is_uncommitted = False
         self._drain.note_commit()
         self._due_runs.note_new_timers()
+        self._gates.note_commit()
+        expiry.note_new(self.context)
         if self._catalog.is_stale:
             self.context.turn_again()
 

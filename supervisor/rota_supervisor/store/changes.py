@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from rota_protocol.messages.model import State
 from rota_protocol.values.output import Output
-from rota_supervisor.store.run_records import AttemptRow, Claim, Gate, RunRow, WaitReason
+from rota_supervisor.store.run_records import AttemptRow, Claim, RunRow, WaitReason
 
 
 class Columns(TypedDict, total=False):
@@ -18,6 +18,8 @@ class Columns(TypedDict, total=False):
     waits_for: WaitReason | None
     gate: str | None
     key: str | None
+    limit_gate: str | None
+    expires: float | None
     priority: int
     line: int
     due: float
@@ -56,14 +58,12 @@ class ChangeSet(Struct):
     updates: list[Update] = field(default_factory=list)
     new_attempts: list[AttemptRow] = field(default_factory=list)
     outputs: dict[int, Output] = field(default_factory=dict)
-    # A gate's name, and a run that lets go of it if it holds it.
+    # A key's gate, and a run that lets go of it if it holds it.
     releases: list[tuple[str, int]] = field(default_factory=list)
-    # Gates at which runs have begun to wait. Those that are released or set need not be named.
+    # Keys' gates at which runs have begun to wait. Those that are released need not be named.
     gates_to_open: list[str] = field(default_factory=list)
-    # A new capacity and next start for each. Their holders stay as they are.
-    gates: list[Gate] = field(default_factory=list)
 
     def touched_gates(self) -> list[str]:
         """Each gate that may have room for a run of its line afterwards, once."""
         released = [name for name, _ in self.releases]
-        return list(dict.fromkeys([*released, *self.gates_to_open, *(gate.name for gate in self.gates)]))
+        return list(dict.fromkeys([*released, *self.gates_to_open]))

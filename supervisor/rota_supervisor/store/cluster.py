@@ -13,11 +13,14 @@ from rota_supervisor.store.run_records import Claim
 
 
 class Hint(StrEnum):
-    """A reason to look at a shared store. One may be lost at any time, so `POLL` implies WORK, ENDED and CANCEL."""
+    """A reason to look at a shared store. One may be lost at any time, so `POLL` implies those that last."""
 
     WORK = "work"
     ENDED = "ended"
     CANCEL = "cancel"
+    # A job was throttled, so runs that workers have not started must be taken back.
+    THROTTLED = "throttled"
+    WAKEUPS = "wakeups"
     POLL = "poll"
     # This node's lease ran out, and another took its runs.
     TAKEN_OVER = "taken over"
@@ -72,6 +75,9 @@ class Cluster(Protocol):
 
     def lock_catalog(self) -> None:
         """Until the turn ends no other node can change the jobs. Raises Conflict if one has done so."""
+
+    def change_catalog(self) -> None:
+        """Has every other node read the jobs and pauses again before its next turn."""
 
     def describe_self(self, status: Status, timezone: str) -> None: ...
 

@@ -24,9 +24,11 @@ def select_list(record: type[Struct], *, before: str | None = None, **computed: 
 
 
 KEY_GATE = f"('{KEY_GATE_PREFIX}' || runs.key)"
+# As the partial indexes spell them.
+HOLDS_LIMIT = "state in ('ready', 'running')"
+MAY_EXPIRE = "expires is not null and state in ('scheduled', 'blocked', 'ready')"
 HOLDS_KEY = f"""(runs.key is not null and exists (
-    select 1 from gate_holders holder
-    where holder.gate = {KEY_GATE} and holder.place in (0, runs.id) and holder.run = runs.id))"""
+    select 1 from gate_holders holder where holder.gate = {KEY_GATE} and holder.run = runs.id))"""
 SMALL_PAYLOAD = f"case when length(payload) <= {_SMALL_BYTES} then payload end"
 _IS_SMALL = f"length(payload) + coalesce(length(result), 0) <= {_SMALL_BYTES}"
 
@@ -51,5 +53,5 @@ HISTORY_ENTRY = select_list(HistoryEntry)
 SHARED_BY_NEW_RUNS = tuple(
     name
     for name in NewRuns.__struct_fields__
-    if name not in ("payloads", "keys", "state", "waits_for", "request")
+    if name not in ("payloads", "keys", "state", "waits_for", "request", "limit_gates", "reserved_until")
 )

@@ -22,10 +22,11 @@ from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import (
     AttemptRow,
     Claim,
-    Gate,
+    GateRow,
     HistoryEntry,
     NewRuns,
     Rank,
+    Reservation,
     RunRow,
     Selection,
     Taken,
@@ -100,14 +101,20 @@ class Queue(Protocol):
         A name is left out if another open transaction is submitting under it.
         """
 
+    def reserved(self, names: Collection[str], now: float) -> Later[dict[str, Reservation]]:
+        """Those of the names that `unique_for` keeps taken. Ask after `named`."""
+
+    def expired(self, now: float, limit: int) -> Later[tuple[list[RunRow], float | None]]:
+        """The waiting runs that have expired, locked, and when the next will."""
+
     def admit(self, now: float, limit: int, lead_s: float = 0.0) -> Later[float | None]:
-        """Puts due timers in line, earliest first, and opens due gates. Returns when to do so again.
+        """Puts due timers in line, earliest first. Returns when to do so again.
 
         A timer without a key may go `lead_s` ahead of its time. One with a key could overtake another of that key.
         """
 
     def open_gates(self) -> Later[object]:
-        """Each gate with room lets in the first runs of its line, which go to the back of the ready line.
+        """Each free key lets in the first run of its line, which goes to the back of its limit's or the ready line.
 
         A store may do so sooner, and does so before it commits.
         """
@@ -123,6 +130,33 @@ class Queue(Protocol):
 
     def claims(self) -> list[Claim]:
         """What this node's workers have been given."""
+
+
+class Limits(Protocol):
+    """The gates that the core opens: those of limits, jobs' rates and pauses.
+
+    A wakeup is a stored reminder to look at a gate. Whoever changes a gate's line and does not look leaves one.
+    """
+
+    def lock(self, wait: bool) -> Later[bool]:
+        """Whether this turn has the gates to itself. It must, before it lets runs in or writes a state."""
+
+    def take_wakeups(self, now: float, limit: int) -> Later[tuple[list[str], float | None]]:
+        """Deletes those that are due. Returns their gates, and when the next is due."""
+
+    def read(self, gates: Collection[str]) -> Later[list[GateRow]]: ...
+
+    def write(self, states: Mapping[str, bytes | None], wakeups: Sequence[tuple[float, str]]) -> None:
+        """None deletes a gate's row."""
+
+    def wake_all(self, at: float) -> None:
+        """Leaves a wakeup for each gate that has a row."""
+
+    def let_in(self, rooms: Mapping[str, int]) -> list[tuple[str, str]]:
+        """So many of the first runs of each gate go to the back of the ready line. Returns each one's gate and job."""
+
+    def line(self, gate: str, limit: int) -> list[RunRow]:
+        """Its first runs, locked."""
 
 
 class History(Protocol):
@@ -141,7 +175,8 @@ class History(Protocol):
     def spans(self, since: float, limit: int) -> list[Span]:
         """The runs that ended last, latest first, back to `since`."""
 
-    def gate(self, name: str) -> Gate: ...
+    def holders(self, gate: str) -> list[int]:
+        """Of a key's gate, or some of a limit's."""
 
     def place(self, run: RunRow) -> int:
         """How many runs are ahead of it at the gate where it waits."""
@@ -205,6 +240,9 @@ class Store(Protocol):
 
     @property
     def history(self) -> History: ...
+
+    @property
+    def limits(self) -> Limits: ...
 
     @property
     def jobs(self) -> Jobs: ...

@@ -41,6 +41,22 @@ class KeyChange(Extensible):
     after: int = 0
 
 
+class PauseList(Extensible):
+    # By "job:NAME", "key:NAME" or "pool:NAME", since when.
+    since: dict[str, float] = field(default_factory=dict)
+    # It rises with each pause.
+    version: int = 0
+    # By node, the version at which it last took back from its workers the runs that they had not started.
+    in_force: dict[str, int] = field(default_factory=dict)
+
+
+class LimitsRecord(Extensible):
+    # A digest of the limits, and of the jobs that name them, as they were when all gates were last woken.
+    digest: bytes = b""
+    # How far the wall clock has been set forward in all. Limits go by the wall clock less this.
+    stepped_s: float = 0.0
+
+
 class JobState(Extensible):
     """A field's `name` is the one that it is stored under."""
 
@@ -68,6 +84,11 @@ class JobState(Extensible):
     key_change: KeyChange | None = None
     # Only in the record that `core.runs.started_keys` keeps: by run, the key that it would have now.
     started_keys: dict[int, str] = field(default_factory=dict)
+    # Set by `Throttled` in a job that has no limit. It is on the limits' clock.
+    closed_until: float | None = None
+    # Each only in the record that its module in `core.limits` keeps.
+    pauses: PauseList | None = None
+    limits: LimitsRecord | None = None
 
     def encode(self) -> bytes:
         return extensible.encode(self)

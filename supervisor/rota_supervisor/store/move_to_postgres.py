@@ -30,8 +30,10 @@ _TIMEOUT_S = 600.0
 _JOB = f"iif(job = '{ONE_OFF_JOB}', :one_off, job)"
 _TABLES = {
     f"attempts({columns.ATTEMPT})": f"select {columns.ATTEMPT} from attempts order by rowid",
-    "gates(name, capacity, next_start)": "select name, capacity, next_start from gates",
-    "gate_holders(gate, place, run)": "select gate, place, run from gate_holders",
+    "gates(name, state)": "select name, state from gates",
+    "gate_holders(gate, run)": "select gate, run from gate_holders",
+    "wakeups(at, gate)": "select at, gate from wakeups",
+    "reserved_names(name, run, job, until)": "select name, run, job, until from reserved_names",
     "outputs(run, total, data)": "select run, total, data from outputs",
     "counts(writer, job, state, runs, bytes)": f"select 0, {_JOB}, state, runs, bytes from counts",
     "job_states(name, next_due, state)": f"select name, next_due, state from job_states where name <> '{ONE_OFF_JOB}'",

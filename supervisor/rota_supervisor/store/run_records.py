@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct, field
 
@@ -20,6 +21,7 @@ ROW_BYTES = 200
 MAX_ATTEMPTS_KEPT = 100
 # A batch takes no more runs once their arguments come to this.
 BATCH_BYTES = 2**20
+MOST_HOLDERS_READ = 100
 KEY_GATE_PREFIX = "key:"
 
 
@@ -31,8 +33,12 @@ def key_gate(key: str) -> str:
 class WaitReason(StrEnum):
     """The one thing that a blocked run waits for."""
 
-    # Room at the gate that its `gate` names.
+    # Its key, at the gate that its `gate` names.
     GATE = "gate"
+    # Room at the gate of its limit. It has its key already.
+    LIMIT = "limit"
+    # The end of a pause, or for a run with a limit the return of its job. Meanwhile it is out of its limit's line.
+    PAUSE = "pause"
     # A node that has its job. Meanwhile it is out of its key's line.
     JOB = "job"
     EARLIER_OCCURRENCE = "earlier_occurrence"
@@ -40,20 +46,28 @@ class WaitReason(StrEnum):
     RUN_UNDER_OLD_KEY = "run_under_old_key"
 
 
-class Gate(Struct):
-    """It lets `capacity` runs hold it at once, and lets none in before `next_start`. A key has the defaults."""
+class GateRow(NamedTuple):
+    """A limit's gate. `state` is the core's own record, and the runs that are ready or running hold the gate."""
 
     name: str
-    capacity: int = 1
-    next_start: float | None = None
-    holders: list[int] = field(default_factory=list)
+    state: bytes | None
+    ready: int
+    running: int
+    has_line: bool
+
+
+class Reservation(NamedTuple):
+    """The run for which `unique_for` keeps a name."""
+
+    run: int
+    job: str
 
 
 class NewRuns(Struct):
     """Runs that differ only in their payloads and keys.
 
-    With the state `ready` they get in line: one that has a key is blocked until its gate lets it in. If an overdue
-    timer has the same key, the run is stored as a timer too, so that it gets in line behind that one.
+    With the state `ready` they get in line: one that has a key, and then one that has a limit, is blocked until that
+    gate lets it in. If an overdue timer has the same key, the run is stored as a timer too, behind that one.
     """
 
     payloads: list[bytes]
@@ -70,6 +84,11 @@ class NewRuns(Struct):
     waits_for: WaitReason | None = None
     # The channel and seq of the submit. The store saves its receipt, as only the store knows the ids in time.
     request: tuple[bytes, int] | None = None
+    # Empty if they have no limit.
+    limit_gates: list[str | None] = field(default_factory=list)
+    expires: float | None = None
+    # Until then, and until the run has ended, `unique_name` stays taken.
+    reserved_until: float | None = None
 
 
 class RunRow(Struct):
@@ -98,6 +117,9 @@ class RunRow(Struct):
     payload_size: int
     # The submit's options that no query filters on, as JSON. None for a run that Rota 0.1.0 stored.
     options: str | None
+    # The gate of its limit, as the job had it when the run was stored or last looked at.
+    limit_gate: str | None
+    expires: float | None
     error: bytes | None
     # Both are None if they are large, unless the run was read `whole`.
     payload: bytes | None
@@ -106,6 +128,14 @@ class RunRow(Struct):
     def __post_init__(self) -> None:
         self.state = State(self.state)
         self.waits_for = self.waits_for and WaitReason(self.waits_for)
+
+
+class Charge(NamedTuple):
+    """What it takes to refund a start that did not happen."""
+
+    gate: str
+    at_us: int
+    number: int
 
 
 class Claim(Struct, gc=False):
@@ -126,10 +156,16 @@ class Claim(Struct, gc=False):
     size: int
     payload_size: int
     options: str | None
+    limit_gate: str | None
+    expires: float | None
     payload: bytes = b""
     worker: str = ""
     seq: int = 0
     cancelling: bool = False
+    # The rest is not stored. A rate has charged the run for a start between these times on the monotonic clock.
+    start_at: float = 0.0
+    start_by: float = math.inf
+    charges: tuple[Charge, ...] = ()
 
 
 def claim_ranges(claims: Sequence[Claim]) -> list[list[Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rota_protocol.messages.model import FINAL, TRANSITIONS, State
 from rota_supervisor.store.changes import Update
-from rota_supervisor.store.run_records import FIRST, Claim, Rank, RunRow
+from rota_supervisor.store.run_records import FIRST, KEY_GATE_PREFIX, Claim, Rank, RunRow
 
 
 class Summary:
@@ -24,6 +24,13 @@ class Summary:
         # The same for the jobs that may get some from statements which the store has not answered yet.
         self.expected: dict[str, Rank] = {}
         self.earliest_due: float | None = None
+        self.earliest_expiry: float | None = None
+        # The gates of limits that a run has come to, or has left without running.
+        self.touched: dict[str, None] = {}
+        # Those that a run has left after its attempt.
+        self.released: dict[str, None] = {}
+        # The store itself has stored a wakeup that is due.
+        self.has_wakeups = False
         # It rises with each change to stored runs, so a reader can tell that its rows may be out of date.
         self.changes = 0
         # The same for runs that end.
@@ -58,6 +65,11 @@ class Summary:
             self.disturbed.update(jobs)
         if new is State.SCHEDULED:
             self.scheduled(min(update.each.get("due") or [run.due for run in runs]))
+        if new not in FINAL:
+            self.expiring(
+                min(filter(None, update.each.get("expires") or [run.expires for run in runs]), default=None)
+            )
+        self._note_limits(update, old)
         if new is old:
             return
         sizes = update.each["size"] if new in FINAL else [run.size for run in runs]
@@ -69,6 +81,14 @@ class Summary:
         if new is State.READY:
             for run in runs:
                 self.ready(run.job, run.priority, run.line)
+
+    def _note_limits(self, update: Update, old: State) -> None:
+        if old is State.READY or old is State.RUNNING:
+            left = self.touched if old is State.READY else self.released
+            left.update((run.limit_gate, None) for run in update.runs if run.limit_gate)
+        if update.state is State.BLOCKED and "gate" in update.each:
+            gates = filter(None, update.each["gate"])
+            self.touched.update((gate, None) for gate in gates if not gate.startswith(KEY_GATE_PREFIX))
 
     def assigned(self, claims: Sequence[Claim]) -> None:
         for job, runs in _count_jobs(claims).items():
@@ -105,6 +125,10 @@ class Summary:
     def scheduled(self, due: float) -> None:
         if self.earliest_due is None or due < self.earliest_due:
             self.earliest_due = due
+
+    def expiring(self, at: float | None) -> None:
+        if at is not None and (self.earliest_expiry is None or at < self.earliest_expiry):
+            self.earliest_expiry = at
 
 
 def group_counts(rows: Iterable[tuple[str, str, int]]) -> dict[str, dict[State, int]]:

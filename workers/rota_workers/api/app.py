@@ -13,6 +13,7 @@ from rota_protocol.client import ambient
 from rota_protocol.client.ambient import find_transport
 from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused
+from rota_protocol.jobs.limits import Limit
 from rota_protocol.messages.reports import REPORT_JOB
 from rota_protocol.messages.work import Function
 from rota_protocol.system.home import PathLike
@@ -52,6 +53,7 @@ class App:
         self.jobs: dict[str, Job[..., Any, Any]] = {}
         self.start_hooks: list[Callable[[], Any]] = []
         self.run_hooks: list[Callable[[Current], Any]] = []
+        self._limits: dict[str, Limit] = {}
         self.submit_hooks: list[SubmitHook] = []
         self.tracers: Tracers | None = None
 
@@ -161,5 +163,12 @@ class App:
     def _add(self, job: Job[..., Any, Any]) -> Job[..., Any, Any]:
         if job.name in self.jobs:
             raise Refused(f"two jobs are named {job.name!r}; give one of them another name=")
+        if job.limit:
+            first = self._limits.setdefault(job.limit.name, job.limit)
+            if first.settings != job.limit.settings:
+                raise Refused(
+                    f"job {job.name!r}: limit {first.name!r} is defined twice, in different ways; "
+                    "define it once, and give every job that object or its name"
+                )
         self.jobs[job.name] = job
         return job

@@ -30,6 +30,14 @@ class Retry(Exception):
         super().__init__("the job asked to run again later")
 
 
+class Throttled(Retry):
+    """A Retry that also closes the run's value of its limit, or with no limit its job, for that long."""
+
+    def __init__(self, after: Duration | None = None) -> None:
+        super().__init__(after)
+        self.args = ("the job was told to slow down",)
+
+
 class Fail(Exception):
     """Raise it to fail the run now, whatever retries it has left."""
 

@@ -13,6 +13,7 @@ from rota_protocol.client.aio import AsyncRun
 from rota_protocol.client.sync import Run
 from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused
+from rota_protocol.jobs.limits import Limit
 from rota_protocol.jobs.options import check_job_name, read_layer
 from rota_protocol.jobs.signature import Signature
 from rota_protocol.jobs.submit_options import SubmitKeywords, check_keywords
@@ -61,6 +62,7 @@ class Job(Generic[P, Returned, Result]):
         options = options.copy()
         self.retry_on = _read_retry_on(name, options.pop("retry_on", None))
         self._is_reminder = is_reminder
+        self.limit = limit if isinstance(limit := options.get("limit"), Limit) else None
         self._parameters = of_job(function)
         self._scope = scopes.of_function(function)
         calls = {option: options.pop(option) for option in _CALL_OPTIONS if option in options}
@@ -80,7 +82,14 @@ class Job(Generic[P, Returned, Result]):
     @functools.cached_property
     def declaration(self) -> Function:
         is_async = inspect.iscoroutinefunction(self.function)
-        return Function(self.name, self.converter.parameters, self._layer, is_async, self._is_reminder)
+        return Function(
+            self.name,
+            self.converter.parameters,
+            self._layer,
+            is_async,
+            self._is_reminder,
+            self.limit.settings if self.limit else None,
+        )
 
     @property
     def secret(self) -> tuple[str, ...]:
@@ -99,6 +108,9 @@ class Job(Generic[P, Returned, Result]):
         key, secret = self._layer.get("key"), self._layer.get("secret") or ()
         parameters = self._new_converter().parameters if key and "." in key else self._parameters
         Signature(self.name, parameters, key).check_key_template(secret)
+        if self.limit and (per := self.limit.settings.get("per")):
+            parameters = self._new_converter().parameters if "." in per else self._parameters
+            Signature(self.name, parameters, per, "limit").check_key_template(secret)
         if secret:
             # Behind a decorator that takes anything, `parameters` would let any name pass.
             declared = as_declared(self.function).parameters

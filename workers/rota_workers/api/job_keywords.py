@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict
 from zoneinfo import ZoneInfo
 
+from rota_protocol.jobs.limits import Limit
 from rota_protocol.schedules.intervals import IntervalFrom
 from rota_protocol.values.times import Duration
 
@@ -23,6 +24,9 @@ class JobKeywords(TypedDict, total=False):
     pool: str | None
     priority: int | None
     concurrency: int | None
+    limit: str | Limit | None
+    rate: str | Sequence[str] | None
+    expires: Duration | None
     retries: int | None
     retry_on: type[BaseException] | Sequence[type[BaseException]] | None
     backoff: Duration | None

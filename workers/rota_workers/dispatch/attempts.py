@@ -77,7 +77,7 @@ class Attempts:
 
 
 def await_start(run: Assignment) -> float:
-    """Sleeps until a timer that was handed over early may start. Returns the monotonic time."""
+    """Sleeps until a run that was handed over early may start. Returns the monotonic time."""
     while (now := monotonic()) < run.start_at:
         select([], [], [], run.start_at - now)
     return now

@@ -44,7 +44,7 @@ class Batches:
     _pid: int = field(init=False, default_factory=os.getpid)
 
     def execute(self, dispatch: Dispatch) -> None:
-        """Ends early if a run has been revoked, the worker needs recycling, or the batch has grown too large."""
+        """Ends early if a run was revoked, late or throttled, the worker needs recycling, or the batch is too large."""
         journal, capture, executing = self.journal, self.capture, self.attempts.executing
         work, runs, timeout, kill_after = dispatch.work, dispatch.runs, dispatch.timeout, dispatch.kill_after
         target, is_async = self.runner.target(work), self.runner.is_async(work)
@@ -62,11 +62,11 @@ class Batches:
                     self.notify_scheduler()
                 unrecorded, started = None, await_start(run)
             try:
-                may_start = journal.begin(seq, _LANE, started, timeout, kill_after, unrecorded)
+                may_start = journal.begin(seq, _LANE, started, timeout, kill_after, unrecorded, run.start_by)
             except OSError:  # the disk has no room for the outcome
                 self._record(unrecorded)
                 started = monotonic()
-                may_start = journal.begin(seq, _LANE, started, timeout, kill_after)
+                may_start = journal.begin(seq, _LANE, started, timeout, kill_after, None, run.start_by)
             if not may_start:
                 return
 
@@ -84,6 +84,8 @@ class Batches:
             value_bytes += len(unrecorded.value)
             is_too_large = value_bytes + capture.spooled_bytes >= most_bytes
             if is_too_large or self.recycling.is_needed or self.supervisor.is_orphaned:
+                break
+            if result[0] and self.outcomes.throttled_seq == seq:
                 break
         self._record(unrecorded)
 

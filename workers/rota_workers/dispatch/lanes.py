@@ -46,7 +46,7 @@ class Lanes:
         """None if the run may not start, as when it has been revoked."""
         started = await_start(run)
         if not self.free or not self.journal.begin(
-            run.seq, self.free[-1], started, dispatch.timeout, dispatch.kill_after
+            run.seq, self.free[-1], started, dispatch.timeout, dispatch.kill_after, None, run.start_by
         ):
             return None
         attempt = Current(dispatch.job, run, self.worker, self.journal, self.free.pop(), self._pid)

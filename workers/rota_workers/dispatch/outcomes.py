@@ -11,7 +11,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
 from rota_protocol.journal.writer import JournalWriter
-from rota_protocol.messages.work import Outcome
+from rota_protocol.messages.work import Outcome, OutcomeKind
 from rota_workers.api.current import Current
 from rota_workers.cleanup.descriptors import OwnDescriptors
 from rota_workers.cleanup.recycling import Recycling
@@ -38,6 +38,8 @@ class Outcomes:
     recycling: Recycling
     supervisor: SupervisorWatch
     tracers: Tracers | None
+    # The last run that was throttled. What the scheduler sent before it knew of that is handed back.
+    throttled_seq: int = 0
 
     def conclude(self, seq: int, attempt: Current, started: float, result: AttemptResult) -> Outcome:
         """Restores the process and closes the run's output. The caller must record the outcome at once."""
@@ -45,6 +47,8 @@ class Outcomes:
         if self.supervisor.is_orphaned and (how or self.supervisor.may_have_lost_a_child()):
             # The killing of the node may have caused this result, so it must not count as the run's outcome.
             self.supervisor.await_end()
+        if how and how is OutcomeKind.THROTTLED:
+            self.throttled_seq = seq
         look_intact = self.descriptors.look_intact()
         if not (look_intact or self.descriptors.are_intact()):
             self.record_and_exit(seq, attempt, started, result)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from time import monotonic, sleep
 
 from rota_protocol.client import ambient
-from rota_protocol.messages.work import Assignment, Dispatch, Work
+from rota_protocol.messages.work import Assignment, Dispatch, OutcomeKind, Work
 from rota_workers.cleanup import log_locks
 from rota_workers.cleanup.attempt_cleanup import POLL_EVERY_S
 from rota_workers.cleanup.process_state import ProcessState
@@ -72,6 +72,7 @@ class Threads:
                 self._ended_bytes >= MOST_BATCH_BYTES
                 or self.recycling.is_needed
                 or self.supervisor.is_orphaned
+                or any(result[0] is OutcomeKind.THROTTLED for _, _, result in ended)
             ):
                 self._give_back_waiting()
             self._start_waiting()
@@ -86,6 +87,8 @@ class Threads:
 
     def _start_waiting(self) -> None:
         while self._waiting and len(self.lanes.runs) < self.most:
+            if self._ended and self._waiting[0][1].start_at > monotonic():
+                return  # `attend` is due, and comes back here
             if not self._has_idle_thread():
                 self._give_back_waiting()
                 return

@@ -115,7 +115,7 @@ class Worker:
             self._node_signals,
             capture,
         )
-        self._slots = Slots(lanes, runner, attempts, self._notify_scheduler)
+        self._slots = Slots(lanes, runner, attempts, self._revoke_unstarted, self._notify_scheduler)
         self._threads = Threads(
             launch.threads,
             lanes,
@@ -135,14 +135,14 @@ class Worker:
         watched: list[Any] = [(self._socket, zmq.POLLIN), (self._link.fileno(), zmq.POLLIN)]
         if self._launch.threads > 1:
             watched.insert(0, (self._wakeup.fd, zmq.POLLIN))
-        tasks, reap_at = self._attempts.tasks, 0.0
+        slots, reap_at = self._slots, 0.0
         while True:
-            if tasks:
+            if slots.is_busy:
                 has_message = bool(int(self._socket.get(zmq.EVENTS)) & zmq.POLLIN)
                 self._slots.run_loop(self._socket.fileno(), has_message)
-                if not tasks:
+                if not slots.is_busy:
                     self._outcomes.check_process()
-            for source, _ in zmq.zmq_poll(watched, 0 if tasks else int(_REAP_EVERY_S * 1000)):
+            for source, _ in zmq.zmq_poll(watched, 0 if slots.is_busy else int(_REAP_EVERY_S * 1000)):
                 if source is self._socket:
                     if not self._take(decode_dispatch(self._socket.recv())):
                         return
@@ -176,7 +176,9 @@ class Worker:
             self._outcomes.check_process()
         is_unfit = self._recycling.is_unfit
         is_past_limit = self._recycling.is_needed and dispatch.unless_recycling
-        if is_unfit or is_past_limit or (self._lanes.runs and not self._may_join(dispatch)):
+        is_outdated = self._outcomes.throttled_seq in dispatch.unsettled
+        self._slots.forget_revoked()
+        if is_unfit or is_past_limit or is_outdated or (self._lanes.runs and not self._may_join(dispatch)):
             self._revoke_unstarted(dispatch)
             self._notify_scheduler()
             return bool(self._lanes.runs) or not is_unfit

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rota_protocol.errors import Error
-from rota_protocol.jobs.options import FIELD
+from rota_protocol.jobs.templates import FIELD
 from rota_protocol.messages.work import RunProgram
 from rota_protocol.system import processes, threads
 from rota_protocol.values import codec

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rota_protocol.errors import Refused
 from rota_protocol.messages.work import OutcomeKind
 from rota_protocol.values import codec, failures, times
-from rota_workers.api.current import Fail, Retry
+from rota_workers.api.current import Fail, Retry, Throttled
 
 # How it ended, the encoded result or error, and the delay that a Retry asked for.
 AttemptResult = tuple[OutcomeKind, bytes, float | None]
@@ -39,7 +39,8 @@ def raised(error: BaseException) -> AttemptResult:
     info = failures.describe(error)
     if issubclass(kind, Retry):
         try:
-            return OutcomeKind.ASKED_TO_RETRY, failures.pack(info), _delay_s(error)
+            how = OutcomeKind.THROTTLED if issubclass(kind, Throttled) else OutcomeKind.ASKED_TO_RETRY
+            return how, failures.pack(info), _delay_s(error)
         except BaseException as problem:
             cause = failures.describe(problem)
             why = cause.message if type(problem) is Refused else f"reading it raised {cause.summary}"

@@ -80,7 +80,7 @@ class Tracers:
                 opened = copy_context().run(self._begin, _describe(attempt))
         if opened:
             error = failures.unpack(value) if how else None
-            is_retry = how is OutcomeKind.ASKED_TO_RETRY
+            is_retry = how in (OutcomeKind.ASKED_TO_RETRY, OutcomeKind.THROTTLED)
             opened.end(_ending(attempt.interrupted, error, is_retry, opened.exception))
 
     def report_killed(self, attempts: list[Any]) -> None:

@@ -17,8 +17,7 @@ import msgspec
 from rota_protocol.client.pending_request import raise_problem
 from rota_protocol.errors import Forbidden, Refused
 from rota_protocol.jobs import submit_checks
-from rota_protocol.jobs.signature import Signature
-from rota_protocol.jobs.submit_checks import CheckedCalls, StoredSignature
+from rota_protocol.jobs.submit_checks import CallChecks, CheckedCalls, StoredSignature
 from rota_protocol.messages import requests
 from rota_protocol.messages.work import ONE_OFF_JOB
 
@@ -40,8 +39,7 @@ class _NotStored(msgspec.Struct):
 
 class _Known(NamedTuple):
     digest: bytes
-    signature: Signature
-    secret: list[str]
+    checks: CallChecks
 
 
 class Signatures:
@@ -57,7 +55,7 @@ class Signatures:
             if known is None:
                 known, is_fresh = self._learn(request.job, (yield ask_for_signature(request.job))), True
             try:
-                calls = submit_checks.check_calls(known.signature, known.secret, payloads, request)
+                calls = known.checks.check(payloads, request)
             except Refused:
                 if is_fresh:
                     raise
@@ -75,9 +73,7 @@ class Signatures:
         stored = msgspec.msgpack.decode(encoded, type=StoredSignature)
         if len(self._known) >= _SIGNATURES_KEPT:
             self._known.clear()
-        known = _Known(
-            hashlib.sha256(encoded).digest(), Signature(job, stored.parameters, stored.key), stored.secret
-        )
+        known = _Known(hashlib.sha256(encoded).digest(), CallChecks(job, stored))
         self._known[job] = known
         return known
 
@@ -111,12 +107,16 @@ def _signature_in(job: str, answer: bytes) -> bytes:
 
 
 def _arguments(request: requests.Submit, digest: bytes, calls: CheckedCalls) -> Arguments:
-    payloads, keys, options = calls
+    payloads, keys, limit_gates, options = calls
     fields = {
         "job": request.job,
         "digest": f"\\x{digest.hex()}",
         "ends": list(itertools.accumulate(map(len, payloads))),
         "keys": keys if any(keys) else None,
+        "limit_gates": limit_gates or None,
+        "expires": request.expires,
+        "max_delay": request.max_delay,
+        "unique_for": request.unique_for,
         "delay": request.delay,
         "at": request.at,
         "priority": request.priority,

@@ -17,6 +17,7 @@ from rota_supervisor.core.dispatch.ready_jobs import ReadyJobs
 from rota_supervisor.core.dispatch.work_hint import WorkHint
 from rota_supervisor.core.events import Send
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.limits.starts import Starts
 from rota_supervisor.core.runs import absent_jobs
 from rota_supervisor.core.runs.key_changes import KeyChanges
 from rota_supervisor.core.workers.journal_reader import BATCH_TIMEOUT_S
@@ -41,6 +42,7 @@ class Dispatcher:
         batch_sizes: BatchSizes,
         extra_workers: ExtraWorkers,
         key_changes: KeyChanges,
+        starts: Starts,
     ) -> None:
         self._context = context
         self._catalog = catalog
@@ -48,7 +50,8 @@ class Dispatcher:
         self._batch_sizes = batch_sizes
         self._extra_workers = extra_workers
         self._key_changes = key_changes
-        self._ready = ReadyJobs(catalog)
+        self.starts = starts
+        self._ready = ReadyJobs(catalog, starts.pauses)
         self._claiming = Claiming(context)
         self._forecast = Forecast(context, catalog, self._ready, batch_sizes)
         self._bytes_given = 0
@@ -87,6 +90,7 @@ class Dispatcher:
         if opens_gates:
             store.queue.open_gates()
         self._note_readied()
+        self._ready.end_deferrals(context.now.mono)
         has_lease = store.cluster is None or context.now.mono < store.cluster.lease.stop_at
         may_start = has_lease and context.is_loaded and not context.draining
         if may_start and store.gathers and self._read_ahead():
@@ -98,6 +102,10 @@ class Dispatcher:
             self._serve_pools()
             self._claiming.write()
         context.finish_reads()
+        if may_start and (self._ready.held_back or self.starts.to_sort):
+            self.starts.sort_ready_runs(self._ready.held_back)
+        if (deferred_until := self._ready.next_deferral_end()) is not None:
+            context.turn_again(deferred_until - context.now.mono)
         if self._note_readied() or self._claiming.postponed:
             context.turn_again()
         self._work_hint.send_if_needed(self._claiming.has_unused_runs)
@@ -179,7 +187,9 @@ class Dispatcher:
         now = self._context.now.mono
         for worker in workers:
             if worker.has_batch and not worker.together:
-                recall_at = self._registry.recall_by(worker, (worker.dispatched_at or now) + _SHARE_AFTER_S)
+                recall_at = self._registry.recall_by(
+                    worker, max(worker.dispatched_at or now, worker.last_start_at) + _SHARE_AFTER_S
+                )
                 self._context.deadlines.set_by(worker, max(recall_at, now + 0.001))
 
     def _serve_awaited(self, pool: str, workers: list[Worker]) -> bool:
@@ -192,13 +202,15 @@ class Dispatcher:
         lacking = 0
         while (room or sharing) and (run := next(allowance.runs, None)):
             spec = self._catalog.runnable(run.job)
-            if spec is None or self._key_changes.must_wait(spec):
+            if spec is None or self._key_changes.must_wait(spec) or self.starts.pauses.of_job(run.job):
+                continue
+            if not self._allowed(run.job, (-run.priority, run.line)):
                 continue
             able = (w for w in [*sharing, *idle[:room]] if w.can_do(spec.work) and self._room(w, spec))
             if (worker := next(able, None)) is None:
                 lacking += bool(room)
                 room = max(0, room - 1)
-            elif claims := self._take_run(run):
+            elif claims := self.starts.plan(spec, self._take_run(run), {worker: 1}).shares.get(worker):
                 room -= worker in idle
                 self._give(worker, spec, claims)
                 self._claiming.write()
@@ -226,11 +238,12 @@ class Dispatcher:
             return False
         if self._claiming.postpones(spec.name) or self._key_changes.must_wait(spec):
             return False
-        rival = self._ready.best(pool)
-        takers = list(rooms)[:1] if rival else list(rooms)
-        wanted = Wanted(
-            spec.name, sum(map(rooms.__getitem__, takers)), self._catalog.concurrency(spec.name), start=rank
-        )
+        if not (most := self._allowed(spec.name, rank)):
+            return False
+        if rival := self._ready.best(pool):
+            rooms = dict([next(iter(rooms.items()))])
+        limit = int(min(most, sum(rooms.values())))
+        wanted = Wanted(spec.name, limit, self._catalog.concurrency(spec.name), start=rank)
         if rival:
             wanted.min_priority = -rival[0][0]
         if (taken := self._claiming.take(wanted)) is None:
@@ -240,19 +253,29 @@ class Dispatcher:
             return False
         self._ready.at_limit.pop(spec.name, None)
         claims = self._key_changes.fit_to_start(spec.name, taken.claims)
-        takers = sorted(takers[: len(claims)], key=rooms.__getitem__)
-        given = 0
-        for index, worker in enumerate(takers):
-            share = min(rooms[worker], math.ceil((len(claims) - given) / (len(takers) - index)))
-            self._give(worker, spec, claims[given : given + share])
-            given += share
+        plan = self.starts.plan(spec, claims, rooms)
+        for worker, share in plan.shares.items():
+            self._give(worker, spec, share)
             if not worker.free_places:
                 free.remove(worker)
-        if taken.rest and taken.at_limit and len(claims) == len(taken.claims):
+        given = sum(map(len, plan.shares.values()))
+        if plan.left:
+            self._ready.defer(spec.name, rank, self._context.now.mono + plan.wait_s)
+        elif taken.rest and taken.claims and not given:
+            # They were all sent to gates, and so may the rest be. That must not take up the whole turn.
+            self._ready.defer(spec.name, taken.rest, self._context.now.mono)
+        elif taken.rest and taken.at_limit and given == len(taken.claims):
             self._ready.at_limit[spec.name] = taken.rest
         elif taken.rest:
             self._ready.offer(spec.name, taken.rest)
         return True
+
+    def _allowed(self, job: str, rank: Rank) -> float:
+        """How many of its runs its rate allows now. If none, the job is passed over until it does."""
+        runs, wait_s = self.starts.allowance(job)
+        if not runs:
+            self._ready.defer(job, rank, self._context.now.mono + wait_s)
+        return runs
 
     def _room(self, worker: Worker, spec: JobSpec) -> int:
         return free_workers.room_for(worker, spec, self._batch_sizes)
@@ -267,7 +290,9 @@ class Dispatcher:
         self._registry.give(worker, spec, claims, together=worker.shares(spec) and not runs_alone)
         self._claiming.assign(claims)
         if (cluster := context.store.cluster) and worker.journal:
-            is_exclusive = options.concurrency or any(claim.key or claim.occurrence for claim in claims)
+            is_exclusive = options.concurrency or any(
+                claim.key or claim.occurrence or claim.limit_gate for claim in claims
+            )
             worker.journal.note_lease(cluster.lease.stop_at, worker.last_seq if is_exclusive else 0)
         look_at = context.now.mono + min(BATCH_TIMEOUT_S, options.timeout or BATCH_TIMEOUT_S)
         (context.deadlines.set_by if unsettled else context.deadlines.set)(worker, look_at)
@@ -302,6 +327,10 @@ class Dispatcher:
             # It is further ahead than the lead only if the clock was set back after it fell due.
             if claim.due > wall:
                 run.start_at = context.now.mono + min(claim.due - wall, context.lead_s)
+            if claim.charges:
+                run.start_at, run.start_by = max(run.start_at, claim.start_at), claim.start_by
+            if claim.expires:
+                run.start_by = min(run.start_by, context.now.mono + claim.expires - wall)
             runs.append(run)
             self._bytes_given += claim.payload_size
             claim.payload = b""

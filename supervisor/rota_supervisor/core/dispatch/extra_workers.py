@@ -104,6 +104,8 @@ class ExtraWorkers:
                 topics.append((run.job, 0))
             elif run.waits_for is WaitReason.RUN_UNDER_OLD_KEY:
                 topics += awaited_for(self._context, run.key)
+            elif run.waits_for is WaitReason.LIMIT:
+                topics += history.holders(run.gate or "")
             elif run.state is State.BLOCKED:
                 topics += filter(None, [lookup.key_holder(self._context, run.key)])
             elif run.state is State.READY and (running := self._running_at_limit(run.job)):

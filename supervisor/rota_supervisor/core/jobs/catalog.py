@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import msgspec
 
 from rota_protocol.errors import Refused
+from rota_protocol.jobs.limits import LimitRule
 from rota_protocol.jobs.options import Layer, Options, stack
 from rota_protocol.jobs.submit_checks import unknown_job
 from rota_protocol.messages.work import Function
@@ -29,6 +30,8 @@ _decode_spec = msgspec.msgpack.Decoder(JobSpec).decode
 _DEFAULT_OPTIONS = Options()
 # In a cluster a node declares its default options as if they were a job, so that the nodes agree on one set.
 _DEFAULTS = "rota.defaults"
+# Likewise each of its limits, under this and the limit's name.
+_LIMIT = "rota.limit:"
 
 
 class Catalog:
@@ -43,6 +46,7 @@ class Catalog:
         # Whether this node's version of each of its jobs is the one in force on all nodes.
         self._is_uniform = True
         self._own: dict[str, JobSpec] | None = None
+        self._own_limits: dict[str, Layer] = {}
         self._declared: dict[str, JobSpec] = {}
         self._added: dict[str, Layer] = {}
         self._rows: dict[str, JobRow] = {}
@@ -51,6 +55,8 @@ class Catalog:
         self._methods: set[str] = set()
         self.local: dict[str, JobSpec] = {}
         self.present: dict[str, JobSpec] = {}
+        # As they are in force on all nodes.
+        self.limits: dict[str, LimitRule] = {}
         # Every job that was ever in the catalog, as it was last seen.
         self.known: dict[str, JobSpec] = {}
         # The key template that a job had until this turn, where it has changed.
@@ -60,8 +66,10 @@ class Catalog:
         self.is_uncommitted = False
 
     def declare(self, functions: Iterable[Function]) -> None:
+        functions = list(functions)
         try:
             self._own = specs.resolve(self._config(), functions, self.one_off_name)
+            self._own_limits = specs.with_limits_of(self._context.config, functions).limits
         except Refused as error:
             log.error("keeping the jobs as they were: %s", error)
         self.is_stale = True
@@ -82,6 +90,7 @@ class Catalog:
         own = {name: _encode(spec) for name, spec in (self._own or {}).items()}
         self._common = self._config()
         declared = {} if self._own is None else self._declare(own)
+        self.limits = msgspec.convert(self._common.limits, dict[str, LimitRule])
         self._rows = {row.name: row for row in jobs.rows()}
         self._added = {
             name: msgspec.msgpack.decode(row.added) for name, row in self._rows.items() if row.added
@@ -107,11 +116,12 @@ class Catalog:
 
     def _declare(self, own: dict[str, bytes]) -> dict[str, bytes]:
         store = self._context.store
-        if store.cluster is None:
-            return store.jobs.declare(own)
-        declared = store.jobs.declare(own | {_DEFAULTS: _encode(self._common.defaults)})
+        shared = {_LIMIT + name: _encode(settings) for name, settings in self._own_limits.items()}
+        declared = store.jobs.declare(own | shared | {_DEFAULTS: _encode(self._common.defaults)})
         defaults = msgspec.msgpack.decode(declared.pop(_DEFAULTS))
-        self._common = msgspec.structs.replace(self._common, defaults=defaults)
+        names = [name for name in declared if name.startswith(_LIMIT)]
+        limits = {name.removeprefix(_LIMIT): msgspec.msgpack.decode(declared.pop(name)) for name in names}
+        self._common = msgspec.structs.replace(self._common, defaults=defaults, limits=limits)
         return declared
 
     def _with_added(self, declared: dict[str, JobSpec]) -> dict[str, JobSpec]:
@@ -164,6 +174,7 @@ class Catalog:
         specs.check_references(spec, config, self.present)
         is_ours = layer.get("command") or (layer.get("method") or name) in self.local
         self.is_stale |= self._affects_others(name) or not (self._is_uniform and is_ours)
+        self.is_stale |= _is_limited(spec) or _is_limited(self.known.get(name))
         self.is_uncommitted = True
         self._added[name] = layer
         self._methods.add(layer.get("method", ""))
@@ -175,6 +186,7 @@ class Catalog:
     def remove(self, name: str) -> None:
         if name not in self._added and name in self._declared:
             raise Refused(f"job {name!r} is declared in the code or config; remove it there, or disable it")
+        self.is_stale |= _is_limited(self.known.get(name))
         self.is_uncommitted = True
         self._added.pop(name, None)
         if name in self._declared:
@@ -241,6 +253,11 @@ class Catalog:
         """What `concurrency` last said. It does not read the store."""
         limit = self.options(name).concurrency
         return specs.TASKS_CONCURRENCY if limit is None and name in self._has_long_list else limit
+
+
+def _is_limited(spec: JobSpec | None) -> bool:
+    """A change to such a job takes a sync, after which the runs that wait at limits are looked at again."""
+    return bool(spec and (spec.options.limit or spec.options.rate))
 
 
 def _delay_spec(name: str, among: dict[str, JobSpec]) -> JobSpec | None:

@@ -166,7 +166,7 @@ class Recurrence:
                 joined = Occurrence(state.occurrence_count, now, 0, False, retry_of=run.occurrence)
                 state.occurrences.append(joined)
             joined.remaining += 1
-            queue.apply(transitions.retry(run, now, joined.number))
+            queue.apply(transitions.retry(run, now, self._catalog.options(run.job).expires, joined.number))
             if joined is not state.occurrences[0]:
                 retried = lookup.existing_run(self._context, run.id)
                 queue.apply(transitions.block([retried], WaitReason.EARLIER_OCCURRENCE))

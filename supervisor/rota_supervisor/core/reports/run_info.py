@@ -65,6 +65,7 @@ def run_info(
         created=times.moment(run.created),
         worker=run.worker,
         error_class=failures.unpack(run.error).class_path if run.error else None,
+        expires=moment(run.expires),
         progress=progress,
         headers=options.headers or {},
     )

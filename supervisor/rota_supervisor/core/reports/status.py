@@ -10,6 +10,7 @@ from rota_protocol.values.text import counted, describe_dropped_log_lines
 from rota_supervisor.core.cluster import problems_among
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.limits.pauses import Pauses
 from rota_supervisor.core.reports.metrics import Metrics
 from rota_supervisor.core.runs.pruning import SHORTAGE, Pruning
 from rota_supervisor.core.workers.registry import Registry
@@ -18,10 +19,13 @@ from rota_supervisor.core.workers.worker import Phase, Worker
 _SCHEDULES_NAMED = 20
 
 
-def full_status(context: Context, catalog: Catalog, registry: Registry, pruning: Pruning) -> NodeInfo:
+def full_status(
+    context: Context, catalog: Catalog, registry: Registry, pruning: Pruning, pauses: Pauses
+) -> NodeInfo:
     store = context.store
     nodes = store.cluster.peers() if store.cluster else []
     info = node_info(context, registry, store.history.counts(), nodes)
+    info.pauses.extend(pauses.all())
     refused = catalog.refused_schedules()
     info.problems.extend(refused[:_SCHEDULES_NAMED])
     if others := len(refused[_SCHEDULES_NAMED:]):
@@ -92,17 +96,24 @@ def _activity(context: Context, worker: Worker) -> list[Activity]:
     ]
 
 
-def stats(context: Context, metrics: Metrics) -> Stats:
+def stats(context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses) -> Stats:
     history, now = context.store.history, context.now.wall
     oldest = history.oldest_due()
     waited_s = 0.0 if oldest is None else max(0.0, now - oldest)
+    counts = history.counts_by_job().get()
+    at_limits = dict.fromkeys(catalog.limits, 0)
+    for job, by_state in counts.items() if at_limits else ():
+        if (limit := catalog.options(job).limit) and limit in at_limits:
+            at_limits[limit] += by_state.get(State.BLOCKED, 0)
     return Stats(
         now,
-        history.counts_by_job().get(),
+        counts,
         waited_s,
         metrics.lateness,
         dict(metrics.durations),
         list(metrics.periods),
+        at_limits,
+        len(pauses.all()),
     )
 
 

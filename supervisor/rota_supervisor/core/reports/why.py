@@ -15,6 +15,8 @@ from rota_supervisor.config.job_kinds import (
 )
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.limits.starts import Starts
+from rota_supervisor.core.reports.why_limited import WhyLimited
 from rota_supervisor.core.requests.jobs import JobRequests
 from rota_supervisor.core.requests.waiters import Waiters
 from rota_supervisor.core.runs import lookup
@@ -27,13 +29,20 @@ _ABSENT = "no worker knows this job; it runs once the job is back, by `rota relo
 
 class Why:
     def __init__(
-        self, context: Context, catalog: Catalog, registry: Registry, jobs: JobRequests, waiters: Waiters
+        self,
+        context: Context,
+        catalog: Catalog,
+        registry: Registry,
+        jobs: JobRequests,
+        waiters: Waiters,
+        starts: Starts,
     ) -> None:
         self._context = context
         self._catalog = catalog
         self._registry = registry
         self._jobs = jobs
         self._waiters = waiters
+        self._limited = WhyLimited(context, catalog, starts, self._time)
 
     def explain(self, request: requests.Why) -> str:
         if request.job is not None:
@@ -49,8 +58,16 @@ class Why:
         if run.state is State.RUNNING:
             return self._running(run)
         reasons = [self._timer(run)] if run.state is State.SCHEDULED else []
-        if run.state is State.BLOCKED and run.waits_for is not WaitReason.JOB:
+        paused = self._limited.paused(run.job, run.key)
+        if run.waits_for is WaitReason.LIMIT and not paused:
+            reasons.append(self._limited.at_limit(run))
+        elif run.state is State.BLOCKED and run.waits_for not in (
+            WaitReason.JOB,
+            WaitReason.LIMIT,
+            WaitReason.PAUSE,
+        ):
             reasons.append(self._blocked(run))
+        reasons += paused
         if not self._catalog.is_present(run.job):
             reasons.append(_ABSENT)
         elif self._context.draining:
@@ -58,9 +75,12 @@ class Why:
             reasons.append(
                 f"the node is draining and starts nothing new; it runs {elsewhere}after the next `rota serve`"
             )
+        expiry = f"; it expires at {self._time(run.expires)}" if run.expires else ""
         if not reasons:
-            return f"is due, but {self._no_worker(run)}"
-        return ("is waiting: " if run.state is not State.SCHEDULED else "") + "; also, ".join(reasons)
+            return f"is due, but {self._limited.job_is_held(run.job) or self._no_worker(run)}{expiry}"
+        return (
+            ("is waiting: " if run.state is not State.SCHEDULED else "") + "; also, ".join(reasons) + expiry
+        )
 
     def _ended(self, run: RunRow) -> str:
         ended = f"{'was ' if run.state is State.CANCELLED else ''}{run.state} at {self._time(run.ended or 0)}"
@@ -69,6 +89,8 @@ class Why:
         cause = (
             f" after {counted(run.attempts, 'attempt')} ({_cause(run)})" if run.state is State.FAILED else ""
         )
+        if run.state is State.CANCELLED and run.error and failures.unpack(run.error).type == "Expired":
+            cause = ", as it had expired"
         return f"{ended}{cause}; `rota retry {run.id}` runs it again"
 
     def _running(self, run: RunRow) -> str:
@@ -188,6 +210,7 @@ class Why:
             parts.append("it is executing now, and two occurrences never overlap")
         if info.skipped:
             parts.append(f"{counted(info.skipped, 'occurrence')} skipped so far")
+        parts += self._limited.paused(name)
         if self._context.draining:
             parts.append("this node is draining, and fires nothing")
         if spec.schedule_error:

@@ -11,6 +11,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, State
 from rota_supervisor.config.job_kinds import JobKind, kind_by_name
 from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.requests.recall import Recall
 from rota_supervisor.core.runs import lookup, transitions
@@ -30,12 +31,14 @@ class RunChanges:
     def __init__(
         self,
         context: Context,
+        catalog: Catalog,
         registry: Registry,
         recall: Recall,
         completion: Completion,
         recurrence: Recurrence,
     ) -> None:
         self._context = context
+        self._catalog = catalog
         self._registry = registry
         self._recall = recall
         self._completion = completion
@@ -125,7 +128,9 @@ class RunChanges:
         elif run.occurrence:
             self._recurrence.retry(run)
         else:
-            self._context.store.queue.apply(transitions.retry(run, now))
+            self._context.store.queue.apply(
+                transitions.retry(run, now, self._catalog.options(run.job).expires)
+            )
 
     def reschedule(self, request: requests.Reschedule) -> None:
         due = due_time(self._context.now.wall, request.delay, request.at)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+
+from rota_protocol.jobs.limits import name_and_value
 from rota_protocol.messages.model import FINAL, WAITING, State
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
@@ -65,6 +68,8 @@ class Deadlocks:
         holder = None if run.holds_key else lookup.key_holder(self._context, run.key)
         if holder is not None and self._needs_id(holder, caller, seen):
             return True
+        if run.limit_gate and self._limit_needs(run.limit_gate, caller, seen):
+            return True
         running = self._running(run.job)
         if run.waits_for is WaitReason.EARLIER_OCCURRENCE:
             return any(c.occurrence and self._needs_id(c.id, caller, seen) for c in running)
@@ -76,7 +81,23 @@ class Deadlocks:
             and all(self._needs_id(c.id, caller, seen) or self._awaits_own_job(c) for c in running)
         )
 
+    def _limit_needs(self, gate: str, caller: Claim, seen: set[int]) -> bool:
+        """Whether every place of the limit's value is held by a run that cannot end before the caller does."""
+        rule = self._catalog.limits.get(name_and_value(gate)[0])
+        claims = (claim for worker in self._registry.workers for claim in worker.claims.values())
+        holders = [claim for claim in claims if claim.limit_gate == gate]
+        if rule is None or len(holders) < (rule.concurrency or math.inf):
+            return False
+        return all(
+            self._needs_id(one.id, caller, seen)
+            or any(run.limit_gate == gate for run in self._unstarted_awaited(one))
+            for one in holders
+        )
+
     def _awaits_own_job(self, claim: Claim) -> bool:
+        return any(run.job == claim.job for run in self._unstarted_awaited(claim))
+
+    def _unstarted_awaited(self, claim: Claim) -> list[RunRow]:
         topics = self._waiters.awaited_by(f"{claim.worker}/{claim.seq}")
         runs = self._context.store.history.runs([topic for topic in topics if isinstance(topic, int)])
-        return any(run.job == claim.job and run.state in WAITING for run in runs.get().values())
+        return [run for run in runs.get().values() if run.state in WAITING]

@@ -39,8 +39,9 @@ def make_router(
     deadlocks = Deadlocks(context, catalog, registry, waiters)
     recall = Recall(context, registry, journals, completion)
     reads = RunReads(context, catalog, registry, deadlocks)
-    changes = RunChanges(context, registry, recall, completion, recurrence)
+    changes = RunChanges(context, catalog, registry, recall, completion, recurrence)
     jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher, writer)
+    pauses = dispatcher.starts.pauses
     return Router(
         context,
         waiters,
@@ -51,6 +52,8 @@ def make_router(
             requests.CancelJob: changes.cancel_job,
             requests.RetryRun: changes.retry,
             requests.Reschedule: changes.reschedule,
+            requests.SetPaused: pauses.change,
+            requests.ListPauses: pauses.describe,
             requests.ListJobs: jobs.describe,
             requests.GetParameters: jobs.parameters,
             requests.AddJob: jobs.add,
@@ -59,10 +62,10 @@ def make_router(
             requests.WaitJob: jobs.wait,
             requests.Trigger: jobs.trigger,
             requests.ScheduleGroup: jobs.schedule_group,
-            requests.Why: Why(context, catalog, registry, jobs, waiters).explain,
+            requests.Why: Why(context, catalog, registry, jobs, waiters, dispatcher.starts).explain,
             requests.ListSpans: lambda asked: context.store.history.spans(asked.since, asked.limit),
-            requests.GetStatus: lambda _: status.full_status(context, catalog, registry, pruning),
-            requests.GetStats: lambda _: status.stats(context, completion.metrics),
+            requests.GetStatus: lambda _: status.full_status(context, catalog, registry, pruning, pauses),
+            requests.GetStats: lambda _: status.stats(context, catalog, completion.metrics, pauses),
         },
         {
             requests.Submit: Submits(context, catalog, pruning, recall, writer).submit,

@@ -42,6 +42,7 @@ _NEED_THE_APP = (
     requests.Trigger,
     requests.ScheduleGroup,
     requests.Why,
+    requests.SetPaused,
 )
 _MAY_READ_MUCH = (requests.ListRuns, requests.GetOutput)
 

@@ -18,7 +18,7 @@ from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.pruning import Pruning
 from rota_supervisor.store.interface import disk_full
 from rota_supervisor.store.later import Later
-from rota_supervisor.store.run_records import ROW_BYTES, NewRuns, RunRow
+from rota_supervisor.store.run_records import ROW_BYTES, NewRuns, Reservation, RunRow
 
 # While the app is still being imported, submits wait this long before they are checked against the stored jobs.
 _AWAIT_CODE_S = 3.0
@@ -54,9 +54,11 @@ class Submits:
                 answers[index] = error
         if not names:
             return Later.of(self._store(submits, to_add, answers, {}))
-        return self._recall.unstarted(names).then(
+        unstarted = self._recall.unstarted(names)
+        reserved = self._context.store.queue.reserved(names, self._context.now.wall)
+        return unstarted.then(
             lambda named: self._store(
-                submits, to_add, answers, self._apply_names(submits, to_add, answers, named)
+                submits, to_add, answers, self._apply_names(submits, to_add, answers, named, reserved.get())
             )
         )
 
@@ -94,6 +96,7 @@ class Submits:
         to_add: dict[int, NewRuns],
         answers: dict[int, Answer],
         stored: dict[str, list[RunRow] | NotYet],
+        reserved: dict[str, Reservation],
     ) -> dict[int, int]:
         """Takes out of `to_add` each submit whose name is taken, and answers it if a stored run has the name.
 
@@ -102,7 +105,7 @@ class Submits:
         named = [(index, runs, runs.unique_name) for index, runs in to_add.items() if runs.unique_name]
         first_of: dict[str, int] = {}
         repeats: dict[int, int] = {}
-        replacements: dict[int, tuple[RunRow, NewRuns]] = {}
+        replacements: dict[int, tuple[RunRow, NewRuns, float | None]] = {}
         for index, runs, name in named:
             with_name = stored[name]
             replaces = submits[index].replace
@@ -113,7 +116,10 @@ class Submits:
             elif with_name:
                 answers[index] = Submitted([with_name[-1].id], existed=True)
                 if replaces:
-                    replacements[with_name[-1].id] = with_name[-1], runs
+                    replacements[with_name[-1].id] = with_name[-1], runs, submits[index].max_delay
+            elif held := reserved.get(name):
+                is_same_job = held.job == runs.job
+                answers[index] = Submitted([held.run], True) if is_same_job else _taken(submits[index], *held)
             elif (first := first_of.setdefault(name, index)) != index:
                 repeats[index] = first
                 if replaces and to_add[first].job == runs.job:
@@ -121,7 +127,7 @@ class Submits:
             else:
                 continue
             del to_add[index]
-        self._context.store.queue.apply(transitions.replace(replacements.values()))
+        self._context.store.queue.apply(transitions.replace(replacements.values(), self._context.now.wall))
         return repeats
 
     def _checked_while_loading(self, request: Submit) -> NewRuns:
@@ -134,12 +140,13 @@ class Submits:
 
     def _checked(self, request: Submit) -> NewRuns:
         check_options(request)
-        runs = new_runs.prepare(
-            self._spec(request),
-            [bytes(call) for call in request.calls],
-            due_time(self._context.now.wall, request.delay, request.at),
-            request,
-        )
+        spec, now = self._spec(request), self._context.now.wall
+        due = due_time(now, request.delay, request.at)
+        if request.max_delay is not None:
+            due = min(due, now + request.max_delay)
+        runs = new_runs.prepare(spec, [bytes(call) for call in request.calls], due, request)
+        if request.unique_for is not None:
+            runs.reserved_until = now + request.unique_for
         runs.unique_name = request.unique
         if request.priority is not None:
             runs.priority = request.priority

@@ -71,6 +71,7 @@ class Completion:
         for one in settlements:
             jobs[one.claim.job].append(one)
         self._dispatcher.made_room(jobs)
+        self._dispatcher.starts.note_settled(settlements)
         context.tell_others(Hint.ENDED)
         for job, own in jobs.items():
             context.after_commit.append(functools.partial(self.metrics.add, job, own, context.now.wall))
@@ -92,8 +93,8 @@ class Completion:
             if killed:
                 self._writer.add_soon(killed_attempts.report_runs(spec, killed, context.now.wall))
 
-    def cancel(self, waiting: Sequence[RunRow]) -> None:
-        self._follow_up(self._cancel(waiting))
+    def cancel(self, waiting: Sequence[RunRow], has_expired: bool = False) -> None:
+        self._follow_up(self._cancel(waiting, has_expired))
 
     def cancel_job(self, job: str) -> list[int]:
         """Cancels all its waiting runs, and returns their ids."""
@@ -109,10 +110,10 @@ class Completion:
         self._follow_up(ended)
         return [run.id for run in ended]
 
-    def _cancel(self, waiting: Sequence[RunRow]) -> list[_Ended]:
+    def _cancel(self, waiting: Sequence[RunRow], has_expired: bool = False) -> list[_Ended]:
         now = self._context.now.wall
         if waiting:
-            self._context.store.queue.apply(transitions.cancel(waiting, now))
+            self._context.store.queue.apply(transitions.cancel(waiting, now, has_expired))
             self._context.tell_others(Hint.ENDED)
         return [_Ended(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
 
@@ -189,6 +190,9 @@ class Completion:
             level = logging.ERROR
         elif state is State.CANCELLED:
             level = logging.INFO
+        elif settlement.throttled_until is not None:
+            level = logging.INFO
+            what = f"was throttled for {times.format_duration(settlement.throttled_until - settlement.ended)}"
         elif state is State.READY:
             level = logging.WARNING
             what = "will run again"

@@ -44,4 +44,4 @@ def pages(context: Context, selection: Selection) -> Iterator[list[RunRow]]:
 
 
 def key_holder(context: Context, key: str | None) -> int | None:
-    return next(iter(context.store.history.gate(key_gate(key)).holders), None) if key else None
+    return next(iter(context.store.history.holders(key_gate(key))), None) if key else None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from rota_protocol.jobs.submit_checks import check_calls
 from rota_protocol.jobs.submit_options import SubmitOptions
+from rota_protocol.values import times
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.runs import transitions
@@ -19,8 +19,12 @@ _NO_OPTIONS = SubmitOptions()
 def prepare(
     spec: JobSpec, payloads: list[bytes], due: float, options: SubmitOptions = _NO_OPTIONS
 ) -> NewRuns:
-    calls = check_calls(spec.signature, spec.secret, payloads, options)
-    return NewRuns(calls.payloads, calls.keys, spec.name, due, spec.options.priority, options=calls.options)
+    calls = spec.checks.check(payloads, options)
+    runs = NewRuns(calls.payloads, calls.keys, spec.name, due, spec.options.priority, options=calls.options)
+    runs.limit_gates = calls.limit_gates
+    if life_s := options.expires or spec.options.expires:
+        runs.expires = min(due + life_s, times.LATEST)
+    return runs
 
 
 class RunWriter:

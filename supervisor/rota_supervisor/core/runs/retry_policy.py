@@ -36,10 +36,12 @@ def finished(claim: Claim, options: Options, outcome: Outcome, started: float, e
         # Where the job was when it was stopped is worth keeping; one that returned has nothing to show.
         traceback = "" if how is OutcomeKind.RETURNED else failures.unpack(outcome.value).traceback
         return stopped(settlement, options, outcome.stop, traceback)
-    if how is OutcomeKind.ASKED_TO_RETRY:
+    if how in (OutcomeKind.ASKED_TO_RETRY, OutcomeKind.THROTTLED):
         pause_s = (
             backoff(claim, options, claim.attempt) if outcome.retry_after is None else outcome.retry_after
         )
+        if how is OutcomeKind.THROTTLED:
+            return _throttled(settlement, pause_s)
         return _again_after(settlement, options, pause_s)
     return _failed(settlement, options) if how is OutcomeKind.RAISED else settlement
 
@@ -109,6 +111,14 @@ def _failed(settlement: Settlement, options: Options) -> Settlement:
     if claim.failures >= options.retries:
         return settlement
     return _again_after(settlement, options, backoff(claim, options, claim.failures + 1))
+
+
+def _throttled(settlement: Settlement, pause_s: float) -> Settlement:
+    """It keeps its place, and what it closes holds it back with the others."""
+    settlement.state = State.READY
+    settlement.keeps_key = True
+    settlement.throttled_until = min(settlement.ended + pause_s, times.LATEST)
+    return settlement
 
 
 def _again_after(settlement: Settlement, options: Options, pause_s: float) -> Settlement:

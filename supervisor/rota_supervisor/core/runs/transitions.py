@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
 
-from rota_protocol.messages.model import FINAL, State
+from rota_protocol.jobs.submit_options import decode_stored
+from rota_protocol.messages.model import FINAL, ErrorInfo, State
+from rota_protocol.values import failures, times
 from rota_protocol.values.output import Output
 from rota_supervisor.store.changes import ChangeSet, Columns, Update
 from rota_supervisor.store.run_records import (
@@ -48,6 +51,16 @@ class Settlement(Struct, gc=False):
     # For a run that goes back to `scheduled`.
     due: float = 0.0
     keeps_key: bool = False
+    # The attempt raised `Throttled`, and its limit's value or its job is to be closed until then.
+    throttled_until: float | None = None
+
+
+class Route(NamedTuple):
+    """A run, the gate of its limit, and the gate at which it is to wait: that one, a pause's, or none."""
+
+    run: RunRow
+    limit_gate: str | None
+    gate: str | None
 
 
 class _Builder:
@@ -67,7 +80,11 @@ class _Builder:
         for name, value in values.items():
             update.each[name].append(value)
         # A run that waits at its key's gate has nothing to let go of.
-        if isinstance(run, RunRow) and run.key is not None and not (keeps_key or run.gate):
+        if (
+            isinstance(run, RunRow)
+            and run.key is not None
+            and not (keeps_key or run.waits_for is WaitReason.GATE)
+        ):
             self.changes.releases.append((key_gate(run.key), run.id))
 
 
@@ -138,10 +155,13 @@ def _settle(builder: _Builder, settlement: Settlement, earlier_output: Output) -
     builder.move(claim, state, values)
 
 
-def cancel(waiting: Iterable[RunRow], now: float) -> ChangeSet:
+def cancel(waiting: Iterable[RunRow], now: float, has_expired: bool = False) -> ChangeSet:
     builder = _Builder()
     for run in waiting:
         values: Columns = {"ended": now, "size": ROW_BYTES + run.size + run.payload_size}
+        if has_expired:
+            what = "its next attempt" if run.attempts else "it"
+            values["error"] = failures.pack(ErrorInfo("Expired", f"{what} had not started in time"))
         builder.move(run, State.CANCELLED, values)
     return builder.changes
 
@@ -157,27 +177,45 @@ def ask_to_cancel(running: Iterable[RunRow]) -> ChangeSet:
 def reschedule(waiting: RunRow, due: float) -> ChangeSet:
     """A run that holds its key while it is scheduled, as an `ordered` one does in its back-off, keeps it."""
     builder = _Builder()
-    builder.move(waiting, SCHEDULED, {"due": due}, keeps_key=waiting.state is SCHEDULED)
+    # A run's life counts from when it first falls due.
+    expires = (
+        waiting.expires
+        if waiting.attempts
+        else waiting.expires and min(waiting.expires - waiting.due + due, times.LATEST)
+    )
+    builder.move(waiting, SCHEDULED, {"due": due, "expires": expires}, keeps_key=waiting.state is SCHEDULED)
     return builder.changes
 
 
-def replace(replacements: Iterable[tuple[RunRow, NewRuns]]) -> ChangeSet:
-    """Each waiting run takes the arguments, time and options of a later submit under its `unique` name."""
+def replace(replacements: Iterable[tuple[RunRow, NewRuns, float | None]], now: float) -> ChangeSet:
+    """Each waiting run takes the arguments, time and options of a later submit, which may have a `max_delay`."""
     builder = _Builder()
-    for run, new in replacements:
-        values: Columns = {"payload": new.payloads[0], "key": new.keys[0], "options": new.options}
-        builder.move(run, SCHEDULED, values | {"due": new.due, "priority": new.priority})
+    for run, new, max_delay in replacements:
+        latest = math.inf if max_delay is None else run.created + max_delay
+        due, limit_gate = min(new.due, latest), next(iter(new.limit_gates), None)
+        values: Columns = {"payload": new.payloads[0], "key": new.keys[0], "options": new.options, "due": due}
+        values |= {"priority": new.priority, "limit_gate": limit_gate}
+        values["expires"] = new.expires and new.expires - (new.due - due)
+        # Once its time is up it keeps its place, or endless submits would send it to the back of every line.
+        stays = latest <= now and (run.key, run.limit_gate, run.priority) == (
+            new.keys[0],
+            limit_gate,
+            new.priority,
+        )
+        builder.move(run, run.state if stays else SCHEDULED, values, keeps_key=stays)
     return builder.changes
 
 
-def retry(ended: RunRow, due: float, occurrence: int | None = None) -> ChangeSet:
-    """It starts afresh under the same id, and keeps the record of its attempts."""
+def retry(ended: RunRow, due: float, life_s: float | None = None, occurrence: int | None = None) -> ChangeSet:
+    """It starts afresh under the same id, and keeps the record of its attempts. `life_s` is its job's `expires`."""
     builder = _Builder()
+    life_s = decode_stored(ended.options or "{}").expires or life_s
     if ended.started is not None and ended.ended is not None and ended.error:
         attempt = AttemptRow(ended.id, ended.attempts, ended.started, ended.ended, ended.error, ended.worker)
         builder.changes.new_attempts.append(attempt)
     values: Columns = {"due": due, "ended": None, "failures": 0, "losses": 0, "unique_name": None}
     values |= {"occurrence": occurrence, "size": ended.size - ended.payload_size - ROW_BYTES}
+    values["expires"] = life_s and min(due + life_s, times.LATEST)
     builder.move(ended, SCHEDULED, values)
     return builder.changes
 
@@ -186,12 +224,24 @@ def block(runs: Iterable[RunRow], reason: WaitReason) -> ChangeSet:
     """For any reason but a gate, at which the store itself blocks a run."""
     builder = _Builder()
     for run in runs:
-        values: Columns = {"waits_for": reason}
-        if (
-            reason is WaitReason.JOB
-        ):  # it was first in its key's line, and is to be so again when it comes back
-            values["line"] = run.line - _AHEAD_OF_ALL
+        values: Columns = {"waits_for": reason, "gate": None}
+        # It was first in its key's line, and is to be so again when it comes back.
+        if reason is WaitReason.JOB:
+            values["line"] = run.id - _AHEAD_OF_ALL
         builder.move(run, BLOCKED, values, keeps_key=reason is WaitReason.RUN_UNDER_OLD_KEY)
+    return builder.changes
+
+
+def reroute(routes: Iterable[Route]) -> ChangeSet:
+    """Each keeps its key and its place in line. One whose turn at its limit had come is first there again."""
+    builder = _Builder()
+    for run, limit_gate, gate in routes:
+        values: Columns = {"limit_gate": limit_gate}
+        if gate:
+            had_its_turn = run.state is READY and limit_gate and run.limit_gate == limit_gate
+            values |= {"gate": gate, "line": run.id - _AHEAD_OF_ALL if had_its_turn else run.line}
+            values["waits_for"] = WaitReason.LIMIT if gate == limit_gate else WaitReason.PAUSE
+        builder.move(run, BLOCKED if gate else READY, values, keeps_key=True)
     return builder.changes
 
 
@@ -217,4 +267,4 @@ def change_keys(new_keys: Iterable[tuple[RunRow, str | None]]) -> ChangeSet:
 
 
 def is_in_line(run: RunRow) -> bool:
-    return run.state is READY or run.waits_for in (WaitReason.GATE, WaitReason.RUN_UNDER_OLD_KEY)
+    return run.state is READY or bool(run.gate) or run.waits_for is WaitReason.RUN_UNDER_OLD_KEY

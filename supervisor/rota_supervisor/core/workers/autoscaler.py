@@ -82,6 +82,9 @@ class Autoscaler:
             if limit is not None:
                 ready = max(0, min(ready, limit - counts.get(State.RUNNING, 0)))
             spec = self._catalog.runnable(job)
+            if spec and spec.options.rate:
+                starts, period_s = spec.options.rate[0]
+                ready = min(ready, math.ceil(_GROW_AFTER_S * starts / period_s))
             if spec and (sharer := next((worker for worker in workers if worker.shares(spec)), None)):
                 needed += ready / most_shared_claims(sharer, spec, self._batch_sizes)
             elif usual_s is None:

@@ -92,7 +92,7 @@ class JournalReader:
             return True
         if worker.recall_at is not None and now >= worker.recall_at:
             return True
-        age_s = now - worker.dispatched_at
+        age_s = now - max(worker.dispatched_at, worker.last_start_at)
         if age_s < BATCH_TIMEOUT_S or worker.journal is None:
             return False
         horizon = worker.journal.horizon

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from rota_protocol.journal.contents import Executing
 from rota_protocol.messages.model import State
@@ -190,6 +190,7 @@ class Registry:
             claim.seq = seq
             worker.claims[seq] = claim
         worker.last_seq = seq
+        worker.last_start_at = max(worker.last_start_at, claims[-1].start_at)
         worker.options[spec.name] = spec.options
         worker.sharing = worker.sharing_for(spec) if together else None
         worker.has_queue = True
@@ -217,6 +218,13 @@ class Registry:
     def recall_now(self, worker: Worker) -> None:
         self.recall_by(worker, self._context.now.mono)
         self.check(worker)
+
+    def revoke_unstarted(self, concerns: Callable[[Claim], bool] = lambda _: True) -> None:
+        """From this moment, no worker that has such a claim starts anything that it has been given."""
+        for worker in self._workers.values():
+            if worker.has_queue and worker.journal and any(map(concerns, worker.claims.values())):
+                worker.journal.read(revoke_through=worker.last_seq)
+                self._context.deadlines.set(worker, self.recall_by(worker, self._context.now.mono))
 
     def _recall_all(self) -> None:
         self.pools_need_sizing = True

@@ -61,6 +61,8 @@ class Worker:
 
     idle_since: float = 0.0
     dispatched_at: float | None = None
+    # When the last of its claims is to start, if a rate has given it a time.
+    last_start_at: float = 0.0
     # When its unstarted claims are to be taken back, if that is sooner than for any batch.
     recall_at: float | None = None
     # It is given nothing until then, because it did not pick up its last dispatch.

@@ -11,6 +11,10 @@ def add_to_counts(changes: str) -> str:
         do update set runs = counts.runs + excluded.runs, bytes = counts.bytes + excluded.bytes"""
 
 
+# For the rows of `let_in`, which have gone from blocked to ready.
+LET_IN = add_to_counts("""(
+    select job, state, sum(change), 0 from let_in, (values ('blocked', -1), ('ready', 1)) as moves(state, change)
+    group by job, state) changed""")
 # Gathers under writer 0 the rows of submits in SQL, and of server processes that have ended.
 FOLD = """
     with left_over as (

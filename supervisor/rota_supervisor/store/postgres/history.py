@@ -12,7 +12,7 @@ from rota_supervisor.store import columns
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.postgres import arrays, counts
 from rota_supervisor.store.postgres.pipeline import Pipeline
-from rota_supervisor.store.run_records import AttemptRow, Gate, HistoryEntry, RunRow
+from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
 from rota_supervisor.store.summary import Summary, group_counts
 
 _ALL = "select id from runs where id < %(before)s::bigint order by id desc limit %(limit)s::int"
@@ -31,9 +31,9 @@ _OF_STATE_OR_JOB = """
         order by -id limit %(limit)s::int) newest
     order by id desc limit %(limit)s::int
 """
-_GATE = """
-    select (select capacity from gates where name = %(name)s), (select next_start from gates where name = %(name)s),
-           array (select run from gate_holders where gate = %(name)s order by place)
+_HOLDERS = f"""
+    select run from gate_holders where gate = %(gate)s union all
+    select id from runs where limit_gate = %(gate)s and {columns.HOLDS_LIMIT} limit {MOST_HOLDERS_READ}
 """
 _OLDEST_DUE = """
     select min(due) from (
@@ -82,9 +82,8 @@ class PostgresHistory:
         given = {"state": state and state.value, "job": job, "key": key, "before": below, "limit": limit}
         return self._db.column(query, given)
 
-    def gate(self, name: str) -> Gate:
-        capacity, next_start, holders = self._db.row(_GATE, {"name": name})
-        return Gate(name, holders=holders) if capacity is None else Gate(name, capacity, next_start, holders)
+    def holders(self, gate: str) -> list[int]:
+        return self._db.column(_HOLDERS, {"gate": gate})
 
     def place(self, run: RunRow) -> int:
         query = "select count(*) from runs where gate = %s and line < %s::bigint"

@@ -35,14 +35,17 @@ _WHERE_KEYED_RUNS_WAIT = """, lateral (
                 when exists (select from runs timer where timer.state = 'scheduled' and timer.key = own.key
                              and timer.due <= %(now)s offset 0) then 'scheduled'
                 else 'blocked' end as keyed_state offset 0) keyed"""
-_KEYED_COLUMNS = f"""coalesce(keyed_state, state),
-    case when keyed_state = 'blocked' then '{WaitReason.GATE}' else waits_for end,
-    case when keyed_state = 'blocked' then '{KEY_GATE_PREFIX}' || key end"""
+_IS_AT_LIMIT = "state = 'ready' and limit_gate is not null"
+_KEYED_COLUMNS = f"""coalesce(keyed_state, case when {_IS_AT_LIMIT} then 'blocked' else state end),
+    case when keyed_state = 'blocked' then '{WaitReason.GATE}'
+         when keyed_state is null and {_IS_AT_LIMIT} then '{WaitReason.LIMIT}' else waits_for end,
+    case when keyed_state = 'blocked' then '{KEY_GATE_PREFIX}' || key
+         when keyed_state is null and {_IS_AT_LIMIT} then limit_gate end"""
 
 
 @functools.cache
-def _insert(has_keys: bool) -> str:
-    """Each submit names the slice of the two arrays that holds its runs."""
+def _insert(has_gates: bool) -> str:
+    """Each submit names the slice of the arrays that holds its runs."""
     return f"""
         with submit as (
             select *, array (select nextval('run_ids') from generate_series(first, last)) as ids,
@@ -50,16 +53,18 @@ def _insert(has_keys: bool) -> str:
             from json_to_recordset(%(submits)s::json)
                  as submit({_DEFINITION}, number integer, first integer, last integer, channel bytea, seq bigint)),
         stored as (
-            insert into runs(id, line, created, {_SHARED}, key, payload, state, waits_for, gate)
-            select id, first_line + place - 1, %(now)s, {_SHARED}, key, payload,
-                   {_KEYED_COLUMNS if has_keys else "state, waits_for, null"}
-            from submit, unnest(ids, (%(keys)b::text[])[first:last], (%(payloads)b::bytea[])[first:last])
-                 with ordinality as own(id, key, payload, place) {_WHERE_KEYED_RUNS_WAIT if has_keys else ""}
+            insert into runs(id, line, created, {_SHARED}, key, limit_gate, payload, state, waits_for, gate)
+            select id, first_line + place - 1, %(now)s, {_SHARED}, key, limit_gate, payload,
+                   {_KEYED_COLUMNS if has_gates else "state, waits_for, null"}
+            from submit, unnest(ids, (%(keys)b::text[])[first:last], (%(limit_gates)b::text[])[first:last],
+                                (%(payloads)b::bytea[])[first:last])
+                 with ordinality as own(id, key, limit_gate, payload, place)
+                 {_WHERE_KEYED_RUNS_WAIT if has_gates else ""}
             returning job, state),
         counted as ({_COUNT}),
         receipted as ({_SAVE_RECEIPTS})
         select number, ids, first_line,
-               {"exists (select from stored where state = 'scheduled')" if has_keys else "false"}
+               {"exists (select from stored where state = 'scheduled')" if has_gates else "false"}
         from submit"""
 
 
@@ -72,15 +77,15 @@ def insert_runs(
         for number, own, first_line, has_timers in rows:
             runs = batch[number]
             ids[number] += own
-            if runs.state is State.READY and not all(runs.keys):
+            if runs.state is State.READY and not (runs.limit_gates or all(runs.keys)):
                 summary.ready(runs.job, runs.priority, first_line)
             if has_timers:
                 summary.scheduled(runs.due)
 
     last: Later[Rows] = Later.of([])
     for parts in _statements(batch):
-        has_keys = any(any(batch[number].keys) for number, _ in parts)
-        last = db.send(_insert(has_keys), _values(batch, parts) | {"now": now}, note)
+        has_gates = any(batch[number].limit_gates or any(batch[number].keys) for number, _ in parts)
+        last = db.send(_insert(has_gates), _values(batch, parts) | {"now": now}, note)
     # These have no ids to wait for, or more than one statement holds.
     apart = {
         number: runs.request
@@ -100,6 +105,7 @@ def insert_runs(
 def _values(batch: Sequence[NewRuns], parts: list[_Part]) -> dict[str, object]:
     submits = []
     keys = list[str | None]()
+    limit_gates = list[str | None]()
     payloads = list[bytes]()
     for number, part in parts:
         runs = batch[number]
@@ -107,6 +113,8 @@ def _values(batch: Sequence[NewRuns], parts: list[_Part]) -> dict[str, object]:
             "number": number,
             "first": len(payloads) + 1,
         }
+        if runs.limit_gates:
+            limit_gates += [None] * (len(keys) - len(limit_gates)) + runs.limit_gates[part]
         keys += runs.keys[part]
         payloads += runs.payloads[part]
         if runs.request and len(runs.payloads) <= arrays.ROWS_PER_STATEMENT:
@@ -115,6 +123,7 @@ def _values(batch: Sequence[NewRuns], parts: list[_Part]) -> dict[str, object]:
     return {
         "submits": msgspec.json.encode(submits).decode(),
         "keys": arrays.of_text(keys if any(keys) else ()),
+        "limit_gates": arrays.of_text(limit_gates),
         "payloads": arrays.of_bytes(payloads),
     }
 

@@ -138,7 +138,7 @@ class PostgresJobs:
         keep = functools.partial(self._keep, wanted, lock)
         loaded: Later[Any] = self._db.send(_LOCK_STATES if lock else _STATES, [arrays.of_text(wanted)], keep)
         if lock:
-            loaded = self._check_version()
+            loaded = self.check_version()
         self._asked |= dict.fromkeys(wanted, (lock, loaded))
         return loaded
 
@@ -149,7 +149,7 @@ class PostgresJobs:
         if is_locked:
             self._locked.update(found)
 
-    def _check_version(self) -> Later[Any]:
+    def check_version(self) -> Later[Any]:
         """The node that had the lock may have changed the schedule, and a stale catalog here would change it back."""
         return self._db.send(f"select {VERSION_CHECK} from meta", {"version": self.version})
 
@@ -178,7 +178,7 @@ class PostgresJobs:
     def due(self, now: float, limit: int) -> Later[list[str]]:
         self.write()
         found = self._db.send(_DUE, [now, limit], functools.partial(self._keep, (), True))
-        return self._check_version().then(lambda _: first_column(found.get()))
+        return self.check_version().then(lambda _: first_column(found.get()))
 
     def next_due(self) -> Later[float | None]:
         """Passes over those that another node is firing: it will say what comes of them."""

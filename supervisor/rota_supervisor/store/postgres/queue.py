@@ -19,6 +19,7 @@ from rota_supervisor.store.run_records import (
     Claim,
     NewRuns,
     Rank,
+    Reservation,
     RunRow,
     Selection,
     Taken,
@@ -49,6 +50,28 @@ _NAMED = f"""
       and (attempts = 0 or (attempts = 1 and state = 'running'))
     for no key update
 """
+_RESERVE = """
+    insert into reserved_names select name, id, job, until
+    from unnest(%b::text[], %s::float8[]) as given(name, until), lateral (
+        select id, job from runs where unique_name = given.name and ended is null and attempts = 0 limit 1) stored
+    on conflict (name) do update set run = excluded.run, job = excluded.job, until = excluded.until
+"""
+_IS_UNDER_WAY = "coalesce((select ended is null from runs where id = run), false)"
+_RESERVED = f"""
+    select name, run, job from reserved_names where name = any (%b::text[]) and (until > %s or {_IS_UNDER_WAY})
+"""
+_FORGET_RESERVATIONS = f"""
+    delete from reserved_names where ctid = any (array (
+        select ctid from reserved_names where until <= %s and not {_IS_UNDER_WAY}
+        order by until limit 5000 for update skip locked))
+"""
+_EXPIRED = f"""
+    select {columns.RUN} from runs where {columns.MAY_EXPIRE} and expires <= %s
+    order by expires limit %s::int for no key update skip locked
+"""
+_NEXT_EXPIRY = (
+    f"select (select expires from runs where {columns.MAY_EXPIRE} and expires > %s order by expires limit 1)"
+)
 _HEADS = """
     select * from (with recursive heads as (
         (select job, priority, line from runs where state = 'ready' order by job, -priority, line limit 1)
@@ -84,10 +107,22 @@ class PostgresQueue:
         for runs in batch:
             if runs.state is State.READY:
                 self._gates.touch(key_gate(key) for key in runs.keys if key)
-                self._summary.expect(runs.job, runs.priority)
+                if runs.limit_gates:
+                    gates = zip(runs.limit_gates, runs.keys, strict=True)
+                    self._summary.touched.update((gate, None) for gate, key in gates if gate and not key)
+                else:
+                    self._summary.expect(runs.job, runs.priority)
             elif runs.state is State.SCHEDULED:
                 self._timers.note_new(runs.due, runs.job, runs.priority)
-        return insert_runs(self._db, self._summary, batch, now)
+            self._summary.expiring(runs.expires)
+        ids = insert_runs(self._db, self._summary, batch, now)
+        if reserving := [runs for runs in batch if runs.reserved_until is not None]:
+            names, until = (
+                [runs.unique_name for runs in reserving],
+                [runs.reserved_until for runs in reserving],
+            )
+            self._db.send(_RESERVE, [arrays.of_text(names), arrays.literal(until)])
+        return ids
 
     def apply(self, changes: ChangeSet) -> None:
         for update in changes.updates:
@@ -102,8 +137,6 @@ class PostgresQueue:
         if changes.outputs:
             updates.save_outputs(self._db, changes.outputs)
         self._gates.release(changes.releases)
-        if changes.gates:
-            self._gates.save(changes.gates)
         self._gates.touch(changes.touched_gates())
 
     def select(self, selection: Selection, after: int, limit: int) -> list[RunRow]:
@@ -129,6 +162,18 @@ class PostgresQueue:
             return found
 
         return self._db.send(_NAMED, given).then(by_name)
+
+    def reserved(self, names: Collection[str], now: float) -> Later[dict[str, Reservation]]:
+        found = self._db.send(_RESERVED, [arrays.of_text(names), now])
+        return found.then(lambda rows: {name: Reservation(run_id, job) for name, run_id, job in rows})
+
+    def forget_reservations(self, now: float) -> None:
+        self._db.send(_FORGET_RESERVATIONS, [now])
+
+    def expired(self, now: float, limit: int) -> Later[tuple[list[RunRow], float | None]]:
+        runs = self._db.send(_EXPIRED, [now, limit])
+        upcoming = self._db.send(_NEXT_EXPIRY, [now])
+        return upcoming.then(lambda rows: (list(starmap(RunRow, runs.get())), rows[0][0]))
 
     def admit(self, now: float, limit: int, lead_s: float = 0.0) -> Later[float | None]:
         return self._timers.admit(now, limit, lead_s)

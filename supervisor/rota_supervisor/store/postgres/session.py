@@ -57,6 +57,7 @@ class Lock(IntEnum):
     UPKEEP = 3
     GATE = 4
     CONCURRENCY = 5
+    LIMITS = 6
 
 
 class Session:

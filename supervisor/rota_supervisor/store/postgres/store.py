@@ -17,6 +17,7 @@ from rota_supervisor.store.postgres.cluster.heartbeat import Member, NodeHeartbe
 from rota_supervisor.store.postgres.cluster.peers import PostgresCluster
 from rota_supervisor.store.postgres.history import PostgresHistory
 from rota_supervisor.store.postgres.jobs import VERSION_CHECK, PostgresJobs
+from rota_supervisor.store.postgres.limits import PostgresLimits
 from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.schema import migrations
@@ -59,6 +60,7 @@ class PostgresStore:
         self.summary = Summary()
         self.jobs = PostgresJobs(db, member.id)
         self.queue = PostgresQueue(db, self.summary, member.id)
+        self.limits = PostgresLimits(db, self.summary, self.jobs)
         self.history = PostgresHistory(db, self.summary)
         self.cluster = PostgresCluster(db, self._heartbeat, self.queue, self.jobs)
         # The lock waits out a commit of ours that was under way when its connection broke.
@@ -156,6 +158,7 @@ class PostgresStore:
     def tidy(self, now: float) -> None:
         self._db.send(counts.FOLD, [self._session.lock_class(Lock.UPKEEP)])
         self._db.send(relay.SWEEP)
+        self.queue.forget_reservations(now)
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + _SWEEP_EVERY_S
             receipts.sweep(self._db, now, lambda: setattr(self, "_sweep_at", 0.0))

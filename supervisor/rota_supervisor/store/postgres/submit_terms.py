@@ -8,9 +8,8 @@ from typing import Any
 
 import msgspec
 
-from rota_protocol.jobs.options import FIELD
 from rota_protocol.jobs.signature import key_text
-from rota_protocol.jobs.submit_checks import StoredSignature
+from rota_protocol.jobs.templates import FIELD
 from rota_protocol.values import codec
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.store.postgres.session import Session
@@ -37,16 +36,21 @@ def rewrite(db: Session) -> None:
 
 
 def _signature(spec: JobSpec) -> bytes:
-    in_key = {name.partition(".")[0] for name in FIELD.split(spec.options.key or "")[1::2]}
+    """Only the parameters that a template names keep their defaults."""
+    named = {path.partition(".")[0] for path in _paths(spec)}
+    replace = msgspec.structs.replace
     parameters = [
-        p if p.name in in_key or p.kind == "*" else msgspec.structs.replace(p, default=None)
-        for p in spec.parameters
+        p if p.name in named or p.kind == "*" else replace(p, default=None) for p in spec.parameters
     ]
-    return msgspec.msgpack.encode(StoredSignature(parameters, spec.options.key, sorted(spec.secret)))
+    return msgspec.msgpack.encode(replace(spec.stored_signature, parameters=parameters))
+
+
+def _paths(spec: JobSpec) -> list[str]:
+    return FIELD.findall(f"{spec.options.key} {spec.limit_template}")
 
 
 def _default_text(spec: JobSpec, path: str) -> str | None:
-    """What a name in the key's template stands for when its argument is not given."""
+    """What a name in a template stands for when its argument is not given."""
     name, *fields = path.split(".")
     default = next((p.default for p in spec.parameters if p.name == name and "*" not in p.kind), None)
     try:
@@ -66,11 +70,11 @@ def _terms(spec: JobSpec) -> str:
         "required": [p.name for p in parameters if p.required],
         "any_args": any(p.kind == "*" for p in parameters),
         "any_kwargs": any(p.kind == "**" for p in parameters),
-        "defaults": {
-            path: text for path in key_parts[1::2] if (text := _default_text(spec, path)) is not None
-        },
+        "defaults": {path: text for path in _paths(spec) if (text := _default_text(spec, path)) is not None},
         "secret": spec.signature.secret_places(spec.secret, parameters, spec.secret) if spec.secret else None,
         "key": key_parts,
+        "limit": FIELD.split(spec.limit_template) if spec.limit_template else [],
+        "expires": spec.options.expires,
         "priority": spec.options.priority,
     }
     return msgspec.json.encode(described).decode()

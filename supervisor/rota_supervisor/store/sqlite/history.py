@@ -11,7 +11,7 @@ from rota_protocol.messages.stats import Span
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.later import Later
-from rota_supervisor.store.run_records import AttemptRow, Gate, HistoryEntry, RunRow
+from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
 from rota_supervisor.store.sqlite.statements import json_list
 from rota_supervisor.store.summary import Summary, group_counts
 
@@ -67,14 +67,11 @@ class SqliteHistory:
         ]
         return sorted(spans, key=lambda span: span.ended, reverse=True)[:limit]
 
-    def gate(self, name: str) -> Gate:
-        settings = self._db.execute(
-            "select capacity, next_start from gates where name = ?", (name,)
-        ).fetchone()
-        gate = Gate(name, *settings or ())
-        query = "select run from gate_holders where gate = ? order by run"
-        gate.holders = [run_id for (run_id,) in self._db.execute(query, (name,))]
-        return gate
+    def holders(self, gate: str) -> list[int]:
+        query = f"""select run from gate_holders where gate = :gate union all
+                    select id from runs indexed by runs_holding_limit where limit_gate = :gate and {columns.HOLDS_LIMIT}
+                    limit {MOST_HOLDERS_READ}"""
+        return [run_id for (run_id,) in self._db.execute(query, {"gate": gate})]
 
     def place(self, run: RunRow) -> int:
         query = "select count(*) from runs indexed by runs_at_gate where gate = ? and line < ?"

@@ -22,6 +22,7 @@ from rota_supervisor.store.run_records import (
     Claim,
     NewRuns,
     Rank,
+    Reservation,
     RunRow,
     Selection,
     Taken,
@@ -55,23 +56,38 @@ _NAMED = f"""
     select {columns.RUN} from runs indexed by runs_named
     where unique_name = ? and ended is null and (attempts = 0 or (attempts = 1 and state = 'running'))
 """
-_NEXT_DUE = """
-    select min(due) from (
-        select min(due) as due from runs indexed by runs_due where state = 'scheduled'
-        union all select min(next_start) from gates where next_start is not null)
+_NEXT_DUE = "select min(due) from runs indexed by runs_due where state = 'scheduled'"
+_EXPIRED = f"""
+    select {columns.RUN} from runs indexed by runs_expiring where {columns.MAY_EXPIRE} and expires <= ?
+    order by expires limit ?
+"""
+_NEXT_EXPIRY = (
+    f"select min(expires) from runs indexed by runs_expiring where {columns.MAY_EXPIRE} and expires > ?"
+)
+_IS_UNDER_WAY = "exists (select 1 from runs where id = run and ended is null)"
+_RESERVED = f"""
+    select name, run, job from reserved_names
+    where name in (select value from json_each(?)) and (until > ? or {_IS_UNDER_WAY})
+"""
+_FORGET_RESERVATIONS = f"""
+    delete from reserved_names where name in (
+        select name from reserved_names where until <= ? and not {_IS_UNDER_WAY} order by until limit 5000)
 """
 _OVERDUE_KEYS = """
     select value from json_each(?) given where exists (
         select 1 from runs indexed by runs_due_by_key where state = 'scheduled' and runs.key = given.value and due <= ?)
 """
 _DUE = f"""
-    select id, job, priority, iif({columns.HOLDS_KEY}, null, {columns.KEY_GATE}) from runs indexed by runs_due
+    select id, job, priority, iif({columns.HOLDS_KEY}, null, {columns.KEY_GATE}), limit_gate
+    from runs indexed by runs_due
     where state = 'scheduled' and due <= ? and (due <= ? or key is null) order by due, id limit ?
 """
 _ADMIT = "update runs set state = 'ready', line = ? where id = ?"
-_BLOCK = (
-    f"update runs set state = 'blocked', waits_for = '{WaitReason.GATE}', gate = ?, line = ? where id = ?"
-)
+_BLOCK = f"""
+    update runs set state = 'blocked', waits_for = iif(?1 is limit_gate, '{WaitReason.LIMIT}', '{WaitReason.GATE}'),
+                    gate = ?1, line = ?2
+    where id = ?3
+"""
 _HEADS = """
     select job, -priority, line from runs where id in (
         select (select id from runs r indexed by runs_ready where r.state = 'ready' and r.job = c.job
@@ -92,15 +108,20 @@ _ASSIGN = """
 
 
 @functools.cache
-def _insert(rows: int, has_keys: bool) -> str:
-    """It takes the first id and line, what the runs share, and then each one's gate and key, if any, and payload."""
-    given = ", ".join(f"({row}, {'?, ?' if has_keys else 'null, null'}, ?)" for row in range(rows))
+def _insert(rows: int, own_values: int) -> str:
+    """It takes the first id and line, what the runs share, and then for each the last so many of its own values.
+
+    Those are its limit's gate, the gate at which it waits, its key and its payload.
+    """
+    own = ", ".join(["null"] * (4 - own_values) + ["?"] * own_values)
     shared = columns.SHARED_BY_NEW_RUNS
     return f"""
-        insert or fail into runs(id, line, created, state, waits_for, {", ".join(shared)}, gate, key, payload)
-        select ? + column1, ? + column1, ?, iif(column2 is null, ?, 'blocked'),
-               iif(column2 is null, ?, '{WaitReason.GATE}'), {", ".join("?" * len(shared))}, column2, column3, column4
-        from (values {given})"""
+        insert or fail into runs(id, line, created, state, waits_for, {", ".join(shared)},
+                                 limit_gate, gate, key, payload)
+        select ? + column1, ? + column1, ?, iif(column3 is null, ?, 'blocked'),
+               iif(column3 is null, ?, iif(column3 is column2, '{WaitReason.LIMIT}', '{WaitReason.GATE}')),
+               {", ".join("?" * len(shared))}, column2, column3, column4, column5
+        from (values {", ".join(f"({row}, {own})" for row in range(rows))})"""
 
 
 class SqliteQueue:
@@ -129,12 +150,12 @@ class SqliteQueue:
         if not late:
             return self._insert(runs, now)
         ids: list[int] = []
-        for is_late, calls in groupby(
-            zip(runs.payloads, runs.keys, strict=True), lambda call: call[1] in late
-        ):
-            payloads, keys = map(list, zip(*calls, strict=True))
-            state = SCHEDULED if is_late else READY
-            ids += self._insert(msgspec.structs.replace(runs, payloads=payloads, keys=keys, state=state), now)
+        for is_late, keys in groupby(runs.keys, lambda key: key in late):
+            part = slice(len(ids), len(ids) + len(list(keys)))
+            own = {name: getattr(runs, name)[part] for name in ("payloads", "keys", "limit_gates")}
+            ids += self._insert(
+                msgspec.structs.replace(runs, **own, state=SCHEDULED if is_late else READY), now
+            )
         return ids
 
     def _keys_with_overdue_timers(self, runs: NewRuns, now: float) -> set[str]:
@@ -153,13 +174,21 @@ class SqliteQueue:
         waits_at: list[str | None] = [None] * total
         if has_keys and runs.state is READY:
             waits_at = self._gates.arrive(ids, [key and key_gate(key) for key in runs.keys])
+        if runs.limit_gates and runs.state is READY:
+            waits_at = self._on_to_limits(waits_at, runs.limit_gates)
+        each: list[Sequence[object]] = [waits_at, runs.keys] if has_keys or runs.limit_gates else []
+        each = [runs.limit_gates, *each] if runs.limit_gates else each
         shared = (now, runs.state.value, runs.waits_for, *_shared_values(runs))
         for part in parts(total, _ROWS_PER_INSERT):
             own: Iterable[object] = runs.payloads[part]
-            if has_keys:
-                own = chain.from_iterable(zip(waits_at[part], runs.keys[part], own, strict=True))
+            if each:
+                own = chain.from_iterable(zip(*(values[part] for values in each), own, strict=True))
             given = (ids[part.start], line + part.start, *shared, *own)
-            self._db.execute(_insert(part.stop - part.start, has_keys), given)
+            self._db.execute(_insert(part.stop - part.start, len(each) + 1), given)
+        if runs.reserved_until is not None:
+            reservation = (runs.unique_name, ids[0], runs.job, runs.reserved_until)
+            self._db.execute("replace into reserved_names values (?, ?, ?, ?)", reservation)
+        self._summary.expiring(runs.expires)
         if (not_waiting := waits_at.count(None)) < total:
             self._summary.moved(runs.job, None, BLOCKED, total - not_waiting)
         self._summary.moved(runs.job, None, runs.state, not_waiting)
@@ -169,6 +198,14 @@ class SqliteQueue:
             self._summary.ready(runs.job, runs.priority, line)
         return ids
 
+    def _on_to_limits(
+        self, waits_at: Sequence[str | None], limit_gates: Sequence[str | None]
+    ) -> list[str | None]:
+        """The runs that need not wait for a key get in line at their limits."""
+        both = list(zip(waits_at, limit_gates, strict=True))
+        self._summary.touched.update((limit, None) for key, limit in both if limit and not key)
+        return [key or limit for key, limit in both]
+
     def apply(self, changes: ChangeSet) -> None:
         for update in changes.updates:
             updates.update_runs(self._db, update)
@@ -177,9 +214,8 @@ class SqliteQueue:
             updates.add_attempts(self._db, changes.new_attempts)
         if changes.outputs:
             updates.save_outputs(self._db, changes.outputs)
-        if changes.releases or changes.gates or changes.gates_to_open:
+        if changes.releases or changes.gates_to_open:
             self._gates.release(changes.releases)
-            self._gates.save(changes.gates)
             self._gates.open(changes.touched_gates())
 
     def select(self, selection: Selection, after: int, limit: int) -> list[RunRow]:
@@ -194,15 +230,27 @@ class SqliteQueue:
     def named(self, names: Collection[str]) -> Later[dict[str, list[RunRow]]]:
         return Later.of({name: [RunRow(*row) for row in self._db.execute(_NAMED, (name,))] for name in names})
 
+    def reserved(self, names: Collection[str], now: float) -> Later[dict[str, Reservation]]:
+        rows = self._db.execute(_RESERVED, (json_list(names), now))
+        return Later.of({name: Reservation(run_id, job) for name, run_id, job in rows})
+
+    def forget_reservations(self, now: float) -> None:
+        self._db.execute(_FORGET_RESERVATIONS, (now,))
+
+    def expired(self, now: float, limit: int) -> Later[tuple[list[RunRow], float | None]]:
+        runs = [RunRow(*row) for row in self._db.execute(_EXPIRED, (now, limit))]
+        return Later.of((runs, self._db.execute(_NEXT_EXPIRY, (now,)).fetchone()[0]))
+
     def _next_due(self) -> float | None:
         due: float | None = self._db.execute(_NEXT_DUE).fetchone()[0]
         return due
 
     def admit(self, now: float, limit: int, lead_s: float = 0.0) -> Later[float | None]:
-        self._gates.open_due(now)
         if rows := self._db.execute(_DUE, (now + lead_s, now, limit)).fetchall():
-            ids, jobs, priorities, gates = zip(*rows, strict=True)
+            ids, jobs, priorities, gates, limit_gates = zip(*rows, strict=True)
             waits_at = self._gates.arrive(ids, gates) if any(gates) else gates
+            if any(limit_gates):
+                waits_at = self._on_to_limits(waits_at, limit_gates)
             first_line = self.lines.places(len(rows))
             placed = list(zip(waits_at, count(first_line), ids))
             self._db.executemany(_ADMIT, [run[1:] for run in placed if run[0] is None])

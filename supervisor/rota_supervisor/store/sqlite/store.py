@@ -23,6 +23,7 @@ from rota_supervisor.store.sqlite.file.disk import Disk
 from rota_supervisor.store.sqlite.file.opening import open_database
 from rota_supervisor.store.sqlite.history import SqliteHistory
 from rota_supervisor.store.sqlite.jobs import SqliteJobs
+from rota_supervisor.store.sqlite.limits import SqliteLimits
 from rota_supervisor.store.sqlite.queue import SqliteQueue
 from rota_supervisor.store.summary import Summary
 
@@ -49,6 +50,7 @@ class SqliteStore:
         self._disk = Disk(self._db, path) if path else None
         self._swept_at = 0.0
         self.queue = SqliteQueue(self._db, self.summary)
+        self.limits = SqliteLimits(self._db, self.summary, self.queue.lines)
         self.history = SqliteHistory(self._db, self.summary)
         self.jobs = SqliteJobs(self._db)
         self.room()
@@ -93,6 +95,7 @@ class SqliteStore:
         return room
 
     def tidy(self, now: float) -> None:
+        self.queue.forget_reservations(now)
         # A client may be resending across a step of the clock, so an old-looking receipt gets one more round.
         if abs(now - self._swept_at) > _RECEIPT_SWEEP_S:
             self._db.execute(

@@ -85,6 +85,9 @@ class PostgresCluster:
     def lock_catalog(self) -> None:
         self._jobs.lock_catalog()
 
+    def change_catalog(self) -> None:
+        self._jobs.raise_version()
+
     def describe_self(self, status: Status, timezone: str) -> None:
         self._heartbeat.status = status
         self._heartbeat.timezone = timezone

@@ -1,36 +1,51 @@
 -- What a client needs to check a call and fill in its key: `rota_protocol.jobs.submit_checks.StoredSignature`.
 alter table jobs add column signature bytea;
 
+-- What a submit says of its runs, beside their arguments, keys and limits. Durations are in seconds.
+create type submit_options as (
+    job text, due float8, priority integer, unique_name text, replaces boolean, options text, expires float8,
+    max_delay float8, unique_for float8
+);
+
 -- A `replace` waits here for its transaction's commit. Until then the caller locks nothing that a node would wait for.
 create unlogged table replacements(
-    run bigint not null, payload bytea not null, key text, options text not null, due float8 not null,
-    priority integer not null
+    run bigint not null, payload bytea not null, key text, limit_gate text, submit submit_options not null
 );
 
 -- As `transitions.replace`.
 create function apply_replacement() returns trigger
 language plpgsql security definer set search_path from current set enable_seqscan = off set jit = off as $$
+#variable_conflict use_variable
 declare
+    submit submit_options := new.submit;
     waiting record;
 begin
-    select job, state, key into waiting from runs where id = new.run and ended is null for no key update;
-    if found then
-        update runs set state = 'scheduled', waits_for = null, gate = null, payload = new.payload, key = new.key,
-                        options = new.options, due = new.due, priority = new.priority
-        where id = new.run;
-        delete from gate_holders where gate = 'key:' || waiting.key and place in (0, new.run) and run = new.run;
-        if found then
-            -- A node opens a gate whose next start has come, and so lets in the next run of the key.
-            insert into gates values ('key:' || waiting.key, 1, 0)
-            on conflict (name) do update set next_start = coalesce(gates.next_start, 0);
-        end if;
-        if waiting.state <> 'scheduled' then
-            insert into counts values (pg_backend_pid(), waiting.job, waiting.state, -1, 0),
-                                      (pg_backend_pid(), waiting.job, 'scheduled', 1, 0)
-            on conflict (job, state, writer) do update set runs = counts.runs + excluded.runs;
-        end if;
-    end if;
     delete from replacements where ctid = new.ctid;
+    select runs.job, state, key, limit_gate, priority, created + submit.max_delay as latest into waiting
+    from runs where id = new.run and ended is null for no key update;
+    if not found then
+        return null;
+    end if;
+    submit.due := least(submit.due, waiting.latest);
+    update runs set payload = new.payload, key = new.key, limit_gate = new.limit_gate, options = submit.options,
+                    due = submit.due, priority = submit.priority, expires = submit.due + submit.expires
+    where id = new.run;
+    if waiting.latest <= extract(epoch from clock_timestamp()) and (waiting.key, waiting.limit_gate, waiting.priority)
+       is not distinct from (new.key, new.limit_gate, submit.priority) then
+        return null;
+    end if;
+    with released as (delete from gate_holders where gate = 'key:' || waiting.key and run = new.run returning gate)
+    insert into wakeups select 0, gate from released
+    union all select 0, waiting.limit_gate where waiting.state = 'ready' and waiting.limit_gate is not null;
+    if found then
+        perform pg_notify(current_schema(), 'wakeups');
+    end if;
+    if waiting.state <> 'scheduled' then
+        update runs set state = 'scheduled', waits_for = null, gate = null where id = new.run;
+        insert into counts values (pg_backend_pid(), waiting.job, waiting.state, -1, 0),
+                                  (pg_backend_pid(), waiting.job, 'scheduled', 1, 0)
+        on conflict (job, state, writer) do update set runs = counts.runs + excluded.runs;
+    end if;
     return null;
 end $$;
 create constraint trigger at_commit after insert on replacements deferrable initially deferred
@@ -40,29 +55,35 @@ for each row execute function apply_replacement();
 -- caller's open transaction holds no key. With a `refusal`, nothing was stored.
 drop function store_run;
 create function store_runs(
-    job text, payloads bytea[], keys text[], due float8, priority integer, unique_name text, replaces boolean,
-    options text, out ids bigint[], out existed boolean, out refusal text
+    submit submit_options, terms jsonb, payloads bytea[], keys text[], limit_gates text[],
+    out ids bigint[], out existed boolean, out refusal text
 ) language plpgsql set search_path from current as $$
-#variable_conflict use_variable
 declare
     now float8 := extract(epoch from clock_timestamp());
     twin record;
     first_line bigint;
 begin
-    due := coalesce(due, now);
+    submit.due := least(coalesce(submit.due, now), now + submit.max_delay);
+    submit.priority := coalesce(submit.priority, (terms ->> 'priority')::integer);
+    submit.expires := coalesce(submit.expires, (terms ->> 'expires')::float8);
     existed := false;
-    if unique_name is not null then
-        perform lock_name(unique_name);
+    if submit.unique_name is not null then
+        perform lock_name(submit.unique_name);
         -- The lock keeps the twin from starting until the caller's other changes can be seen.
-        select runs.id, runs.job into twin from runs
-        where runs.unique_name = unique_name and runs.attempts = 0 and runs.ended is null for key share;
-        if found then
+        select id, job into twin from runs
+        where unique_name = submit.unique_name and attempts = 0 and ended is null for key share;
+        if not found then
+            select run as id, job into twin from reserved_names
+            where name = submit.unique_name and (until > now or (select ended is null from runs where id = run));
+        elsif submit.replaces and twin.job = submit.job then
+            insert into replacements values (twin.id, payloads[1], keys[1], limit_gates[1], submit);
+        end if;
+        if twin.id is not null then
             ids := array[twin.id];
             existed := true;
-            if twin.job <> job then
-                refusal := format('the name %L is taken by run %s of another job, %s', unique_name, twin.id, twin.job);
-            elsif replaces then
-                insert into replacements values (twin.id, payloads[1], keys[1], options, due, priority);
+            if twin.job <> submit.job then
+                refusal := format(
+                    'the name %L is taken by run %s of another job, %s', submit.unique_name, twin.id, twin.job);
             end if;
             return;
         end if;
@@ -72,13 +93,21 @@ begin
     ids := array (select nextval('run_ids') from generate_series(1, cardinality(payloads)));
     first_line := nextval('lines');
     with stored as (
-        insert into runs(id, line, job, state, key, unique_name, priority, created, due, payload, options)
-        select own.id, first_line + own.place, job,
-               case when own.key is null and due <= now then 'ready' else 'scheduled' end,
-               own.key, unique_name, priority, now, due, own.payload, options
-        from unnest(ids, keys, payloads) with ordinality as own(id, key, payload, place)
-        returning runs.state)
-    insert into counts select -ids[1], job, stored.state, count(*), 0 from stored group by stored.state;
+        insert into runs(id, line, job, state, waits_for, gate, key, limit_gate, unique_name, priority, created, due,
+                         expires, payload, options)
+        select id, first_line + place, submit.job, state, case when state = 'blocked' then 'limit' end,
+               case when state = 'blocked' then limit_gate end, key, limit_gate, submit.unique_name, submit.priority,
+               now, submit.due, submit.due + submit.expires, payload, submit.options
+        from unnest(ids, keys, limit_gates, payloads) with ordinality as own(id, key, limit_gate, payload, place),
+             lateral (select case when key is not null or submit.due > now then 'scheduled'
+                                  when limit_gate is not null then 'blocked' else 'ready' end as state) new
+        returning state, gate),
+    woken as (insert into wakeups select 0, gate from stored where gate is not null group by gate)
+    insert into counts select -ids[1], submit.job, state, count(*), 0 from stored group by state;
+    if submit.unique_for is not null then
+        insert into reserved_names values (submit.unique_name, ids[1], submit.job, now + submit.unique_for)
+        on conflict (name) do update set run = excluded.run, job = excluded.job, until = excluded.until;
+    end if;
 end $$;
 
 -- The submit of a Python client, which has checked its calls against the job's signature. Drivers differ least over
@@ -96,8 +125,9 @@ declare
     answer bytea;
 begin
     select * into given from json_to_record(convert_from(request, 'UTF8')::json) as fields(
-        job text, digest bytea, ends integer[], keys text[], delay float8, at float8, priority integer,
-        unique_name text, replaces boolean, options text, channel bytea, seq bigint);
+        job text, digest bytea, ends integer[], keys text[], limit_gates text[], delay float8, at float8,
+        priority integer, unique_name text, replaces boolean, options text, expires float8, max_delay float8,
+        unique_for float8, channel bytea, seq bigint);
     if given.channel is not null then
         -- The lock waits out an earlier copy of the request, whose connection the client has given up.
         perform lock_name('channel ' || encode(given.channel, 'hex'));
@@ -115,12 +145,12 @@ begin
         return convert_to(json_build_object('signature', encode(known.signature, 'hex'))::text, 'UTF8');
     end if;
     select * into stored from store_runs(
-        given.job,
+        (given.job, coalesce(given.at, extract(epoch from clock_timestamp())::float8 + given.delay), given.priority,
+         given.unique_name, given.replaces, given.options, given.expires, given.max_delay, given.unique_for),
+        known.terms,
         array (select substring(payloads from start + 1 for stop - start)
                from (select stop, lag(stop, 1, 0) over () as start from unnest(given.ends) stop) slices),
-        given.keys, coalesce(given.at, extract(epoch from clock_timestamp())::float8 + given.delay),
-        coalesce(given.priority, (known.terms -> 'priority')::integer), given.unique_name, given.replaces,
-        given.options);
+        given.keys, given.limit_gates);
     if stored.refusal is not null then
         return convert_to(json_build_object('refusal', stored.refusal)::text, 'UTF8');
     end if;
@@ -141,8 +171,8 @@ begin
     return answer;
 end $$;
 
--- A name in a key template may go on into its argument, as in `invoice.customer_id`.
-create function fill_key(job text, terms jsonb, given jsonb) returns text
+-- `what` is key or limit. A name in its template may go on into its argument, as in `invoice.customer_id`.
+create function fill_template(job text, what text, terms jsonb, given jsonb) returns text
 language plpgsql immutable set search_path from current as $$
 declare
     part record;
@@ -150,12 +180,13 @@ declare
     key text;
 begin
     -- The template's parts are text and names in turn.
-    for part in select * from jsonb_array_elements_text(terms -> 'key') with ordinality as parts(text, place) loop
+    for part in select * from jsonb_array_elements_text(terms -> what) with ordinality as parts(text, place) loop
         value := case when part.place % 2 = 1 then to_jsonb(part.text)
                       when given ? split_part(part.text, '.', 1) then given #> string_to_array(part.text, '.')
                       else given -> part.text end;
         if value is null then
-            raise invalid_parameter_value using message = format('%s needs argument %L for its key', job, part.text);
+            raise invalid_parameter_value using message = format(
+                '%s needs argument %L for its %s', job, part.text, what);
         end if;
         -- A member of a union may come wrapped, with the name of its type.
         key := concat(key, key_text(case when value ?& array['$type', '$value'] and jsonb_typeof(value) = 'object'
@@ -173,6 +204,7 @@ create or replace function submit_encoded(
 declare
     terms jsonb := (select jobs.terms from jobs where jobs.name = job);
     given jsonb;
+    limit_gate text;
     refusal text;
 begin
     if terms is null then
@@ -180,7 +212,8 @@ begin
     end if;
     given := bind_call(job, terms, args, kwargs);
     options := coalesce(options::json, json_strip_nulls(json_build_object('key', key, 'secret', terms -> 'secret')));
-    key := coalesce(key, fill_key(job, terms, given));
+    key := coalesce(key, fill_template(job, 'key', terms, given));
+    limit_gate := fill_template(job, 'limit', terms, given);
     refusal := case
         when octet_length(payload) > 16 * 1024 * 1024 + 1024 then 'the arguments are over the limit of 16 MB'
         when jsonb_path_exists(jsonb_build_array(args, kwargs),
@@ -192,13 +225,14 @@ begin
         then 'a number in the arguments is beyond 64 bits; pass it as a string'
         when due not between '0001-01-03 00:00+00' and '9999-12-30 00:00+00'
         then 'due must lie between the years 1 and 9999'
+        when length(limit_gate) > 500 then 'a limit with its value must be 1 to 500 characters'
         when priority = -2147483648 then 'priority must be at least -2147483647'
         when length(key) not between 1 and 500 or length(unique_name) not between 1 and 500
         then 'a key or unique_name must be 1 to 500 characters' end;
     if refusal is null then
         select stored.ids[1], stored.existed, stored.refusal into id, existed, refusal from store_runs(
-            job, array[payload], array[key], extract(epoch from due)::float8,
-            coalesce(priority, (terms -> 'priority')::integer), unique_name, false, options) stored;
+            (job, extract(epoch from due)::float8, priority, unique_name, false, options, null, null, null), terms,
+            array[payload], array[key], array[limit_gate]) stored;
     end if;
     if refusal is not null then
         raise invalid_parameter_value using message = refusal;

@@ -134,7 +134,33 @@ MIGRATIONS = [
         create index runs_ended on runs(state = 'failed', ended) where ended is not null
         """,
     ),
-    Migration(3, "alter table attempts add column worker text"),
+    Migration(
+        4,
+        """
+        alter table attempts add column worker text;
+        alter table runs add column limit_gate text;
+        alter table runs add column expires real;
+        create index runs_holding_limit on runs(limit_gate, state)
+        where limit_gate is not null and state in ('ready', 'running');
+        create index runs_expiring on runs(expires)
+        where expires is not null and state in ('scheduled', 'blocked', 'ready');
+
+        -- The primary key makes the database refuse a second holder of a key.
+        create table key_holders(gate text primary key, run integer not null) without rowid;
+        insert into key_holders select gate, run from gate_holders;
+        drop table gate_holders;
+        alter table key_holders rename to gate_holders;
+
+        -- A limit's gate has a row while runs wait there, or its last starts still count. No version has used the old.
+        drop table gates;
+        create table gates(name text primary key, state blob not null) without rowid;
+        create table wakeups(at real not null, gate text not null, primary key (at, gate)) without rowid;
+
+        create table reserved_names(name text primary key, run integer not null, job text not null,
+                                    until real not null) without rowid;
+        create index reserved_names_by_time on reserved_names(until)
+        """,
+    ),
 ]
 
 

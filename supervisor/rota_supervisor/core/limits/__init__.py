@@ -1,0 +1,1 @@
+"""What holds a due run back beside its key: limits, rates and pauses."""

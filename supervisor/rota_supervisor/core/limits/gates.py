@@ -1,0 +1,296 @@
+"""Letting runs through the gates of limits.
+
+Each value of a limit is a gate. Its runs wait in its line, and it lets in only as many as could start at once, so the
+rest cost nothing. A run holds the gate while it is ready or running. The rate is charged later, in `starts`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from rota_protocol.jobs import limits
+from rota_supervisor.core.context import Context
+from rota_supervisor.core.deadlines import NextDue
+from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.limits import pauses
+from rota_supervisor.core.limits.pace import US, GateState, Pace
+from rota_supervisor.core.limits.routing import Routing
+from rota_supervisor.core.limits.timing import Timing
+from rota_supervisor.store import extensible
+from rota_supervisor.store.changes import ChangeSet
+from rota_supervisor.store.job_records import LimitsRecord
+from rota_supervisor.store.later import Later
+from rota_supervisor.store.run_records import KEY_GATE_PREFIX, GateRow
+
+# When to try again while another node has the gates.
+CONTENDED_S = 0.003
+# A job's own rate has a gate of this and its name, at which no run ever waits.
+JOB_GATE_PREFIX = "job:"
+
+# It is stored as the state of a job of this reserved name.
+_RECORD = "rota.limits"
+_GATES_PER_TURN = 2000
+_RUNS_PER_TURN = 4000
+_LINES_SORTED_PER_TURN = 100
+# Those that a gate has let in are ahead of other values' runs, so there are never more than this.
+_MOST_READY = 512
+# Deleting a record a little later saves a wakeup where the value is used again meanwhile.
+_FORGET_AFTER_US = US // 2
+
+
+class Rule(NamedTuple):
+    pace: Pace
+    concurrency: float = math.inf
+    # Whether any job that names the limit can start. If none can, its runs stay where they are.
+    is_in_use: bool = True
+
+
+@dataclass(slots=True)
+class Gate:
+    """It lasts for one turn. `rule` is None for a pause's gate, and for that of a limit which is gone."""
+
+    name: str
+    rule: Rule | None
+    state: GateState
+    stored: bytes | None
+    ready: int = 0
+    running: int = 0
+    has_line: bool = False
+
+
+class Gates:
+    def __init__(self, context: Context, catalog: Catalog, routing: Routing, timing: Timing) -> None:
+        self._context = context
+        self._catalog = catalog
+        self._routing = routing
+        self._timing = timing
+        self.rules: dict[str, Rule] = {}
+        self._job_rules: dict[str, Rule] = {}
+        self._stepped_s = 0.0
+        # The first wakeup, on the limits' clock.
+        self._due = NextDue()
+        self.begin_transaction()
+
+    def begin_transaction(self) -> None:
+        self._loaded: dict[str, Gate] = {}
+        self._has_lock: bool | None = None
+
+    @property
+    def now(self) -> float:
+        """The limits' clock, which no step of the wall clock moves."""
+        return self._context.now.wall - self._stepped_s
+
+    @property
+    def now_us(self) -> int:
+        return round(self.now * US)
+
+    def wake_at(self) -> float | None:
+        return None if self._due.at is None else self._due.at + self._stepped_s
+
+    def look(self) -> None:
+        """For when the store may have wakeups that this scheduler has not heard of."""
+        self._due.set_by(self.now)
+
+    def resync(self) -> None:
+        catalog, store, is_exact = self._catalog, self._context.store, self._timing.is_exact
+        record = store.jobs.state(_RECORD).limits or LimitsRecord()
+        self._stepped_s = record.stepped_s
+        self.look()
+        limited = sorted(
+            (name, spec.limit_template or "", spec.layer.get("rate"), self._routing.can_start(name))
+            for name, spec in catalog.known.items()
+            if spec.limit_template or spec.layer.get("rate")
+        )
+        in_use = {catalog.known[name].options.limit for name, *_, can_start in limited if can_start}
+        self.rules = {
+            name: Rule(Pace(one.rate, one.burst, is_exact), one.concurrency or math.inf, name in in_use)
+            for name, one in catalog.limits.items()
+        }
+        self._job_rules = {
+            name: Rule(Pace(catalog.known[name].options.rate, 1, is_exact))
+            for name, _, rate, _ in limited
+            if rate
+        }
+        described = msgspec.msgpack.encode([catalog.limits, limited], order="sorted")
+        digest = hashlib.sha256(described).digest() if catalog.limits or limited else b""
+        if self._context.is_loaded and digest != record.digest:
+            self._lock(wait=True).get()
+            store.limits.wake_all(self.now)
+            self._save(digest=digest)
+
+    def realign(self, stepped_s: float) -> None:
+        if stepped_s:
+            self._stepped_s += stepped_s
+            self._save(stepped_s=self._stepped_s)
+
+    def _save(self, **fields: object) -> None:
+        jobs = self._context.store.jobs
+        state = jobs.state(_RECORD, lock=True)
+        state.limits = msgspec.structs.replace(state.limits or LimitsRecord(), **fields)
+        jobs.save_state(_RECORD, state)
+
+    def rule_of(self, gate: str) -> Rule | None:
+        if gate.startswith(limits.GATE_PREFIX):
+            return self.rules.get(limits.name_and_value(gate)[0])
+        return (
+            self._job_rules.get(gate.removeprefix(JOB_GATE_PREFIX))
+            if gate.startswith(JOB_GATE_PREFIX)
+            else None
+        )
+
+    def peek(self, name: str) -> Gate:
+        """For a report, which changes nothing and so needs no lock."""
+        return self._gate(self._context.store.limits.read([name]).get()[0])
+
+    def load(
+        self, names: Collection[str], wait: bool = False, recount: bool = False
+    ) -> dict[str, Gate] | None:
+        """At least those gates, to be changed in place. None if another node has the gates, unless it may `wait`."""
+        has_lock = self._lock(wait)
+        if has_lock.is_ready and not has_lock.get():
+            return None
+        wanted = names if recount else [name for name in names if name not in self._loaded]
+        rows = self._context.store.limits.read(wanted) if wanted else Later.of([])
+        if not has_lock.get():
+            return None
+        for row in rows.get():
+            gate = self._loaded.get(row.name) or self._loaded.setdefault(row.name, self._gate(row))
+            gate.ready, gate.running, gate.has_line = row.ready, row.running, row.has_line
+        return self._loaded
+
+    def _lock(self, wait: bool) -> Later[bool]:
+        if self._has_lock or (self._has_lock is False and not wait):
+            return Later.of(self._has_lock)
+
+        def note(has_lock: bool) -> bool:
+            self._has_lock = has_lock
+            return has_lock
+
+        return self._context.store.limits.lock(wait).then(note)
+
+    def _gate(self, row: GateRow) -> Gate:
+        state = extensible.decode(row.state, GateState) if row.state else GateState()
+        if rule := self.rule_of(row.name):
+            rule.pace.update(state, self.now_us)
+        return Gate(row.name, rule, state, row.state, row.ready, row.running, row.has_line)
+
+    def open(self) -> None:
+        """Looks at the gates that this turn has touched, and at those whose wakeups are due."""
+        store = self._context.store
+        touched = self._touched()
+        if not self._context.is_loaded:
+            return
+        if self._due.is_reached(self.now + 1 / US):
+            self._take_wakeups()
+        if not touched:
+            return
+        names = list(islice(touched, _GATES_PER_TURN))
+        if (gates := self.load(names, recount=True)) is None:
+            return
+        for name in names:
+            del touched[name]
+        now, most = self.now_us, max(1, _RUNS_PER_TURN // len(names))
+        rooms = {name: min(room, most) for name in names if (room := self._room(gates[name], now))}
+        let_in = store.limits.let_in(rooms) if rooms else []
+        counts = Counter(name for name, _ in let_in)
+        for name, room in rooms.items():
+            gates[name].ready += counts[name]
+            gates[name].has_line = counts[name] == room
+        misplaced = [name for name in names if self._must_empty(gates[name])]
+        misplaced += {name: None for name, job in set(let_in) if not self._belongs(job, name)}
+        for name in sorted(misplaced)[:_LINES_SORTED_PER_TURN]:
+            if self._routing.sort_line(name) > _RUNS_PER_TURN // _LINES_SORTED_PER_TURN:
+                break
+        touched.update(dict.fromkeys(misplaced))
+
+    def _touched(self) -> dict[str, None]:
+        summary = self._context.store.summary
+        if summary.released:
+            # A run that ends makes room only where there is a `concurrency`.
+            rules = ((name, self.rule_of(name)) for name in summary.released)
+            summary.touched.update(
+                (name, None) for name, rule in rules if not rule or rule.concurrency < math.inf
+            )
+            summary.released.clear()
+        if summary.has_wakeups:
+            summary.has_wakeups = False
+            self.look()
+        return summary.touched
+
+    def _take_wakeups(self) -> None:
+        store, now = self._context.store, self.now + 1 / US
+        names, self._due.at = store.limits.take_wakeups(now, _GATES_PER_TURN).get()
+        if not names and self._due.is_reached(now):
+            self._due.at = now + CONTENDED_S
+        if keys := [name for name in names if name.startswith(KEY_GATE_PREFIX)]:
+            store.queue.apply(ChangeSet(gates_to_open=keys))
+        store.summary.touched.update((name, None) for name in names if not name.startswith(KEY_GATE_PREFIX))
+
+    def _room(self, gate: Gate, now: int) -> int:
+        rule = gate.rule
+        if not (rule and rule.is_in_use and gate.has_line):
+            return 0
+        from_us = now + self._timing.ahead_us(rule.pace)
+        if rule.pace.earliest(gate.state) > from_us:
+            return 0
+        starts = rule.pace.room(gate.state, now + self._timing.soonest_us, from_us + self._timing.span_us)
+        return int(max(0, min(starts, _MOST_READY, rule.concurrency - gate.running) - gate.ready))
+
+    def _must_empty(self, gate: Gate) -> bool:
+        if gate.rule or not gate.has_line:
+            return False
+        return not (gate.name.startswith(pauses.GATE_PREFIX) and self._routing.is_still_paused(gate.name))
+
+    def _belongs(self, job: str, gate: str) -> bool:
+        return (
+            self._routing.can_start(job)
+            and self._catalog.options(job).limit == limits.name_and_value(gate)[0]
+        )
+
+    def finish(self) -> None:
+        """Stores what the turn has changed, and a wakeup for all that it has not got to."""
+        touched = self._touched()
+        if not (touched or self._loaded):
+            return
+        now = self.now_us
+        states: dict[str, bytes | None] = {}
+        wakeups = [(now, name) for name in touched]
+        for name, gate in self._loaded.items():
+            state = gate.state
+            wake_at = None if name in touched else self._opens_at(gate, now)
+            if wake_at is not None and not now < state.wake_at <= wake_at:
+                wakeups.append((wake_at, name))
+                state.wake_at = wake_at
+            matters_until = gate.rule.pace.matters_until(state) if gate.rule else state.closed_until
+            if matters_until > now >= state.forget_at and not gate.has_line:
+                state.forget_at = matters_until + _FORGET_AFTER_US
+                wakeups.append((state.forget_at, name))
+            encoded = extensible.encode(state) if gate.has_line or matters_until > now else None
+            if encoded != gate.stored:
+                states[name] = encoded
+        if states or wakeups:
+            self._context.store.limits.write(states, [(at / US, name) for at, name in wakeups])
+        if wakeups:
+            self._due.set_by(max(min(wakeups)[0] / US, self.now + CONTENDED_S * (self._has_lock is False)))
+        touched.clear()
+
+    def _opens_at(self, gate: Gate, now: int) -> int | None:
+        """None if only a holder can make room, by starting or by leaving."""
+        rule = gate.rule
+        if self._room(gate, now):
+            return now
+        if not (rule and rule.is_in_use and gate.has_line) or gate.ready or gate.running >= rule.concurrency:
+            return None
+        return rule.pace.earliest(gate.state) - self._timing.ahead_us(rule.pace)
+
+    def note_commit(self) -> None:
+        """Some wakeups are known to have been stored only now."""
+        self._touched()
