@@ -39,6 +39,7 @@ from rota_supervisor.config.toml_file import Source, read_config
 from rota_supervisor.core.events import Answered, Asked, Effect, Event, Now, Send, WorkerNotified
 from rota_supervisor.core.turn import Core
 from rota_supervisor.scheduler.home_files import HomeFiles
+from rota_supervisor.store.interface import Store
 from rota_supervisor.store.sqlite.store import SqliteStore
 from rota_supervisor.tree.deploy.generation import Generation
 from rota_workers.api.app import App
@@ -88,7 +89,7 @@ class Node:
         with contextlib.ExitStack() as exits:
             self._home = Home(exits.enter_context(tempfile.TemporaryDirectory()))
             self._home.work.mkdir()
-            self._store = exits.enter_context(contextlib.closing(SqliteStore(None)))
+            self._store = exits.enter_context(contextlib.closing(self._open_store()))
             self._transactions = Transactions(self._store, lambda request: self.call(request, math.inf))
             exits.callback(event_loop.close)
             exits.enter_context(ambient.use_transport(self))
@@ -96,6 +97,9 @@ class Node:
             self._start()
             self._exits = exits.pop_all()
         return self
+
+    def _open_store(self) -> Store:
+        return SqliteStore(None)
 
     def __exit__(self, *exception: object) -> None:
         self._exits.close()

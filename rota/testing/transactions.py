@@ -14,8 +14,8 @@ from rota.testing.rollbacks import Fate, Watch
 from rota_protocol.jobs.submit_options import SubmitOptions, decode_stored
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Request, Submit, Submitted
+from rota_supervisor.store.interface import Store
 from rota_supervisor.store.run_records import HistoryEntry, RunRow
-from rota_supervisor.store.sqlite.store import SqliteStore
 
 
 class _Uncommitted(NamedTuple):
@@ -26,7 +26,7 @@ class _Uncommitted(NamedTuple):
 
 
 class Transactions:
-    def __init__(self, store: SqliteStore, ask: Callable[[Request], bytes]) -> None:
+    def __init__(self, store: Store, ask: Callable[[Request], bytes]) -> None:
         self._store = store
         self._ask = ask
         self._uncommitted: list[_Uncommitted] = []

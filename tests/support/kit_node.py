@@ -1,12 +1,22 @@
 """The test kit's node, with what the tests of schedules need beside it."""
 
+import math
 from datetime import UTC, datetime
+
+import psycopg
 
 import rota
 from rota_supervisor.core.events import ClockStepped, Now
+from rota_supervisor.messages import LeaseEnd
+from rota_supervisor.store.postgres.cluster.peers import PostgresCluster
+from support.stores import open_postgres
 
 # A Monday.
 START = datetime(2027, 1, 4, tzinfo=UTC)
+
+
+class ClusterOnAnyClock(PostgresCluster):
+    lease = LeaseEnd(math.inf)
 
 
 class Node(rota.testing.Node):
@@ -15,8 +25,9 @@ class Node(rota.testing.Node):
     wall_ahead_s = 0.0
     turns = 0
 
-    def __init__(self, app, now=START, config=None):
+    def __init__(self, app, now=START, config=None, database_url=None):
         super().__init__(app, now, config)
+        self._database_url = database_url
         self.began = self.now
 
     @property
@@ -42,6 +53,20 @@ class Node(rota.testing.Node):
     def step_clock(self, by_s):
         self.suspend(by_s)
         self._events.append(ClockStepped(by_s))
+
+    def rows(self, table):
+        query = f"select count(*) from {table}"
+        if not self._database_url:
+            return self._store._db.execute(query).fetchone()[0]
+        with psycopg.connect(self._database_url, options="-c search_path=rota") as connection:
+            return connection.execute(query).fetchone()[0]
+
+    def _open_store(self):
+        if not self._database_url:
+            return super()._open_store()
+        store = open_postgres(self._database_url)
+        store.cluster.__class__ = ClusterOnAnyClock
+        return store
 
     def _clocks(self):
         return Now(self._now, self._now - self.wall_ahead_s)

@@ -114,7 +114,7 @@ def encode_job_options(given: Mapping[str, Any]) -> Raw:
     for name, value in given.items():
         if isinstance(value, timedelta):
             plain[name] = value.total_seconds()
-        elif name in ("method", "on_failure"):
+        elif name in ("method", "on_failure", "limit"):
             plain[name] = getattr(value, "name", value)
         elif name in ("cwd", "timezone") and value is not None:
             plain[name] = str(value)

@@ -44,7 +44,11 @@ RUN = select_list(
 NEW_CLAIM = select_list(Claim, before="payload", attempt="attempts + 1", payload_size="length(payload)")
 # The claim of a running run. Its worker has the payload already.
 CLAIM = select_list(
-    Claim, attempt="attempts", payload_size="length(payload)", payload="substr(payload, 1, 0)"
+    Claim,
+    before="start_at",
+    attempt="attempts",
+    payload_size="length(payload)",
+    payload="substr(payload, 1, 0)",
 )
 ATTEMPT = select_list(AttemptRow)
 SPAN = select_list(Span)
