@@ -56,7 +56,14 @@ def test_the_core_opens_no_file():
 
 
 def test_the_stores_interface_stays_small():
-    parts = (interface.Store, interface.Queue, interface.History, interface.Jobs, cluster.Cluster)
+    parts = (
+        interface.Store,
+        interface.Queue,
+        interface.Limits,
+        interface.History,
+        interface.Jobs,
+        cluster.Cluster,
+    )
     methods = [
         name
         for part in parts
@@ -64,7 +71,7 @@ def test_the_stores_interface_stays_small():
         if inspect.isfunction(member) and name[0] != "_"
     ]
     assert "apply" in methods
-    assert len(methods) < 54
+    assert len(methods) < 64
 
 
 def test_every_file_that_the_architecture_page_names_exists():

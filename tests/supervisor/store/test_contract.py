@@ -180,7 +180,7 @@ def test_withdrawing_or_moving_the_holder_passes_the_key_on(db):
 def test_a_replacement_brings_its_arguments_key_and_priority(db):
     first, second = db.add(key="old", count=2)
     replacement = db.new_runs(key="new", payload=b"new", priority=4, due=NOW + 1)
-    db.queue.apply(transitions.replace([(db.run(first), replacement)]))
+    db.queue.apply(transitions.replace([(db.run(first), replacement, None)], NOW))
     run = db.run(first)
     assert (run.payload, run.key, run.priority, run.due) == (b"new", "new", 4, NOW + 1)
     assert db.states(second) == ["ready"]
@@ -191,7 +191,7 @@ def test_a_retried_run_can_wait_for_its_occurrences_turn(db):
     for claim in db.claim():
         db.end(claim, State.FAILED, error=b"first", failed=True)
     for run, must_wait in zip(map(db.run, ids), (False, True), strict=True):
-        db.queue.apply(transitions.retry(run, NOW, 7 + must_wait))
+        db.queue.apply(transitions.retry(run, NOW, occurrence=7 + must_wait))
         if must_wait:
             db.queue.apply(transitions.block([db.run(run.id)], WaitReason.EARLIER_OCCURRENCE))
     db.queue.admit(NOW, 10).get()

@@ -97,13 +97,18 @@ class Gates:
 
     def look(self) -> None:
         """For when the store may have wakeups that this scheduler has not heard of."""
-        self._due.set_by(self.now)
+        if self.rules:
+            self._due.set_by(self.now)
+        else:  # wakeups are rare then, so looking for one must cost no round trip of its own
+            self._context.when_read(self._context.store.limits.take_wakeups(self.now, 0), self._note_next)
+
+    def _note_next(self, found: tuple[list[str], float | None]) -> None:
+        self._due.set_by(found[1])
 
     def resync(self) -> None:
         catalog, store, is_exact = self._catalog, self._context.store, self._timing.is_exact
         record = store.jobs.state(_RECORD).limits or LimitsRecord()
         self._stepped_s = record.stepped_s
-        self.look()
         limited = sorted(
             (name, spec.limit_template or "", spec.layer.get("rate"), self._routing.can_start(name))
             for name, spec in catalog.known.items()
@@ -119,11 +124,13 @@ class Gates:
             for name, _, rate, _ in limited
             if rate
         }
+        self.look()
         described = msgspec.msgpack.encode([catalog.limits, limited], order="sorted")
         digest = hashlib.sha256(described).digest() if catalog.limits or limited else b""
         if self._context.is_loaded and digest != record.digest:
             self._lock(wait=True).get()
             store.limits.wake_all(self.now)
+            self._due.set_by(self.now)
             self._save(digest=digest)
 
     def realign(self, stepped_s: float) -> None:
@@ -222,7 +229,7 @@ class Gates:
             summary.released.clear()
         if summary.has_wakeups:
             summary.has_wakeups = False
-            self.look()
+            self._due.set_by(self.now)
         return summary.touched
 
     def _take_wakeups(self) -> None:
