@@ -13,6 +13,8 @@ _GROUPS = {
     "peers": [name for name, entry in SYSTEMS.items() if entry.is_peer],
     "pgqueuer": ["pgqueuer", "pgqueuer-pool"],
 }
+# One early timer, or one start over a limit, in any repeat is too many.
+_WORST = {"least": min, "most": max}
 _RELATIONS = {"above": operator.gt, "at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
@@ -53,6 +55,13 @@ TARGETS = [
     Target("Pending timers: bulk, over empty", "pending rota rate", "at least", 0.8, "pending rota empty_rate"),
     Target("Held key: latency p50, over empty", "held-key rota p50", "at most", 2, "held-key rota empty_p50"),
     Target("Held key: latency p99, over empty", "held-key rota p99", "at most", 2, "held-key rota empty_p99"),
+    Target("A limit of 1,000/s: starts/s", "limit-rate rota rate", "at least", 950),
+    Target("A limit of 1,000/s: most in any second", "limit-rate rota most", "at most", 1000),
+    Target("PostgreSQL, a limit of 1,000/s: starts/s", "limit-rate rota-pg rate", "at least", 950),
+    Target("PostgreSQL, a limit of 1,000/s: most in any second", "limit-rate rota-pg most", "at most", 1000),
+    Target("10,000 values, over keys", "limit-values rota rate", "at least", 0.5, "limit-values rota keyed_rate"),
+    Target("The same on PostgreSQL", "limit-values rota-pg rate", "at least", 0.5, "limit-values rota-pg keyed_rate"),
+    Target("Held value: latency p50, over empty", "held-value rota p50", "at most", 1.2, "held-value rota empty_p50"),
     Target("Finished runs: latency p50, over empty", "history rota p50", "at most", 2, "history rota empty_p50"),
     Target("Finished runs: latency p99, over empty", "history rota p99", "at most", 2, "history rota empty_p99"),
     Target("Idle CPU, % of a core", "idle rota cpu", "under", 0.5),
@@ -78,8 +87,7 @@ def _look_up(results: Results, name: str) -> float | None:
     """None if a trial failed. Raises KeyError if there was none."""
     workload, system, figure = name.split()
     values = [
-        # One early timer in any repeat is too many.
-        min(outcome.values(figure), default=None) if figure == "least" else outcome.median(figure)
+        _WORST[figure](outcome.values(figure), default=None) if figure in _WORST else outcome.median(figure)
         for candidate, outcome in results[workload].items()
         if candidate in _GROUPS.get(system, [system])
     ]

@@ -11,6 +11,7 @@ from bench.workloads import (
     idle_and_soak,
     large_stores,
     latency,
+    limits,
     many_callers,
     throughput,
 )
@@ -80,6 +81,13 @@ WORKLOADS = {
         _RATES,
         round_trip_s=0.002,
     ),
+    "far-client": Workload(
+        "A client with only the URL, PostgreSQL 2 ms away",
+        far_database.by_url,
+        ("rota-pg",),
+        {"rate": "Runs/s", "ack_rate": "Submits/s", "p50": "To job entry, ms", "result": "To the result, ms"},
+        round_trip_s=0.002,
+    ),
     "blocking": Workload(
         "Blocking jobs of 100 ms, 100 at once",
         blocking.blocking,
@@ -89,6 +97,25 @@ WORKLOADS = {
     "bulk": Workload("Submit in bulk and run", throughput.bulk, _WITH_POOL, _RATES),
     "drain": Workload("Drain a stored backlog", throughput.drain, _WITH_POOL, _RATES),
     "keys": Workload("Submit in bulk and run, over 1,000 keys", throughput.keys, _BOTH_STORES, _RATES),
+    "limit-rate": Workload(
+        "A saturated limit of 1,000 a second",
+        limits.saturated,
+        _BOTH_STORES,
+        {"rate": "Starts/s", "most": "Most in any second"},
+    ),
+    "limit-values": Workload(
+        "10,000 values of a limit",
+        limits.many_values,
+        _BOTH_STORES,
+        {"rate": "Runs/s", "keyed_rate": "Runs/s over as many keys"},
+    ),
+    "held-value": Workload(
+        "Runs behind one value of a limit",
+        limits.held_value,
+        _BOTH_STORES,
+        {name: heading for name, heading in _AGAINST_EMPTY.items() if name != "store"},
+        **_LONG,
+    ),
     "single": Workload("One submit per call", throughput.single, _QUEUES, _ACKS | _ALL_TRANSACTIONS),
     "submit-only": Workload(
         "One submit per call, workers paused",

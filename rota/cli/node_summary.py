@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import time
+
 from rota.cli import common
-from rota_protocol.messages.model import NodeInfo
+from rota_protocol.messages.model import NodeInfo, Pause
 from rota_protocol.values import times
 
 WORKER_HEADINGS = ("WORKER", "POOL", "RUN", "JOB", "KEY", "FOR", "PROGRESS")
+_PAUSES_SHOWN = 20
 
 
 def summary(info: NodeInfo) -> list[str]:
@@ -14,6 +17,7 @@ def summary(info: NodeInfo) -> list[str]:
     restarted = [f"{child.name} {child.restarts}" for child in children if child.restarts]
     restarted += [f"pool {pool.name} {pool.restarts}" for pool in info.pools if pool.restarts]
     counts = ", ".join(f"{count:,} {state}" for state, count in info.runs.items() if count)
+    others = len(info.pauses) - _PAUSES_SHOWN
     facts = [
         (
             "node",
@@ -23,10 +27,16 @@ def summary(info: NodeInfo) -> list[str]:
         ("children", ", ".join(f"{child.name} {child.pid or 'down'}" for child in children)),
         *([("restarts", ", ".join(restarted))] if restarted else []),
         ("runs", "unknown" if info.counts_are_unknown else counts or "none"),
+        *(("paused", f"{pause}, for {_age(pause)}") for pause in info.pauses[:_PAUSES_SHOWN]),
+        *([("paused", f"{others:,} more; `rota pause` lists all")] if others > 0 else []),
         *(("note", note) for note in info.notes),
         *(("problem", problem) for problem in info.problems),
     ]
     return [f"{name:<9} {text}" for name, text in facts]
+
+
+def _age(pause: Pause) -> str:
+    return times.format_duration(max(0, round(time.time() - pause.since.timestamp())))
 
 
 def worker_rows(info: NodeInfo) -> list[tuple[object, ...]]:

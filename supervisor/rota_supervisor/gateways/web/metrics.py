@@ -47,6 +47,13 @@ class _Figures(Collector):
         yield GaugeMetricFamily(
             "rota_oldest_due_seconds", "How long the oldest due run has waited to start.", stats.oldest_due_s
         )
+        waiting = GaugeMetricFamily(
+            "rota_limit_waiting", "Blocked runs of the jobs that name the limit.", labels=["limit"]
+        )
+        for limit, count in stats.limits.items():
+            waiting.add_metric([limit], count)
+        yield waiting
+        yield GaugeMetricFamily("rota_pauses", "Jobs, keys and pools that are paused.", stats.pauses)
         lateness = HistogramMetricFamily("rota_start_lateness_seconds", "From due to started.", labels=[])
         lateness.add_metric([], _buckets(stats.lateness), stats.lateness.sum_s)
         yield lateness
