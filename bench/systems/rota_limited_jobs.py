@@ -3,8 +3,7 @@
 import rota
 from bench.harness import run_table
 from bench.systems.rota_jobs import app
-
-RATE = 1000
+from bench.workloads.limits import RATE
 
 
 @app.job(limit=rota.Limit("fast", rate=f"{RATE}/s"))

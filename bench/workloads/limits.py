@@ -3,15 +3,15 @@
 import bisect
 
 from bench.harness.trial import Figures, Trial
-from bench.systems.rota_limited_jobs import RATE
 from bench.workloads import latency, throughput
 
 APP = "bench.systems.rota_limited_jobs:app"
+RATE = 1000
 VALUES = 10_000
 
 
 def saturated(trial: Trial) -> Figures:
-    """Ten seconds' worth of no-ops wait behind a limit of 1,000 a second. Both figures are from the jobs' first lines."""
+    """Ten seconds' worth of no-ops wait behind a limit of 1,000 a second. The jobs' first lines are timed."""
     with trial.started(app=APP) as node:
 
         def submit(numbers: range) -> None:

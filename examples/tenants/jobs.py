@@ -6,8 +6,8 @@ import urllib.request
 import rota
 
 app = rota.App()
-# It is the API's own quota. The API counts arrivals, so leave a margin if the network's delay varies much.
-api = rota.Limit("api", per="{tenant}", rate="10/s", concurrency=3)
+# The API allows 10 a second. It counts arrivals and Rota counts starts, so one is left for the network's jitter.
+api = rota.Limit("api", per="{tenant}", rate="9/s", concurrency=3)
 # Making an opener loads certificates, which would delay each worker's first request.
 http = urllib.request.build_opener()
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -13,3 +14,9 @@ def test_the_demo_does_its_work(project):
     assert printed.count("succeeded") == 13
     assert "names in 3 packages" in printed
     assert "eve.tar.gz" in printed
+
+
+def test_the_tenants_example_gets_no_429(project):
+    demo = project.spawn(sys.executable, ROOT / "examples/tenants/demo.py", stdout=subprocess.PIPE, text=True)
+    printed = demo.communicate(timeout=110)[0]
+    assert re.search(r"^72 pages in .* s, and 0 replies of 429$", printed, re.MULTILINE), printed
