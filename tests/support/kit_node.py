@@ -55,6 +55,7 @@ class Node(rota.testing.Node):
         self._events.append(ClockStepped(by_s))
 
     def rows(self, table):
+        self.advance(1)  # what has ceased to matter is deleted once a second
         query = f"select count(*) from {table}"
         if not self._database_url:
             return self._store._db.execute(query).fetchone()[0]

@@ -270,6 +270,7 @@ class Core:
         self._registry.pools_need_sizing = True
         self._batch_sizes.expire(context.now.mono)
         context.store.tidy(context.now.wall)
+        self._gates.tidy()
         self._pruning.prune()
 
     def _note_commit(self) -> None:

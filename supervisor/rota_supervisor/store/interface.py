@@ -22,8 +22,10 @@ from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import (
     AttemptRow,
     Claim,
+    GateRecord,
     GateRow,
     HistoryEntry,
+    LetIn,
     NewRuns,
     Rank,
     Reservation,
@@ -144,16 +146,19 @@ class Limits(Protocol):
     def take_wakeups(self, now: float, limit: int) -> Later[tuple[list[str], float | None]]:
         """Deletes those that are due. Returns their gates, and when the next is due."""
 
-    def read(self, gates: Collection[str]) -> Later[list[GateRow]]: ...
+    def read(self, gates: Collection[str], if_lined: Collection[str] = ()) -> Later[list[GateRow]]:
+        """Those gates, and each of the others at which a run waits."""
 
-    def write(self, states: Mapping[str, bytes | None], wakeups: Sequence[tuple[float, str]]) -> None:
-        """None deletes a gate's row."""
+    def write(self, records: Sequence[GateRecord], wakeups: Sequence[tuple[float, str]]) -> None: ...
+
+    def forget(self, now: float) -> None:
+        """Deletes some of the records whose time has come."""
 
     def wake_all(self, at: float) -> None:
-        """Leaves a wakeup for each gate that has a row."""
+        """Leaves a wakeup for each gate that has a line."""
 
-    def let_in(self, rooms: Mapping[str, int]) -> list[tuple[str, str]]:
-        """So many of the first runs of each gate go to the back of the ready line. Returns each one's gate and job."""
+    def let_in(self, rooms: Mapping[str, int]) -> LetIn:
+        """So many of the first runs of each gate go to the back of the ready line."""
 
     def line(self, gate: str, limit: int) -> list[RunRow]:
         """Its first runs, locked."""

@@ -30,7 +30,7 @@ _TIMEOUT_S = 600.0
 _JOB = f"iif(job = '{ONE_OFF_JOB}', :one_off, job)"
 _TABLES = {
     f"attempts({columns.ATTEMPT})": f"select {columns.ATTEMPT} from attempts order by rowid",
-    "gates(name, state)": "select name, state from gates",
+    "gates(name, state, forget_at)": "select name, state, forget_at from gates",
     "gate_holders(gate, run)": "select gate, run from gate_holders",
     "wakeups(at, gate)": "select at, gate from wakeups",
     "reserved_names(name, run, job, until)": "select name, run, job, until from reserved_names",

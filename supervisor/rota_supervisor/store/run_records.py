@@ -46,14 +46,17 @@ class WaitReason(StrEnum):
     RUN_UNDER_OLD_KEY = "run_under_old_key"
 
 
-class GateRow(NamedTuple):
-    """A limit's gate. `state` is the core's own record, and the runs that are ready or running hold the gate."""
+# A gate's name, the core's own record of it, and when that may be deleted: never while runs wait there.
+GateRecord = tuple[str, bytes, float | None]
+# A gate's name, its record and that one's time, how many ready and running runs hold it, and whether it has a line.
+GateRow = tuple[str, bytes | None, float | None, int, int, bool]
 
-    name: str
-    state: bytes | None
-    ready: int
-    running: int
-    has_line: bool
+
+class LetIn(NamedTuple):
+    # The gate and the job of each run.
+    runs: list[tuple[str, str]]
+    # The gates at which runs still wait.
+    lined: set[str]
 
 
 class Reservation(NamedTuple):
@@ -130,12 +133,8 @@ class RunRow(Struct):
         self.waits_for = self.waits_for and WaitReason(self.waits_for)
 
 
-class Charge(NamedTuple):
-    """What it takes to refund a start that did not happen."""
-
-    gate: str
-    at_us: int
-    number: int
+# What it takes to refund a start that did not happen: its gate, its time and its number there.
+Charge = tuple[str, int, int]
 
 
 class Claim(Struct, gc=False):

@@ -86,9 +86,10 @@ class Summary:
         if old is State.READY or old is State.RUNNING:
             left = self.touched if old is State.READY else self.released
             left.update((run.limit_gate, None) for run in update.runs if run.limit_gate)
+        elif old is State.BLOCKED:  # its gate may have no line now, and so need no record
+            self.touched.update(_but_keys(run.gate for run in update.runs if isinstance(run, RunRow)))
         if update.state is State.BLOCKED and "gate" in update.each:
-            gates = filter(None, update.each["gate"])
-            self.touched.update((gate, None) for gate in gates if not gate.startswith(KEY_GATE_PREFIX))
+            self.touched.update(_but_keys(update.each["gate"]))
 
     def assigned(self, claims: Sequence[Claim]) -> None:
         for job, runs in _count_jobs(claims).items():
@@ -129,6 +130,10 @@ class Summary:
     def expiring(self, at: float | None) -> None:
         if at is not None and (self.earliest_expiry is None or at < self.earliest_expiry):
             self.earliest_expiry = at
+
+
+def _but_keys(gates: Iterable[str | None]) -> dict[str, None]:
+    return {gate: None for gate in gates if gate and not gate.startswith(KEY_GATE_PREFIX)}
 
 
 def group_counts(rows: Iterable[tuple[str, str, int]]) -> dict[str, dict[State, int]]:

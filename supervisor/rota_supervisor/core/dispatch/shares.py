@@ -23,9 +23,7 @@ def share_evenly(claims: list[Claim], rooms: dict[Worker, int]) -> dict[Worker, 
 class WorkerTimes:
     """For runs that must start at planned times. Those are microseconds, `offset` ahead of the monotonic clock."""
 
-    def __init__(
-        self, spec: JobSpec, rooms: dict[Worker, int], offset: int, soonest: int, length: int
-    ) -> None:
+    def __init__(self, spec: JobSpec, rooms: dict[Worker, int], offset: int, length: int) -> None:
         self.shares: dict[Worker, list[Claim]] = {}
         self._rooms: dict[Worker, int] = {}
         self._lengths: dict[Worker, int] = {}
@@ -38,7 +36,7 @@ class WorkerTimes:
                 self._rooms[worker] = room
                 self._lengths[worker] = own = 0 if sharing else length
                 busy_until = round(worker.last_start_at * 10**6) + offset + own if worker.claims else 0
-                self._free_at[worker] = max(soonest, busy_until)
+                self._free_at[worker] = busy_until
 
     def first_free(self, at: int) -> tuple[Worker | None, int]:
         """The worker that can start a run soonest from that time on, and when. It uses as few workers as it can."""

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from rota_protocol.jobs import limits
 from rota_supervisor.core.context import Context
@@ -23,12 +22,12 @@ from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.limits import pauses
 from rota_supervisor.core.limits.pace import US, GateState, Pace
 from rota_supervisor.core.limits.routing import Routing
-from rota_supervisor.core.limits.timing import Timing
+from rota_supervisor.core.limits.timing import Timing, Window
 from rota_supervisor.store import extensible
 from rota_supervisor.store.changes import ChangeSet
 from rota_supervisor.store.job_records import LimitsRecord
 from rota_supervisor.store.later import Later
-from rota_supervisor.store.run_records import KEY_GATE_PREFIX, GateRow
+from rota_supervisor.store.run_records import KEY_GATE_PREFIX, GateRecord, GateRow
 
 # When to try again while another node has the gates.
 CONTENDED_S = 0.003
@@ -42,28 +41,30 @@ _RUNS_PER_TURN = 4000
 _LINES_SORTED_PER_TURN = 100
 # Those that a gate has let in are ahead of other values' runs, so there are never more than this.
 _MOST_READY = 512
-# Deleting a record a little later saves a wakeup where the value is used again meanwhile.
-_FORGET_AFTER_US = US // 2
+_NO_WINDOW = Window(0, 0, 0)
 
 
-class Rule(NamedTuple):
+@dataclass(slots=True)
+class Rule:
     pace: Pace
     concurrency: float = math.inf
     # Whether any job that names the limit can start. If none can, its runs stay where they are.
     is_in_use: bool = True
+    # As of the turn in which one of its gates was last read.
+    window: Window = _NO_WINDOW
 
 
-@dataclass(slots=True)
-class Gate:
+class Gate(Struct, gc=False):
     """It lasts for one turn. `rule` is None for a pause's gate, and for that of a limit which is gone."""
 
     name: str
     rule: Rule | None
     state: GateState
-    stored: bytes | None
-    ready: int = 0
-    running: int = 0
-    has_line: bool = False
+    # The state's bytes in the store, and when they may be deleted.
+    stored: tuple[bytes | None, float | None]
+    ready: int
+    running: int
+    has_line: bool
 
 
 class Gates:
@@ -144,9 +145,9 @@ class Gates:
         state.limits = msgspec.structs.replace(state.limits or LimitsRecord(), **fields)
         jobs.save_state(_RECORD, state)
 
-    def rule_of(self, gate: str) -> Rule | None:
+    def _rule_of(self, gate: str) -> Rule | None:
         if gate.startswith(limits.GATE_PREFIX):
-            return self.rules.get(limits.name_and_value(gate)[0])
+            return self.rules.get(gate.split(":", 2)[1])
         return (
             self._job_rules.get(gate.removeprefix(JOB_GATE_PREFIX))
             if gate.startswith(JOB_GATE_PREFIX)
@@ -155,23 +156,37 @@ class Gates:
 
     def peek(self, name: str) -> Gate:
         """For a report, which changes nothing and so needs no lock."""
-        return self._gate(self._context.store.limits.read([name]).get()[0])
+        return self._take_in(self._context.store.limits.read([name]).get(), {})[0]
 
-    def load(
-        self, names: Collection[str], wait: bool = False, recount: bool = False
-    ) -> dict[str, Gate] | None:
+    def load(self, names: Collection[str], wait: bool = False) -> dict[str, Gate] | None:
         """At least those gates, to be changed in place. None if another node has the gates, unless it may `wait`."""
+        missing = [name for name in names if name not in self._loaded]
+        return self._loaded if not missing or self._read(missing, wait=wait) is not None else None
+
+    def _read(
+        self, names: Collection[str], if_lined: Collection[str] = (), wait: bool = False
+    ) -> list[Gate] | None:
         has_lock = self._lock(wait)
         if has_lock.is_ready and not has_lock.get():
             return None
-        wanted = names if recount else [name for name in names if name not in self._loaded]
-        rows = self._context.store.limits.read(wanted) if wanted else Later.of([])
-        if not has_lock.get():
-            return None
-        for row in rows.get():
-            gate = self._loaded.get(row.name) or self._loaded.setdefault(row.name, self._gate(row))
-            gate.ready, gate.running, gate.has_line = row.ready, row.running, row.has_line
-        return self._loaded
+        rows = self._context.store.limits.read(names, if_lined)
+        return self._take_in(rows.get(), self._loaded) if has_lock.get() else None
+
+    def _take_in(self, rows: list[GateRow], loaded: dict[str, Gate]) -> list[Gate]:
+        """A gate that the turn has read before keeps its state, and gets new counts."""
+        now, gates, timed = self.now_us, [], None
+        for name, stored, forget_at, ready, running, has_line in rows:
+            if gate := loaded.get(name):
+                gate.ready, gate.running, gate.has_line = ready, running, has_line
+            else:
+                state = extensible.decode(stored, GateState) if stored else GateState()
+                if rule := self._rule_of(name):
+                    rule.pace.update(state, now)
+                    if rule is not timed:
+                        timed, rule.window = rule, self._timing.window(rule.pace, now)
+                gate = loaded[name] = Gate(name, rule, state, (stored, forget_at), ready, running, has_line)
+            gates.append(gate)
+        return gates
 
     def _lock(self, wait: bool) -> Later[bool]:
         if self._has_lock or (self._has_lock is False and not wait):
@@ -183,54 +198,56 @@ class Gates:
 
         return self._context.store.limits.lock(wait).then(note)
 
-    def _gate(self, row: GateRow) -> Gate:
-        state = extensible.decode(row.state, GateState) if row.state else GateState()
-        if rule := self.rule_of(row.name):
-            rule.pace.update(state, self.now_us)
-        return Gate(row.name, rule, state, row.state, row.ready, row.running, row.has_line)
-
     def open(self) -> None:
         """Looks at the gates that this turn has touched, and at those whose wakeups are due."""
         store = self._context.store
-        touched = self._touched()
+        touched, released = self._touched()
         if not self._context.is_loaded:
             return
         if self._due.is_reached(self.now + 1 / US):
             self._take_wakeups()
-        if not touched:
+        if not (touched or released):
             return
         names = list(islice(touched, _GATES_PER_TURN))
-        if (gates := self.load(names, recount=True)) is None:
+        if (gates := self._read(names, [name for name in released if name not in touched])) is None:
             return
+        released.clear()
         for name in names:
             del touched[name]
-        now, most = self.now_us, max(1, _RUNS_PER_TURN // len(names))
-        rooms = {name: min(room, most) for name in names if (room := self._room(gates[name], now))}
-        let_in = store.limits.let_in(rooms) if rooms else []
-        counts = Counter(name for name, _ in let_in)
-        for name, room in rooms.items():
-            gates[name].ready += counts[name]
-            gates[name].has_line = counts[name] == room
-        misplaced = [name for name in names if self._must_empty(gates[name])]
-        misplaced += {name: None for name, job in set(let_in) if not self._belongs(job, name)}
-        for name in sorted(misplaced)[:_LINES_SORTED_PER_TURN]:
+        most = max(1, _RUNS_PER_TURN // max(1, len(gates)))
+        misplaced = [gate.name for gate in gates if not gate.rule and self._must_empty(gate)]
+        if rooms := {gate.name: min(room, most) for gate in gates if (room := _room(gate))}:
+            runs, lined = store.limits.let_in(rooms)
+            for name in rooms:
+                self._loaded[name].has_line = name in lined
+            limit_of = {job: self._startable_limit(job) for job in {job for _, job in runs}}
+            for name, job in runs:
+                gate = self._loaded[name]
+                gate.ready += 1
+                if gate.rule is not limit_of[job]:
+                    misplaced.append(name)
+        for name in sorted(set(misplaced))[:_LINES_SORTED_PER_TURN]:
             if self._routing.sort_line(name) > _RUNS_PER_TURN // _LINES_SORTED_PER_TURN:
                 break
         touched.update(dict.fromkeys(misplaced))
 
-    def _touched(self) -> dict[str, None]:
+    def _startable_limit(self, job: str) -> Rule | None:
+        return (
+            self.rules.get(self._catalog.options(job).limit or "") if self._routing.can_start(job) else None
+        )
+
+    def _touched(self) -> tuple[dict[str, None], dict[str, None]]:
         summary = self._context.store.summary
-        if summary.released:
-            # A run that ends makes room only where there is a `concurrency`.
-            rules = ((name, self.rule_of(name)) for name in summary.released)
-            summary.touched.update(
-                (name, None) for name, rule in rules if not rule or rule.concurrency < math.inf
-            )
-            summary.released.clear()
+        if (
+            summary.released
+            and self._catalog.limits
+            and not any(one.concurrency for one in self._catalog.limits.values())
+        ):
+            summary.released.clear()  # a run that ends makes room only where there is a `concurrency`
         if summary.has_wakeups:
             summary.has_wakeups = False
             self._due.set_by(self.now)
-        return summary.touched
+        return summary.touched, summary.released
 
     def _take_wakeups(self) -> None:
         store, now = self._context.store, self.now + 1 / US
@@ -241,63 +258,58 @@ class Gates:
             store.queue.apply(ChangeSet(gates_to_open=keys))
         store.summary.touched.update((name, None) for name in names if not name.startswith(KEY_GATE_PREFIX))
 
-    def _room(self, gate: Gate, now: int) -> int:
-        rule = gate.rule
-        if not (rule and rule.is_in_use and gate.has_line):
-            return 0
-        from_us = now + self._timing.ahead_us(rule.pace)
-        if rule.pace.earliest(gate.state) > from_us:
-            return 0
-        starts = rule.pace.room(gate.state, now + self._timing.soonest_us, from_us + self._timing.span_us)
-        return int(max(0, min(starts, _MOST_READY, rule.concurrency - gate.running) - gate.ready))
-
     def _must_empty(self, gate: Gate) -> bool:
-        if gate.rule or not gate.has_line:
-            return False
-        return not (gate.name.startswith(pauses.GATE_PREFIX) and self._routing.is_still_paused(gate.name))
-
-    def _belongs(self, job: str, gate: str) -> bool:
-        return (
-            self._routing.can_start(job)
-            and self._catalog.options(job).limit == limits.name_and_value(gate)[0]
-        )
+        is_paused = gate.name.startswith(pauses.GATE_PREFIX) and self._routing.is_still_paused(gate.name)
+        return gate.has_line and not is_paused
 
     def finish(self) -> None:
         """Stores what the turn has changed, and a wakeup for all that it has not got to."""
-        touched = self._touched()
-        if not (touched or self._loaded):
+        touched, released = self._touched()
+        if not (touched or released or self._loaded):
             return
         now = self.now_us
-        states: dict[str, bytes | None] = {}
-        wakeups = [(now, name) for name in touched]
+        records: list[GateRecord] = []
+        wakeups = [(now, name) for name in touched | released]
         for name, gate in self._loaded.items():
-            state = gate.state
-            wake_at = None if name in touched else self._opens_at(gate, now)
-            if wake_at is not None and not now < state.wake_at <= wake_at:
-                wakeups.append((wake_at, name))
-                state.wake_at = wake_at
-            matters_until = gate.rule.pace.matters_until(state) if gate.rule else state.closed_until
-            if matters_until > now >= state.forget_at and not gate.has_line:
-                state.forget_at = matters_until + _FORGET_AFTER_US
-                wakeups.append((state.forget_at, name))
-            encoded = extensible.encode(state) if gate.has_line or matters_until > now else None
-            if encoded != gate.stored:
-                states[name] = encoded
-        if states or wakeups:
-            self._context.store.limits.write(states, [(at / US, name) for at, name in wakeups])
+            state, forget_at = gate.state, None
+            if not gate.has_line:
+                matters_until = gate.rule.pace.matters_until(state) if gate.rule else state.closed_until
+                if matters_until <= now and gate.stored[0] is None:
+                    continue
+                forget_at = matters_until / US
+            elif name not in touched and (at := _opens_at(gate, now)) and not now < state.wake_at <= at:
+                wakeups.append((at, name))
+                state.wake_at = at
+            if ((encoded := extensible.encode(state)), forget_at) != gate.stored:
+                records.append((name, encoded, forget_at))
+        if records or wakeups:
+            self._context.store.limits.write(records, [(at / US, name) for at, name in wakeups])
         if wakeups:
             self._due.set_by(max(min(wakeups)[0] / US, self.now + CONTENDED_S * (self._has_lock is False)))
         touched.clear()
+        released.clear()
 
-    def _opens_at(self, gate: Gate, now: int) -> int | None:
-        """None if only a holder can make room, by starting or by leaving."""
-        rule = gate.rule
-        if self._room(gate, now):
-            return now
-        if not (rule and rule.is_in_use and gate.has_line) or gate.ready or gate.running >= rule.concurrency:
-            return None
-        return rule.pace.earliest(gate.state) - self._timing.ahead_us(rule.pace)
+    def tidy(self) -> None:
+        self._context.store.limits.forget(self.now)
 
     def note_commit(self) -> None:
         """Some wakeups are known to have been stored only now."""
         self._touched()
+
+
+def _room(gate: Gate) -> int:
+    rule = gate.rule
+    if not (gate.has_line and rule and rule.is_in_use) or rule.pace.earliest(gate.state) > rule.window.due:
+        return 0
+    starts = rule.pace.room(gate.state, rule.window.soonest, rule.window.latest)
+    return int(max(0, min(starts, _MOST_READY, rule.concurrency - gate.running) - gate.ready))
+
+
+def _opens_at(gate: Gate, now: int) -> int | None:
+    """For one that has a line. None if only a holder can make room, by starting or by leaving."""
+    rule = gate.rule
+    if _room(gate):
+        return now
+    if not (rule and rule.is_in_use) or gate.ready or gate.running >= rule.concurrency:
+        return None
+    return rule.pace.earliest(gate.state) - (rule.window.due - now)

@@ -35,9 +35,8 @@ class GateState(Extensible):
     # By period, oldest first: a time, and how many starts it stands for.
     windows: dict[int, list[list[int]]] = field(default_factory=dict)
     closed_until: int = 0
-    # The wakeups that are stored already: to let runs in, and to delete this record.
+    # The time of a wakeup that is stored already.
     wake_at: int = 0
-    forget_at: int = 0
 
 
 class Pace:
@@ -124,6 +123,8 @@ class Pace:
                 entry[1] -= 1
 
     def matters_until(self, state: GateState) -> int:
+        if not self._windows:
+            return self._next_at(state)
         ends = (
             state.windows[period][-1][0] + length
             for _, period, length in self._windows

@@ -25,7 +25,7 @@ from rota_supervisor.core.runs.transitions import Route, Settlement
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Worker
 from rota_supervisor.store.cluster import Hint
-from rota_supervisor.store.run_records import Charge, Claim
+from rota_supervisor.store.run_records import Claim
 
 # What a worker spends on a run of a batch, beside the job's own time.
 _OVERHEAD_S = 0.00005
@@ -93,7 +93,7 @@ class Starts:
         assert gate.rule
         if (wait_s := self._wait_s(gate)) > 0:
             return Allowance(0, wait_s)
-        return Allowance(gate.rule.pace.room(gate.state, self._soonest(), self._horizon(gate)))
+        return Allowance(gate.rule.pace.room(gate.state, gate.rule.window.soonest, gate.rule.window.latest))
 
     def plan(self, spec: JobSpec, claims: list[Claim], rooms: dict[Worker, int]) -> Plan:
         """Shares the runs among the workers. Those that must wait at a gate after all are sent there."""
@@ -130,29 +130,28 @@ class Starts:
         gates = self.gates.load({*own, *(claim.limit_gate for claim in claims if claim.limit_gate)})
         if gates is None:
             return Plan({}, claims, CONTENDED_S)
-        now_us, soonest = self.gates.now_us, self._soonest()
-        workers = WorkerTimes(
-            spec, rooms, now_us - round(self._context.now.mono * US), soonest, self._length_us(spec)
-        )
+        offset = self.gates.now_us - round(self._context.now.mono * US)
+        workers = WorkerTimes(spec, rooms, offset, self._length_us(spec))
         job_gate = gates[own[0]] if own else None
         plan, put_back = Plan(workers.shares), []
         for index, claim in enumerate(claims):
             gate = gates[claim.limit_gate] if claim.limit_gate else None
-            if gate and not self._has_room(gate):
+            if (start := _next_start(gate)) is None:
                 put_back.append(claim.id)
                 continue
-            if job_gate and not self._has_room(job_gate):
+            if (own_start := _next_start(job_gate)) is None:
                 plan = Plan(workers.shares, claims[index:], max(0.0, self._wait_s(job_gate)))
                 break
-            paced = [one for one in (gate, job_gate) if one and one.rule and one.rule.pace.step]
-            times = (one.rule.pace.earliest(one.state) for one in paced if one.rule)
-            worker, at = workers.first_free(max([soonest, *times]))
-            if worker is None or (paced and at > max(map(self._horizon, paced))):
+            worker, at = workers.first_free(max(start, own_start))
+            paced = [(one, one.rule) for one in (gate, job_gate) if one and one.rule and one.rule.pace.step]
+            if worker is None or (paced and at > max([rule.window.latest for _, rule in paced])):
                 plan = Plan(workers.shares, claims[index:], CONTENDED_S)
                 break
             workers.give(worker, claim, at)
-            if paced:
-                self._charge(claim, paced, at)
+            for one, rule in paced:
+                claim.start_at = (at - offset) / US
+                claim.start_by = min(claim.start_by, claim.start_at + rule.pace.tolerance_s)
+                claim.charges += ((one.name, at, rule.pace.charge(one.state, at)),)
             if gate:
                 gate.ready -= 1
                 gate.running += 1
@@ -165,34 +164,9 @@ class Starts:
         usual_s = self._batch_sizes.usual_s(spec.name) or 0.0
         return 0 if self._timing.is_exact else round((1.5 * usual_s + _OVERHEAD_S) * US)
 
-    def _has_room(self, gate: Gate) -> bool:
-        rule = gate.rule
-        if rule is None or gate.running >= rule.concurrency:
-            return False
-        return rule.pace.earliest(gate.state) <= (
-            self._horizon(gate) if rule.pace.step else self.gates.now_us
-        )
-
-    def _soonest(self) -> int:
-        return self.gates.now_us + self._timing.soonest_us
-
-    def _horizon(self, gate: Gate) -> int:
-        """The latest start that is planned now."""
-        assert gate.rule
-        return self.gates.now_us + self._timing.ahead_us(gate.rule.pace) + self._timing.span_us
-
-    def _wait_s(self, gate: Gate) -> float:
-        assert gate.rule
-        return (
-            gate.rule.pace.earliest(gate.state) - self._timing.ahead_us(gate.rule.pace) - self.gates.now_us
-        ) / US
-
-    def _charge(self, claim: Claim, gates: list[Gate], at: int) -> None:
-        claim.start_at = self._context.now.mono + (at - self.gates.now_us) / US
-        for gate in gates:
-            assert gate.rule
-            claim.start_by = min(claim.start_by, claim.start_at + gate.rule.pace.tolerance_s)
-            claim.charges += (Charge(gate.name, at, gate.rule.pace.charge(gate.state, at)),)
+    def _wait_s(self, gate: Gate | None) -> float:
+        assert gate and gate.rule
+        return (gate.rule.pace.earliest(gate.state) - gate.rule.window.due) / US
 
     def _put_back(self, run_ids: list[int]) -> None:
         if run_ids:
@@ -210,8 +184,8 @@ class Starts:
         if charges := [charge for claim in unstarted for charge in claim.charges]:
             if any(claim.start_by < self._context.now.mono for claim in unstarted):
                 self._timing.note_late_start()
-            gates = self.gates.load({charge.gate for charge in charges}, wait=True) or {}
-            for name, at, number in sorted(charges, key=lambda charge: -charge.number):
+            gates = self.gates.load({name for name, _, _ in charges}, wait=True) or {}
+            for name, at, number in sorted(charges, key=lambda charge: -charge[2]):
                 if rule := gates[name].rule:
                     rule.pace.refund(gates[name].state, at, number)
         for one in special:
@@ -231,3 +205,17 @@ class Starts:
             job_state = context.store.jobs.state(claim.job, lock=True)
             job_state.closed_until = max(job_state.closed_until or 0.0, until)
             context.store.jobs.save_state(claim.job, job_state)
+
+
+def _next_start(gate: Gate | None) -> int | None:
+    """When the gate allows one, if this turn may plan it. With no gate, it is long ago."""
+    if gate is None:
+        return 0
+    rule = gate.rule
+    if (
+        rule is None
+        or gate.running >= rule.concurrency
+        or (at := rule.pace.earliest(gate.state)) > rule.window.latest
+    ):
+        return None
+    return max(at, rule.window.soonest)

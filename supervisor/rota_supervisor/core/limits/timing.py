@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.limits.pace import US, Pace
@@ -17,26 +18,31 @@ _PROMPT_S = 0.005
 _MOST_EXTRA_S = 0.25
 
 
+class Window(NamedTuple):
+    """Once a rate's next start is at `due` or before, a turn plans its starts from `soonest` to `latest`."""
+
+    soonest: int
+    due: int
+    latest: int
+
+
 class Timing:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.is_exact = context.lead_s == 0
-        self.span_us = 0 if self.is_exact else round(_SPAN_S * US)
         self._sending_s = 0.0
         # What late starts have added. It halves each second.
         self._extra_s = 0.0
         self._late_at = 0.0
 
-    @property
-    def soonest_us(self) -> int:
-        """How long it is from now until a run can start."""
-        return round((max(0.0, self._sending_s - _PROMPT_S) + self._extra()) * US)
-
-    def ahead_us(self, pace: Pace) -> int:
+    def window(self, pace: Pace, now: int) -> Window:
         if self.is_exact or not pace.step:
-            return 0
-        ahead_s = _AHEAD_OF_DENSE_S if pace.step < self.span_us else _AHEAD_S
-        return round((self._sending_s + self._extra() + ahead_s) * US)
+            return Window(now, now, now)
+        delay_s = self._sending_s + self._extra()
+        due = now + round((delay_s + (_AHEAD_OF_DENSE_S if pace.step < _SPAN_S * US else _AHEAD_S)) * US)
+        return Window(
+            now + round((delay_s - min(self._sending_s, _PROMPT_S)) * US), due, due + round(_SPAN_S * US)
+        )
 
     def measure_this_turn(self) -> None:
         if not self.is_exact:

@@ -11,7 +11,7 @@ from rota_supervisor.store.postgres import arrays, counts
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.postgres.session import Lock
-from rota_supervisor.store.run_records import GateRow, RunRow, WaitReason
+from rota_supervisor.store.run_records import GateRecord, GateRow, LetIn, RunRow, WaitReason
 from rota_supervisor.store.summary import Summary
 
 # What an update sets for a run that has its key, or needs none.
@@ -34,19 +34,24 @@ _TAKE_WAKEUPS = """
         returning gate)
     select array (select gate from taken)
 """
+_HAS_LINE = "(select line from runs where gate = given.name order by line limit 1) is not null"
+_LINED = f"select name from unnest(%b::text[]) as given(name) where {_HAS_LINE}"
 _READ = f"""
-    select given.name, (select state from gates where name = given.name), ready, running,
-           (select line from runs where gate = given.name order by line limit 1) is not null
-    from unnest(%b::text[]) as given(name), lateral (
+    select given.name, record.state, forget_at, ready, running, {_HAS_LINE}
+    from (select unnest(%b::text[]) union all {_LINED}) as given(name)
+    left join lateral (select * from gates where name = given.name offset 0) record on true, lateral (
         select count(*) filter (where state = 'ready') as ready, count(*) filter (where state = 'running') as running
         from runs where limit_gate = given.name and {columns.HOLDS_LIMIT}) holders
 """
 _WRITE = """
-    with given as (select * from unnest(%b::text[], %b::bytea[]) as given(name, state)),
-    idle as (delete from gates where name = any (array (select name from given where state is null))),
-    woken as (insert into wakeups select * from unnest(%s::float8[], %b::text[]))
-    insert into gates select * from given where state is not null
-    on conflict (name) do update set state = excluded.state
+    with written as (
+        insert into gates select * from unnest(%b::text[], %b::bytea[], %s::float8[])
+        on conflict (name) do update set state = excluded.state, forget_at = excluded.forget_at)
+    insert into wakeups select * from unnest(%s::float8[], %b::text[])
+"""
+_FORGET = """
+    delete from gates where ctid = any (array (
+        select ctid from gates where forget_at <= %s order by forget_at limit 20000 for update skip locked))
 """
 _LET_IN = f"""
     with entering as (
@@ -81,26 +86,33 @@ class PostgresLimits:
         upcoming = self._db.send("select (select at from wakeups order by at limit 1)")
         return upcoming.then(lambda rows: (taken.get()[0][0], rows[0][0]))
 
-    def read(self, gates: Collection[str]) -> Later[list[GateRow]]:
-        return self._db.send(_READ, [arrays.of_text(gates)]).then(lambda rows: list(starmap(GateRow, rows)))
+    def read(self, gates: Collection[str], if_lined: Collection[str] = ()) -> Later[list[GateRow]]:
+        return self._db.send(_READ, [arrays.of_text(gates), arrays.of_text(if_lined)])
 
-    def write(self, states: Mapping[str, bytes | None], wakeups: Sequence[tuple[float, str]]) -> None:
+    def write(self, records: Sequence[GateRecord], wakeups: Sequence[tuple[float, str]]) -> None:
         given = [
-            arrays.of_text(states),
-            arrays.of_bytes(list(states.values())),
+            arrays.of_text([name for name, _, _ in records]),
+            arrays.of_bytes([state for _, state, _ in records]),
+            arrays.literal([forget_at for _, _, forget_at in records]),
             arrays.literal([at for at, _ in wakeups]),
             arrays.of_text([gate for _, gate in wakeups]),
         ]
         self._db.send(_WRITE, given)
 
-    def wake_all(self, at: float) -> None:
-        self._db.send("insert into wakeups select %s, name from gates", [at])
+    def forget(self, now: float) -> None:
+        self._db.send(_FORGET, [now])
 
-    def let_in(self, rooms: Mapping[str, int]) -> list[tuple[str, str]]:
-        rows = self._db.rows(_LET_IN, [arrays.of_text(rooms), arrays.literal(list(rooms.values()))])
+    def wake_all(self, at: float) -> None:
+        self._db.send("insert into wakeups select %s, name from gates where forget_at is null", [at])
+
+    def let_in(self, rooms: Mapping[str, int]) -> LetIn:
+        names = arrays.of_text(rooms)
+        let_in = self._db.send(_LET_IN, [names, arrays.literal(list(rooms.values()))])
+        lined = self._db.column(_LINED, [names])
+        rows = let_in.get()
         for _, job, priority, line in rows:
             self._summary.ready(job, priority, line)
-        return [(gate, job) for gate, job, _, _ in rows]
+        return LetIn([row[:2] for row in rows], set(lined))
 
     def line(self, gate: str, limit: int) -> list[RunRow]:
         return list(starmap(RunRow, self._db.rows(_LINE, [gate, limit])))

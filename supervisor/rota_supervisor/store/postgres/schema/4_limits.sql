@@ -12,7 +12,9 @@ create index wakeups_due on wakeups(at);
 
 -- A limit's gate has a row while runs wait there, or its last starts still count. No version has used the old.
 drop table gates;
-create table gates(name text collate "C" primary key, state bytea not null) with (fillfactor = 50);
+create table gates(name text collate "C" primary key, state bytea not null, forget_at float8)
+with (autovacuum_vacuum_scale_factor = 0.02);
+create index gates_by_time on gates(forget_at);
 
 create table reserved_names(
     name text collate "C" primary key, run bigint not null, job text collate "C" not null, until float8 not null

@@ -36,7 +36,7 @@ begin
     end if;
     with released as (delete from gate_holders where gate = 'key:' || waiting.key and run = new.run returning gate)
     insert into wakeups select 0, gate from released
-    union all select 0, waiting.limit_gate where waiting.state = 'ready' and waiting.limit_gate is not null;
+    union all select 0, waiting.limit_gate where waiting.state <> 'scheduled' and waiting.limit_gate is not null;
     if found then
         perform pg_notify(current_schema(), 'wakeups');
     end if;

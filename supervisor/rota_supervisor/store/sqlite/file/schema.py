@@ -153,7 +153,8 @@ MIGRATIONS = [
 
         -- A limit's gate has a row while runs wait there, or its last starts still count. No version has used the old.
         drop table gates;
-        create table gates(name text primary key, state blob not null) without rowid;
+        create table gates(name text primary key, state blob not null, forget_at real) without rowid;
+        create index gates_by_time on gates(forget_at);
         create table wakeups(at real not null, gate text not null, primary key (at, gate)) without rowid;
 
         create table reserved_names(name text primary key, run integer not null, job text not null,
