@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from rota_protocol.messages.model import RunInfo
+
+_CELERY_OPTIONS = {
+    "countdown": "job.options(delay=...)",
+    "eta": "job.options(at=...)",
+    "queue": "the job's pool",
+    "bind": "rota.current() inside the job",
+    "autoretry_for": "the job's retry_on, with retries",
+    "max_retries": "the job's retries",
+    "retry_backoff": "the job's backoff",
+    "soft_time_limit": "the job's timeout",
+    "time_limit": "the job's timeout and kill_after",
+}
 
 
 class Error(Exception):
@@ -53,5 +65,20 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """A clause that names the nearest known word, or nothing if none is near."""
     import difflib
 
-    nearest = difflib.get_close_matches(word[:200], list(known), n=1)
+    known = list(known)
+    # The options of a job and those of a submit both have `priority`.
+    if word in _CELERY_OPTIONS and "priority" in known:
+        return f"; for Celery's {word}, use {_CELERY_OPTIONS[word]}"
+    nearest = difflib.get_close_matches(word[:200], known, n=1)
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def celery_attribute(name: str, instead: str) -> property:
+    """An attribute that does not exist, and says what does. Define it where type checkers do not look."""
+
+    def refuse(owner: object) -> NoReturn:
+        raise AttributeError(
+            f"{type(owner).__name__!r} object has no attribute {name!r}; for Celery's {name}, use {instead}",
+        )
+
+    return property(refuse)

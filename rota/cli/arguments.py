@@ -56,7 +56,7 @@ def parse(words: Sequence[str], job: JobParameters) -> dict[str, Any]:
             raise Refused(f"argument {name!r} is given twice")
         own = properties.get(name, root.get("additionalProperties"))
         own = own if isinstance(own, dict) else {}
-        shown = "its value" if own.get("writeOnly") else f"{text!r:.80}"
+        shown = "its value" if schema.holds_password(root) else f"{text!r:.80}"
         annotation = job.parameters.get(name)
         try:
             value = json.loads(text) if is_json else _convert(text, schema.alternatives(own, root))

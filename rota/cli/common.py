@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from rota_protocol.client import ambient, locating
 from rota_protocol.client.locating import HomeOrDatabase
 from rota_protocol.client.sync import Client
+from rota_protocol.client.transport import STARTUP_TIMEOUT_S, in_haste
 from rota_protocol.errors import Error, Refused
 from rota_protocol.system import home
 from rota_protocol.values import codec, times
@@ -32,8 +34,6 @@ Command = TypeVar("Command", bound=click.Command)
 delay_option = click.option("--in", "--delay", "delay", metavar="DURATION", help="Run after this long.")
 at_option = click.option("--at", metavar="TIME", help="Run at this ISO 8601 time; local without an offset.")
 
-# Enough for a `rota serve &` just before to have taken its lock.
-_STARTUP_TIMEOUT_S = 1.5
 _LOCAL_COMMANDS = ("serve", "stop", "reload", "restart", "check", "backup", "migrate")
 _COLOURS = {
     "succeeded": "green", "active": "green", "failed": "red", "running": "cyan",
@@ -68,6 +68,7 @@ def _remember_url(context: click.Context, option: click.Parameter, url: str | No
 
 def _remember_path(context: click.Context, option: click.Parameter, path: Path | None) -> None:
     if path is not None:
+        home.refuse_url(path, option.opts[0])
         if option.name == "config" and not path.is_file():
             raise click.BadParameter(f"there is no file {path}")
         context.meta[str(option.name)] = path
@@ -94,15 +95,20 @@ def find_home() -> home.Home:
     return home.Home.find(_path_option("home"), _path_option("config"))
 
 
-def config_source(**overrides: object) -> Source:
+def config_source(follows_url: bool = True, **overrides: object) -> Source:
+    """With `follows_url`, a project that has no store of its own takes the database of ROTA_URL."""
     from rota_supervisor.config.toml_file import Source
 
     source = Source.find(_path_option("config"), **overrides)
+    if follows_url:
+        source = replace(source, home=str(find_home().path))
     folder, fallbacks = _project()
     if folder is None:
         return source
     file = source.file if _path_option("config") else os.path.join(folder, home.CONFIG_NAME)
-    return Source(folder, file if file and os.path.isfile(file) else None, source.overrides, fallbacks)
+    return replace(
+        source, folder=folder, file=file if file and os.path.isfile(file) else None, fallbacks=fallbacks
+    )
 
 
 def _project() -> tuple[str | None, dict[str, object]]:
@@ -114,6 +120,16 @@ def _project() -> tuple[str | None, dict[str, object]]:
 
 def connect() -> Client:
     """A client of the node in the home, or else of the nodes that a URL or the config's `database` leads to."""
+    client = _find_client()
+    give_up_soon_without_a_node()
+    return client
+
+
+def give_up_soon_without_a_node() -> None:
+    click.get_current_context().with_resource(in_haste(find_home().is_held))
+
+
+def _find_client() -> Client:
     found = find_home()
     if url := click.get_current_context().meta.get("url"):
         return Client(url=url)
@@ -121,10 +137,12 @@ def connect() -> Client:
         transport = locating.by_home(found, _path_option("config"))
     else:
         transport = ambient.find_transport(_path_option("home"), folder=_project()[0])
+    if not _path_option("home"):
+        ambient.check_default(transport)
     if transport is locating.by_socket(found.socket):
         return _client_of(found)
     is_absent = transport is locating.by_socket(shared := home.find_socket()) and not shared.parent.exists()
-    return Client.over(transport, _STARTUP_TIMEOUT_S if is_absent else 10)
+    return Client.over(transport, STARTUP_TIMEOUT_S if is_absent else 10)
 
 
 def connect_here() -> Client:
@@ -146,7 +164,7 @@ def connect_for_status() -> Client:
 
 def _client_of(found: home.Home) -> Client:
     """If no node has the home's lock, it gets a short timeout, so a command fails fast."""
-    deadline = time.monotonic() + _STARTUP_TIMEOUT_S
+    deadline = time.monotonic() + STARTUP_TIMEOUT_S
     while not (is_held := found.is_held()) and time.monotonic() < deadline:
         time.sleep(0.02)
     return Client.over(locating.by_socket(found.socket), 10 if is_held else 0.1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from rota.cli import common
 from rota.cli.common import print_error, report, say
 from rota.cli.node_summary import WORKER_HEADINGS, summary, worker_rows
 from rota_protocol import version
+from rota_protocol.client.ipc import IpcTransport
 from rota_protocol.client.locating import by_socket
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused, Unavailable
@@ -55,6 +57,8 @@ def serve(
     from rota_supervisor.tree.serve import serve
 
     source = common.config_source(
+        # A program that embeds a node submits to that node, and must not join the nodes of its ROTA_URL.
+        follows_url=lifeline is None,
         app=app,
         web=web or None,
         grace=None if grace is None else times.seconds(grace, "--grace"),
@@ -63,7 +67,21 @@ def serve(
     )
     if not (source.file or source.fallbacks or app) and lifeline is None and not as_json:
         print_error(f"this node will run only programs: {_no_project(source, 'serve')}")
-    serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline), watch)
+    with _pointing_to_manage_py(source, "serve"):
+        serve(common.find_home(), source, None if lifeline is None else socket.socket(fileno=lifeline), watch)
+
+
+@contextlib.contextmanager
+def _pointing_to_manage_py(source: Source, command: str) -> Iterator[None]:
+    """A module that imports Django's models cannot be loaded until Django has been set up."""
+    try:
+        yield
+    except Error as error:
+        needs_django = any(name in str(error) for name in ("ImproperlyConfigured", "AppRegistryNotReady"))
+        if source.fallbacks or not needs_django:
+            raise
+        advice = f"In a Django project, run `python manage.py rota {command}`, and name no app."
+        raise type(error)(f"{str(error).rstrip()}\n{advice}") from None
 
 
 def _no_project(source: Source, command: str) -> str:
@@ -163,6 +181,8 @@ def status(as_json: bool) -> None:
 
 def _await_status(client: Client) -> NodeInfo:
     """A node that is starting is worth waiting for; one whose scheduler keeps failing is not."""
+    if not isinstance(client.transport, IpcTransport):
+        return client.status()
     try:
         return Client.over(client.transport, min(client.timeout, 1.0)).status()
     except Unavailable:
@@ -218,7 +238,8 @@ def check(app: str | None, as_json: bool) -> None:
     if not (source.file or source.fallbacks or app):
         raise Refused(f"nothing to check: {_no_project(source, 'check')}")
     config = source.read_into_environment()
-    specs = inspect(config)
+    with _pointing_to_manage_py(source, "check"):
+        specs = inspect(config, warn=print_error)
     for group in sorted(config.groups.keys() - {name for spec in specs for name in spec.options.group}):
         common.print_error(
             f"no job in the code or config is in [groups.{group}], so its schedule starts nothing"

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rota.cli import arguments, common, runs
-from rota_protocol.errors import Refused
+from rota_protocol.errors import Refused, Unavailable
 from rota_protocol.messages.requests import GetParameters, JobParameters
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.system.home import working_folder
@@ -55,7 +55,11 @@ def submit(
         runs.print_output(run, follow=True)
         run.result()
     elif wait:
-        runs.await_and_report(run, None, as_json)
+        common.give_up_soon_without_a_node()
+        try:
+            runs.await_and_report(run, None, as_json)
+        except Unavailable as error:
+            raise Unavailable(f"{error}; run {run.id} is stored, and will run once a node is up") from None
 
 
 def _read_headers(words: tuple[str, ...]) -> dict[str, str] | None:

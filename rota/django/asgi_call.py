@@ -18,6 +18,7 @@ from starlette.types import Message, Scope
 from rota.django import project
 from rota.django.django_app import app
 from rota_protocol.client.aio import AsyncClient
+from rota_protocol.client.transport import in_haste
 from rota_supervisor.gateways.web import health
 from rota_supervisor.gateways.web.api import memory_limits
 from rota_supervisor.gateways.web.app import create_app
@@ -47,7 +48,9 @@ def respond(request: HttpRequest, root: str, route: str) -> HttpResponse:
         "headers": [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()],
         CSRF_HEADER: (HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME), get_token(request)),
     }
-    return async_to_sync(_call)(_app_for_one_request(), scope, body)
+    web_app = _app_for_one_request()
+    with in_haste():
+        return async_to_sync(_call)(web_app, scope, body)
 
 
 @functools.cache
@@ -64,7 +67,7 @@ def _app_for_one_request() -> FastAPI:
     """Under WSGI each request has an event loop of its own, so it can share no task or semaphore with another."""
     own = copy.copy(_shared_app())
     own.state = State(dict(own.state._state))
-    own.state.client = AsyncClient.over(app.transport(), guest=True)
+    own.state.client = AsyncClient.over(app.transport(), guest=True, is_default=True)
     own.state.health = health.Probe(own.state.client)
     own.state.limits = memory_limits.Limits()
     return own

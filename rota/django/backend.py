@@ -17,7 +17,7 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 
 from rota.django import task_jobs, task_results
-from rota.django.django_app import client
+from rota.django.django_app import app, client
 from rota_protocol.client.sync import Client, Run
 from rota_protocol.errors import NotFound, Refused
 from rota_protocol.jobs.submit_options import SubmitKeywords
@@ -108,6 +108,10 @@ def register_tasks_in(modules: Iterable[ModuleType]) -> None:
             for value in list(vars(module).values()):
                 if issubclass(type(value), Task):  # `isinstance` would evaluate a lazy object
                     task_jobs.register(value)
+    # A node learns the queues as it starts. This tells it of those that a reload brings.
+    queues = queue_names()
+    for name, task in task_results.declared.items():
+        app.jobs[name].makes_pool = task.queue_name in queues
 
 
 def queue_names() -> list[str]:

@@ -42,11 +42,24 @@ app.around_run(lambda: connections.AttemptConnections())
 
 def client(timeout: Duration = 10) -> Client:
     """A client of the node that the project's jobs are submitted to."""
-    return Client.over(app.transport(), times.seconds(timeout, "timeout"))
+    return Client.over(app.transport(), times.seconds(timeout, "timeout"), is_default=True)
 
 
 def async_client(timeout: Duration = 10) -> AsyncClient:
-    return AsyncClient.over(app.transport(), times.seconds(timeout, "timeout"))
+    return AsyncClient.over(app.transport(), times.seconds(timeout, "timeout"), is_default=True)
+
+
+def _refuse_during_tests() -> None:
+    """Django's runner and pytest-django both call `setup_test_environment`, which leaves only this mark."""
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    if hasattr(state, "saved_data"):
+        raise Refused(
+            "a Django test may not call the project's real node. Give it a test node: in setUp, "
+            "`self.enterContext(rota.testing.Node(app))`, or a pytest fixture that enters `rota.testing.Node(app)`"
+        )
+
+
+ambient.default_node_guards.append(_refuse_during_tests)
 
 
 @app.on_worker_start

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from rota_protocol.errors import suggest
+from rota_protocol.system.home import refuse_url
 
 # What manage.py has added to `sys.path`, relative to the project's folder. Workers do not run manage.py.
 SEARCH_PATH_VARIABLE = "ROTA_DJANGO_PATH"
@@ -30,14 +32,14 @@ def read_settings() -> Settings:
         raise ImproperlyConfigured(f"ROTA must be a dict, not {type(given).__qualname__}")
     for key, value in given.items():
         if key not in Settings._fields:
-            raise ImproperlyConfigured(
-                f"ROTA has no key {key!r}{suggest(str(key).lower(), Settings._fields)}"
-            )
+            word = "url" if re.search("database|broker|url", str(key).lower()) else str(key).lower()
+            raise ImproperlyConfigured(f"ROTA has no key {key!r}{suggest(word, Settings._fields)}")
         if key == "imports":
             if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
                 raise ImproperlyConfigured("ROTA['imports'] must be a list of modules' names")
         elif not isinstance(value, str | None) and not (key == "home" and isinstance(value, os.PathLike)):
             raise ImproperlyConfigured(f"ROTA[{key!r}] must be text, not {type(value).__qualname__}")
+    refuse_url(given.get("home"), "ROTA['home']")
     return Settings(
         folder() / os.path.expanduser(given["home"]) if given.get("home") else None,
         given.get("url") or None,

@@ -100,6 +100,12 @@ class Node:
     def __exit__(self, *exception: object) -> None:
         self._exits.close()
 
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.__exit__()
+
     def restart(self, downtime: Duration = 0, app: App | None = None) -> None:
         """Stops the node, lets time pass, and starts it on the same store, perhaps with other code."""
         end = times.checked(self._now + times.seconds(downtime, "downtime"), "the new time")

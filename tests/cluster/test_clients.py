@@ -10,6 +10,7 @@ import pytest
 
 import rota
 from bench.harness.delay_proxy import DelayProxy
+from rota_protocol.client.transport import in_haste
 from support.nodes import until
 from support.postgres import PASSWORD
 
@@ -35,10 +36,18 @@ def test_submits_are_stored_while_all_nodes_are_down(nodes):
         rota.Unavailable, match=r"no node is running on postgresql://127.* \(nothing was stored"
     ):
         rota.Client(url=url_of(nodes), timeout=0.5).cancel(first.id)
+    # A wait that outlasted its own timeout would meet the client's, and raise Unavailable.
+    for url in (url_of(nodes), url_of(nodes, 1)):
+        with pytest.raises(TimeoutError, match=r"no node is running|cannot reach"):
+            rota.Client(url=url, timeout=2.5).run(first.id).result(0.1)
     a.rota("status", code=3)
+    assert "is stored, and will run" in a.rota("submit", "echo", "--wait", code=3).stderr
+    with in_haste(), pytest.raises(rota.Unavailable, match="no node is running"):
+        rota.Client(url=url_of(nodes), timeout="1h").status()
     a.start()
     assert [run.result(30) for run in (first, *many, client.run(by_config))] == [2, 3, 4, 5]
-    assert client.status().runs == dict.fromkeys(rota.State, 0) | {"succeeded": 4}
+    assert [client.run(run.id).wait(30).state for run in client.runs()] == ["succeeded"] * 5
+    assert client.status().runs == dict.fromkeys(rota.State, 0) | {"succeeded": 5}
 
 
 def test_a_client_that_is_first_at_a_restored_store_gets_no_forgotten_id(nodes):
@@ -243,3 +252,21 @@ def test_a_job_and_its_program_call_their_own_node_whatever_the_url(nodes):
     first, second = (client.submit("by_url", [url_of(nodes)]).result(30) for _ in range(2))
     assert first == second
     assert (client.submit("parent").result(30), client.submit("program").result(30)) == (1, 0)
+    assert "ROTA_URL names another host" in a.log
+
+
+def test_a_node_with_no_store_of_its_own_serves_the_database_of_its_clients(nodes, project):
+    url = f"{url_of(nodes)}?schema=jobs".replace("postgresql", "postgresql+asyncpg")
+    (project.folder / ".env").write_text(f"ROTA_URL={url}")
+    project.write(config="env_file = '.env'\n[pools.default]\nmin = 1")
+    with rota.serve(config=project.folder / "rota.toml", home=project.folder / "embedded") as embedded:
+        assert "postgresql" not in embedded.status().store
+    project.start()
+    project.rota("reload")
+    assert rota.Client(url=url).submit("echo", [1]).result(30) == 1
+    assert "ROTA_URL" not in project.log
+    project.stop()
+
+    (project.folder / "embedded/rota.db").rename(project.home / "rota.db")
+    assert "postgresql" not in project.start().status().store
+    assert "but this node keeps its runs in SQLite" in project.log

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import traceback
 
 import asyncpg
 import psycopg
@@ -161,3 +162,37 @@ def test_a_connection_of_the_wrong_kind_is_refused(store_url, shared_project):
             client.submit("echo", connection=session)
         with pytest.raises(rota.Refused, match="needs the blocking submit"):
             asyncio.run(rota.AsyncClient.over(client.transport).submit("echo", connection=session))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_log_or_error_of_the_library_shows_an_argument(kind, shared_project, store_url, caplog):
+    caplog.set_level("INFO", "sqlalchemy.engine")
+    client, card = shared_project.client, ["4111-1111"]
+    submitter = rota.AsyncClient.over(client.transport) if "async" in kind.__name__ else client
+
+    async def submit(url):
+        async with kind(url) as (connection, begin, _), within(begin):
+            read_only = "set transaction read only"
+            done = connection.execute(
+                sqlalchemy.text(read_only) if "sqlalchemy" in kind.__name__ else read_only
+            )
+            if inspect.isawaitable(done):
+                await done
+            result = submitter.submit("echo", card, connection=connection)
+            return await result if inspect.isawaitable(result) else result
+
+    with pytest.raises(Exception, match="read-only transaction") as raised:
+        asyncio.run(submit(store_url))
+    shown = traceback.TracebackException.from_exception(raised.value, capture_locals=True)
+    theirs = [str(frame.locals) for frame in shown.stack if frame.filename != __file__]
+    assert "4111-1111" not in f"{raised.value} {caplog.text} {theirs}"
+
+
+def test_it_is_refused_where_the_clients_node_uses_sqlite(store_url, project):
+    client = project.serve(config="[pools.default]\nmin = 0")
+    with psycopg.connect(store_url, autocommit=True) as connection:
+        with pytest.raises(rota.Refused, match=r"keeps its runs in .*rota\.db"):
+            client.submit("echo", connection=connection)
+        project.stop()
+        project.env["ROTA_DATABASE"] = store_url
+        assert project.start().submit("echo", [1], connection=connection).result(30) == 1

@@ -91,7 +91,7 @@ def test_a_script_can_serve_its_own_app(project):
 
 def test_where_a_submit_goes(project, tmp_path, monkeypatch):
     def home_of(app):
-        return app.transport()._path.parent
+        return app.transport().path.parent
 
     (below := project.write().folder / "a" / "b").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)

@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
-from rota_protocol.client.job_code import JobCode
+from rota_protocol.client.job_code import JobCode, JobReturning
+from rota_protocol.client.tracebacks import without_variables
+from rota_protocol.errors import celery_attribute
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
@@ -31,6 +33,27 @@ class AsyncClient(BaseClient):
         data = await self.transport.call_async(request, self.timeout, conversions.wait_seconds(wait))
         return conversions.decode_answer(data, returns)
 
+    @overload
+    async def submit(
+        self,
+        job: JobReturning[T],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitKeywords],
+    ) -> AsyncRun[T]: ...
+    @overload
+    async def submit(
+        self,
+        job: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitKeywords],
+    ) -> AsyncRun[Any]: ...
+    @without_variables
     async def submit(
         self,
         job: str | JobCode,
@@ -49,6 +72,25 @@ class AsyncClient(BaseClient):
         stored = await self._store(job, [payload], {**options}, connection)
         return AsyncRun(self, stored.ids[0], stored.existed, code)
 
+    @overload
+    async def submit_many(
+        self,
+        job: JobReturning[T],
+        arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitManyKeywords],
+    ) -> list[AsyncRun[T]]: ...
+    @overload
+    async def submit_many(
+        self,
+        job: str,
+        arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitManyKeywords],
+    ) -> list[AsyncRun[Any]]: ...
+    @without_variables
     async def submit_many(
         self,
         job: str | JobCode,
@@ -72,14 +114,16 @@ class AsyncClient(BaseClient):
                 return await self.ask(request, requests.Submitted)
             from rota_protocol.client.postgres.transactions import submit_over_async
 
+            self.check_destination()
             answer = await submit_over_async(connection, request, self.transport)
             return conversions.decode_answer(answer, requests.Submitted)
 
-    def run(self, run_id: int) -> AsyncRun[Any]:
-        return AsyncRun(self, run_id)
+    def run(self, run_id: int | str) -> AsyncRun[Any]:
+        return AsyncRun(self, conversions.run_id(run_id))
 
-    async def cancel(self, run_id: int | None = None, *, unique: str | None = None) -> bool:
-        return await self.ask(requests.Cancel(id=run_id, unique=unique), bool)
+    async def cancel(self, run_id: int | str | None = None, *, unique: str | None = None) -> bool:
+        number = None if run_id is None else conversions.run_id(run_id)
+        return await self.ask(requests.Cancel(id=number, unique=unique), bool)
 
     async def runs(
         self,
@@ -136,6 +180,9 @@ class AsyncRun(Generic[T]):
     id: int
     existed: bool = field(default=False, compare=False)
     code: JobCode | None = field(default=None, repr=False, compare=False)
+
+    if not TYPE_CHECKING:
+        get = celery_attribute("get", "run.result()")
 
     async def wait(self, timeout: Duration | None = None) -> RunInfo:
         """The run's record once it has ended, however it did. Raises TimeoutError."""

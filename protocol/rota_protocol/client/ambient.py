@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -28,6 +28,8 @@ _attempt: ContextVar[Caller | None] = ContextVar("rota_attempt", default=None)
 # Threads that a job starts do not inherit its context, so a worker's only attempt is also kept here.
 _sole_attempt: Caller | None = None
 _is_loading = False
+# Each raises Refused while the project's real nodes must be left alone, as in a framework's tests.
+default_node_guards: list[Callable[[], None]] = []
 
 
 @contextlib.contextmanager
@@ -41,6 +43,13 @@ def use_transport(transport: Transport) -> Iterator[None]:
 
 def current_transport() -> Transport | None:
     return _transports[-1] if _transports else None
+
+
+def check_default(transport: Transport) -> None:
+    """For a transport that the caller did not name. One that a test node or `rota.serve` set up is always allowed."""
+    if transport not in _transports:
+        for guard in default_node_guards:
+            guard()
 
 
 def find_transport(

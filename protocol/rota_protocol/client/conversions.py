@@ -42,6 +42,12 @@ def wait_seconds(timeout: Duration | None) -> float | None:
     return 0.0 if is_past else times.seconds(timeout, "timeout")
 
 
+def run_id(given: Any) -> Any:
+    """An id that comes from a URL or a form is text. The node refuses what is no id."""
+    is_digits = isinstance(given, str) and given.isascii() and given.isdigit() and len(given) < 19
+    return int(given) if is_digits else given
+
+
 def due_fields(delay: Duration | None, at: Time | None) -> dict[str, Any]:
     return convert_keywords({"delay": delay, "at": at})
 

@@ -164,7 +164,8 @@ class _Tries:
         self._held_until = now + hold_s
         frame = requests.encode_request(self._request)
         try_s = min(self._deadline - now, _LONGEST_TRY_S) + len(frame) / _BYTES_PER_S
-        timeout = httpx.Timeout(hold_s + try_s + _SLACK_S, connect=min(try_s, _CONNECT_S))
+        connect_s = min(try_s, _CONNECT_S, max(self._wait_until - now, _SLACK_S))
+        timeout = httpx.Timeout(hold_s + try_s + _SLACK_S, connect=connect_s)
         return {"url": f"{self._url}/call?timeout={try_s:.3f}", "content": frame, "timeout": timeout}
 
     def read(self, response: httpx.Response) -> bytes | float:
@@ -217,4 +218,4 @@ class _Tries:
             # The time for which a long poll was open before its first failure was no outage.
             self._deadline = max(self._deadline, min(monotonic(), self._held_until) + self._timeout_s)
         pause_s, self._pause_s = self._pause_s, min(2 * self._pause_s, _RETRY_S[1])
-        return max(0.0, min(pause_s, self._deadline - monotonic()))
+        return max(0.0, min(pause_s, min(self._deadline, self._wait_until) - monotonic()))

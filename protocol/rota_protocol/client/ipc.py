@@ -35,7 +35,7 @@ def transport_to(path: Path) -> IpcTransport:
 
 class IpcTransport:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._route = Route(str(path), lambda: _explain_no_node(str(path)))
         self._reset()
 
@@ -67,7 +67,7 @@ class IpcTransport:
         try:
             return self._idle.pop()
         except IndexError:
-            socket = dealer(self._path)
+            socket = dealer(self.path)
             socket.set(zmq.RCVTIMEO, _PROMPT_REPLY_MS)
             return socket
 

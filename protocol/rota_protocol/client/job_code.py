@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+Result = TypeVar("Result", covariant=True)
 
 
 class JobCode(Protocol):
@@ -23,3 +25,9 @@ class JobCode(Protocol):
 
     def submitting(self, options: dict[str, Any]) -> AbstractContextManager[object]:
         """Surrounds one submit, and may set the `headers` among its options."""
+
+
+class JobReturning(JobCode, Protocol[Result]):
+    """It tells a type checker the type of a run's result."""
+
+    def typed_result(self, plain: Any) -> Result: ...

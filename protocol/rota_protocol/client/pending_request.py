@@ -56,7 +56,7 @@ class PendingRequest:
         self._request, self._route = request, route
         self._timeout_s, self._calls_under_way = timeout_s, calls_under_way
         self._unavailable_at = now + timeout_s
-        self._wait_until = math.inf if wait_s is None else now + wait_s
+        self.wait_until = math.inf if wait_s is None else now + wait_s
         self._tolerate_outage_until = math.inf if isinstance(request, LongPoll) else now + _MAX_OUTAGE_S
         self._send_at = now
         self._resend_s = _FIRST_RESEND_S
@@ -71,7 +71,7 @@ class PendingRequest:
 
     def _encode(self, now: float) -> None:
         if isinstance(self._request, LongPoll):
-            self._request.hold = max(0.0, min(self._hold_s(now), self._wait_until - now))
+            self._request.hold = max(0.0, min(self._hold_s(now), self.wait_until - now))
             self._unavailable_at = now + self._request.hold + self._timeout_s
         self._frame = requests.encode_request(self._request)
         if len(self._frame) > requests.LARGE_BYTES and not self._route.is_relayed:
@@ -81,7 +81,7 @@ class PendingRequest:
                     v=request.v, channel=request.channel, seq=request.seq, size=len(self._frame)
                 )
             )
-        self._time_out_at = max(self._wait_until, now) + (
+        self._time_out_at = max(self.wait_until, now) + (
             _MIN_RELAYED_REPLY_TIMEOUT_S if self._route.is_relayed else _MIN_REPLY_TIMEOUT_S
         )
 
@@ -145,7 +145,7 @@ class PendingRequest:
             # A call from inside a job keeps waiting, so that an outage of the store does not fail the job.
             if reply.error.queued or (self._request.caller and now < self._tolerate_outage_until):
                 self._unavailable_at = max(self._unavailable_at, self._send_at + self._timeout_s)
-        elif code != "pending" or now >= self._wait_until:
+        elif code != "pending" or now >= self.wait_until:
             raise_problem(reply.error)
         else:
             self._send_at = now

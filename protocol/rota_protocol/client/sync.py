@@ -6,11 +6,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
-from rota_protocol.client.job_code import JobCode
+from rota_protocol.client.job_code import JobCode, JobReturning
+from rota_protocol.client.tracebacks import without_variables
+from rota_protocol.errors import celery_attribute
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, RunInfo, State, Status
@@ -28,6 +30,27 @@ class Client(BaseClient):
         data = self.transport.call(request, self.timeout, conversions.wait_seconds(wait))
         return conversions.decode_answer(data, returns)
 
+    @overload
+    def submit(
+        self,
+        job: JobReturning[T],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitKeywords],
+    ) -> Run[T]: ...
+    @overload
+    def submit(
+        self,
+        job: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitKeywords],
+    ) -> Run[Any]: ...
+    @without_variables
     def submit(
         self,
         job: str | JobCode,
@@ -46,6 +69,25 @@ class Client(BaseClient):
         stored = self._store(job, [payload], {**options}, connection)
         return Run(self, stored.ids[0], stored.existed, code)
 
+    @overload
+    def submit_many(
+        self,
+        job: JobReturning[T],
+        arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitManyKeywords],
+    ) -> list[Run[T]]: ...
+    @overload
+    def submit_many(
+        self,
+        job: str,
+        arguments: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        connection: Any = None,
+        **options: Unpack[SubmitManyKeywords],
+    ) -> list[Run[Any]]: ...
+    @without_variables
     def submit_many(
         self,
         job: str | JobCode,
@@ -69,14 +111,16 @@ class Client(BaseClient):
                 return self.ask(request, requests.Submitted)
             from rota_protocol.client.postgres.transactions import submit_over
 
+            self.check_destination()
             answer = submit_over(connection, request, self.transport)
             return conversions.decode_answer(answer, requests.Submitted)
 
-    def run(self, run_id: int) -> Run[Any]:
-        return Run(self, run_id)
+    def run(self, run_id: int | str) -> Run[Any]:
+        return Run(self, conversions.run_id(run_id))
 
-    def cancel(self, run_id: int | None = None, *, unique: str | None = None) -> bool:
-        return self.ask(requests.Cancel(id=run_id, unique=unique), bool)
+    def cancel(self, run_id: int | str | None = None, *, unique: str | None = None) -> bool:
+        number = None if run_id is None else conversions.run_id(run_id)
+        return self.ask(requests.Cancel(id=number, unique=unique), bool)
 
     def runs(
         self,
@@ -133,6 +177,9 @@ class Run(Generic[T]):
     id: int
     existed: bool = field(default=False, compare=False)
     code: JobCode | None = field(default=None, repr=False, compare=False)
+
+    if not TYPE_CHECKING:
+        get = celery_attribute("get", "run.result()")
 
     def wait(self, timeout: Duration | None = None) -> RunInfo:
         """The run's record once it has ended, however it did. Raises TimeoutError."""

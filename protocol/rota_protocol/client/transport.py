@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from time import monotonic
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from rota_protocol.client.channels import Channel
 from rota_protocol.errors import Unavailable
@@ -14,6 +17,8 @@ T = TypeVar("T")
 
 # A job in a thread notices an interrupt only between blocking calls.
 LONGEST_BLOCK_IN_JOB_S = 0.1
+# Enough for a `rota serve &` just before to have taken its lock.
+STARTUP_TIMEOUT_S = 1.5
 
 
 class Transport(Protocol):
@@ -31,6 +36,26 @@ class Transport(Protocol):
     ) -> bytes: ...
 
     def close(self) -> None: ...
+
+
+class Haste(NamedTuple):
+    """A call that begins before `until` gives up then, if the database says that it has no node."""
+
+    until: float
+    node_is_starting: Callable[[], bool]
+
+
+haste: ContextVar[Haste | None] = ContextVar("rota_haste", default=None)
+
+
+@contextlib.contextmanager
+def in_haste(node_is_starting: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """For a command or a page, where a person waits. Its later calls last through a restart as any other does."""
+    token = haste.set(Haste(monotonic() + STARTUP_TIMEOUT_S, node_is_starting))
+    try:
+        yield
+    finally:
+        haste.reset(token)
 
 
 class PerProcess(Generic[T]):

@@ -22,6 +22,8 @@ Schema = dict[str, Any]
 # Where a union's members look alike, a plain value names its own. One that is no dict stands under VALUE_KEY.
 TYPE_KEY = "$type"
 VALUE_KEY = "$value"
+# In a field's schema: its other names, in the order in which they are tried. One that is a list is a path.
+ALIASES = "x-aliases"
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _JSON_TYPES = {str: "string", int: "integer", float: "number", list: "array", dict: "object"}

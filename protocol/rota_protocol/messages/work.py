@@ -25,6 +25,9 @@ class Function(Struct, frozen=True):
     options: dict[str, Any]
     is_async: bool = False
     is_reminder: bool = False
+    has_retry_on: bool = False
+    # A node that has no pool of the job's makes one.
+    makes_pool: bool = False
 
 
 class CallFunction(Struct, frozen=True, tag=True):

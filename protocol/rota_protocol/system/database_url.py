@@ -26,11 +26,24 @@ def read_url(url: str, what: str) -> dict[str, Any]:
             parameters = conninfo_to_dict(url)
             if re.fullmatch(r"[\d,]*", str(parameters.get("port", ""))):
                 return parameters
+        if name := _unknown_parameter(url):
+            hint = "; did you mean 'sslmode'?" if name == "ssl" else ""
+            raise Refused(f"{what} has the parameter {name!r}, which libpq does not take{hint}")
     raise Refused(
         f"{what} is not a valid URL; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
         "with any of % @ / ? and space in the password percent-encoded (as %25 %40 %2F %3F %20), "
         "and only libpq's parameters after a ?"
     )
+
+
+def _unknown_parameter(url: str) -> str | None:
+    """None also where the name could be a part of a password."""
+    query = url.partition("?")[2]
+    if "@" in query:
+        return None
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    names = re.findall(r"(?:^|&)(\w{1,60})=", query.partition("password=")[0])
+    return next((name for name in names if name not in known), None)
 
 
 def location(parameters: dict[str, Any]) -> str:

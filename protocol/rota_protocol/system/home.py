@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -13,12 +14,17 @@ CONFIG_NAME = "rota.toml"
 PathLike = str | os.PathLike[str]
 
 _MAX_SOCKET_PATH_BYTES = 103
+# A Path keeps only one of a URL's two slashes.
+_URL = re.compile(r"\s*([\w+]+://|(postgres(ql)?(\+\w+)?|https?|rediss?|amqps?):/)", re.IGNORECASE)
 
 
 class Home:
     def __init__(self, path: PathLike) -> None:
+        refuse_url(path)
         self.path = Path(path).expanduser().resolve()
         self.store = self.path / "rota.db"
+        # It exists while the home's node uses PostgreSQL, and `store` is only left over.
+        self.store_is_unused = self.path / "rota.db.unused"
         self.lock = self.path / "lock"
         self.socket = self.path / "rota.sock"
         self.control = self.path / "control.sock"
@@ -46,6 +52,10 @@ class Home:
             return isinstance(error, BlockingIOError)
         return False
 
+    def uses_sqlite(self) -> bool:
+        """Whether the node that last started here did."""
+        return os.path.exists(self.store) and not os.path.exists(self.store_is_unused)
+
     def journal(self, worker: str) -> Path:
         return self.work / f"{worker}.journal"
 
@@ -53,9 +63,15 @@ class Home:
         return self.work / f"{worker}.{seq}.out"
 
 
-def no_node_advice(home: str) -> str:
+def refuse_url(path: PathLike | None, what: str = "home") -> None:
+    """The message leaves the URL out, as it may hold a password."""
+    if path is not None and _URL.match(str(path)):
+        raise Refused(f"{what} is a path on this machine, not a URL; give a URL as url=, --url or ROTA_URL")
+
+
+def no_node_advice(home: str, variables: str = "ROTA_HOME or ROTA_URL") -> str:
     """If no node has ever run in `home`, the caller may well be in the wrong folder."""
-    elsewhere = ", or if it runs elsewhere, go to its folder or set ROTA_HOME or ROTA_URL"
+    elsewhere = f", or if it runs elsewhere, go to its folder or set {variables}"
     return f"start one with `rota serve`{'' if os.path.exists(home) else elsewhere}"
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rota_protocol.client.locating import database_in
 from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import (
     SCHEDULE_OPTIONS,
@@ -24,7 +25,7 @@ from rota_protocol.jobs.options import (
     read_layer,
 )
 from rota_protocol.system import project_environment
-from rota_protocol.system.home import find_config, working_folder
+from rota_protocol.system.home import Home, find_config, working_folder
 from rota_protocol.values import times
 from rota_supervisor.config import capacity, crontab_mistakes
 from rota_supervisor.config.known_keys import check_keys, read_group
@@ -45,6 +46,8 @@ class Source(Struct, frozen=True):
     overrides: dict[str, Any]
     # Settings that a framework gives, which apply where the file does not have them.
     fallbacks: dict[str, Any] = {}
+    # If this home has no SQLite store and no `database` is set, the store is the one that ROTA_URL names.
+    home: str | None = None
 
     @classmethod
     def find(cls, file: Path | None = None, **overrides: Any) -> Source:
@@ -75,6 +78,9 @@ class Source(Struct, frozen=True):
                 )
             if url := os.environ.get("ROTA_DATABASE") or added.get("ROTA_DATABASE"):
                 table["database"] = url
+            named = store_of_clients(added)
+            if named and "database" not in table and self.home and not Home(self.home).store.exists():
+                table |= {"database": named[0]} | ({"schema": named[1]} if named[1] else {})
             return replace(read_config(table, folder), environment=added)
         except UnicodeDecodeError:
             raise Refused(f"{file} is not UTF-8 text; save it as UTF-8") from None
@@ -88,6 +94,11 @@ class Source(Struct, frozen=True):
         config = self.read()
         os.environ.update(config.environment)
         return config
+
+
+def store_of_clients(from_env_file: dict[str, str]) -> tuple[str, str | None] | None:
+    """The database and schema that ROTA_URL names."""
+    return database_in(os.environ.get("ROTA_URL") or from_env_file.get("ROTA_URL", ""))
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -195,8 +206,12 @@ def _each(tables: Any, section: str, read: Callable[[dict[str, Any], str], Any])
     return found
 
 
+def default_pool_max() -> int:
+    return max(Pool().max, 2 * capacity.cores())
+
+
 def _read_pool(table: dict[str, Any], where: str) -> Pool:
-    defaults = {"max": max(Pool().max, 2 * capacity.cores())}
+    defaults = {"max": default_pool_max()}
     pool = _read_struct(
         defaults | table, Pool, {"max_memory": times.size, "idle_timeout": times.seconds}, where
     )

@@ -68,7 +68,7 @@ def connect(home: Home) -> FramedSocket[Answer]:
             if isinstance(error, PermissionError):
                 raise Unavailable(f"only the owner of {home.path} can control its node") from None
             if time.monotonic() > give_up_at or not home.is_held():
-                advice = no_node_advice(str(home.path))
+                advice = no_node_advice(str(home.path), "ROTA_HOME")
                 raise Unavailable(f"no node is running in {home.path}; {advice}") from None
             time.sleep(0.05)
         else:

@@ -17,6 +17,7 @@ from rota_protocol.system import signals
 from rota_protocol.system.framed_socket import FramedSocket
 from rota_protocol.system.home import Home
 from rota_supervisor import logs, messages
+from rota_supervisor.config import warnings
 from rota_supervisor.config.settings import Config
 from rota_supervisor.config.toml_file import Source
 from rota_supervisor.store.sqlite.file import backup
@@ -75,6 +76,12 @@ def _new_node(home: Home, source: Source, embedder: FramedSocket[Any] | None, wa
     lock_and_sockets = LockAndSockets.take(home, config)
     if not config.database:
         backup.unpack(home)
+    if config.database and home.store.exists():
+        home.store_is_unused.touch(0o600)
+    else:
+        home.store_is_unused.unlink(missing_ok=True)
+    for warning in warnings.about_store(config) if source.home else ():
+        log.warning("%s", warning)
     mark = previous_node.new_mark(lock_and_sockets.home_id)
     start = StartCommand.of_this_process()
     origin = handover.Origin(str(home.path), source, start, time.time(), mark, open_files, watches)

@@ -16,3 +16,8 @@ def test_a_program_runs_in_the_callers_folder_and_keeps_its_options(site):
     options = ["--settings", "conf.settings", "--wait"]
     done = site.rota("submit", *options, "--", "sh", "-c", 'echo "$(pwd) $0"', "--settings=conf.settings")
     assert done.stdout.endswith(f"{site.elsewhere} --settings=conf.settings\n")
+
+
+def test_plain_rota_points_to_manage_py(bare_site):
+    printed = bare_site.python("-m", "rota", "serve", "notes.jobs:app", cwd=bare_site.folder, code=2)
+    assert "run `python manage.py rota serve`" in printed

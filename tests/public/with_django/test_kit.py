@@ -17,8 +17,8 @@ def test_under_pytest_django_on_postgresql(site):
         cwd=site.folder,
         env=site.env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
     )
-    assert "17 passed in" in printed, printed
+    assert "19 passed in" in printed, printed
 
 
 def test_under_djangos_runner_on_sqlite(bare_site):
-    assert "Ran 10 tests" in bare_site.manage("test", "notes.tests")
+    assert "Ran 12 tests" in bare_site.manage("test", "notes.tests")

@@ -8,8 +8,9 @@ from support.nodes import until
 SCRIPT = """
 import os
 from django.contrib.auth.models import User
-from django.db import connection, transaction
+from django.db import InternalError, connection, transaction
 from django.test import Client, override_settings
+from django.test.utils import CaptureQueriesContext
 from notes.jobs import read
 from notes.models import Note
 from rota.django import client
@@ -26,6 +27,18 @@ for url in (os.environ["STORE"], os.environ["GATEWAY"]):
             assert (response := browser.get(f"/ops/rota/{page}")).status_code == 200, response.text
         assert "from afar" in response.text
 
+with CaptureQueriesContext(connection) as queries:
+    read.options(connection=connection, delay="1d").submit(1)
+assert "submit_calls" not in str(queries.captured_queries)
+try:
+    with transaction.atomic():
+        connection.cursor().execute("set transaction read only")
+        read.options(connection=connection).submit(1)
+except InternalError as error:
+    assert "read-only" in str(error)
+else:
+    raise AssertionError("it was stored")
+
 for is_kept in (False, True):
     with transaction.atomic():
         read.options(connection=connection, key="atomic").submit(Note.objects.create(text=str(is_kept)).id)
@@ -37,7 +50,8 @@ assert [client().run(run.id).result(30) for run in client().runs(key="atomic")] 
 def test_submits_and_the_dashboard_work_over_postgresql_and_http(site, tmp_path):
     other, store = DjangoSite(tmp_path, site.postgres), f"{site.postgres.url()}?schema=jobs"
     with (other.folder / "conf/settings.py").open("a") as file:
-        file.write(f"ROTA = {{'url': {store!r}, 'token': 'secret'}}")
+        file.write("ROTA = {'token': 'secret'}")
+    other.env["ROTA_URL"] = store
     pools = "[pools.default]\nmin = 1\n[pools.shared]\nmin = 0\n"
     (other.folder / "rota.toml").write_text(f'{pools}[web]\nlisten = "127.0.0.1:0"')
     try:

@@ -43,6 +43,13 @@ def test_on_a_real_node_each_queue_is_a_pool_and_each_attempt_has_its_worker(bar
     assert (bool(died), died in pools, last in pools) == (True, False, True)
     assert bare_site.json("submit", "errands.tasks.add", "a=4", "--wait")["result"] == 5
 
+    with (bare_site.folder / "conf/settings.py").open("a") as file:
+        file.write("TASKS['default']['QUEUES'].append('new')")
+    with (bare_site.folder / "errands/tasks.py").open("a") as file:
+        file.write("@task(queue_name='new')\ndef novel(): return 6")
+    bare_site.rota("reload")
+    assert client.submit("errands.tasks.novel").result(TIMEOUT_S) == 6
+
     # The job that was added for the other queue must not keep its task from being deleted.
     (bare_site.folder / "errands/tasks.py").write_text("")
     (bare_site.folder / "rota.toml").write_text("")

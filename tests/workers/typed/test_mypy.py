@@ -9,7 +9,7 @@ from support.paths import ROOT
 
 PROGRAM = """
 import enum
-from typing import assert_type
+from typing import Any, assert_type
 
 import rota
 
@@ -40,6 +40,12 @@ assert_type(count.options(delay="1h").submit().result(), int)
 bill.submit("pro", "")  # wrong
 bill.options(delay="1h").submit(Plan.PRO)  # wrong
 bill.options(dealy="1h")  # wrong
+bill.delay(Plan.PRO, "")  # wrong
+count.submit().get()  # wrong
+app.task  # wrong
+assert_type(rota.Client().submit(bill, [Plan.PRO, ""]).result(), Plan)
+assert_type(rota.Client().submit_many(count, [[]])[0].result(), int)
+assert_type(rota.Client().submit("bill").result(), Any)
 
 async def main() -> None:
     assert_type(await (await count.submit_async()).result(), int)

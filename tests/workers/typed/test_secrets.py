@@ -1,6 +1,9 @@
 """Secret arguments reach the job, and are in nothing that is shown."""
 
+import asyncio
+import enum
 import functools
+import traceback
 from dataclasses import dataclass
 
 import pydantic
@@ -166,3 +169,35 @@ def test_a_model_with_one_of_pydantics_secrets_is_secret_by_itself(app, start):
     start()
     info = job.submit(Login(user="ada", password=CARD)).wait()
     assert (info.result, info.args, info.key) == (True, [HIDDEN], "ada")
+
+
+class Plan(enum.Enum):
+    PRO = "pro"
+
+
+@pytest.mark.parametrize("in_code", [True, False])
+def test_swapped_arguments_are_not_quoted_and_the_choices_stay_readable(app, start, in_code):
+    @app.job(secret=["card"] if in_code else None)
+    def pay(plan: Plan, card: str): ...
+
+    client = start(config={"jobs": {"pay": {"secret": ["card"]}}}).client
+    assert client.submit("pay", [CARD, "pro"]).wait().error == "BadArguments: pay: plan must be one of 'pro'"
+    if in_code:
+        with pytest.raises(rota.Refused, match=r"must be one of 'pro'$"):
+            pay.submit(CARD, "pro")
+
+
+def test_no_frame_of_a_failed_submit_holds_an_argument(tmp_path):
+    app = rota.App(home=tmp_path)
+    pay = app.job(lambda card: 0, name="pay", secret=["card"])
+    client = rota.Client(tmp_path, 0.01)
+    for submit in (
+        lambda: pay.submit(CARD, 2),
+        lambda: client.submit(pay, [CARD]),
+        lambda: client.submit_many("pay", [[CARD]]),
+        lambda: asyncio.run(rota.AsyncClient(tmp_path, 0.01).submit(pay, [CARD])),
+    ):
+        with pytest.raises(rota.Error) as raised:
+            submit()
+        shown = traceback.TracebackException.from_exception(raised.value, capture_locals=True)
+        assert "4111" not in "".join(shown.format())

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from rota_protocol.client import ambient
 from rota_protocol.client.ambient import find_transport
 from rota_protocol.client.transport import Transport
-from rota_protocol.errors import Refused
+from rota_protocol.errors import Refused, celery_attribute
 from rota_protocol.messages.reports import REPORT_JOB
 from rota_protocol.messages.work import Function
-from rota_protocol.system.home import PathLike
+from rota_protocol.system.home import PathLike, refuse_url
 from rota_protocol.values.times import Duration, seconds
 from rota_workers.api.current import Current
 from rota_workers.api.job import Job
@@ -45,9 +45,13 @@ class JobDecorator(Protocol):
 class App:
     """Making one starts and connects nothing. `home` or `url` is where its jobs are submitted by default."""
 
+    if not TYPE_CHECKING:
+        task = celery_attribute("task", "@app.job")
+
     def __init__(
         self, *, home: PathLike | None = None, url: str | None = None, token: str | None = None
     ) -> None:
+        refuse_url(home)
         self.home, self.url, self.token = home, url, token
         self.jobs: dict[str, Job[..., Any, Any]] = {}
         self.start_hooks: list[Callable[[], Any]] = []
@@ -153,7 +157,10 @@ class App:
         return True
 
     def catalog(self) -> list[Function]:
-        return [job.declaration for job in self.jobs.values()]
+        return [
+            replace(job.declaration, has_retry_on=bool(job.retry_on), makes_pool=job.makes_pool)
+            for job in self.jobs.values()
+        ]
 
     def transport(self) -> Transport:
         return ambient.current_transport() or find_transport(self.home, self.url, self.token)

@@ -88,9 +88,13 @@ class Current:
         return dict((self.call or codec.decode_call(self._run.payload))[1])
 
     @property
+    def secret_places(self) -> set[int | str]:
+        return {*(self._run.secret or ()), *(decode_stored(self._run.options or "{}").secret or ())}
+
+    @property
     def secret_texts(self) -> SecretTexts | None:
         """Hides this run's secret arguments in a text. None if it has none."""
-        places = {*(self._run.secret or ()), *(decode_stored(self._run.options or "{}").secret or ())}
+        places = self.secret_places
         return SecretTexts(codec.decode_call(self._run.payload), places) if places else None
 
     @property

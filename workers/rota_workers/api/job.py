@@ -7,12 +7,13 @@ import functools
 import inspect
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack
 
 from rota_protocol.client.aio import AsyncRun
 from rota_protocol.client.sync import Run
+from rota_protocol.client.tracebacks import without_variables
 from rota_protocol.client.transport import Transport
-from rota_protocol.errors import Refused
+from rota_protocol.errors import Refused, celery_attribute
 from rota_protocol.jobs.options import check_job_name, read_layer
 from rota_protocol.jobs.signature import Signature
 from rota_protocol.jobs.submit_options import SubmitKeywords, check_keywords
@@ -41,6 +42,14 @@ class Owner(Protocol):
 
 class Job(Generic[P, Returned, Result]):
     """Calling it calls the function. For an `async def`, `Returned` is a coroutine of `Result`."""
+
+    # Whether a node that has no pool of the job's is to make one.
+    makes_pool = False
+
+    if not TYPE_CHECKING:
+        delay = celery_attribute("delay", "job.submit(...)")
+        apply_async = celery_attribute("apply_async", "job.options(delay=..., at=...).submit(...)")
+        delay_on_commit = celery_attribute("delay_on_commit", "job.submit_on_commit(...)")
 
     def __init__(
         self,
@@ -88,6 +97,11 @@ class Job(Generic[P, Returned, Result]):
         return self.converter.secret
 
     @property
+    def key(self) -> str | None:
+        """The template in the code. The config may have another."""
+        return self._layer.get("key")
+
+    @property
     def converts_arguments(self) -> bool:
         return self.converter.converts_arguments
 
@@ -131,12 +145,15 @@ class Job(Generic[P, Returned, Result]):
         """A job is pickled by name, like a function, so that `multiprocessing` can call it."""
         return self.function.__qualname__
 
+    @without_variables
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[Result]:
         return self.options().submit(*args, **kwargs)
 
+    @without_variables
     async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncRun[Result]:
         return await self.options().submit_async(*args, **kwargs)
 
+    @without_variables
     def submit_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Submits once Django's transaction has committed."""
         self.options().submit_on_commit(*args, **kwargs)
@@ -153,8 +170,9 @@ class Job(Generic[P, Returned, Result]):
         converter = self.converter
         return converter.dump_call(args, kwargs) if converter.converts_arguments else (args, kwargs)
 
-    def typed_result(self, plain: Any) -> Any:
-        return self.converter.load_result(plain)
+    def typed_result(self, plain: Any) -> Result:
+        result: Result = self.converter.load_result(plain)
+        return result
 
     def submitting(self, options: dict[str, Any]) -> contextlib.AbstractContextManager[object]:
         hooks = self.app.submit_hooks

@@ -8,10 +8,11 @@ from typing import Any
 from rota_protocol.errors import Refused
 from rota_protocol.messages.work import OutcomeKind
 from rota_protocol.values import codec, failures
-from rota_workers.api.current import Current, Fail
+from rota_workers.api.current import Current, Fail, current
 from rota_workers.api.job import Job
 from rota_workers.run import results
 from rota_workers.run.results import AttemptResult
+from rota_workers.typed.keys import KeyCheck
 
 
 class BadArguments(Fail):
@@ -34,6 +35,7 @@ class JobTarget(Target):
     def __init__(self, function: Callable[..., Any], job: Job[..., Any, Any]) -> None:
         super().__init__(function)
         self._job = job
+        self._key_check = KeyCheck(job.name, job.converter, job.key) if job.key else None
         if job.converter.converts_arguments or job.signature.json_reader.has_work:
             self.decode = self._decode
         if job.converter.converts_result:
@@ -45,10 +47,14 @@ class JobTarget(Target):
             call = self._job.signature.json_reader.read(*call)
         if not self._job.converter.converts_arguments:
             return call
+        attempt = current()
         try:
-            return self._job.converter.load_call(*call)
+            loaded = self._job.converter.load_call(*call, has_secrets=bool(attempt.secret_places))
+            if self._key_check and attempt.key is not None:
+                self._key_check.check(attempt.key, call, loaded)
         except Refused as error:
             raise BadArguments(str(error)) from None
+        return loaded
 
     def raised(self, error: BaseException, attempt: Current) -> AttemptResult:
         result = results.raised(error)
@@ -81,4 +87,7 @@ def without_secrets(result: AttemptResult, attempt: Current) -> AttemptResult:
         return result
     if texts is None:
         return result
-    return how, failures.pack(texts.hide_in_error(failures.unpack(value))), retry_after
+    error = failures.unpack(value)
+    if attempt.call is None and error.type == BadArguments.__name__:
+        return result  # it quotes no value, and hiding would garble what it says of the annotation
+    return how, failures.pack(texts.hide_in_error(error)), retry_after

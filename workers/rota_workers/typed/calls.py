@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections import abc
 from collections.abc import Callable, Mapping, Sequence
@@ -21,8 +22,8 @@ from rota_workers.typed.converter import ANY, Converter, Definitions, Misfit, is
 from rota_workers.typed.records import Record
 from rota_workers.typed.scopes import Scope
 
-# A parameter's converter, its name, and what a refusal calls the argument.
-_Place = tuple[Converter, str, str]
+# A parameter's converter, and what a refusal calls the argument.
+_Place = tuple[Converter, str]
 _Convert = Callable[[_Place, Any], Any]
 _TOO_DEEP = f"is nested more than {codec.MAX_DEPTH} deep"
 
@@ -70,8 +71,22 @@ class CallConverter:
     def dump_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> codec.Call:
         return self._convert_call(args, kwargs, self._dump, "dump")
 
-    def load_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> codec.Call:
-        return self._convert_call(args, kwargs, self._load, "load")
+    def load_call(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], has_secrets: bool = False
+    ) -> codec.Call:
+        """`has_secrets` is for those that only the config names."""
+        load = functools.partial(self._load, has_secrets=True) if has_secrets else self._load
+        return self._convert_call(args, kwargs, load, "load")
+
+    def dump_loaded(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> codec.Call:
+        """For what `load_call` returned. No validator runs again."""
+        try:
+            return self._convert_call(args, kwargs, lambda place, value: place[0].dump(value), "dump")
+        except Misfit as misfit:
+            raise Refused(misfit.problem) from None
+
+    def converts(self, name: str) -> bool:
+        return (name if name in self._all else "**") in self._typed
 
     def dump_result(self, value: Any) -> Any:
         """A plain value that does not fit is stored as it is. The work is done, and a direct call returns it too."""
@@ -97,11 +112,11 @@ class CallConverter:
             if converter := self._typed.get(key):
                 name = self._names[key]
                 label = f"{name}[{index - len(self._positional)}]" if key == "*" else name
-                new_args[index] = convert((converter, name, label), args[index])
+                new_args[index] = convert((converter, label), args[index])
         for name, value in kwargs.items():
             key = name if name in self._keywords else "**"
             if converter := self._typed.get(key):
-                new_kwargs[name] = convert((converter, self._names.get(key, name), name), value)
+                new_kwargs[name] = convert((converter, name), value)
         return new_args, new_kwargs
 
     def _keys_of(self, args: Sequence[Any], kwargs: Mapping[str, Any], method: str) -> list[str]:
@@ -139,21 +154,21 @@ class CallConverter:
                     return ANY.dump(value)
             raise self._refusal(place, misfit) from None
 
-    def _load(self, place: _Place, plain: Any) -> Any:
+    def _load(self, place: _Place, plain: Any, has_secrets: bool = False) -> Any:
         try:
             return place[0].load(plain)
         except Misfit as misfit:
             if self._is_for_decorator(place[0], plain):
                 return plain
-            raise self._refusal(place, misfit) from None
+            raise self._refusal(place, misfit, has_secrets) from None
 
     def _is_for_decorator(self, converter: Converter, value: Any) -> bool:
         """A decorator may, for one, turn an id into the record that the function is annotated with."""
         return self._is_decorated and not (converter.owns(value) or isinstance(value, converter.plain_types))
 
-    def _refusal(self, place: _Place, misfit: Misfit) -> Refused:
-        _, name, label = place
-        return Refused(f"{self._job}: {misfit.describe(label, name in self.secret or label in self.secret)}")
+    def _refusal(self, place: _Place, misfit: Misfit, has_secrets: bool = False) -> Refused:
+        """A job with a secret quotes no argument, as the caller may have put the secret in the wrong place."""
+        return Refused(f"{self._job}: {misfit.describe(place[1], has_secrets or bool(self.secret))}")
 
     def _described(
         self, parameter: Parameter, declared: Mapping[str, inspect.Parameter], secret: Sequence[str]

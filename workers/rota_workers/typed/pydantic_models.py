@@ -11,8 +11,9 @@ from typing import Any
 
 import pydantic
 import pydantic_core
+from pydantic.json_schema import GenerateJsonSchema
 
-from rota_protocol.jobs.schema import Schema
+from rota_protocol.jobs.schema import ALIASES, Schema
 from rota_workers.typed.containers import Dictionary
 from rota_workers.typed.converter import (
     Converter,
@@ -114,14 +115,36 @@ class PydanticModel(Converter):
         prefix = f"{self._schema_name}."
         try:
             with warnings.catch_warnings(action="ignore"):
-                schema = self._adapter.json_schema(by_alias=False, ref_template=f"#/$defs/{prefix}{{model}}")
+                schema = self._adapter.json_schema(
+                    by_alias=False, ref_template=f"#/$defs/{prefix}{{model}}", schema_generator=_WithAliases
+                )
         except pydantic.PydanticUserError:  # some field has no JSON Schema in pydantic
             properties = {name: converter.schema(definitions) for name, converter in self._converters.items()}
             return {"title": self.name} | ({"type": "object", "properties": properties} if properties else {})
         for name in self._taken_over.keys() & schema.get("properties", {}).keys():
-            schema["properties"][name] = self._taken_over[name].schema(definitions)
+            aliases = {word: part for word, part in schema["properties"][name].items() if word == ALIASES}
+            schema["properties"][name] = self._taken_over[name].schema(definitions) | aliases
         definitions |= {prefix + name: part for name, part in schema.pop("$defs", {}).items()}
         return schema
+
+
+class _WithAliases(GenerateJsonSchema):
+    def model_field_schema(self, schema: Any) -> Schema:
+        return super().model_field_schema(schema) | _aliases(schema)
+
+    def dataclass_field_schema(self, schema: Any) -> Schema:
+        return super().dataclass_field_schema(schema) | _aliases(schema)
+
+    def typed_dict_field_schema(self, schema: Any) -> Schema:
+        return super().typed_dict_field_schema(schema) | _aliases(schema)
+
+
+def _aliases(field: Schema) -> Schema:
+    """pydantic has a name, a path, or a list of paths."""
+    if not (alias := field.get("validation_alias")):
+        return {}
+    paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    return {ALIASES: [path[0] if len(path) == 1 else path for path in paths]}
 
 
 def _is_beyond_pydantic(converter: Converter) -> bool:

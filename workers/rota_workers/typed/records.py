@@ -11,7 +11,7 @@ import msgspec
 from msgspec import NODEFAULT, UNSET
 
 from rota_protocol.errors import suggest
-from rota_protocol.jobs.schema import Schema
+from rota_protocol.jobs.schema import ALIASES, Schema
 from rota_protocol.values import codec
 from rota_workers.typed.converter import Converter, Definitions, Misfit, refer
 
@@ -165,6 +165,8 @@ class Struct(Record):
     def _definition(self, definitions: Definitions) -> Schema:
         schema = super()._definition(definitions)
         schema["properties"] |= {name: {"enum": [tag]} for name, tag in self._tag.items()}
+        for outside, name in self._renamed.items():
+            schema["properties"][name][ALIASES] = [outside]
         return schema
 
 

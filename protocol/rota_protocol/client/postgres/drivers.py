@@ -91,24 +91,27 @@ async def _on_psycopg_async(connection: Any, statement: str, values: Sequence[An
 
 
 def _on_psycopg2(connection: Any, statement: str, values: Sequence[Any]) -> Rows:
-    return _on_cursor(
-        connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor), statement, values
-    )
+    with connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor) as cursor:
+        cursor.execute(statement, values)
+        return list(cursor.fetchall())
 
 
 def _on_django(connection: Any, statement: str, values: Sequence[Any]) -> Rows:
-    return _on_cursor(connection.cursor(), statement, values)
-
-
-def _on_cursor(cursor: Any, statement: str, values: Sequence[Any]) -> Rows:
-    with cursor:
-        cursor.execute(statement, values)
-        return list(cursor.fetchall())
+    """It goes beneath Django's cursor, which logs each statement with its values filled in."""
+    with connection.cursor(), connection.wrap_database_errors:
+        connection.validate_no_broken_transaction()
+        return driver_of(connection.connection).execute(connection.connection, statement, values)
 
 
 def _on_sqlalchemy(connection: Any, statement: str, values: Sequence[Any]) -> Rows:
     import sqlalchemy
 
+    if connection.dialect.driver not in (
+        "psycopg",
+        "psycopg2",
+        "asyncpg",
+    ):  # another may misread a memoryview
+        raise Refused(f"connection must use psycopg, psycopg2 or asyncpg, not {connection.dialect.driver}")
     named = {f"value{number}": value for number, value in enumerate(values, 1)}
     return list(connection.execute(sqlalchemy.text(statement), named))
 

@@ -12,7 +12,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 import psycopg
@@ -46,6 +46,7 @@ class Call:
     # Called on the relay's thread.
     deliver: Callable[[Reply | Error], object]
     unsent_since: float | None = None
+    began: float = field(default_factory=monotonic)
 
 
 class Relay:
@@ -61,7 +62,16 @@ class Relay:
         self._link: Link | None = None
         # Why requests cannot be left for a node, while they cannot.
         self._outage: str | None = None
+        self._looked_at = 0.0
+        self._no_node = f"no node is running on {database.location}"
         self._look_for_ended_at = 0.0
+
+    def has_outage(self, since: float) -> bool:
+        """What an idle relay learnt earlier may be out of date."""
+        return self._looked_at >= since and self._outage is not None
+
+    def has_no_node(self, since: float) -> bool:
+        return self._looked_at >= since and self._outage == self._no_node
 
     def explain_no_node(self) -> str:
         return self._outage or f"no node answered through {self._database.location} in time"
@@ -132,7 +142,7 @@ class Relay:
 
     def _note_failure(self, failure: str | Error) -> None:
         if isinstance(failure, str):
-            self._outage = failure
+            self._outage, self._looked_at = failure, monotonic()
             return
         with self._lock:
             calls = list(self._calls.values())
@@ -182,7 +192,8 @@ class Relay:
         ]
         ask = (_ASK.format(schemas.quoted(self._link.schema)), *values)
         ((has_node, frames, ended),) = self._link.connection.in_one_trip([(BEGIN,), ask, ("commit",)])[1]
-        self._outage = None if has_node else f"no node is running on {self._database.location}"
+        self._outage = None if has_node else self._no_node
+        self._looked_at = monotonic()
         with self._lock:
             for call, (frame, was_sent) in sending.items():
                 if not has_node:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Generator
 from typing import Any, Protocol, runtime_checkable
 
+from rota_protocol.client.ipc import IpcTransport
 from rota_protocol.client.postgres import schemas, submit
 from rota_protocol.client.postgres.drivers import Driver, Rows, driver_of, driver_of_async
 from rota_protocol.client.transport import Transport
 from rota_protocol.errors import Refused
 from rota_protocol.messages.requests import Submit
+from rota_protocol.system.home import Home
 
 _signatures = submit.Signatures()
 
@@ -59,11 +61,18 @@ def _statements(
     """Each is SQL and its values."""
     if database != "postgresql":
         raise Refused(f"connection must be to the PostgreSQL database of Rota's store, not to {database}")
+    if isinstance(transport, IpcTransport) and (home := Home(transport.path.parent)).uses_sqlite():
+        raise Refused(
+            f"connection= stores the run in PostgreSQL, where this client's node would never see it: that one keeps "
+            f"its runs in {home.store}. Submit after the commit, or give the client the database, as ROTA_URL or url="
+        )
     steps = _signatures.submit(submit.checked(request))
     schema = schemas.choose((yield (schemas.FIND,)), getattr(transport, "schema", None))
     arguments = next(steps)
     while True:
-        ((answer,),) = yield (f"select {schemas.quoted(schema)}.submit_calls({{}}, {{}})", *arguments)
+        # Libraries put a statement's values into their logs and errors. A memoryview shows only its address there.
+        values = [memoryview(argument) for argument in arguments]
+        ((answer,),) = yield (f"select {schemas.quoted(schema)}.submit_calls({{}}, {{}})", *values)
         try:
             arguments = steps.send(bytes(answer))
         except StopIteration as end:

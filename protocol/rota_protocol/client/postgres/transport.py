@@ -15,12 +15,14 @@ from rota_protocol.client.postgres import submit
 from rota_protocol.client.postgres.database import Database
 from rota_protocol.client.postgres.pool import Pool
 from rota_protocol.client.postgres.relay import Call, Relay
-from rota_protocol.client.transport import LONGEST_BLOCK_IN_JOB_S, PerProcess
+from rota_protocol.client.transport import LONGEST_BLOCK_IN_JOB_S, PerProcess, haste
 from rota_protocol.errors import Error, Unavailable
 from rota_protocol.messages import requests
 from rota_protocol.messages.requests import Reply, Request
 
 _Inbox = Reply | Error
+# How often a call whose time is up asks the relay whether an answer can still come.
+_RECHECK_S = 0.05
 
 
 class _Connections:
@@ -144,10 +146,18 @@ class PostgresTransport:
         if frame := call.pending.frame_to_send(now):
             relay.send(call, frame)
             call.pending.mark_sent(now)
+        if now >= call.pending.wait_until and relay.has_outage(since=call.began):
+            raise TimeoutError(f"timed out, and {relay.explain_no_node()}")
         left_s = (call.unsent_since or math.inf) + timeout_s - now
+        look_at = call.pending.wait_until
+        if (hurry := haste.get()) and (call.unsent_since or math.inf) < hurry.until:
+            look_at = min(look_at, hurry.until)
+            if now >= hurry.until and relay.has_no_node(since=call.began) and not hurry.node_is_starting():
+                left_s = 0
         with contextlib.suppress(Unavailable):
             if left_s > 0:
-                return min(call.pending.poll_timeout(now), left_s)
+                sleep_s = look_at - now if now < look_at else _RECHECK_S
+                return min(call.pending.poll_timeout(now), left_s, sleep_s)
         # Only once it is withdrawn is it sure whether it was sent.
         relay.withdraw(call)
         raise call.pending.unavailable()

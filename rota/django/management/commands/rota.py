@@ -116,8 +116,8 @@ def _variables() -> dict[str, str]:
 
 def _store_from_settings() -> tuple[str, str | None] | None:
     """A node that kept its runs in SQLite would never see what the project submits to a database."""
-    url = project.read_settings().url
-    if url is None or store_settings.read(project.folder() / CONFIG_NAME).database:
+    url = project.read_settings().url or os.environ.get("ROTA_URL")
+    if not url or store_settings.read(project.folder() / CONFIG_NAME).database:
         return None
     return locating.database_in(url)
 

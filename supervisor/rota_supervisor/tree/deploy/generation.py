@@ -11,8 +11,8 @@ from msgspec import Raw, Struct
 from rota_protocol.errors import Refused
 from rota_protocol.messages.work import ONE_OFF_JOB, Function
 from rota_protocol.values import times
-from rota_supervisor.config import specs
-from rota_supervisor.config.settings import Config
+from rota_supervisor.config import specs, toml_file, warnings
+from rota_supervisor.config.settings import Config, Pool
 from rota_supervisor.store.sqlite.file.library import check_library
 from rota_supervisor.tree.deploy.installation import Installation
 
@@ -44,6 +44,7 @@ class Generation:
     worker_bytes: int = 0
     wanted: dict[str, int] = field(init=False)
     needed: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.wanted = {name: pool.min for name, pool in self.config.pools.items()}
@@ -66,9 +67,21 @@ class Generation:
     def check(self, functions: Raw) -> None:
         """Raises Refused if a worker's jobs do not fit the config."""
         if not self.is_checked or functions != self.functions:
-            specs.resolve(self.config, msgspec.msgpack.decode(functions, type=list[Function]), ONE_OFF_JOB)
+            declared = msgspec.msgpack.decode(functions, type=list[Function])
+            if not self.is_checked:
+                self._make_pools(declared)
+            self.warnings = list(
+                warnings.about_jobs(declared, specs.resolve(self.config, declared, ONE_OFF_JOB))
+            )
             self.functions = functions
             self.is_checked = True
+
+    def _make_pools(self, functions: list[Function]) -> None:
+        names = {function.options.get("pool") or "default" for function in functions if function.makes_pool}
+        default = Pool(min=1, max=toml_file.default_pool_max())
+        if made := dict.fromkeys(sorted(names - self.config.pools.keys()), default):
+            self.config = msgspec.structs.replace(self.config, pools=self.config.pools | made)
+            self.wanted = self.wanted | {name: pool.min for name, pool in made.items()}
 
 
 def check_machine(config: Config) -> None:

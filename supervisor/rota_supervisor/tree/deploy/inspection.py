@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -21,7 +22,9 @@ from rota_supervisor.tree.deploy.generation import Generation, check_machine
 from rota_supervisor.tree.deploy.installation import Installation
 
 
-def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
+def inspect(
+    config: Config, scratch: Path | None = None, warn: Callable[[str], None] = lambda _: None
+) -> list[JobSpec]:
     """Raises Refused as `rota serve` would. It touches no real home."""
     check_machine(config)
     if config.job_table:
@@ -44,7 +47,11 @@ def inspect(config: Config, scratch: Path | None = None) -> list[JobSpec]:
                     worker.child.request_exit()
     if generation.error:
         raise Refused(generation.error)
+    for warning in generation.warnings:
+        warn(warning)
     functions = msgspec.msgpack.decode(generation.functions, type=list[Function])
     return [
-        spec for spec in specs.resolve(config, functions, ONE_OFF_JOB).values() if not spec.kind.is_internal
+        spec
+        for spec in specs.resolve(generation.config, functions, ONE_OFF_JOB).values()
+        if not spec.kind.is_internal
     ]

@@ -177,6 +177,8 @@ class Rollout:
         deploy.step = Step.SWITCHED
         self._previous = None
         logs.configure(generation.config)
+        for warning in generation.warnings:
+            log.warning("%s", warning)
         node.child_processes.environment = child_environment(generation.config, Home(node.origin.home))
         node.program.installation.install_command(Home(node.origin.home))
         node.workers.announce(generation)

@@ -14,6 +14,7 @@ from notes.models import Note
 from rota.django import app, async_client, client
 
 READERS = (read, read_async, read_in_thread)
+MADE_ON_IMPORT = client()
 
 
 class WithNode:
@@ -81,9 +82,29 @@ class InTheTestsTransaction(WithNode, TestCase):
         assert raised.exception.returncode == 2
 
     def test_a_wrong_setting_is_named(self):
-        for setting, named in (({"URL": ""}, "'url'"), ({"imports": "jobs"}, "list"), ({"url": 1}, "text")):
+        for setting, named in (
+            ({"URL": ""}, "'url'"),
+            ({"imports": "jobs"}, "list"),
+            ({"url": 1}, "text"),
+            ({"database": ""}, "'url'"),
+        ):
             with self.settings(ROTA=setting), self.assertRaisesMessage(ImproperlyConfigured, named):
                 client()
+
+
+class WithoutATestNode(TestCase):
+    def test_nothing_reaches_the_projects_node(self):
+        def on_commit():
+            with self.captureOnCommitCallbacks(execute=True):
+                echo.submit_on_commit()
+
+        over_connection = echo.options(connection=connection).submit
+        for call in (echo.submit, over_connection, on_commit, MADE_ON_IMPORT.runs, rota.Client().runs):
+            self.assertRaisesMessage(rota.Refused, "rota.testing.Node(app)", call)
+        with self.assertRaises(CommandError):
+            call_command("rota", "submit", "echo", stderr=(printed := io.StringIO()))
+        assert "rota.testing.Node(app)" in printed.getvalue()
+        self.assertRaises(rota.Unavailable, rota.Client("named", 0.01).runs)
 
 
 class WithRealCommits(WithNode, TransactionTestCase):
@@ -95,3 +116,12 @@ class WithRealCommits(WithNode, TransactionTestCase):
             assert client().runs() == []
         read.submit_on_commit(note.id)
         assert [run.result for run in client().runs()] == ["committed"] * 4
+
+    def test_a_submit_that_fails_after_the_commit_is_logged_and_drops_no_other(self):
+        unknown = rota.App().job(lambda: None, name="unknown")
+        with self.assertLogs("rota.django", "ERROR") as logged, transaction.atomic():
+            unknown.submit_on_commit()
+            echo.submit_on_commit(1)
+        assert "unknown job 'unknown'" in logged.output[0]
+        assert [run.result for run in client().runs()] == [1]
+        self.assertRaises(rota.NotFound, unknown.submit_on_commit)
