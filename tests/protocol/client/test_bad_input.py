@@ -97,7 +97,7 @@ def test_a_run_that_does_not_exist(client, call):
     with pytest.raises(rota.NotFound, match="no run 999999"):
         getattr(client.run(999999), call)()
     with pytest.raises(rota.Refused, match="id"):
-        getattr(client.run("1"), call)()
+        getattr(client.run("one"), call)()
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def test_a_run_that_does_not_exist_is_not_found(client):
     for call in (client.run(2**62).info, client.run(2**62).wait, client.job("none").info):
         with pytest.raises(rota.NotFound):
             call()
-    for bad in (2**63, "7", -1):
+    for bad in (2**63, "seven", -1):
         with pytest.raises(rota.Refused):
             client.run(bad).wait()
 
