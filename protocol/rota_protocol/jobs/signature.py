@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rota_protocol.errors import Refused, suggest
-from rota_protocol.jobs import schema
+from rota_protocol.jobs import key_fields, schema
 from rota_protocol.jobs.options import FIELD
 from rota_protocol.messages.model import Parameter
 from rota_protocol.values import codec
@@ -153,6 +153,8 @@ class Signature:
         return check_key("".join(parts), "key")
 
     def _field(self, value: Any, path: list[str]) -> Any:
+        if parameter := self._parameters.get(path[0]):
+            value = key_fields.as_the_job_reads(value, parameter.schema, path[1:])
         for name in path[1:]:
             if not isinstance(value, dict) or name not in value:
                 raise Refused(f"{self._job} needs {'.'.join(path)!r} for its key")
