@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rota.cli import arguments, common, runs
-from rota_protocol.errors import Refused
+from rota_protocol.errors import Refused, Unavailable
 from rota_protocol.messages.requests import GetParameters, JobParameters
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.system.home import working_folder
@@ -26,6 +26,15 @@ from rota_protocol.system.home import working_folder
 @click.option("--priority", type=int, help="Higher starts first.")
 @click.option("--unique", metavar="NAME", help="Reuse a waiting run of this name.")
 @click.option("--replace", is_flag=True, help="Give that run the new arguments and time.")
+@click.option(
+    "--max-delay", metavar="DURATION", help="With --replace: run no later than this after the first submit."
+)
+@click.option(
+    "--unique-for", metavar="DURATION", help="Keep the name taken until the run has ended, and this long."
+)
+@click.option(
+    "--expires", metavar="DURATION", help="Cancel it if it has not started this long after it fell due."
+)
 @click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, help="Store this with the run.")
 @click.option("--wait", is_flag=True, help="Wait for the end, and print the result.")
 def submit(
@@ -55,7 +64,11 @@ def submit(
         runs.print_output(run, follow=True)
         run.result()
     elif wait:
-        runs.await_and_report(run, None, as_json)
+        common.give_up_soon_without_a_node()
+        try:
+            runs.await_and_report(run, None, as_json)
+        except Unavailable as error:
+            raise Unavailable(f"{error}; run {run.id} is stored, and will run once a node is up") from None
 
 
 def _read_headers(words: tuple[str, ...]) -> dict[str, str] | None:

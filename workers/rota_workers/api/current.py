@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from datetime import datetime
 from typing import Any
 
@@ -31,9 +32,16 @@ class Retry(Exception):
 
 
 class Throttled(Retry):
-    """A Retry that also closes the run's value of its limit, or with no limit its job, for that long."""
+    """A Retry that also closes the run's value of its limit, or with no limit its job, for that long.
+
+    `after` may be a Retry-After header as it is, in seconds or as a date.
+    """
 
     def __init__(self, after: Duration | None = None) -> None:
+        if isinstance(after, str) and after.endswith(" GMT"):
+            from email.utils import parsedate_to_datetime
+
+            after = max(0.0, parsedate_to_datetime(after).timestamp() - time.time())
         super().__init__(after)
         self.args = ("the job was told to slow down",)
 
@@ -96,9 +104,13 @@ class Current:
         return dict((self.call or codec.decode_call(self._run.payload))[1])
 
     @property
+    def secret_places(self) -> set[int | str]:
+        return {*(self._run.secret or ()), *(decode_stored(self._run.options or "{}").secret or ())}
+
+    @property
     def secret_texts(self) -> SecretTexts | None:
         """Hides this run's secret arguments in a text. None if it has none."""
-        places = {*(self._run.secret or ()), *(decode_stored(self._run.options or "{}").secret or ())}
+        places = self.secret_places
         return SecretTexts(codec.decode_call(self._run.payload), places) if places else None
 
     @property

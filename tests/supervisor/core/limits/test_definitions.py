@@ -1,3 +1,6 @@
+import time
+from email.utils import formatdate
+
 import pytest
 
 import rota
@@ -79,3 +82,8 @@ def test_the_config_overrides_a_setting_and_add_job_names_a_limit(app, start, ma
     assert (marks.times("a"), marks.times("b")) == ([0, 60], [0])
     with pytest.raises(rota.Refused, match="there is no limit"):
         node.client.add_job("added", method="plain", limit="nothing")
+
+
+def test_throttled_takes_a_retry_after_header_in_either_form():
+    assert (rota.Throttled("30").after, rota.Throttled("Wed, 21 Oct 2015 07:28:00 GMT").after) == (30, 0)
+    assert 500 < rota.Throttled(formatdate(time.time() + 600, usegmt=True)).after <= 600
