@@ -11,6 +11,7 @@ from rota_protocol.errors import Forbidden, NotFound, Refused
 from rota_protocol.jobs.options import explain
 from rota_protocol.jobs.submit_options import SubmitOptions, struct_fields
 from rota_protocol.messages.model import State
+from rota_protocol.messages.selections import Action, RunFilter
 from rota_protocol.values.codec import NIL
 
 VERSION = 1
@@ -20,6 +21,8 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 LARGE_BYTES = 256 * 1024
 MAX_CALLS = 200_000
 MAX_PAGE = 1000
+# A page of runs ends once their values come to this.
+PAGE_BYTES = 4 * 2**20
 # Of a frame that travels over HTTP.
 MEDIA_TYPE = "application/vnd.msgpack"
 # Begins the receipt of a refusal, which goes on with the `Problem`. No msgpack value begins with it.
@@ -89,6 +92,21 @@ class ListRuns(Request, kw_only=True, tag="runs"):
     brief: bool = False
 
 
+class FindRuns(Request, kw_only=True, tag="find"):
+    """One step of a search, newest first. Answered with `Found`."""
+
+    where: RunFilter
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
+    brief: bool = False
+
+
+class CountRuns(Request, kw_only=True, tag="count"):
+    """One step of counting the runs that the action would take. Answered with `Found`."""
+
+    action: Action
+    where: RunFilter
+
+
 class WaitRun(LongPoll, kw_only=True, tag="wait"):
     id: Number
 
@@ -118,10 +136,15 @@ class Cancel(Change, kw_only=True, tag="cancel"):
     unique: Name | None = None
 
 
-class CancelJob(Change, kw_only=True, tag="cancel_job"):
-    """Answered with the ids of the runs that it cancelled."""
+class ChangeRuns(Change, kw_only=True, tag="change_many"):
+    """Answered with `Changed` after its first step. The node takes any others by itself."""
 
-    job: Name
+    action: Action
+    where: RunFilter
+
+
+class WaitSelection(LongPoll, kw_only=True, tag="wait_selection"):
+    selection: Number
 
 
 class RetryRun(Change, kw_only=True, tag="retry"):
@@ -266,7 +289,8 @@ class Garbled(Refused):
 AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
-    | ListSpans | CancelJob | AskToSend | GetParameters | SetPaused | ListPauses
+    | ListSpans | AskToSend | GetParameters | SetPaused | ListPauses | FindRuns | CountRuns | ChangeRuns
+    | WaitSelection
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

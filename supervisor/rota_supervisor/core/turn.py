@@ -23,7 +23,9 @@ from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.limits.pauses import Pauses
 from rota_supervisor.core.limits.starts import Starts
+from rota_supervisor.core.requests.change_runs import RunChanges
 from rota_supervisor.core.requests.handlers import make_router
+from rota_supervisor.core.requests.recall import Recall
 from rota_supervisor.core.requests.waiters import Waiter, Waiters
 from rota_supervisor.core.runs import absent_jobs, expiry
 from rota_supervisor.core.runs.completion import Completion
@@ -31,6 +33,8 @@ from rota_supervisor.core.runs.due import DueRuns
 from rota_supervisor.core.runs.key_changes import KeyChanges
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.pruning import Pruning
+from rota_supervisor.core.selections.bulk_changes import BulkChanges
+from rota_supervisor.core.selections.search import Search
 from rota_supervisor.core.transactions import Transactions
 from rota_supervisor.core.work_files import WorkFiles
 from rota_supervisor.core.workers import stopping
@@ -74,9 +78,14 @@ class Core:
             context, store.cluster, catalog, registry, dispatcher, completion, waiters
         )
         self._hints: set[Hint] = set()
+        recall = Recall(context, registry, journals, completion)
+        changes = RunChanges(context, catalog, registry, recall, completion, recurrence)
+        self._search = search = Search(context)
+        self._bulk_changes = bulk_changes = BulkChanges(context, search, changes, waiters)
         self._router = make_router(
-            context, catalog, registry, waiters, pruning, journals, writer, dispatcher, recurrence, completion
-        )
+            context, catalog, registry, waiters, pruning, recall, writer, dispatcher, recurrence, completion,
+            changes, search, bulk_changes,
+        )  # fmt: skip
         self._drain = Drain(context, registry, waiters)
         self._transactions = Transactions(
             context, registry, self._router, self._note_commit, self._note_rollback, self._outcomes.isolate
@@ -119,6 +128,7 @@ class Core:
         context.reply_bytes = 0
         context.after_sending.clear()
         self._outcomes.begin_turn()
+        self._search.begin_turn()
         asked = []
         for event in events:
             if not isinstance(event, Asked):
@@ -202,6 +212,7 @@ class Core:
             self._resync()
         if self._hints and self._other_nodes:
             self._other_nodes.follow(self._hints)
+            self._bulk_changes.follow_hints(self._hints)
             context.after_commit.append(self._hints.clear)
         if self._stepped_s is not None and context.is_loaded:
             self._recurrence.realign(self._stepped_s)
@@ -219,6 +230,7 @@ class Core:
         if context.jobs_due.is_reached(now.wall) and context.is_loaded and not context.draining:
             self._recurrence.fire_due()
         self._key_changes.advance()
+        self._bulk_changes.advance()
         if not admits_first:
             self._due_runs.admit()
         if now.mono >= self._upkeep_at or Deadline.PRUNE in woken:
@@ -259,6 +271,7 @@ class Core:
             self._registry.resync()
             context.look_for_due()
             context.expiry_due.set_by(context.now.wall)
+        self._bulk_changes.look()
         self._pauses.resync()
         self._gates.resync()
         self._key_changes.resync()
@@ -284,5 +297,6 @@ class Core:
     def _note_rollback(self) -> None:
         self._must_resync = True
         self._waiters.note_rollback()
+        self._search.begin_turn()
         self._catalog.former_keys.clear()
         self._catalog.is_stale |= self._catalog.is_uncommitted

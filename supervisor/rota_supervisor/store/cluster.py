@@ -18,6 +18,8 @@ class Hint(StrEnum):
     WORK = "work"
     ENDED = "ended"
     CANCEL = "cancel"
+    # A retry or cancel of many runs is over.
+    SELECTED = "selected"
     # A job was throttled, so runs that workers have not started must be taken back.
     THROTTLED = "throttled"
     WAKEUPS = "wakeups"

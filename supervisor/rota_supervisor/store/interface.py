@@ -32,6 +32,7 @@ from rota_supervisor.store.run_records import (
     Taken,
     Wanted,
 )
+from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.summary import Summary
 
 RECEIPT_LIFE_S = 86400.0
@@ -171,6 +172,9 @@ class History(Protocol):
         self, state: State | None, job: str | None, key: str | None, before: int | None, limit: int
     ) -> list[int]:
         """Newest first."""
+
+    def scan(self, scan: Scan) -> Scanned:
+        """Its work is bounded, however few of the runs match."""
 
     def spans(self, since: float, limit: int) -> list[Span]:
         """The runs that ended last, latest first, back to `since`."""

@@ -7,6 +7,7 @@ from enum import IntEnum
 from msgspec import Struct, field
 
 from rota_protocol.messages.model import State
+from rota_protocol.messages.selections import Action, RunFilter
 from rota_supervisor.store import extensible
 from rota_supervisor.store.extensible import Extensible
 
@@ -57,6 +58,30 @@ class LimitsRecord(Extensible):
     stepped_s: float = 0.0
 
 
+class BulkChange(Extensible):
+    """A retry or cancel of many runs. What is left of it are the matches above `after` and below `where.before`."""
+
+    action: Action
+    where: RunFilter
+    number: int = 0
+    after: int = 0
+    count: int = 0
+    skipped: int = 0
+    # Its last step found many matches, so the next need not look through many runs.
+    is_dense: bool = False
+
+
+class BulkChangeList(Extensible):
+    # The first has the next step.
+    under_way: list[BulkChange] = field(default_factory=list)
+    # By number, the `count` and `skipped` of those that ended last.
+    results: dict[int, tuple[int, int]] = field(default_factory=dict)
+    last_number: int = 0
+    # The node that takes the steps, and when it last did.
+    node: str = ""
+    stepped_at: float = 0.0
+
+
 class JobState(Extensible):
     """A field's `name` is the one that it is stored under."""
 
@@ -89,6 +114,8 @@ class JobState(Extensible):
     # Each only in the record that its module in `core.limits` keeps.
     pauses: PauseList | None = None
     limits: LimitsRecord | None = None
+    # Only in the record that `core.selections.bulk_changes` keeps.
+    bulk_changes: BulkChangeList | None = None
 
     def encode(self) -> bytes:
         return extensible.encode(self)

@@ -191,7 +191,7 @@ def test_a_retried_run_can_wait_for_its_occurrences_turn(db):
     for claim in db.claim():
         db.end(claim, State.FAILED, error=b"first", failed=True)
     for run, must_wait in zip(map(db.run, ids), (False, True), strict=True):
-        db.queue.apply(transitions.retry(run, NOW, occurrence=7 + must_wait))
+        db.queue.apply(transitions.retry([(run, 7 + must_wait)], NOW))
         if must_wait:
             db.queue.apply(transitions.block([db.run(run.id)], WaitReason.EARLIER_OCCURRENCE))
     db.queue.admit(NOW, 10).get()
@@ -204,7 +204,7 @@ def test_a_retried_run_can_wait_for_its_occurrences_turn(db):
 def test_a_failed_run_starts_afresh_and_keeps_its_past(db):
     (run_id,) = db.add()
     db.end(db.claim()[0], State.FAILED, error=b"first", failed=True, output=Output(3, b"one"))
-    db.queue.apply(transitions.retry(db.run(run_id), NOW))
+    db.queue.apply(transitions.retry([(db.run(run_id), None)], NOW))
     db.queue.admit(NOW, 10).get()
     (claim,) = db.claim()
     assert (claim.attempt, claim.failures) == (2, 0)

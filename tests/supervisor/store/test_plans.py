@@ -5,10 +5,12 @@ import pytest
 
 from rota_protocol.messages.model import State
 from rota_supervisor.core.runs import transitions
+from rota_supervisor.store.scans import Scan
 from support.stores import NOW, Driver, open_postgres
 
 ROWS_READ = """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
                where relname like 'runs%' and relkind in ('r', 'i')"""
+ANY_RUN = {"since": 0, "until": 1e12, "least_attempts": 0, "reads_errors": True, "after": 0, "before": 2**62}
 
 
 def live_a_little(db, key):
@@ -30,6 +32,10 @@ def live_a_little(db, key):
     db.history.spans(NOW, 5)
     for state, job, of_key in ((None, None, None), (State.SUCCEEDED, "small", None), (None, None, key)):
         db.history.ids(state, job, of_key, None, 5)
+        for newest_first in (False, True):
+            for states in ([state] if state else list(State), [State.READY, State.SCHEDULED]):
+                which = {"states": states, "job": job, "key": of_key, "newest_first": newest_first}
+                db.history.scan(Scan(**which, **ANY_RUN, limit=5))
     db.history.delete(db.history.oldest(True, 5).get())
 
 

@@ -49,7 +49,7 @@ def take_answer(context: Context, state: JobState, run_id: int) -> None:
         cause = failures.unpack(run.error).summary if run.error else "it was cancelled"
         state.error = f"next_delay failed: {cause}"
         pause_s = min(2.0 ** min(state.delay_failures, 20), _LONGEST_PAUSE_S)
-        context.store.queue.apply(transitions.retry(run, context.now.wall + pause_s))
+        context.store.queue.apply(transitions.retry([(run, None)], context.now.wall + pause_s))
         state.delay_failures += 1
         return
     if state.delay_run == run_id:

@@ -39,7 +39,11 @@ def is_enabled(spec: JobSpec, state: JobState) -> bool:
 
 def check_room(name: str, state: JobState) -> None:
     if len(state.occurrences) > MAX_WAITING_TRIGGERS:
-        raise Refused(f"{name} has {MAX_WAITING_TRIGGERS} triggers waiting their turn, which is the limit")
+        raise no_room(name)
+
+
+def no_room(name: str) -> Refused:
+    return Refused(f"{name} has {MAX_WAITING_TRIGGERS} triggers waiting their turn, which is the limit")
 
 
 class Recurrence:
@@ -155,21 +159,29 @@ class Recurrence:
         state.occurrences.append(Occurrence(runs.occurrence, runs.due, len(runs.payloads), scheduled))
         return runs
 
-    def retry(self, run: RunRow) -> None:
-        """An ended run goes back into its occurrence. If that is over, it waits its turn as a trigger does."""
-        queue, now = self._context.store.queue, self._context.now.wall
-        with self.editing(run.job) as state:
-            joined = next((o for o in state.occurrences if run.occurrence in (o.number, o.retry_of)), None)
-            if joined is None:
-                check_room(run.job, state)
-                state.occurrence_count += 1
-                joined = Occurrence(state.occurrence_count, now, 0, False, retry_of=run.occurrence)
-                state.occurrences.append(joined)
-            joined.remaining += 1
-            queue.apply(transitions.retry(run, now, self._catalog.options(run.job).expires, joined.number))
-            if joined is not state.occurrences[0]:
-                retried = lookup.existing_run(self._context, run.id)
-                queue.apply(transitions.block([retried], WaitReason.EARLIER_OCCURRENCE))
+    def retry(self, job: str, runs: list[RunRow]) -> int:
+        """Each ended run goes back into its occurrence. If that is over, it waits its turn as a trigger does.
+
+        Returns for how many there was room.
+        """
+        store, now = self._context.store, self._context.now.wall
+        with self.editing(job) as state:
+            by_number = {n: one for one in reversed(state.occurrences) for n in (one.number, one.retry_of)}
+            retries = []
+            for run in runs:
+                if (joined := by_number.get(run.occurrence)) is None:
+                    if len(state.occurrences) > MAX_WAITING_TRIGGERS:
+                        continue
+                    state.occurrence_count += 1
+                    joined = Occurrence(state.occurrence_count, now, 0, False, retry_of=run.occurrence)
+                    state.occurrences.append(by_number.setdefault(run.occurrence, joined))
+                joined.remaining += 1
+                retries.append((run, joined.number))
+            store.queue.apply(transitions.retry(retries, now, self._catalog.options(job).expires))
+            if later := [run.id for run, number in retries if number != state.occurrences[0].number]:
+                retried = store.history.runs(later).get().values()
+                store.queue.apply(transitions.block(retried, WaitReason.EARLIER_OCCURRENCE))
+        return len(retries)
 
     def _open_fire_time(self, spec: JobSpec, state: JobState, due: float, scheduled: bool) -> None:
         due = min(due, self._context.now.wall)  # the clock may have been set back while the fire time waited

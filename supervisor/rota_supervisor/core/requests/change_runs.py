@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rota_protocol.errors import NotFound, Refused
 from rota_protocol.jobs.submit_checks import due_time
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, State
-from rota_supervisor.config.job_kinds import JobKind, kind_by_name
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
-from rota_supervisor.core.jobs.recurrence import Recurrence
+from rota_supervisor.core.jobs.recurrence import Recurrence, no_room
 from rota_supervisor.core.requests.recall import Recall
 from rota_supervisor.core.runs import lookup, transitions
 from rota_supervisor.core.runs.completion import Completion
@@ -23,8 +23,6 @@ from rota_supervisor.store.run_records import RunRow, WaitReason
 
 # Whether there was anything to cancel.
 Cancelled = bool | Refused | NotYet
-
-_EVERY_RUN = 2**31 - 1
 
 
 class RunChanges:
@@ -92,25 +90,16 @@ class RunChanges:
         self._completion.cancel(chosen)
         return answers
 
-    def cancel_job(self, request: requests.CancelJob) -> list[int]:
-        """All in this one turn, so none of its runs can start meanwhile."""
-        job = request.job
-        if kind_by_name(job) is JobKind.NEXT_DELAY:
-            raise Refused(f"{job} is Rota's own; disable the job whose delay it computes")
-        self._recall.from_workers(
-            [
-                worker
-                for worker in self._registry.workers
-                if any(claim.job == job for claim in worker.claims.values())
-            ]
-        )
-        cancelled = self._completion.cancel_job(job)
-        running = self._context.store.history.ids(State.RUNNING, job, None, None, _EVERY_RUN)
-        runs = self._context.store.history.runs(running, lock=True).get().values()
-        self._ask_to_cancel(stopping := [run for run in runs if run.state is State.RUNNING])
-        if len(stopping) < len(running):  # another node has just ended those attempts, and may try them again
-            cancelled += self._completion.cancel_job(job)
-        return sorted([*cancelled, *(run.id for run in stopping)], reverse=True)
+    def cancel_all(self, ids: list[int]) -> int:
+        """Whatever their states are by now. Returns how many had not ended."""
+        found = self._recall.by_id(ids).get()
+        runs = [run for run in found.values() if isinstance(run, RunRow)]
+        # A worker that does not respond is treated as if it had started all that it was given.
+        if in_doubt := [run_id for run_id, run in found.items() if isinstance(run, NotYet)]:
+            runs += self._context.store.history.runs(in_doubt, lock=True).get().values()
+        self._ask_to_cancel([run for run in runs if run.state is State.RUNNING])
+        self._completion.cancel([run for run in runs if run.state in WAITING])
+        return sum(run.state not in FINAL for run in runs)
 
     def _ask_to_cancel(self, running: Sequence[RunRow]) -> None:
         if running:
@@ -120,17 +109,35 @@ class RunChanges:
 
     def retry(self, request: requests.RetryRun) -> None:
         run = lookup.existing_run(self._context, request.id, lock=True)
-        now = self._context.now.wall
-        if run.state is State.SCHEDULED and run.attempts:  # it is in its back-off
-            self._context.store.queue.apply(transitions.reschedule(run, now))
-        elif run.state not in (State.FAILED, State.CANCELLED):
+        if not _can_be_retried(run):
             raise Refused(f"run {run.id} is {run.state}; only a failed or cancelled run can be retried")
-        elif run.occurrence:
-            self._recurrence.retry(run)
-        else:
-            self._context.store.queue.apply(
-                transitions.retry(run, now, self._catalog.options(run.job).expires)
-            )
+        if not self._retry([run]):
+            raise no_room(run.job)
+
+    def retry_all(self, ids: list[int], states: Sequence[State]) -> tuple[int, int]:
+        """Those that are still in one of the states. Returns how many were retried, and how many found no room."""
+        found = self._context.store.history.runs(ids, lock=True).get()
+        runs = [run for _, run in sorted(found.items()) if run.state in states and _can_be_retried(run)]
+        retried = self._retry(runs)
+        return retried, len(runs) - retried
+
+    def _retry(self, runs: list[RunRow]) -> int:
+        queue, now = self._context.store.queue, self._context.now.wall
+        if in_back_off := [run for run in runs if run.state is State.SCHEDULED]:
+            queue.apply(transitions.end_back_off(in_back_off, now))
+        retried = len(in_back_off)
+        ended: defaultdict[tuple[str, bool], list[RunRow]] = defaultdict(list)
+        for run in runs:
+            if run.state in FINAL:
+                ended[run.job, bool(run.occurrence)].append(run)
+        for (job, of_occurrences), own in sorted(ended.items()):
+            if of_occurrences:
+                retried += self._recurrence.retry(job, own)
+            else:
+                life_s = self._catalog.options(job).expires
+                queue.apply(transitions.retry([(run, None) for run in own], now, life_s))
+                retried += len(own)
+        return retried
 
     def reschedule(self, request: requests.Reschedule) -> None:
         due = due_time(self._context.now.wall, request.delay, request.at)
@@ -144,3 +151,8 @@ class RunChanges:
                 f"run {run.id} waits its turn behind an earlier occurrence, and has no time to move"
             )
         self._context.store.queue.apply(transitions.reschedule(run, due))
+
+
+def _can_be_retried(run: RunRow) -> bool:
+    is_in_back_off = run.state is State.SCHEDULED and run.attempts > 0
+    return is_in_back_off or run.state in (State.FAILED, State.CANCELLED)

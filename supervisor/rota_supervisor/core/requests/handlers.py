@@ -20,7 +20,8 @@ from rota_supervisor.core.requests.waiters import Waiters
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.pruning import Pruning
-from rota_supervisor.core.workers.journal_reader import JournalReader
+from rota_supervisor.core.selections.bulk_changes import BulkChanges
+from rota_supervisor.core.selections.search import Search
 from rota_supervisor.core.workers.registry import Registry
 
 
@@ -30,16 +31,17 @@ def make_router(
     registry: Registry,
     waiters: Waiters,
     pruning: Pruning,
-    journals: JournalReader,
+    recall: Recall,
     writer: RunWriter,
     dispatcher: Dispatcher,
     recurrence: Recurrence,
     completion: Completion,
+    changes: RunChanges,
+    search: Search,
+    bulk_changes: BulkChanges,
 ) -> Router:
     deadlocks = Deadlocks(context, catalog, registry, waiters)
-    recall = Recall(context, registry, journals, completion)
-    reads = RunReads(context, catalog, registry, deadlocks)
-    changes = RunChanges(context, catalog, registry, recall, completion, recurrence)
+    reads = RunReads(context, catalog, registry, deadlocks, search)
     jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher, writer)
     pauses = dispatcher.starts.pauses
     return Router(
@@ -49,7 +51,10 @@ def make_router(
             requests.ListRuns: reads.page,
             requests.GetOutput: reads.output,
             requests.GetAttempts: reads.attempts,
-            requests.CancelJob: changes.cancel_job,
+            requests.FindRuns: reads.find,
+            requests.CountRuns: search.count,
+            requests.ChangeRuns: bulk_changes.start,
+            requests.WaitSelection: bulk_changes.wait,
             requests.RetryRun: changes.retry,
             requests.Reschedule: changes.reschedule,
             requests.SetPaused: pauses.change,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rota_protocol.errors import Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo
+from rota_protocol.messages.selections import Found
 from rota_protocol.values.output import Output
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
 from rota_supervisor.core.jobs.catalog import Catalog
@@ -14,23 +15,26 @@ from rota_supervisor.core.reports import run_info
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.waiters import Wait
 from rota_supervisor.core.runs import lookup
+from rota_supervisor.core.selections.search import Search
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow
 
 _Answer = RunInfo | Wait | Refused | NotYet
 
-_PAGE_BYTES = 4 * 2**20
 # A page's rows are read this many at a time, because their errors may fill it early.
 _ROWS_READ_AT_ONCE = 200
 
 
 class RunReads:
-    def __init__(self, context: Context, catalog: Catalog, registry: Registry, deadlocks: Deadlocks) -> None:
+    def __init__(
+        self, context: Context, catalog: Catalog, registry: Registry, deadlocks: Deadlocks, search: Search
+    ) -> None:
         self._context = context
         self._catalog = catalog
         self._registry = registry
         self._deadlocks = deadlocks
+        self._search = search
 
     def get(self, same_kind: list[requests.GetRun | requests.WaitRun]) -> Later[Iterator[_Answer]]:
         store, ids = self._context.store, {request.id for request in same_kind}
@@ -69,19 +73,29 @@ class RunReads:
     def page(self, request: requests.ListRuns) -> list[RunInfo]:
         history = self._context.store.history
         ids = history.ids(request.state, request.job, request.key, request.before, request.limit)
+        return self._page(ids, request.brief)[0]
+
+    def find(self, request: requests.FindRuns) -> Found:
+        where = self._search.admit(request.where)
+        ids, last = self._search.step(where)
+        runs, size = self._page(ids[: request.limit], request.brief)
+        passed = runs[-1].id if size >= requests.PAGE_BYTES else min(ids[: request.limit], default=None)
+        before = passed if ids and passed != ids[-1] else last
+        return Found(where=where, before=before, count=len(runs), runs=runs, size=size)
+
+    def _page(self, ids: list[int], brief: bool) -> tuple[list[RunInfo], int]:
+        """With the size of their values, which may have ended it early."""
         infos: list[RunInfo] = []
         size = 0
         for start in range(0, len(ids), _ROWS_READ_AT_ONCE):
-            runs = history.runs(ids[start : start + _ROWS_READ_AT_ONCE]).get()
+            runs = self._context.store.history.runs(ids[start : start + _ROWS_READ_AT_ONCE]).get()
             for run_id in sorted(runs, reverse=True):
-                run = runs[run_id] if request.brief else lookup.whole(self._context, runs[run_id])
-                infos.append(self._info(run, request.brief))
-                size += len(run.error or b"") + (
-                    0 if request.brief else run.payload_size + len(run.result or b"")
-                )
-                if size >= _PAGE_BYTES:
-                    return infos
-        return infos
+                run = runs[run_id] if brief else lookup.whole(self._context, runs[run_id])
+                infos.append(self._info(run, brief))
+                size += len(run.error or b"") + (0 if brief else run.payload_size + len(run.result or b""))
+                if size >= requests.PAGE_BYTES:
+                    return infos, size
+        return infos, size
 
     def output(self, request: requests.GetOutput) -> requests.OutputPart:
         run = lookup.existing_run(self._context, request.id)

@@ -61,7 +61,7 @@ class Recall:
 
         return self._up_to_date(read).then(take_back)
 
-    def from_workers(self, workers: Iterable[Worker]) -> None:
+    def _from_workers(self, workers: Iterable[Worker]) -> None:
         settlements = []
         for worker in workers:
             self._registry.check(worker)
@@ -77,7 +77,7 @@ class Recall:
     def _from_their_workers(self, runs: Iterable[RunRow]) -> bool:
         """Whether any had a worker here, so that all must be read again."""
         workers = dict.fromkeys(filter(None, map(self._registry.worker_of, runs)))
-        self.from_workers(workers)
+        self._from_workers(workers)
         return bool(workers)
 
     def _unresponsive(self, runs: Iterable[RunRow]) -> NotYet | None:

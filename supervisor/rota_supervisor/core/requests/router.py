@@ -43,8 +43,9 @@ _NEED_THE_APP = (
     requests.ScheduleGroup,
     requests.Why,
     requests.SetPaused,
+    requests.ChangeRuns,
 )
-_MAY_READ_MUCH = (requests.ListRuns, requests.GetOutput)
+_MAY_READ_MUCH = (requests.ListRuns, requests.FindRuns, requests.GetOutput)
 
 
 class Router:

@@ -1,4 +1,4 @@
-"""Long polls: requests that are answered when a run or an occurrence ends."""
+"""Long polls: requests that are answered when a run, an occurrence or a selection ends."""
 
 from __future__ import annotations
 
@@ -24,16 +24,19 @@ _RENEWAL_WITHOUT_CALLER_S = 5.0
 
 
 class Wait(NamedTuple):
-    """A handler's answer of "not yet". `pending` is what the client is told if its time runs out first."""
+    """A handler's answer of "not yet". `pending` is what the client is told if its time runs out first.
 
-    topic: Topic
+    A topic that is text stands for something other than runs, such as a selection.
+    """
+
+    topic: Topic | str
     pending: str
 
 
 @dataclass(eq=False, slots=True)
 class Waiter:
     asked: Asked
-    topic: Topic
+    topic: Topic | str
     pending: str
     is_unanswered: bool = True
     # A turn has failed since its topic was read, and may have ended it unnoticed.
@@ -85,7 +88,7 @@ class Waiters:
             waiter.is_in_doubt = True
             self.expire(waiter)
 
-    def answer(self, topic: Topic, encoded: bytes) -> None:
+    def answer(self, topic: Topic | str, encoded: bytes) -> None:
         for waiter in list(self.by_topic.get(topic, ())):
             if waiter.is_unanswered:
                 self._context.answer(waiter.asked, encoded)
@@ -134,7 +137,7 @@ class Waiters:
         )
 
     def awaited_by(self, token: str) -> Iterable[Topic]:
-        return [waiter.topic for waiter in self._by_caller.get(token, ())]
+        return [one.topic for one in self._by_caller.get(token, ()) if not isinstance(one.topic, str)]
 
     def _drop(self, waiter: Waiter) -> None:
         request = waiter.asked.request

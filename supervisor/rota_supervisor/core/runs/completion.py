@@ -26,7 +26,7 @@ from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.later import Later
-from rota_supervisor.store.run_records import RunRow, Selection
+from rota_supervisor.store.run_records import RunRow
 
 
 class _Ended(NamedTuple):
@@ -94,28 +94,13 @@ class Completion:
                 self._writer.add_soon(killed_attempts.report_runs(spec, killed, context.now.wall))
 
     def cancel(self, waiting: Sequence[RunRow], has_expired: bool = False) -> None:
-        self._follow_up(self._cancel(waiting, has_expired))
-
-    def cancel_job(self, job: str) -> list[int]:
-        """Cancels all its waiting runs, and returns their ids."""
-        ended: list[_Ended] = []
-        # Another node may move a run into a state that has been passed already, so it ends on a pass that finds none.
-        while True:
-            before = len(ended)
-            for state in (State.BLOCKED, State.SCHEDULED, State.READY):
-                for runs in lookup.pages(self._context, Selection(job, [state])):
-                    ended += self._cancel(runs)
-            if len(ended) == before:
-                break
-        self._follow_up(ended)
-        return [run.id for run in ended]
-
-    def _cancel(self, waiting: Sequence[RunRow], has_expired: bool = False) -> list[_Ended]:
         now = self._context.now.wall
         if waiting:
             self._context.store.queue.apply(transitions.cancel(waiting, now, has_expired))
             self._context.tell_others(Hint.ENDED)
-        return [_Ended(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
+        self._follow_up(
+            [_Ended(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
+        )
 
     def announce(self, run_ids: Collection[int]) -> None:
         """Answers those who wait for these runs, if they have ended."""

@@ -206,17 +206,29 @@ def replace(replacements: Iterable[tuple[RunRow, NewRuns, float | None]], now: f
     return builder.changes
 
 
-def retry(ended: RunRow, due: float, life_s: float | None = None, occurrence: int | None = None) -> ChangeSet:
-    """It starts afresh under the same id, and keeps the record of its attempts. `life_s` is its job's `expires`."""
+def retry(retries: Iterable[tuple[RunRow, int | None]], due: float, life_s: float | None = None) -> ChangeSet:
+    """Each ended run starts afresh under the same id, in the given occurrence, and keeps the record of its attempts.
+
+    `life_s` is their job's `expires`.
+    """
     builder = _Builder()
-    life_s = decode_stored(ended.options or "{}").expires or life_s
-    if ended.started is not None and ended.ended is not None and ended.error:
-        attempt = AttemptRow(ended.id, ended.attempts, ended.started, ended.ended, ended.error, ended.worker)
-        builder.changes.new_attempts.append(attempt)
-    values: Columns = {"due": due, "ended": None, "failures": 0, "losses": 0, "unique_name": None}
-    values |= {"occurrence": occurrence, "size": ended.size - ended.payload_size - ROW_BYTES}
-    values["expires"] = life_s and min(due + life_s, times.LATEST)
-    builder.move(ended, SCHEDULED, values)
+    for run, occurrence in retries:
+        own_life_s = decode_stored(run.options or "{}").expires or life_s
+        if run.started is not None and run.ended is not None and run.error:
+            attempt = AttemptRow(run.id, run.attempts, run.started, run.ended, run.error, run.worker)
+            builder.changes.new_attempts.append(attempt)
+        values: Columns = {"due": due, "ended": None, "failures": 0, "losses": 0, "unique_name": None}
+        values |= {"occurrence": occurrence, "size": run.size - run.payload_size - ROW_BYTES}
+        values["expires"] = own_life_s and min(due + own_life_s, times.LATEST)
+        builder.move(run, SCHEDULED, values)
+    return builder.changes
+
+
+def end_back_off(runs: Iterable[RunRow], now: float) -> ChangeSet:
+    """One that holds its key meanwhile, as an `ordered` one does, keeps it."""
+    builder = _Builder()
+    for run in runs:
+        builder.move(run, SCHEDULED, {"due": now}, keeps_key=True)
     return builder.changes
 
 

@@ -10,9 +10,10 @@ from rota_protocol.messages.stats import Span
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.later import Later
-from rota_supervisor.store.postgres import arrays, counts
+from rota_supervisor.store.postgres import arrays, counts, scans
 from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
+from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.summary import Summary, group_counts
 
 _ALL = "select id from runs where id < %(before)s::bigint order by id desc limit %(limit)s::int"
@@ -81,6 +82,10 @@ class PostgresHistory:
         below = 2**63 - 1 if before is None else before
         given = {"state": state and state.value, "job": job, "key": key, "before": below, "limit": limit}
         return self._db.column(query, given)
+
+    def scan(self, scan: Scan) -> Scanned:
+        self.write_counts()
+        return scans.step(self._db, scan)
 
     def holders(self, gate: str) -> list[int]:
         return self._db.column(_HOLDERS, {"gate": gate})

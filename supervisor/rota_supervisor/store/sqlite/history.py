@@ -12,6 +12,8 @@ from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
+from rota_supervisor.store.scans import Scan, Scanned
+from rota_supervisor.store.sqlite import scans
 from rota_supervisor.store.sqlite.statements import json_list
 from rota_supervisor.store.summary import Summary, group_counts
 
@@ -58,6 +60,10 @@ class SqliteHistory:
         below = 2**63 - 1 if before is None else before
         given = {"state": state, "job": job, "key": key, "before": below, "limit": limit}
         return [run_id for (run_id,) in self._db.execute(query, given)]
+
+    def scan(self, scan: Scan) -> Scanned:
+        self.write_counts()
+        return scans.step(self._db, scan)
 
     def spans(self, since: float, limit: int) -> list[Span]:
         query = f"""select {columns.SPAN} from runs indexed by runs_ended

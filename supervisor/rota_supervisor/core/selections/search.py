@@ -1,0 +1,113 @@
+"""Finding the runs that match a filter, no more in one turn than leaves time for other work."""
+
+from __future__ import annotations
+
+import math
+
+import msgspec
+from msgspec import Struct
+
+from rota_protocol.errors import Refused
+from rota_protocol.messages import requests
+from rota_protocol.messages.model import State
+from rota_protocol.messages.selections import Action, Found, RunFilter
+from rota_supervisor.config.job_kinds import JobKind, kind_by_name
+from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.store.scans import Scan
+
+LOOKED_AT_PER_STEP = 4000
+# Even a step that finds nothing costs a few statements.
+_LEAST_SHARE = 0.05
+# Clients see times to the microsecond, and a run must match the very time that they were shown for it.
+_ROUNDING_S = 1e-6
+
+
+class _Cause(Struct):
+    """The part of a stored error that is searched."""
+
+    type: str
+    message: str
+
+
+_decode_cause = msgspec.msgpack.Decoder(_Cause).decode
+
+
+class Search:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._steps_taken = 0.0
+
+    def begin_turn(self) -> None:
+        self._steps_taken = 0.0
+
+    def admit(self, where: RunFilter, action: Action | None = None) -> RunFilter:
+        """Checks a request's filter, and fixes its times and newest run. Raises NotYet if the turn has done enough."""
+        if action:
+            where.states_for(action)
+            if where.job is not None and kind_by_name(where.job) is JobKind.NEXT_DELAY:
+                raise Refused(f"{where.job} is Rota's own; disable the job whose delay it computes")
+        if where.error is not None and not where.error.strip():
+            raise Refused("error is empty; give some text to look for")
+        since = self._time("since", where.since, where.since_ago)
+        until = self._time("until", where.until, where.until_ago)
+        if since is not None and until is not None and since > until:
+            raise Refused("since is later than until, so no run can match; a duration means that long ago")
+        if self._steps_taken >= 1:
+            raise NotYet("it is busy with other searches", is_queued=True)
+        newest = self._context.store.history.ids(None, None, None, where.before, 1)
+        before = newest[0] + 1 if newest else 0
+        return msgspec.structs.replace(
+            where, since=since, until=until, since_ago=None, until_ago=None, before=before
+        )
+
+    def _time(self, name: str, at: float | None, ago_s: float | None) -> float | None:
+        if at is not None and ago_s is not None:
+            raise Refused(f"give {name} or {name}_ago, not both")
+        return at if ago_s is None else self._context.now.wall - ago_s
+
+    def count(self, request: requests.CountRuns) -> Found:
+        where = self.admit(request.where, request.action)
+        ids, last = self.step(where, request.action)
+        return Found(where=where, before=last, count=len(ids))
+
+    def step(
+        self,
+        where: RunFilter,
+        action: Action | None = None,
+        after: int | None = None,
+        limit: int | None = None,
+    ) -> tuple[list[int], int | None]:
+        """Some matches, and the id from which to go on unless that was all. Newest first, or upwards from `after`."""
+        scan = Scan(
+            states=where.states_for(action) if action else [where.state] if where.state else list(State),
+            job=where.job,
+            key=where.key,
+            since=-math.inf if where.since is None else where.since - _ROUNDING_S,
+            until=math.inf if where.until is None else where.until + _ROUNDING_S,
+            least_attempts=int(action == "retry" and where.state is State.SCHEDULED),
+            reads_errors=where.error is not None,
+            after=after or 0,
+            before=where.before or 0,
+            newest_first=after is None,
+            limit=limit or LOOKED_AT_PER_STEP,
+        )
+        matches, last, share = self._context.store.history.scan(scan)
+        self._steps_taken += max(share, _LEAST_SHARE)
+        if where.error is not None:
+            text = where.error.casefold()
+            matches = [match for match in matches if text in _searched_text(match[2] or b"")]
+        # A schedule depends on the runs that compute its delays, so those are never changed along with others.
+        jobs = {job for _, job, _ in matches} if action else ()
+        spared = {job for job in jobs if kind_by_name(job) is JobKind.NEXT_DELAY}
+        return [run_id for run_id, job, _ in matches if job not in spared], last
+
+    def note_work(self, share: float) -> None:
+        self._steps_taken += share
+
+
+def _searched_text(error: bytes) -> str:
+    try:
+        cause = _decode_cause(error)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return ""
+    return f"{cause.type}: {cause.message}".casefold()

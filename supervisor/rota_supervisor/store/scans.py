@@ -1,0 +1,67 @@
+"""Looking through runs a bounded step at a time: what is asked, what is found, and what both stores share of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from rota_protocol.messages.model import State
+
+# A step ends once the errors of its matches come to this.
+ERROR_BYTES = 4 * 2**20
+# The index is in the order of ids only within a state and job. Past this many of those, the table itself is read.
+MOST_MERGED = 32
+
+
+class Scan(Struct, kw_only=True):
+    """Looks at no more than `limit` runs whose ids are between `after` and `before`."""
+
+    states: Sequence[State]
+    job: str | None
+    key: str | None
+    since: float
+    until: float
+    least_attempts: int
+    # Only a run with an error then matches, and it comes with that error.
+    reads_errors: bool
+    after: int
+    before: int
+    newest_first: bool
+    limit: int
+
+
+class Scanned(NamedTuple):
+    # The id, job and error of each.
+    matches: list[tuple[int, str, bytes | None]]
+    # The last id that was looked at, or None if there are no more.
+    last: int | None
+    # How much of a full step it was, from 0 to 1.
+    share: float
+
+
+def merged(jobs: Sequence[str], states: Sequence[State]) -> dict[str, str] | None:
+    """Each pair of a job and a state, as numbered parameters. None if there are too many."""
+    if len(jobs) * len(states) > MOST_MERGED:
+        return None
+    given: dict[str, str] = {}
+    for number, (job, state) in enumerate((job, state) for job in jobs for state in states):
+        given |= {f"job{number}": job, f"state{number}": state.value}
+    return given
+
+
+def gather(rows: Iterable[Sequence[Any]], limit: int) -> Scanned:
+    """Each row has an id, a job, the size of its error or null if the run does not match, and the error."""
+    matches = []
+    looked_at = size = 0
+    last = None
+    for last, job, error_size, error in rows:
+        looked_at += 1
+        if error_size is not None:
+            matches.append((last, job, error))
+            size += error_size
+            if size >= ERROR_BYTES:
+                break
+    share = min(1.0, max(looked_at / limit, size / ERROR_BYTES))
+    return Scanned(matches, last if share == 1 else None, share)
