@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, Unpack
 
+from msgspec.structs import replace
+
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
 from rota_protocol.client.job_code import JobCode
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, Pause, RunInfo, State, Status
+from rota_protocol.messages.selections import Action, Changed, Found, RunFilter
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
@@ -88,20 +91,66 @@ class AsyncClient(BaseClient):
         key: str | int | None = None,
         limit: int = 100,
         *,
+        since: Time | Duration | None = None,
+        until: Time | Duration | None = None,
+        error: str | None = None,
         before: int | None = None,
         brief: bool = False,
     ) -> list[RunInfo]:
-        """Newest first. `before` is a run's id, for paging; `brief` leaves out arguments and results."""
+        """Newest first. `before` is a run's id, for paging; `brief` leaves out arguments and results.
+
+        `since` and `until` go by when a run ended, or else is due, and a duration means that long ago. `error` is
+        text to look for in the error's type and message, in any case.
+        """
+        where = conversions.run_filter(state, job, key, since, until, error, before)
         found: list[RunInfo] = []
-        while len(found) < limit and (
-            page := await self.ask(
-                conversions.list_runs_request(state, job, key, before, limit - len(found), brief),
-                list[RunInfo],
-            )
-        ):
-            found += page
-            before = page[-1].id
+        while len(found) < limit:
+            page = await find_page(self, where, limit - len(found), brief)
+            found += page.runs
+            if page.before is None:
+                break
+            where = replace(page.where, before=page.before)
         return found
+
+    async def retry_many(
+        self,
+        *,
+        state: State | str | None = None,
+        job: str | None = None,
+        key: str | int | None = None,
+        since: Time | Duration | None = None,
+        until: Time | Duration | None = None,
+        error: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Retries the failed runs that match, or those in `state`, and returns how many. `dry_run` only counts."""
+        where = conversions.run_filter(state, job, key, since, until, error)
+        done = (
+            await count_matches(self, "retry", where)
+            if dry_run
+            else await change_matches(self, "retry", where)
+        )
+        return done.count
+
+    async def cancel_many(
+        self,
+        *,
+        state: State | str | None = None,
+        job: str | None = None,
+        key: str | int | None = None,
+        since: Time | Duration | None = None,
+        until: Time | Duration | None = None,
+        error: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Cancels the runs that match and have not ended, and returns how many. It needs at least one filter."""
+        where = conversions.run_filter(state, job, key, since, until, error)
+        done = (
+            await count_matches(self, "cancel", where)
+            if dry_run
+            else await change_matches(self, "cancel", where)
+        )
+        return done.count
 
     async def pause(
         self, *, job: str | None = None, key: str | int | None = None, pool: str | None = None
@@ -273,3 +322,31 @@ async def _disable(client: AsyncClient, request: requests.SetEnabled, wait: bool
     open_occurrences = await client.ask(request, dict[str, int])
     for job, occurrence in open_occurrences.items() if wait else ():
         await client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)
+
+
+async def find_page(client: AsyncClient, where: RunFilter, limit: int, brief: bool) -> Found:
+    """One request. A search may give an empty page before its end."""
+    limit = min(limit, requests.MAX_PAGE)
+    if where.needs_search:
+        return await client.ask(requests.FindRuns(where=where, limit=limit, brief=brief), Found)
+    request = requests.ListRuns(
+        state=where.state, job=where.job, key=where.key, before=where.before, limit=limit, brief=brief
+    )
+    runs = await client.ask(request, list[RunInfo])
+    return Found(where=where, before=runs[-1].id if runs else None, count=len(runs), runs=runs)
+
+
+async def count_matches(client: AsyncClient, action: Action, where: RunFilter) -> Found:
+    total = await client.ask(requests.CountRuns(action=action, where=where), Found)
+    while total.before is not None:
+        rest = replace(total.where, before=total.before)
+        step = await client.ask(requests.CountRuns(action=action, where=rest), Found)
+        total.count, total.before = total.count + step.count, step.before
+    return total
+
+
+async def change_matches(client: AsyncClient, action: Action, where: RunFilter) -> Changed:
+    begun = await client.ask(requests.ChangeRuns(action=action, where=where), Changed)
+    if begun.selection is None:
+        return begun
+    return await client.ask(requests.WaitSelection(selection=begun.selection), Changed)

@@ -6,9 +6,10 @@ import contextlib
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
-from typing import Any, TypeVar
+from datetime import datetime, timedelta
+from typing import Any, TypeGuard, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -18,6 +19,7 @@ from rota_protocol.errors import Refused, RunCancelled, RunFailed, suggest
 from rota_protocol.jobs.submit_options import convert_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import RunInfo, State
+from rota_protocol.messages.selections import RunFilter
 from rota_protocol.values import codec, times
 from rota_protocol.values.times import Duration, Time
 
@@ -89,24 +91,45 @@ def pause_request(job: Any, key: str | int | None, pool: str | None, paused: boo
     return requests.SetPaused(job=getattr(job, "name", job), key=key, pool=pool, paused=paused)
 
 
-def list_runs_request(
-    state: State | str | None,
-    job: str | None,
-    key: str | int | None,
-    before: int | None,
-    limit: int,
-    brief: bool,
-) -> requests.ListRuns:
+def run_filter(
+    state: State | str | None = None,
+    job: Any = None,
+    key: str | int | None = None,
+    since: Time | Duration | None = None,
+    until: Time | Duration | None = None,
+    error: str | None = None,
+    before: int | None = None,
+) -> RunFilter:
     if state is not None and state not in list(State):
         raise Refused(f"there is no state {state!r}{suggest(str(state), [s.value for s in State])}")
-    return requests.ListRuns(
+    return RunFilter(
         state=None if state is None else State(state),
         job=getattr(job, "name", job),
         key=str(key) if isinstance(key, int) else key,
+        error=str(error) if isinstance(error, int) else error,
         before=before,
-        limit=min(limit, requests.MAX_PAGE),
-        brief=brief,
+        **_time_or_age("since", since),
+        **_time_or_age("until", until),
     )
+
+
+def is_time(given: object) -> TypeGuard[Time]:
+    """As opposed to a duration. Text of eight digits is an ISO 8601 date."""
+    is_iso = isinstance(given, str) and re.match(r"\s*(\d{4}-|\d{8}(T|\s*$))", given)
+    return bool(is_iso) or isinstance(given, datetime)
+
+
+def _time_or_age(name: str, given: Any) -> dict[str, Any]:
+    if given is None:
+        return {}
+    if is_time(given):
+        return {name: times.epoch(given, name)}
+    # A Unix time, read as so many seconds ago, would quietly match every run.
+    if (age_s := times.seconds(given, name)) >= 1e9:
+        raise Refused(
+            f"{name} {given!r:.80} would be over 30 years ago; give a time as a datetime or in ISO 8601"
+        )
+    return {f"{name}_ago": age_s}
 
 
 def encode_job_options(given: Mapping[str, Any]) -> Raw:

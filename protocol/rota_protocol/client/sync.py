@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, Unpack
 
+from msgspec.structs import replace
+
 from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
 from rota_protocol.client.job_code import JobCode
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, Pause, RunInfo, State, Status
+from rota_protocol.messages.selections import Action, Changed, Found, RunFilter
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
@@ -85,20 +88,58 @@ class Client(BaseClient):
         key: str | int | None = None,
         limit: int = 100,
         *,
+        since: Time | Duration | None = None,
+        until: Time | Duration | None = None,
+        error: str | None = None,
         before: int | None = None,
         brief: bool = False,
     ) -> list[RunInfo]:
-        """Newest first. `before` is a run's id, for paging; `brief` leaves out arguments and results."""
+        """Newest first. `before` is a run's id, for paging; `brief` leaves out arguments and results.
+
+        `since` and `until` go by when a run ended, or else is due, and a duration means that long ago. `error` is
+        text to look for in the error's type and message, in any case.
+        """
+        where = conversions.run_filter(state, job, key, since, until, error, before)
         found: list[RunInfo] = []
-        while len(found) < limit and (
-            page := self.ask(
-                conversions.list_runs_request(state, job, key, before, limit - len(found), brief),
-                list[RunInfo],
-            )
-        ):
-            found += page
-            before = page[-1].id
+        while len(found) < limit:
+            page = find_page(self, where, limit - len(found), brief)
+            found += page.runs
+            if page.before is None:
+                break
+            where = replace(page.where, before=page.before)
         return found
+
+    def retry_many(
+        self,
+        *,
+        state: State | str | None = None,
+        job: str | None = None,
+        key: str | int | None = None,
+        since: Time | Duration | None = None,
+        until: Time | Duration | None = None,
+        error: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Retries the failed runs that match, or those in `state`, and returns how many. `dry_run` only counts."""
+        where = conversions.run_filter(state, job, key, since, until, error)
+        done = count_matches(self, "retry", where) if dry_run else change_matches(self, "retry", where)
+        return done.count
+
+    def cancel_many(
+        self,
+        *,
+        state: State | str | None = None,
+        job: str | None = None,
+        key: str | int | None = None,
+        since: Time | Duration | None = None,
+        until: Time | Duration | None = None,
+        error: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Cancels the runs that match and have not ended, and returns how many. It needs at least one filter."""
+        where = conversions.run_filter(state, job, key, since, until, error)
+        done = count_matches(self, "cancel", where) if dry_run else change_matches(self, "cancel", where)
+        return done.count
 
     def pause(self, *, job: str | None = None, key: str | int | None = None, pool: str | None = None) -> bool:
         """Once it has returned, no node starts such a run. False if it was paused already."""
@@ -268,3 +309,31 @@ def _disable(client: Client, request: requests.SetEnabled, wait: bool) -> None:
     open_occurrences = client.ask(request, dict[str, int])
     for job, occurrence in open_occurrences.items() if wait else ():
         client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)
+
+
+def find_page(client: Client, where: RunFilter, limit: int, brief: bool) -> Found:
+    """One request. A search may give an empty page before its end."""
+    limit = min(limit, requests.MAX_PAGE)
+    if where.needs_search:
+        return client.ask(requests.FindRuns(where=where, limit=limit, brief=brief), Found)
+    request = requests.ListRuns(
+        state=where.state, job=where.job, key=where.key, before=where.before, limit=limit, brief=brief
+    )
+    runs = client.ask(request, list[RunInfo])
+    return Found(where=where, before=runs[-1].id if runs else None, count=len(runs), runs=runs)
+
+
+def count_matches(client: Client, action: Action, where: RunFilter) -> Found:
+    total = client.ask(requests.CountRuns(action=action, where=where), Found)
+    while total.before is not None:
+        rest = replace(total.where, before=total.before)
+        step = client.ask(requests.CountRuns(action=action, where=rest), Found)
+        total.count, total.before = total.count + step.count, step.before
+    return total
+
+
+def change_matches(client: Client, action: Action, where: RunFilter) -> Changed:
+    begun = client.ask(requests.ChangeRuns(action=action, where=where), Changed)
+    if begun.selection is None:
+        return begun
+    return client.ask(requests.WaitSelection(selection=begun.selection), Changed)
