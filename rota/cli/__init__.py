@@ -18,7 +18,7 @@ _MODULES = {
     "node": "serve stop reload restart status top check backup",
     "submit": "submit",
     "runs": "runs show logs wait cancel retry reschedule why",
-    "jobs": "jobs enable disable trigger next",
+    "jobs": "jobs enable disable trigger pause resume next",
     "migrate": "migrate",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Callable
 from datetime import datetime
 
 import click
@@ -122,6 +123,46 @@ def _report_ends(ended: list[RunInfo], as_json: bool) -> None:
         common.print_error(f"run {info.id} of {info.job}: {first_line(info.error or info.state)}")
     if unsuccessful:
         raise Error(f"{len(unsuccessful)} of {len(ended)} runs did not succeed")
+
+
+def _what_is_paused(command: Callable[..., None]) -> Callable[..., None]:
+    for name in ("pool", "key", "job"):
+        command = click.option(f"--{name}", metavar=name.upper(), help=f"The runs of this {name}.")(command)
+    return command
+
+
+def _named(which: dict[str, str | None]) -> str:
+    given = [f"{kind} {name}" for kind, name in which.items() if name is not None]
+    if len(given) != 1:
+        raise Refused("give one of --job JOB, --key KEY and --pool POOL")
+    return given[0]
+
+
+@common.command()
+@_what_is_paused
+def pause(as_json: bool, **which: str | None) -> None:
+    """Start no more runs of a job, key or pool. With no option, list the pauses.
+
+    Running attempts finish. The pause holds on every node, and across restarts.
+    """
+    if any(name is not None for name in which.values()):
+        what = _named(which)
+        changed = common.connect().pause(**which)
+        report(as_json, {"changed": changed}, f"paused {what}" if changed else f"{what} was paused already")
+    elif as_json:
+        common.print_json(common.connect().pauses())
+    else:
+        rows = [(str(one), show_time(one.since)) for one in common.connect().pauses()]
+        common.print_table(("PAUSED", "SINCE"), rows)
+
+
+@common.command()
+@_what_is_paused
+def resume(as_json: bool, **which: str | None) -> None:
+    """End a pause."""
+    what = _named(which)
+    changed = common.connect().resume(**which)
+    report(as_json, {"changed": changed}, f"resumed {what}" if changed else f"{what} was not paused")
 
 
 @common.command("next")

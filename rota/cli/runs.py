@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from rota.cli import common
+from rota.cli import common, selections
 from rota.cli.common import report, say, show_time
 from rota_protocol.client import conversions
 from rota_protocol.client.sync import Client, Run
@@ -19,7 +19,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import WAITING, RunInfo, State
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.values import codec, times
-from rota_protocol.values.text import counted, escape_controls, first_line
+from rota_protocol.values.text import escape_controls, first_line
 
 
 def _read_id(word: str) -> int:
@@ -33,7 +33,6 @@ _run_or_job = click.argument("which", metavar="ID|JOB")
 
 HEADINGS = ("ID", "JOB", "STATE", "KEY", "DUE", "TOOK", "TRIES", "ERROR")
 _FOLLOW_EVERY_S = 0.2
-_CANCEL_ALL_S = 600.0
 
 
 def row(run: RunInfo) -> tuple[object, ...]:
@@ -48,27 +47,19 @@ def _took(run: RunInfo) -> str:
 
 
 @common.command("runs")
-@click.option("--state", help=", ".join(State))
-@click.option("--job", help="Only this job's.")
-@click.option("--key", help="Only those with this key.")
+@selections.filter_options
 @click.option("--limit", "-n", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--before", metavar="ID", type=_read_id, help="Only runs older than this one.")
 def list_runs(as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
     client = common.connect()
-    found = client.runs(**filters, brief=not as_json)
+    found = client.runs(**selections.with_local_times(filters), brief=not as_json)
     if not found and filters["job"]:
-        _refuse_unknown(client, filters["job"])
+        selections.refuse_unknown(client, filters["job"])
     if as_json:
         common.print_json(found)
     else:
         common.print_table(HEADINGS, [row(run) for run in found])
-
-
-def _refuse_unknown(client: Client, job: str) -> None:
-    """A mistyped name must not pass for a job without such runs."""
-    if not job.startswith("rota.") and not client.runs(job=job, limit=1, brief=True):
-        client.job(job).info()
 
 
 @common.command()
@@ -92,6 +83,7 @@ def show(run_id: int, as_json: bool) -> None:
         ("priority", info.priority or None),
         *(("header", f"{name}={common.cell_text(value)}") for name, value in info.headers.items()),
         ("due", show_time(info.due)),
+        ("expires", show_time(info.expires)),
         ("started", show_time(info.started)),
         ("ended", info.ended and f"{show_time(info.ended)} {_took(info) and f'(took {_took(info)})'}"),
         ("attempts", info.attempts),
@@ -210,13 +202,19 @@ def _wait_with_progress(run: Run[Any], timeout_s: float | None) -> RunInfo:
 @common.command()
 @click.argument("run_id", metavar="[ID]", type=_read_id, required=False)
 @click.option("--unique", metavar="NAME", help="The waiting run of this name.")
-@click.option("--job", metavar="JOB", help="Every run of this job that has not ended, timers too.")
-def cancel(run_id: int | None, unique: str | None, job: str | None, as_json: bool) -> None:
-    """Cancel a run. Exits 1 if it had already ended."""
-    if [run_id, unique, job].count(None) != 2:
-        raise Refused("give a run's id, --unique NAME or --job JOB")
-    if job is not None:
-        return _cancel_all(common.connect(), job, as_json)
+@selections.change_options
+def cancel(
+    run_id: int | None, unique: str | None, as_json: bool, yes: bool, dry_run: bool, **filters: Any
+) -> None:
+    """Cancel a run, or all that match the filters and have not ended.
+
+    Exits 1 if the one run had already ended.
+    """
+    has_filters = selections.has_filters(filters, dry_run)
+    if (run_id is not None) + (unique is not None) + has_filters != 1:
+        raise Refused("give a run's id, --unique NAME, or filters such as --job JOB")
+    if has_filters:
+        return selections.change("cancel", filters, yes, dry_run, as_json)
     with common.as_action():
         was_cancelled = common.connect().cancel(run_id, unique=unique)
     if as_json or was_cancelled:
@@ -225,21 +223,18 @@ def cancel(run_id: int | None, unique: str | None, job: str | None, as_json: boo
         raise Error(f"no waiting run is named {unique!r}" if unique else f"run {run_id} had already ended")
 
 
-def _cancel_all(client: Client, job: str, as_json: bool) -> None:
-    # Fail now if no node answers, and not after the long timeout that is set below.
-    client.status()
-    client.timeout = _CANCEL_ALL_S
-    if not (cancelled := client.ask(requests.CancelJob(job=job), list[int])):
-        _refuse_unknown(client, job)
-    report(
-        as_json, {"job": job, "cancelled": cancelled}, f"cancelled {counted(len(cancelled), 'run')} of {job}"
-    )
-
-
 @common.command()
-@_run_id
-def retry(run_id: int, as_json: bool) -> None:
-    """Run a failed or cancelled run again."""
+@click.argument("run_id", metavar="[ID]", type=_read_id, required=False)
+@selections.change_options
+def retry(run_id: int | None, as_json: bool, yes: bool, dry_run: bool, **filters: Any) -> None:
+    """Run a failed or cancelled run again, or all failed runs that match the filters.
+
+    With --state cancelled it takes those, and with --state scheduled the runs in their back-off.
+    """
+    if selections.has_filters(filters, dry_run) == (run_id is not None):
+        raise Refused("give a run's id, or filters such as --job JOB or --state failed")
+    if run_id is None:
+        return selections.change("retry", filters, yes, dry_run, as_json)
     with common.as_action():
         common.connect().run(run_id).retry()
     report(as_json, {"id": run_id}, str(run_id))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import re
 from http import HTTPStatus
 
 from fastapi import Request, Response
@@ -59,6 +60,6 @@ async def _status_and_message(request: Request, error: Exception) -> tuple[HTTPS
         if message == (await request.app.state.client.status()).store_error:
             return HTTPStatus.SERVICE_UNAVAILABLE, message
     # These carry nothing but a name, so what is wrong is the state of the thing named.
-    is_bare = request.method == "DELETE" or route_path(request).endswith(("/retry", "/cancel"))
+    is_bare = request.method == "DELETE" or re.search(r"/runs/[^/]+/(retry|cancel)$", route_path(request))
     is_well_formed = is_bare or getattr(request.state, "is_well_formed", False)
     return HTTPStatus.CONFLICT if is_well_formed else HTTPStatus.BAD_REQUEST, message

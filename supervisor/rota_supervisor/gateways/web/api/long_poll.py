@@ -21,7 +21,12 @@ async def _wait_s(wait: Annotated[str, Query(description=_HELP)] = "false") -> f
     return math.inf if word in ("", "true") else 0.0 if word == "false" else times.seconds(wait, "wait")
 
 
+async def _wait_s_by_default(wait: Annotated[str, Query(description=_HELP)] = "true") -> float:
+    return await _wait_s(wait)
+
+
 WaitSeconds = Annotated[float, Depends(_wait_s)]
+WaitsByDefault = Annotated[float, Depends(_wait_s_by_default)]
 
 
 class LongPolls:

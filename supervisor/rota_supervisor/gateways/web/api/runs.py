@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import time
 from datetime import datetime, timedelta
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
@@ -12,14 +13,16 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct, defstruct, field
+from msgspec.structs import replace
 
 from rota_protocol.client import conversions
-from rota_protocol.client.aio import AsyncClient, AsyncRun
+from rota_protocol.client.aio import AsyncClient, AsyncRun, find_page
 from rota_protocol.errors import Error, Refused
 from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
-from rota_protocol.values import codec
+from rota_protocol.messages.selections import Found, RunFilter
+from rota_protocol.values import codec, times
 from rota_supervisor.gateways.web.access.proxies import link_root
 from rota_supervisor.gateways.web.api.json_bodies import described, read_body, reply
 from rota_supervisor.gateways.web.api.long_poll import WaitSeconds, wait_for_all
@@ -31,6 +34,15 @@ router = APIRouter(tags=["runs"])
 Before = Annotated[int | None, Query(ge=0, le=MAX_ID, description="Only runs with a lower id.")]
 Limit = Annotated[int, Query(ge=1, le=requests.MAX_PAGE)]
 Filter = Annotated[str, Query(max_length=1000)]
+TimeOrAge = Annotated[
+    str,
+    Query(
+        max_length=100, description="ISO 8601 with an offset, or a duration such as `1h` for that long ago."
+    ),
+]
+
+# A search that has taken this long answers with what it has, and a link to the rest.
+_LONGEST_SEARCH_S = 10.0
 
 
 class When(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -102,23 +114,55 @@ async def list_runs(
     state: State | None = None,
     job: Filter = "",
     key: Filter = "",
+    since: TimeOrAge = "",
+    until: TimeOrAge = "",
+    error: Annotated[str, Query(max_length=1000, description="Text in the error's type or message.")] = "",
     before: Before = None,
     limit: Limit = 100,
     brief: Annotated[bool, Query(description="Leave out arguments and results.")] = False,
 ) -> Response:
     """Newest first. While there are more, the Link header has the address of the next page."""
+    where = conversions.run_filter(
+        state, job or None, key or None, since or None, until or None, error or None, before
+    )
     async with limited(request.app.state.limits.pages_of_runs):
-        runs, has_more = await page_of_runs(node, state, job, key, before, limit, brief)
-    return reply(runs, headers=next_page(request, before=runs[-1].id) if has_more else None)
+        page = await _find(node, where, limit, brief)
+    if page.before is None:
+        return reply(page.runs)
+    # A duration becomes the time that it stood for, so that all pages mean the same runs.
+    bounds = {"since": page.where.since, "until": page.where.until}
+    fixed = {name: times.moment(at).isoformat() for name, at in bounds.items() if at is not None}
+    return reply(page.runs, headers=next_page(request, before=page.before, **fixed))
 
 
 async def page_of_runs(
     node: AsyncClient, state: str | None, job: str, key: str, before: int | None, limit: int, brief: bool
 ) -> tuple[list[RunInfo], bool]:
-    """Also says whether older runs match. A short page may not be the last, as the node cuts large pages."""
-    filters = (state or None, job or None, key or None)
-    runs = await node.ask(conversions.list_runs_request(*filters, before, limit, brief), list[RunInfo])
-    return runs, bool(runs and await node.runs(*filters, limit=1, before=runs[-1].id, brief=True))
+    """Also says whether older runs may match."""
+    where = conversions.run_filter(state or None, job or None, key or None, before=before)
+    page = await _find(node, where, limit, brief)
+    return page.runs, bool(page.runs and page.before)
+
+
+async def _find(node: AsyncClient, where: RunFilter, limit: int, brief: bool) -> Found:
+    """A short page may not be the last, as the node cuts large pages."""
+    page = await find_page(node, where, limit, brief)
+    if not where.needs_search:
+        if page.runs and not (await find_page(node, replace(where, before=page.before), 1, True)).runs:
+            page.before = None
+        return page
+    size = page.size
+    give_up_at = time.monotonic() + _LONGEST_SEARCH_S
+    while (
+        page.before
+        and len(page.runs) < limit
+        and size < requests.PAGE_BYTES
+        and time.monotonic() < give_up_at
+    ):
+        step = await find_page(node, replace(page.where, before=page.before), limit - len(page.runs), brief)
+        page = replace(step, runs=page.runs + step.runs)
+        size += step.size
+    return page
 
 
 def next_page(request: Request, **cursor: object) -> dict[str, str]:
