@@ -36,7 +36,7 @@ def create_app(
     app.state.limits = memory_limits.Limits()
     # True only in the gateway's own process, where no other application's middleware surrounds it.
     app.state.is_standalone = False
-    for router in (runs.router, selections.router, jobs.router, node.router, frames.router):
+    for router in (selections.router, runs.router, jobs.router, node.router, frames.router):
         app.include_router(router, prefix=endpoint, dependencies=[Depends(memory_limits.limit_large_body)])
     for router in (health.router, metrics.router, pages.router):
         app.include_router(router)

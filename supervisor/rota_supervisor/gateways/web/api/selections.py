@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 from msgspec import Struct
+from starlette.exceptions import HTTPException
 
 from rota_protocol.client import conversions
 from rota_protocol.client.aio import AsyncClient, count_matches
@@ -47,6 +48,13 @@ async def retry_runs(request: Request, node: Node, wait_s: WaitsByDefault) -> Re
 async def cancel_runs(request: Request, node: Node, wait_s: WaitsByDefault) -> Response:
     """The runs that match and have not ended. It needs a filter. Answers 202 if that outlasted `wait`."""
     return await _change(request, node, "cancel", wait_s)
+
+
+@router.get("/runs/retry", include_in_schema=False)
+@router.get("/runs/cancel", include_in_schema=False)
+async def refuse_get() -> None:
+    """Without this, the last word would be read as a run's id."""
+    raise HTTPException(405, headers={"Allow": "POST"})
 
 
 @router.get("/selections/{number}", **described(Changed))
