@@ -57,9 +57,12 @@ async def refuse_get() -> None:
     raise HTTPException(405, headers={"Allow": "POST"})
 
 
-@router.get("/selections/{number}", **described(Changed))
+@router.get("/selections/{id}", **described(Changed))
 async def get_selection(
-    request: Request, node: Node, number: Annotated[int, Path(ge=0, le=MAX_ID)], wait_s: WaitSeconds
+    request: Request,
+    node: Node,
+    number: Annotated[int, Path(alias="id", ge=0, le=MAX_ID)],
+    wait_s: WaitSeconds,
 ) -> Response:
     """The result of a retry or cancel that was answered with 202. While it goes on, this is 202 too."""
     try:
