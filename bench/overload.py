@@ -20,7 +20,6 @@ from unittest import mock
 
 import rota
 from bench.harness import syncs
-from rota_protocol.messages import requests
 
 APP = """
 import os, time, rota
@@ -92,7 +91,7 @@ def slow_disk(node: Node, scale: int) -> dict[str, float]:
                     ended - 18 * scale < r.ended.timestamp() < ended for r in recent
                 )
                 assert client.status().scheduler.restarts == 0
-                client.ask(requests.CancelJob(job="slow"), object)
+                client.cancel_many(job="slow")
     return rates
 
 
@@ -114,8 +113,8 @@ def cancel_job(node: Node, scale: int) -> dict[str, float]:
         client.timeout = _TIMEOUT_S
         client.submit_many("slow", [[]] * (20_000 * scale))
         began = time.monotonic()
-        cancelled = client.ask(requests.CancelJob(job="slow"), list[int])
-        return {"cancelled": len(cancelled), "seconds": time.monotonic() - began}
+        cancelled = client.cancel_many(job="slow")
+        return {"cancelled": cancelled, "seconds": time.monotonic() - began}
 
 
 def key_change(node: Node, scale: int) -> dict[str, float]:

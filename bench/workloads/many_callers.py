@@ -14,7 +14,6 @@ from bench.harness import process_trees
 from bench.harness.run_table import FORBIDDEN
 from bench.harness.trial import Figures, Trial
 from bench.systems.base import System
-from rota_protocol.messages import requests
 
 _SUBMITTING_S = 8
 # A client with many waits renews each of them every 10 s.
@@ -80,7 +79,7 @@ def _idle_waiters(trial: Trial, node: System, count: int) -> Iterator[Figures]:
         yield figures
         if process.poll() is not None:
             raise RuntimeError("the callers stopped waiting before their runs had ended")
-        node.client.ask(requests.CancelJob(job="awaited"), list[int])
+        node.client.cancel_many(job="awaited")
         trial.until(node, lambda: process.poll() is not None, "the callers to hear that their runs had ended")
         if process.returncode:
             raise RuntimeError(f"the callers' process exited with code {process.returncode}")

@@ -159,7 +159,9 @@ class Node:
     ) -> bytes:
         self._running_core()
         self._transactions.undo_rolled_back()
-        is_outside_read = not request.changes and ambient.attempt() is None
+        # A retry or cancel of many runs is one instant here, so no job runs between its steps.
+        is_selection = isinstance(request, requests.WaitSelection)
+        is_outside_read = not (request.changes or is_selection) and ambient.attempt() is None
         if is_outside_read:
             self._run_until_idle()
         if channel:
@@ -178,7 +180,7 @@ class Node:
                 if replies[0].error:
                     raise_problem(replies[0].error)
                 return bytes(replies[0].value)
-            if not self._work() and not self._sleep(times.LATEST, only_if_earlier=True):
+            if not is_selection and not self._work() and not self._sleep(times.LATEST, only_if_earlier=True):
                 break
         raise TimeoutError("what is being waited for will never end")
 

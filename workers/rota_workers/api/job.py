@@ -97,7 +97,7 @@ class Job(Generic[P, Returned, Result]):
             self._layer,
             is_async,
             self._is_reminder,
-            self.limit.settings if self.limit else None,
+            limit=self.limit.settings if self.limit else None,
         )
 
     @property

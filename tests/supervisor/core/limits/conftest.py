@@ -1,25 +1,9 @@
-import functools
-
-import psycopg
 import pytest
 
 import rota
+from support.both_stores import shared_database, start
 
-
-@pytest.fixture(scope="module")
-def shared_database(cluster):
-    return cluster.url(cluster.new_database())
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def start(request, start):
-    """The test kit's node, on each store."""
-    if request.param == "sqlite":
-        return start
-    url = request.getfixturevalue("shared_database")
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute("drop schema if exists rota cascade")
-    return functools.partial(start, database_url=url)
+__all__ = ["shared_database", "start"]
 
 
 class Marks(list):

@@ -214,3 +214,11 @@ def test_a_cancel_catches_runs_that_workers_take_and_run_meanwhile(simulated):
     node.advance(60)
     assert {run.info().state for run in runs} == {"cancelled"}
     assert len(node.marks) == 2
+
+
+def test_the_kit_runs_no_job_between_the_steps(calls, start):
+    node = start()
+    node.client.submit_many("push", [[]] * 50)
+    assert node.client.cancel_many(job="push") == 50
+    node.advance()
+    assert calls == []
