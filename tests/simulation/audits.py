@@ -6,12 +6,13 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, State
 from rota_protocol.values import codec, failures
 from rota_supervisor.store.run_records import key_gate
-from simulation.policy import expected_state
+from simulation.policy import expected_state, may_repeat
 from simulation.promises import REMOVABLE, require
-from simulation.records import CANCELS
+from simulation.records import CANCELS, earliest_due
 from support.stores import stored_run
 
 _EVERY_RUN = 10**6
+_ROUNDING_S = 1e-4
 _LENT_FOR_DEEP_WAITS = 16
 
 
@@ -29,10 +30,12 @@ class Promptness:
 
     def check(self):
         now = self._node.timeline.mono
-        lapses = [*self._needless_waits(), *self._overdue_stops()]
-        self._since = {lapse: self._since.get(lapse, now) for lapse in lapses}
+        self._since = {lapse: self._since.get(lapse, now) for lapse in self._lapses()}
         for (promise, timeout_s, *detail), since in self._since.items():
             require(now - since < timeout_s, promise, *detail)
+
+    def _lapses(self):
+        return [*self._needless_waits(), *self._overdue_stops()]
 
     def _needless_waits(self):
         node = self._node
@@ -63,7 +66,8 @@ class Promptness:
                 job = record and record.submit and record.submit.request.job
                 if job and job != REMOVABLE and not self._node.marks_of.get(run_id):
                     options = self._promises.options[job]
-                    if per_job[job] < (options.concurrency or _EVERY_RUN):
+                    has_room = per_job[job] < (options.concurrency or _EVERY_RUN)
+                    if has_room and not self._promises.may_be_held_back(record):
                         yield run_id, options.pool
 
     def _overdue_stops(self):
@@ -111,10 +115,11 @@ def check_history(node, promises, store):
         if (tag := codec.decode_call(run.payload)[1].get("tag")) is not None:
             promises.note_tag(tag, run.id)
         if run.job in promises.options:
-            _check_run(run, node.marks_of.get(run.id, []), promises, alerts[run.id])
+            _check_run(run, node, promises, alerts[run.id])
 
 
-def _check_run(run, marks, promises, alerts):
+def _check_run(run, node, promises, alerts):
+    marks = node.marks_of.get(run.id, [])
     record = promises.records.get(run.id)
     options = promises.options[run.job]
     detail = (run, marks, record)
@@ -133,6 +138,14 @@ def _check_run(run, marks, promises, alerts):
         )
     if run.id in promises.in_doubt:
         return
-    require(run.state == expected_state(marks, options), "the history is true", *detail)
+    expected = expected_state(marks, options)
+    if run.state is State.CANCELLED and (life_s := promises.life_s(record)):
+        require(failures.unpack(run.error).type == "Expired", "the history is true", *detail)
+        if record.is_as_submitted:
+            due = earliest_due(record.submit, node.timeline, record.submit)
+            require(run.ended + _ROUNDING_S >= due + life_s, "no run expires early", *detail)
+        require(not marks or may_repeat(marks, options) or not expected, "the history is true", *detail)
+    else:
+        require(run.state == expected, "the history is true", *detail)
     spared = sum(mark.how in ("died", "stopped") for mark in marks)
     require(len(marks) - spared <= run.attempts <= len(marks), "only a start is charged", *detail)

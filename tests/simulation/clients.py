@@ -81,7 +81,12 @@ class Clients:
     def act(self):
         if self._is_asking(requests.CancelJob):
             return  # so that it is known which runs the job had
-        weights = {
+        weights = self._weights()
+        if request := self._random.choices(list(weights), list(weights.values()))[0]():
+            self.send(request)
+
+    def _weights(self):
+        return {
             self._submit: 10,
             self._submit_burst: 2,
             self._submit_unique: 3,
@@ -97,8 +102,6 @@ class Clients:
             self._switch: 0.3,
             self._redefine: 0.3,
         }
-        if request := self._random.choices(list(weights), list(weights.values()))[0]():
-            self.send(request)
 
     def _is_asking(self, kind):
         return any(isinstance(call.request, kind) and not call.is_over for call in self._channels.values())
@@ -172,10 +175,10 @@ class Clients:
         """A name that no unanswered request is using, and its job."""
         job = self._random.choice(["plain", "keyed"])
         name = f"{job}-{self._random.randrange(2)}"
-        is_busy = any(
-            getattr(c.request, "unique", None) == name and not c.is_over for c in self._channels.values()
-        )
-        return (None if is_busy else name), job
+        return (None if self._is_using(name) else name), job
+
+    def _is_using(self, name):
+        return any(getattr(c.request, "unique", None) == name and not c.is_over for c in self._channels.values())
 
     def _submit_unique(self):
         name, job = self._unique()

@@ -46,7 +46,7 @@ class RandomFaults(NoFaults):
         self.is_store_far = random.random() < 0.5
         self.rates = {}
         self.outage_until = -math.inf
-        self.on_commit = lambda: None
+        self.on_commit = []
         self._faulty_until = self._slow_until = -math.inf
 
     def note_fault(self, kind, lasting_s=0.0):
@@ -98,7 +98,8 @@ class RandomFaults(NoFaults):
             raise self._failure()
 
     def after_commit(self, scheduler):
-        self.on_commit()
+        for action in self.on_commit:
+            action()
         if self._happens("death after commit"):
             scheduler.die()
         if self._happens("commit in doubt"):
@@ -125,7 +126,7 @@ class FaultyStore:
 
     def __getattr__(self, name):
         member = getattr(self._real, name)
-        if name in ("queue", "history", "jobs"):
+        if name in ("queue", "history", "jobs", "limits"):
             vars(self)[name] = FaultyStore(member, self._conditions, self._scheduler)
         elif callable(member) and name not in self._NEVER_FAIL:
             vars(self)[name] = self._exposed(name, member)
@@ -140,6 +141,7 @@ class FaultyStore:
                 for claim in taken.claims[:1]:
                     assert (-claim.priority, claim.line) >= wanted.start, "a take starts too late"
             if name == "commit":
+                self._scheduler.note_commit()
                 self._conditions.after_commit(self._scheduler)
             return result
 

@@ -4,6 +4,7 @@ from rota_supervisor.store.later import Later
 
 # These return nothing, so they make no round trip.
 _ONLY_SENT = ("apply", "assign", "delete", "save_state", "save_receipts", "tidy", "room", "explain")
+_ONLY_SENT += ("write", "wake_all")
 
 
 class FarStore:
@@ -17,7 +18,7 @@ class FarStore:
 
     def __getattr__(self, name):
         member = getattr(self._real, name)
-        if name in ("queue", "history", "jobs"):
+        if name in ("queue", "history", "jobs", "limits"):
             vars(self)[name] = FarStore(member, self._trips)
         elif callable(member):
             vars(self)[name] = lambda *args, **kwargs: self._trips.call(name, member, args, kwargs)

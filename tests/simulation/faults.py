@@ -18,7 +18,7 @@ class NodeFaults:
         self._promises = promises
         self._history = store.history
         self._with_damaged_journals = set()
-        self._conditions.on_commit = self._doubt_damaged_claims
+        self._conditions.on_commit.append(self._doubt_damaged_claims)
 
     def inject(self, fault):
         if self._node.is_up:

@@ -14,6 +14,7 @@ from rota_supervisor.config.toml_file import read_config
 from rota_supervisor.core.events import Answered, Asked, Send, WorkerNotified
 from rota_supervisor.tree.deploy.generation import Generation
 from simulation.scheduler import Scheduler
+from simulation.timeline import ClockStep
 from simulation.worker import Worker, scripted, scripted_async
 
 _NODE_WENT_DOWN = "the node went down while it was running"
@@ -78,6 +79,9 @@ class Node:
         self.scheduler = None
         self.generation = None
         self.drain = None
+        # Every generation that has served, oldest first, and each step of the clock.
+        self.deploys = []
+        self.clock_steps = []
         self.marks = []
         self.marks_of = defaultdict(list)
         # Gives the script of a run whose arguments have none, such as a schedule's.
@@ -166,12 +170,14 @@ class Node:
 
     def step_clock(self, by_s):
         self.timeline.jump_wall(by_s)
+        self.clock_steps.append(step := ClockStep(self.timeline.mono, by_s))
         if self.scheduler:
-            self.scheduler.note_step(by_s)
+            self.scheduler.note_step(step)
 
     def suspend(self, duration_s):
         """The monotonic clock stands still meanwhile."""
         self.timeline.jump_wall(duration_s)
+        self.timeline.suspended_s += duration_s
 
     # The sockets
 
@@ -235,6 +241,7 @@ class Node:
         if self.generation is not old or self.drain:
             return
         self.generation = new
+        self.deploys.append(new)
         self._is_deploying = False
         for pool, size in new.wanted.items():
             for _ in range(size):

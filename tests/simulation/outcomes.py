@@ -16,6 +16,7 @@ _OUTCOME_KINDS = {
     "raise": OutcomeKind.RAISED,
     "fail": OutcomeKind.FAILED_FOR_GOOD,
     "retry": OutcomeKind.ASKED_TO_RETRY,
+    "throttle": OutcomeKind.THROTTLED,
     "retry after nonsense": OutcomeKind.ASKED_TO_RETRY,
     "garbage result": OutcomeKind.RETURNED,
     IMPOSSIBLE_TIMES: OutcomeKind.RETURNED,
@@ -35,7 +36,7 @@ def outcome_of(mark, word, result, now, has_output):
         codec.encode(result) if how is OutcomeKind.RETURNED else failures.pack(ErrorInfo("Scripted", word))
     )
     outcome = Outcome(mark.seq, how, mark.started.mono, now, value, has_output, None, mark.stop)
-    if word == "retry":
+    if word in ("retry", "throttle"):
         outcome.retry_after = mark.kwargs.get("after")
     elif word == "retry after nonsense":
         outcome.retry_after = one_of(_NO_DELAYS)

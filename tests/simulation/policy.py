@@ -26,7 +26,7 @@ def may_repeat(marks, options):
         # One that shares its worker may have been a bystander, which is not charged.
         is_charged = not last.stop and last.worker.settings.lanes == 1
         return options.rerun_lost and not (is_charged and causes["died"] > options.rerun_lost)
-    return last.how == "retry"
+    return last.how in ("retry", "throttle")
 
 
 def must_repeat(marks, options):

@@ -65,6 +65,15 @@ class Promises(Observer):
         template = job in self.options and self.options[job].key
         return template.format(**kwargs) if template else None
 
+    def life_s(self, record):
+        """Its `expires`, if it has one."""
+        request = record and record.submit and record.submit.request
+        return request and (request.expires or self.options[request.job].expires)
+
+    def may_be_held_back(self, record):
+        """By a limit, a pause or a `Throttled`."""
+        return False
+
     # What clients ask and are told
 
     def asked(self, call):
@@ -197,8 +206,9 @@ class Promises(Observer):
         calls = record.timings() if record else []
         if not record or submit is not record.submit:
             calls.append(submit)
+        first = record.submit if record and record.submit else submit
         was_due = any(
-            timeline.highest_wall_since(call.sent.mono) + _ROUNDING_S >= earliest_due(call, timeline)
+            timeline.highest_wall_since(call.sent.mono) + _ROUNDING_S >= earliest_due(call, timeline, first)
             for call in calls
         )
         require(was_due, "no run starts early", mark, calls)
@@ -219,7 +229,8 @@ class Promises(Observer):
         if earlier and self.options[mark.job].ordered:
             require(last is earlier[-1], "an ordered run is not overtaken", mark, "by", last)
         for ahead in [] if earlier else list(waiting.values()):
-            if ahead.id in self._node.marks_of or ahead.id in self.in_doubt or not ahead.is_as_submitted:
+            may_be_gone = ahead.id in self.in_doubt or not ahead.is_as_submitted or self.life_s(ahead)
+            if ahead.id in self._node.marks_of or may_be_gone:
                 del waiting[ahead.id]
             elif not self._timeline.jumped_since(min(ahead.submit.sent.mono, record.submit.sent.mono)):
                 is_ahead = (

@@ -41,12 +41,15 @@ class Record:
         return [call for call in calls if call.answered_at >= max(settled, default=0)]
 
 
-def earliest_due(call, timeline):
-    """By the wall clock, which may have been set back while the request was on its way."""
+def earliest_due(call, timeline, first):
+    """By the wall clock, which may have been set back while the request was on its way. `first` made the run."""
     request = call.request
-    if getattr(request, "at", None) is not None:
-        return request.at
-    return timeline.lowest_wall_since(call.sent) + (getattr(request, "delay", None) or 0.0)
+    due = getattr(request, "at", None)
+    if due is None:
+        due = timeline.lowest_wall_since(call.sent) + (getattr(request, "delay", None) or 0.0)
+    if max_delay := getattr(request, "max_delay", None):
+        return min(due, timeline.lowest_wall_since(first.sent) + max_delay)
+    return due
 
 
 def falls_due_between(call):

@@ -38,16 +38,21 @@ class Scheduler:
         self._wake_at = math.inf
         self._is_in_turn = self._is_dead = False
         self._turns_without_sleep = 0
-        self._stepped_s = 0.0
+        self._new_steps = []
+        self._unstored_steps = []
         self.wake()
 
     def post(self, event):
         self._mailbox.append(event)
         self.wake()
 
-    def note_step(self, by_s):
+    def note_step(self, step):
         """It is noticed only at the next turn."""
-        self._stepped_s += by_s
+        self._new_steps.append(step)
+
+    def note_commit(self):
+        while self._unstored_steps and self._core.context.is_loaded:
+            self._unstored_steps.pop().is_stored = True
 
     def wake(self, in_s=0.0):
         if self._timeline.mono + in_s < self._wake_at and not self._is_in_turn:
@@ -73,11 +78,12 @@ class Scheduler:
             return
         events = self._mailbox
         self._mailbox = []
-        if self._stepped_s:
-            events.append(ClockStepped(self._stepped_s))
+        if self._new_steps:
+            events.append(ClockStepped(sum(step.by_s for step in self._new_steps)))
+            self._unstored_steps += self._new_steps
         self._is_in_turn = True
         self._wake_at = math.inf
-        self._stepped_s = 0.0
+        self._new_steps = []
         self._node.turns += 1
         with contextlib.suppress(Died):
             for effect in self._core.turn(self._timeline.now, events):

@@ -3,16 +3,27 @@
 import heapq
 import itertools
 import math
+from dataclasses import dataclass
 
 from rota_supervisor.core.events import Now
 
 START = 1_800_000_000.0
 
 
+@dataclass
+class ClockStep:
+    """It is not stored if no scheduler saw it, or if the one that did died before its next commit."""
+
+    at: float
+    by_s: float
+    is_stored: bool = False
+
+
 class Timeline:
     def __init__(self):
         self.mono = 1000.0
         self._offset_s = START - self.mono
+        self.suspended_s = 0.0
         self._waiting = []
         self._order = itertools.count()
         # When the wall clock jumped, and what it read before and after.
@@ -21,6 +32,11 @@ class Timeline:
     @property
     def wall(self):
         return self.mono + self._offset_s
+
+    @property
+    def true_s(self):
+        """The time as the world outside knows it: it takes no step, and goes on through a suspend."""
+        return self.mono + self.suspended_s
 
     @property
     def now(self):

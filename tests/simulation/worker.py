@@ -24,8 +24,8 @@ def scripted(
 ):
     """The signature of every simulated job, whose arguments say how it behaves.
 
-    `does` has a word for each attempt: return, raise, fail, retry (`after` so long), crash, hang, or wait (for
-    another run). Later attempts return `tag`. A `deaf` job ignores requests to stop.
+    `does` has a word for each attempt: return, raise, fail, retry or throttle (`after` so long), crash, hang, or
+    wait (for another run). Later attempts return `tag`. A `deaf` job ignores requests to stop.
     `prints` is a number of bytes. With a `depth`, it waits for a child of its own, which has one less.
     The words for strange outcomes are in `simulation.outcomes`.
     """
@@ -85,13 +85,14 @@ class Worker:
         self._free_lanes = list(range(self.settings.lanes))
         # Runs that share the worker, and wait for a thread.
         self._waiting = deque()
-        self._runs_done = 0
+        self._runs_done = self._throttled_seq = 0
         self._deferred = None
         self._lock = None
 
     @property
     def is_idle(self):
-        return not (self.executing or self._dispatch or self._inbox or self.is_dead or self.exit_requested)
+        has_work = self.executing or self._dispatch or self._inbox or self._waiting
+        return not (has_work or self.is_dead or self.exit_requested)
 
     def receive(self, dispatch):
         self._inbox.append(dispatch)
@@ -153,12 +154,11 @@ class Worker:
 
     def _take_next(self):
         while self._inbox and not self._dispatch:
-            upcoming = self._inbox[0]
-            if upcoming.together and self._must_wait(
-                max(run.start_at for run in upcoming.runs), self._take_next
-            ):
-                return
             dispatch = self._inbox.popleft()
+            if self._throttled_seq in dispatch.unsettled:
+                self._revoke_unstarted(dispatch)
+                self._node.notify(self)
+                continue
             self.journal.forget(dispatch.runs[0].seq, dispatch.unsettled)
             if not dispatch.together:
                 self._dispatch = dispatch
@@ -167,13 +167,20 @@ class Worker:
                 continue
             self._waiting += ((dispatch, run) for run in dispatch.runs)
             self._start_waiting()
-            if not self._waiting and dispatch.runs[-1].seq not in self.executing:
-                self._node.notify(self)
+
+    def _revoke_unstarted(self, dispatch):
+        if self.journal.horizon < dispatch.runs[-1].seq:
+            Journal(self.journal.fileno()).read(revoke_through=dispatch.runs[-1].seq)
 
     def _start_waiting(self):
         while self._waiting and len(self.executing) < self._places(self._waiting[0][0]):
+            run = self._waiting[0][1]
+            if run.seq > self.journal.horizon and self._must_wait(run.start_at, self._start_waiting):
+                return
             if self._begin(*self._waiting.popleft(), self._free_lanes[-1]):
                 self._free_lanes.pop()
+            elif not self._waiting:
+                self._node.notify(self)
 
     def _places(self, dispatch):
         is_async = self._is_async[dispatch.work.name]
@@ -188,13 +195,15 @@ class Worker:
         if self._batch and self._must_wait(self._batch[0].start_at, self._go_on):
             return
         if not (self._batch and self._begin(self._dispatch, self._batch.popleft(), 0)):
+            self._revoke_unstarted(self._dispatch)
             self._dispatch = None
             self._node.notify(self)
             self._take_next()
 
     def _begin(self, dispatch, run, lane):
         now = self._timeline.now
-        if not self.journal.begin(run.seq, lane, now.mono, dispatch.timeout, dispatch.kill_after):
+        timeouts = (dispatch.timeout, dispatch.kill_after)
+        if not self.journal.begin(run.seq, lane, now.mono, *timeouts, None, run.start_by):
             return False
         args, kwargs = codec.decode_call(run.payload)
         claim = (self, run.seq, lane, len(dispatch.runs))
@@ -235,14 +244,17 @@ class Worker:
             self.journal.ask_recycling()
         self.journal.finish(outcome_of(mark, word, result, self._timeline.mono, bool(printed)), mark.lane)
         self._end(mark, "return" if word == IMPOSSIBLE_TIMES else word)
+        if word == "throttle":
+            self._throttled_seq = mark.seq
+        gives_back = self.journal.needs_recycling or word == "throttle"
         if self._dispatch:
-            if self.journal.needs_recycling:
+            if gives_back:
                 self._batch.clear()
             self._timeline.after(self._node.conditions.latency_s() / 10, self._act, self._go_on)
         else:
             self._free_lanes.append(mark.lane)
-            if self._waiting and self.journal.needs_recycling:
-                Journal(self.journal.fileno()).read(revoke_through=self._waiting[-1][1].seq)
+            if self._waiting and gives_back:
+                self._revoke_unstarted(self._waiting[-1][0])
             self._start_waiting()
             is_short = mark.ended.mono - mark.started.mono < SHORT_S
             if not (is_short and self._waiting and self._waiting[0][0].job == mark.job):

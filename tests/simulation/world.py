@@ -70,12 +70,16 @@ _COMMITS_FOR_THOSE_RUNS = _RUNS_ON_A_SLOW_DISK + 5
 
 
 class World:
+    jobs = JOBS
+    parts = (Promises, Clients, Promptness, NodeFaults)
+    test = "promises_hold"
+
     def __init__(self, seed, folder):
         self._random = rng = random.Random(seed)
         self.metrics = Counter()
         self._timeline = Timeline()
         self._conditions = RandomFaults(self._timeline, rng, self.metrics)
-        self._jobs = JOBS | {name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))}
+        self._jobs = self.jobs | {name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))}
         default = {"min": rng.randint(0, 2), "max": rng.randint(2, 5), "idle_timeout": rng.choice([0.3, 10])}
         default |= rng.choice([{}, {}, {"max_runs": 25}])
         default |= rng.choice([{}, {}, {}, {"threads": 3}])
@@ -84,12 +88,13 @@ class World:
         config["groups"] = {"nightly": {"cron": "*/2 * * * * *"}}
         self.node = Node(folder, self._timeline, self._conditions, self._jobs, config)
         self._store = SqliteStore(self.node.home.store)
-        self.node.observer = self._promises = Promises(self.node, self._jobs, self._store)
-        self._clients = Clients(self.node, self._promises, rng, self._jobs)
-        self._promptness = Promptness(self.node, self._promises, self._store)
+        promises, clients, promptness, faults = self.parts
+        self.node.observer = self._promises = promises(self.node, self._jobs, self._store)
+        self._clients = clients(self.node, self._promises, rng, self._jobs)
+        self._promptness = promptness(self.node, self._promises, self._store)
         self.node.default_script = lambda mark: {} if mark.tag else self._clients.script(mark.job, 0.15)
         self.node.await_another = self._clients.await_another
-        self._node_faults = NodeFaults(self.node, rng, self._jobs, self._promises, self._store)
+        self._node_faults = faults(self.node, rng, self._jobs, self._promises, self._store)
         self._is_injecting = True
 
     def run(self, only=None):
@@ -100,7 +105,7 @@ class World:
         self._conditions.rates = {kind: rate for kind, rate in RATES.items() if rng.random() < share}
         self.node.start()
         self._repeat(self._clients.act, rng.choice([0.03, 0.1]))
-        for fault in NodeFaults.ALL:
+        for fault in self._node_faults.ALL:
             if rng.random() < share or NodeFaults.name_of(fault) == only:
                 self._repeat(
                     lambda fault=fault: self._node_faults.inject(fault),
@@ -118,6 +123,7 @@ class World:
             self.metrics["many waiting parents"] += 1
             self._clients.submit_parents(30)
             self._await_every_run()
+        self._check_at_rest()
         self.node.stop()
         self._await(lambda: not self.node.is_up, "the drain")
         check_history(self.node, self._promises, self._store)
@@ -167,6 +173,9 @@ class World:
         self._conditions.note_fault("the last deploy")
         self._await(lambda: self._clients.are_all_answered, "every request to be answered")
 
+    def _check_at_rest(self):
+        """Every run has ended, and the node is still up."""
+
     def _check_schedules_go_on(self):
         since = len(self.node.marks)
         self._enable_schedules(True)
@@ -214,7 +223,7 @@ class World:
             self._timeline.run_for(0.1)
 
 
-def simulate(seed, only=None):
+def simulate(seed, only=None, kind=World):
     """Returns the finished world. Raises what went wrong, with a note of how to replay it.
 
     `only` names one of `NodeFaults`, or one of the checks that follow the faults. That one is then certain to happen,
@@ -223,13 +232,13 @@ def simulate(seed, only=None):
     with contextlib.ExitStack() as exits:
         logging.disable(logging.CRITICAL)
         exits.callback(logging.disable, logging.NOTSET)
-        world = World(seed, exits.enter_context(tempfile.TemporaryDirectory()))
+        world = kind(seed, exits.enter_context(tempfile.TemporaryDirectory()))
         exits.callback(world.close)
         try:
             world.run(only)
         except Exception as error:
             error.add_note(f"At {world.node.timeline.mono:.4f} s, after {dict(world.metrics)}")
-            replay = f"ROTA_SEEDS={seed} pytest tests/simulation -k promises_hold"
-            error.add_note(f"Replay it with: {f'simulate({seed}, {only!r})' if only else replay}")
+            replay = f"ROTA_SEEDS={seed} pytest tests/simulation -k {kind.test}"
+            error.add_note(f"Replay it with: {f'simulate({seed}, {only!r}, {kind.__name__})' if only else replay}")
             raise
         return world
