@@ -158,6 +158,11 @@ def summarise(findings, submits, faults, lasting):
         "runs": sum(submit.acknowledged is not None for submit in submits),
         "reruns": findings.reruns,
         "reruns_after_the_last_mark": findings.reruns_after_the_last_mark,
+        "limited": {
+            "attempts": findings.limited,
+            "most_in_a_window": findings.most_in_a_window,
+            "most_at_once": findings.most_at_once,
+        },
         "violations": {kind: len(cases) for kind, cases in findings.violations.items()},
         "faults": {kind: {"count": count} | _spread(recoveries.get(kind)) for kind, count in counts.items()},
         "lasting_faults": Counter(one.kind for one in lasting.injected),
@@ -186,6 +191,8 @@ def as_text(report):
             *(row(kind, count, "", "") for kind, count in report["lasting_faults"].items()),
             f"\n{report['runs']:,} runs in {report['seconds']} s. {report['reruns']} reruns after a death, "
             f"{report['reruns_after_the_last_mark']} of them of a job that had made its last mark.",
+            "{attempts:,} attempts under the limit: of one shop at most {most_in_a_window} in a window, "
+            "and {most_at_once} at once.".format(**report["limited"]),
             "Violations: " + ", ".join(f"{count} {kind}" for kind, count in report["violations"].items()),
         ]
     )

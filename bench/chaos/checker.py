@@ -1,15 +1,19 @@
 """Finding violations in the jobs' marks and the harness's records. Rota's own records are not consulted."""
 
+import bisect
 import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from chaos.marks import LIMIT_CONCURRENCY, LIMIT_PERIOD_S, LIMIT_PREFIX, LIMIT_STARTS
 from chaos.records import NOT_KILLS
 
 VIOLATIONS = (
     "lost",
     "overlap",
+    "over a rate",
+    "over a concurrency",
     "repeat",
     "early",
     "out of order",
@@ -24,6 +28,8 @@ LAST_MOMENT_S = 1.0
 KILLING_FROZEN_S = 2.0
 # Longer than a killed supervisor needs to be back at work on a busy machine.
 STALL_S = 10.0
+# A process can be held up, or frozen, between its worker's look at the clock and its first mark.
+LATE_MARKS_PER_WINDOW = 1
 
 
 @dataclass
@@ -33,14 +39,18 @@ class Findings:
     recoveries: dict[str, list[float]] = field(default_factory=dict)
     reruns: int = 0
     reruns_after_the_last_mark: int = 0
+    # Under the shared limit: all attempts, and the most of one shop in a period of the rate, and at once.
+    limited: int = 0
+    most_in_a_window: int = 0
+    most_at_once: int = 0
 
 
 def check(attempts, submits, faults, lasting_faults, process_counts):
-    by_tag, by_key = defaultdict(list), defaultdict(list)
+    by_tag, by_key, by_shop = defaultdict(list), defaultdict(list), defaultdict(list)
     for attempt in attempts:
         by_tag[attempt.tag].append(attempt)
         if attempt.key:
-            by_key[attempt.key].append(attempt)
+            (by_shop if attempt.key.startswith(LIMIT_PREFIX) else by_key)[attempt.key].append(attempt)
     findings = Findings({kind: [] for kind in VIOLATIONS})
     found = findings.violations
     full_disks = [lasting for lasting in lasting_faults if lasting.kind in ("full disk", "burst of output")]
@@ -59,6 +69,10 @@ def check(attempts, submits, faults, lasting_faults, process_counts):
     for of_one_key in by_key.values():
         found["overlap"] += _overlaps(of_one_key, faults)
         found["out of order"] += _overtakings([a for a in of_one_key if a is by_tag[a.tag][0]], at_once)
+    for of_one_shop in by_shop.values():
+        findings.limited += len(of_one_shop)
+        _check_rate(of_one_shop, findings)
+        _check_concurrency(of_one_shop, faults, findings)
     found["stall"] += _stalls(attempts, lasting_faults)
     found["too many processes"] += [
         str(process_count) for process_count in process_counts if process_count.most > process_count.ceiling
@@ -73,15 +87,36 @@ def _overlaps(of_one_key, faults):
     busy_until = -math.inf
     unfinished = []
     for attempt in of_one_key:
-        # A frozen attempt keeps its lock. That is harmless unless it executes again, which its marks would show.
-        has_clashed = attempt.clashed and not any(
-            _was_frozen(one, attempt.started, faults) for one in unfinished
-        )
-        if has_clashed or attempt.started < busy_until:
+        if _has_clashed(attempt, unfinished, faults) or attempt.started < busy_until:
             yield f"{attempt} began while its key was in use"
         busy_until = max(busy_until, attempt.last_mark)
         if not attempt.ended:
             unfinished.append(attempt)
+
+
+def _check_rate(of_one_shop, findings):
+    starts = [attempt.started for attempt in of_one_shop]
+    for index, attempt in enumerate(of_one_shop):
+        in_window = index + 1 - bisect.bisect_right(starts, attempt.started - LIMIT_PERIOD_S)
+        findings.most_in_a_window = max(findings.most_in_a_window, in_window)
+        if in_window > LIMIT_STARTS + LATE_MARKS_PER_WINDOW:
+            findings.violations["over a rate"].append(f"{attempt} was start {in_window} of its window")
+
+
+def _check_concurrency(of_one_shop, faults, findings):
+    busy, unfinished = [], []
+    for attempt in of_one_shop:
+        busy = [*(one for one in busy if one.last_mark > attempt.started), attempt]
+        findings.most_at_once = max(findings.most_at_once, len(busy))
+        if len(busy) > LIMIT_CONCURRENCY or _has_clashed(attempt, unfinished, faults):
+            findings.violations["over a concurrency"].append(f"{attempt} began while its limit was full")
+        if not attempt.ended:
+            unfinished.append(attempt)
+
+
+def _has_clashed(attempt, unfinished, faults):
+    """A frozen attempt keeps its lock. That is harmless unless it executes again, which its marks would show."""
+    return attempt.clashed and not any(_was_frozen(one, attempt.started, faults) for one in unfinished)
 
 
 def _was_frozen(attempt, moment, faults):

@@ -8,23 +8,29 @@ import sys
 import time
 
 import marks
-from marks import mark
+from marks import LIMIT_CONCURRENCY, LIMIT_PERIOD_S, LIMIT_PREFIX, LIMIT_STARTS, mark
 
 import rota
 
 app = rota.App()
 
 FOLDER = os.environ["CHAOS_FOLDER"]
+SHOP_API = rota.Limit(
+    "shop_api", per="{shop}", rate=f"{LIMIT_STARTS}/{LIMIT_PERIOD_S}s", concurrency=LIMIT_CONCURRENCY
+)
 
 
 @contextlib.contextmanager
-def marked(tag, key):
+def marked(tag, key, places=1):
     """Yields a locked file. Only the kernel unlocks it, when the last process that has it open is done."""
     mark("start", tag, key)
-    with open(f"{FOLDER}/{key}.lock", "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    with contextlib.ExitStack() as files:
+        for place in range(places):
+            lock = files.enter_context(open(f"{FOLDER}/{key}.{place}.lock", "w"))
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+        else:
             mark("clash", tag, key)
         yield lock
     mark("end", tag, key)
@@ -58,6 +64,18 @@ def keyed_in_thread(tag, user, seconds):
 def with_child(tag, user, seconds):
     """Its child leaves the worker's session, and holds the lock for as long as it lives."""
     with marked(tag, f"user-{user}") as lock:
+        subprocess.run(["sleep", f"{seconds:.3f}"], stdin=lock, start_new_session=True, check=True)
+
+
+@app.job(limit=SHOP_API, pool="threads")
+def limited_in_thread(tag, shop, seconds):
+    with marked(tag, f"{LIMIT_PREFIX}{shop}", LIMIT_CONCURRENCY):
+        time.sleep(seconds)
+
+
+@app.job(limit=SHOP_API)
+def limited_with_child(tag, shop, seconds):
+    with marked(tag, f"{LIMIT_PREFIX}{shop}", LIMIT_CONCURRENCY) as lock:
         subprocess.run(["sleep", f"{seconds:.3f}"], stdin=lock, start_new_session=True, check=True)
 
 

@@ -7,6 +7,10 @@ import sys
 import threading
 import time
 
+# The shared limit, for each shop. A mark under it has this prefix and the shop in place of a key.
+LIMIT_PREFIX = "shop-"
+LIMIT_STARTS, LIMIT_PERIOD_S, LIMIT_CONCURRENCY = 50, 5, 2
+
 _HEARTBEAT_S = 0.02
 
 

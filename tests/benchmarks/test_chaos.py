@@ -13,6 +13,7 @@ CHAOS = ROOT / "bench" / "chaos"
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(CHAOS.parent)
     from chaos.checker import check
+    from chaos.marks import LIMIT_PERIOD_S, LIMIT_STARTS
     from chaos.records import Fault, LastingFault, ProcessCount, Submit, read_attempts
 
 
@@ -149,6 +150,28 @@ def test_a_frozen_attempt_that_keeps_its_lock_after_its_node_is_back_is_caught()
     assert violations(FROZEN, TAKEN_OVER, late, faults=[SILENCE]) == {"overlap"}
 
 
+def spaced(per_period, shops=1):
+    """Three periods of starts, which take turns on three nodes."""
+    times = (10 + number * LIMIT_PERIOD_S / per_period for number in range(3 * per_period))
+    return [
+        attempt(number, at, at + 0.001, f"shop-{number % shops}", incarnation=f"{'abc'[number % 3]}/1")
+        for number, at in enumerate(times)
+    ]
+
+
+def test_starts_over_a_rate_are_caught_for_each_value_across_nodes():
+    assert violations(*spaced(LIMIT_STARTS)) == set()
+    assert violations(*spaced(2 * LIMIT_STARTS, shops=2)) == set()
+    assert violations(*spaced(LIMIT_STARTS + 2)) == {"over a rate"}
+
+
+def test_attempts_over_a_concurrency_are_caught_by_the_times_and_by_the_locks():
+    two = attempt(1, 10, 20, "shop-1"), attempt(2, 11, 15, "shop-1", pid=2)
+    assert violations(*two, attempt(3, 15, 16, "shop-1", pid=3), attempt(4, 12, 13, "shop-2", pid=4)) == set()
+    assert violations(*two, attempt(3, 14, 16, "shop-1", incarnation="b/1")) == {"over a concurrency"}
+    assert violations(*two, attempt(3, 15, 16, "shop-1", pid=3, clashed=True)) == {"over a concurrency"}
+
+
 def test_processes_above_the_ceiling_are_caught():
     assert violations(process_counts=[ProcessCount("a", 29, 29)]) == set()
     assert violations(process_counts=[ProcessCount("a", 30, 29)]) == {"too many processes"}
@@ -185,6 +208,7 @@ def run_chaos(*options):
             chaos.terminate()
     assert (chaos.returncode, set(report["violations"].values())) == (0, {0})
     assert report["runs"] > 100
+    assert report["limited"]["attempts"] >= 24
     return report
 
 
