@@ -45,7 +45,9 @@ class Load(threading.Thread):
         except rota.NotFound:  # a filling disk has had it pruned
             pass
         job = self._random.choice(["limited_in_thread", "limited_with_child"])
-        calls = [{"shop": shop, "seconds": self._random.random() * _SHOPS_S[shop]} for _ in range(_RUNS_PER_SHOP)]
+        calls = [
+            {"shop": shop, "seconds": self._random.random() * _SHOPS_S[shop]} for _ in range(_RUNS_PER_SHOP)
+        ]
         if runs := self._store(job, calls)[1]:
             self._last_of_shop[shop] = runs[-1]
 

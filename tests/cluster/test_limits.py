@@ -157,7 +157,9 @@ def test_throttled_closes_its_value_on_the_other_nodes(nodes, clients):
     runs = [run for client in others for run in client.submit_many("call", [["closed"]] * 3)]
     await_all([first, *runs])
     assert len(starts(nodes, "closed")) == 7
-    assert starts(nodes, "closed")[0] >= throttled_at + CLOSED_S - 0.05  # the nodes read the clock over a socket
+    assert (
+        starts(nodes, "closed")[0] >= throttled_at + CLOSED_S - 0.05
+    )  # the nodes read the clock over a socket
 
 
 def test_a_killed_holder_frees_its_place_only_when_its_process_tree_is_gone(nodes, clients):

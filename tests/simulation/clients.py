@@ -178,7 +178,9 @@ class Clients:
         return (None if self._is_using(name) else name), job
 
     def _is_using(self, name):
-        return any(getattr(c.request, "unique", None) == name and not c.is_over for c in self._channels.values())
+        return any(
+            getattr(c.request, "unique", None) == name and not c.is_over for c in self._channels.values()
+        )
 
     def _submit_unique(self):
         name, job = self._unique()

@@ -90,6 +90,7 @@ class Node:
         self.await_another = None
         self.longest_sleep_s = 1.0
         self.turns = 0
+        self.suspended_before_turn_s = 0.0
         self._numbers = itertools.count(1)
         self._gone = []
         self._started = 0.0
@@ -200,6 +201,7 @@ class Node:
         elif isinstance(effect, Send):
             frame = requests.encode(effect.dispatch)
             if worker := self.workers.get(effect.worker):
+                worker.suspended_before_claim_s[effect.dispatch.runs[0].seq] = self.suspended_before_turn_s
                 self._transmit(lambda: worker.receive(decode_dispatch(frame)))
         else:
             self._to_supervisor.send(effect)

@@ -11,6 +11,7 @@ from rota_protocol.messages.model import FINAL
 from rota_protocol.messages.work import Stop
 from rota_protocol.values import codec
 from rota_supervisor import messages
+from rota_supervisor.core.runs.due import LEAD_S
 from simulation.clients import is_final_reply
 from simulation.key_templates import share_a_key
 from simulation.node import Observer
@@ -207,8 +208,10 @@ class Promises(Observer):
         if not record or submit is not record.submit:
             calls.append(submit)
         first = record.submit if record and record.submit else submit
+        # A timer that is with its worker already does not learn that the clock has been set back.
+        early_s = _ROUNDING_S + LEAD_S * timeline.jumped_since(submit.sent.mono)
         was_due = any(
-            timeline.highest_wall_since(call.sent.mono) + _ROUNDING_S >= earliest_due(call, timeline, first)
+            timeline.highest_wall_since(call.sent.mono) + early_s >= earliest_due(call, timeline, first)
             for call in calls
         )
         require(was_due, "no run starts early", mark, calls)

@@ -85,6 +85,7 @@ class Scheduler:
         self._wake_at = math.inf
         self._new_steps = []
         self._node.turns += 1
+        self._node.suspended_before_turn_s = self._timeline.suspended_s
         with contextlib.suppress(Died):
             for effect in self._core.turn(self._timeline.now, events):
                 self._node.conditions.before_effect(self)

@@ -10,11 +10,14 @@ from pathlib import Path
 import pytest
 
 from simulation.faults import NodeFaults
+from simulation.limits.world import LimitsWorld
 from simulation.outcomes import UNUSABLE
 from simulation.world import RATES, simulate
 
 _first, _, _last = os.environ.get("ROTA_SEEDS", "0-24").partition("-")
 SEEDS = range(int(_first), int(_last or _first) + 1)
+# These take longer, so only a few run unless others are asked for.
+LIMIT_SEEDS = (3, 17, 19, 29)
 
 
 @functools.cache
@@ -25,6 +28,22 @@ def metrics_of(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold(seed):
     assert metrics_of(seed)["attempt"]
+
+
+@functools.cache
+def limit_metrics_of(seed):
+    return simulate(seed, kind=LimitsWorld).metrics
+
+
+@pytest.mark.parametrize("seed", SEEDS if "ROTA_SEEDS" in os.environ else LIMIT_SEEDS)
+def test_the_limits_hold(seed):
+    assert limit_metrics_of(seed)["attempt"]
+
+
+def test_the_limits_meet_deploys_batches_and_steps_of_the_clock():
+    met = sum(map(limit_metrics_of, LIMIT_SEEDS), Counter())
+    kinds = {"limit changed", "limited attempt in a batch", "throttled", "expired", "clock step"}
+    assert kinds - met.keys() == set()
 
 
 def test_the_first_seeds_meet_every_kind_of_fault_and_use_batches():

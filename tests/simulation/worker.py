@@ -55,6 +55,7 @@ class Mark:
     stop: Stop = Stop.NONE
     together: bool = False
     is_async: bool = False
+    was_claimed_before_a_suspend: bool = False
 
     @property
     def tag(self):
@@ -79,6 +80,8 @@ class Worker:
         self.journal = JournalWriter(node.home.journal(worker_id))
         self.is_announced = self.exit_requested = self.is_dead = self.has_damaged_journal = False
         self.executing = {}
+        # By the first claim of each dispatch.
+        self.suspended_before_claim_s = {}
         self._inbox = deque()
         self._batch = deque()
         self._dispatch = None
@@ -210,6 +213,8 @@ class Worker:
         mark = Mark(run.id, dispatch.job, run.attempt, run.due, args, kwargs, *claim, now)
         mark.together = dispatch.together
         mark.is_async = dispatch.together and self._is_async[dispatch.work.name]
+        suspended_s = self.suspended_before_claim_s[dispatch.runs[0].seq]
+        mark.was_claimed_before_a_suspend = suspended_s != self._timeline.suspended_s
         self.executing[run.seq] = mark
         if len(dispatch.runs) > 1 and run is dispatch.runs[-1] and not dispatch.together:
             self._node.notify(self)

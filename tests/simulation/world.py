@@ -79,7 +79,9 @@ class World:
         self.metrics = Counter()
         self._timeline = Timeline()
         self._conditions = RandomFaults(self._timeline, rng, self.metrics)
-        self._jobs = self.jobs | {name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))}
+        self._jobs = self.jobs | {
+            name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))
+        }
         default = {"min": rng.randint(0, 2), "max": rng.randint(2, 5), "idle_timeout": rng.choice([0.3, 10])}
         default |= rng.choice([{}, {}, {"max_runs": 25}])
         default |= rng.choice([{}, {}, {}, {"threads": 3}])
@@ -239,6 +241,8 @@ def simulate(seed, only=None, kind=World):
         except Exception as error:
             error.add_note(f"At {world.node.timeline.mono:.4f} s, after {dict(world.metrics)}")
             replay = f"ROTA_SEEDS={seed} pytest tests/simulation -k {kind.test}"
-            error.add_note(f"Replay it with: {f'simulate({seed}, {only!r}, {kind.__name__})' if only else replay}")
+            error.add_note(
+                f"Replay it with: {f'simulate({seed}, {only!r}, {kind.__name__})' if only else replay}"
+            )
             raise
         return world

@@ -73,7 +73,9 @@ class LimitPromises(Promises):
     def asked(self, call):
         super().asked(call)
         if isinstance(request := call.request, requests.SetPaused):
-            subject = next((kind, name) for kind in ("job", "key", "pool") if (name := getattr(request, kind)))
+            subject = next(
+                (kind, name) for kind in ("job", "key", "pool") if (name := getattr(request, kind))
+            )
             self._pauses.pop(subject, None)
             (self._pauses if request.paused else self._resumes)[subject] = call
 
@@ -132,7 +134,9 @@ class LimitPromises(Promises):
     def _clock_is_lost_since(self, mark):
         """To a node that was down, a step forward looks like time that has passed."""
         steps = self._node.clock_steps
-        return any(not step.is_stored and step.by_s > 0 and step.at >= mark.started.mono - 3 for step in steps)
+        return any(
+            not step.is_stored and step.by_s > 0 and step.at >= mark.started.mono - 3 for step in steps
+        )
 
     def _check_rates(self, gate, use, since):
         for most, period_s in use.settings.get("rate", ()):
@@ -142,8 +146,10 @@ class LimitPromises(Promises):
                     break
                 if earlier.deploy >= since and not self._clock_is_lost_since(earlier.mark):
                     window.append(earlier)
+            # A worker's clock stands still in a suspend, so it cannot tell that such a start is late.
+            window = [one for one in window if not one.mark.was_claimed_before_a_suspend]
             # A window that a deploy falls into may hold what the highest of its rates allows.
-            deploys = self._node.deploys[min(one.deploy for one in window) :]
+            deploys = self._node.deploys[min(one.deploy for one in [use, *window]) :]
             limits = (self._node.jobs_of(one)["call"]["limit"] for one in deploys)
             rates = [rate for one in limits if one and one.name == gate[0] for rate in one.settings["rate"]]
             highest = max([most, *(starts for starts, its_period_s in rates if its_period_s == period_s)])
@@ -182,7 +188,11 @@ class LimitPromises(Promises):
             expires = falls_due_between(submit)[1] + life_s
             require(mark.started.mono <= expires + _ROUNDING_S, "an expired run never starts", mark, submit)
         is_first = not self._node.marks_of.get(mark.run) and mark.attempt == 1
-        if submit.request.max_delay and is_first and not record.changes_of(requests.Reschedule, requests.RetryRun):
+        if (
+            submit.request.max_delay
+            and is_first
+            and not record.changes_of(requests.Reschedule, requests.RetryRun)
+        ):
             latest = submit.sent.wall + submit.answered_at - submit.sent.mono + submit.request.max_delay
             require(mark.due <= latest + _ROUNDING_S, "a debounce ends by max_delay", mark, record)
 
