@@ -1,6 +1,5 @@
 """One scheduler, from its start to its death: the real core on the real store, in a loop on simulated time."""
 
-import contextlib
 import math
 
 from rota_supervisor import messages
@@ -17,6 +16,10 @@ _MOST_TURNS_WITHOUT_SLEEP = 1000
 
 class Died(BaseException):
     """Unwinds a turn as a kill would, past every handler of the core's."""
+
+
+class _Failed(BaseException):
+    """Carries out of a turn what went wrong elsewhere meanwhile, which the core would take for its own failure."""
 
 
 class Scheduler:
@@ -60,7 +63,10 @@ class Scheduler:
             self._timeline.after(in_s, self._turn, self._wake_at)
 
     def spend(self, duration_s):
-        self._timeline.run_for(duration_s)
+        try:
+            self._timeline.run_for(duration_s)
+        except Exception as error:
+            raise _Failed(error) from error
         if self._is_dead:
             raise Died
 
@@ -86,13 +92,17 @@ class Scheduler:
         self._new_steps = []
         self._node.turns += 1
         self._node.suspended_before_turn_s = self._timeline.suspended_s
-        with contextlib.suppress(Died):
+        try:
             for effect in self._core.turn(self._timeline.now, events):
                 self._node.conditions.before_effect(self)
                 self._node.carry_out(effect)
             self._core.note_sent(self._timeline.mono)
             self._is_in_turn = False
             self._sleep(was_needed=bool(events))
+        except Died:
+            pass
+        except _Failed as failed:
+            raise failed.args[0] from None
 
     def _sleep(self, was_needed):
         sleep_s = 0.0 if self._mailbox else self._core.sleep_s(self._timeline.now)

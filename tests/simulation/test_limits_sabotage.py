@@ -90,7 +90,7 @@ SABOTAGE = [
     (SqliteLimits, "read", running_runs_are_not_counted, "a limit's concurrency holds", "nothing", 1),
     (SqliteLimits, "write", no_wakeup_is_stored, "no run waits at a limit that has room", "nothing", 0),
     (SqliteLimits, "write", an_idle_gate_is_kept, "an idle limit leaves no row", "nothing", 0),
-    (Registry, "revoke_unstarted", a_pause_revokes_nothing, "a pause holds", "worker frozen", 1),
+    (Registry, "revoke_unstarted", a_pause_revokes_nothing, "a pause holds", "worker frozen", 7),
     (Pauses, "resync", a_paused_key_is_not_looked_for, "a pause holds", "nothing", 2),
     (
         Registry,

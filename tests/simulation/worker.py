@@ -260,6 +260,7 @@ class Worker:
             self._free_lanes.append(mark.lane)
             if self._waiting and gives_back:
                 self._revoke_unstarted(self._waiting[-1][0])
+                self._waiting.clear()
             self._start_waiting()
             is_short = mark.ended.mono - mark.started.mono < SHORT_S
             if not (is_short and self._waiting and self._waiting[0][0].job == mark.job):

@@ -88,7 +88,7 @@ class LimitPromises(Promises):
         self._reserved[request.unique] = self.records[call.value["ids"][0]]
         if before and not before.changes_of(requests.RetryRun):
             has_ended = stored_run(self._store.history, before.id).state in FINAL
-            is_over = self._timeline.highest_wall_since(call.sent.mono) + _ROUNDING_S >= (
+            is_over = self._timeline.highest_wall_since(before.submit.sent.mono) + _ROUNDING_S >= (
                 self._timeline.lowest_wall_since(before.submit.sent) + request.unique_for
             )
             require(has_ended and is_over, "a reserved name makes one run", call, before)

@@ -47,10 +47,10 @@ class LimitPromptness(Promptness):
         promises = self._promises
         for gate, run_id in [] if promises.lost_steps_s else _query(self._node, _WITHOUT_HOLDER):
             record = promises.records.get(run_id)
-            if record and record.submit and record.submit.request.job != REMOVABLE:
-                if not promises.is_paused(record):
-                    starts = len(promises.uses[name_and_value(gate)])
-                    yield "no run waits at a limit that has room", LONGEST_PERIOD_S + 0.6, gate, starts
+            job = record and record.submit and record.submit.request.job
+            if job and job != REMOVABLE and not promises.is_paused(record):
+                starts = len(promises.uses[name_and_value(gate)])
+                yield "no run waits at a limit that has room", LONGEST_PERIOD_S + 0.6, gate, starts
 
 
 class LimitsWorld(World):
