@@ -1,6 +1,5 @@
 """One scheduler, from its start to its death: the real core on the real store, in a loop on simulated time."""
 
-import contextlib
 import math
 
 from rota_supervisor import messages
@@ -17,6 +16,10 @@ _MOST_TURNS_WITHOUT_SLEEP = 1000
 
 class Died(BaseException):
     """Unwinds a turn as a kill would, past every handler of the core's."""
+
+
+class _Failed(BaseException):
+    """Carries out of a turn what went wrong elsewhere meanwhile, which the core would take for its own failure."""
 
 
 class Scheduler:
@@ -38,16 +41,21 @@ class Scheduler:
         self._wake_at = math.inf
         self._is_in_turn = self._is_dead = False
         self._turns_without_sleep = 0
-        self._stepped_s = 0.0
+        self._new_steps = []
+        self._unstored_steps = []
         self.wake()
 
     def post(self, event):
         self._mailbox.append(event)
         self.wake()
 
-    def note_step(self, by_s):
+    def note_step(self, step):
         """It is noticed only at the next turn."""
-        self._stepped_s += by_s
+        self._new_steps.append(step)
+
+    def note_commit(self):
+        while self._unstored_steps and self._core.context.is_loaded:
+            self._unstored_steps.pop().is_stored = True
 
     def wake(self, in_s=0.0):
         if self._timeline.mono + in_s < self._wake_at and not self._is_in_turn:
@@ -55,7 +63,10 @@ class Scheduler:
             self._timeline.after(in_s, self._turn, self._wake_at)
 
     def spend(self, duration_s):
-        self._timeline.run_for(duration_s)
+        try:
+            self._timeline.run_for(duration_s)
+        except Exception as error:
+            raise _Failed(error) from error
         if self._is_dead:
             raise Died
 
@@ -73,19 +84,25 @@ class Scheduler:
             return
         events = self._mailbox
         self._mailbox = []
-        if self._stepped_s:
-            events.append(ClockStepped(self._stepped_s))
+        if self._new_steps:
+            events.append(ClockStepped(sum(step.by_s for step in self._new_steps)))
+            self._unstored_steps += self._new_steps
         self._is_in_turn = True
         self._wake_at = math.inf
-        self._stepped_s = 0.0
+        self._new_steps = []
         self._node.turns += 1
-        with contextlib.suppress(Died):
+        self._node.suspended_before_turn_s = self._timeline.suspended_s
+        try:
             for effect in self._core.turn(self._timeline.now, events):
                 self._node.conditions.before_effect(self)
                 self._node.carry_out(effect)
             self._core.note_sent(self._timeline.mono)
             self._is_in_turn = False
             self._sleep(was_needed=bool(events))
+        except Died:
+            pass
+        except _Failed as failed:
+            raise failed.args[0] from None
 
     def _sleep(self, was_needed):
         sleep_s = 0.0 if self._mailbox else self._core.sleep_s(self._timeline.now)
