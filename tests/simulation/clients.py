@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import Raw
 
 from rota_protocol.messages import requests
+from rota_protocol.messages.selections import RunFilter
 from rota_protocol.values import codec
 from rota_supervisor.core.events import Now
 from simulation.outcomes import IMPOSSIBLE_TIMES, UNUSABLE
@@ -79,7 +80,7 @@ class Clients:
             )
 
     def act(self):
-        if self._is_asking(requests.CancelJob):
+        if self._is_asking(requests.ChangeRuns):
             return  # so that it is known which runs the job had
         weights = self._weights()
         if request := self._random.choices(list(weights), list(weights.values()))[0]():
@@ -206,7 +207,9 @@ class Clients:
     def _cancel_job(self):
         """Not the parents' job, to which they may be submitting at any time."""
         job = self._random.choice([job for job in self._on_request if job != _PARENTS_JOB])
-        return not self._is_asking(requests.Change) and requests.CancelJob(job=job)
+        return not self._is_asking(requests.Change) and requests.ChangeRuns(
+            action="cancel", where=RunFilter(job=job)
+        )
 
     def _reschedule(self):
         return (run_id := self._some_run()) and requests.Reschedule(id=run_id, **self._when())

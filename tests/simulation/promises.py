@@ -7,7 +7,7 @@ import msgspec
 
 from rota_protocol.jobs.options import from_layer, read_layer
 from rota_protocol.messages import requests
-from rota_protocol.messages.model import FINAL
+from rota_protocol.messages.model import FINAL, WAITING, State
 from rota_protocol.messages.work import Stop
 from rota_protocol.values import codec
 from rota_supervisor import messages
@@ -82,8 +82,8 @@ class Promises(Observer):
         if isinstance(request, requests.Submit):
             for payload in request.calls:
                 self._submits[codec.decode_call(bytes(payload))[1]["tag"]] = call
-        if isinstance(request, requests.CancelJob):
-            for record in self._records_of(request.job):
+        if isinstance(request, requests.ChangeRuns):
+            for record in self._records_of(request.where.job):
                 record.changes.append(call)
         elif request.changes and getattr(request, "id", None):
             self.records.setdefault(request.id, Record(request.id, None, {})).changes.append(call)
@@ -110,7 +110,7 @@ class Promises(Observer):
             self._acknowledge(call)
         elif isinstance(request, requests.Cancel) and request.unique:
             self._check_name(call, found=value)
-        elif isinstance(request, requests.CancelJob):
+        elif isinstance(request, requests.ChangeRuns):
             self._check_job_is_cancelled(call)
         elif isinstance(request, requests.Trigger):
             self.unsubmitted += value
@@ -142,11 +142,11 @@ class Promises(Observer):
         ]
 
     def _check_job_is_cancelled(self, call):
-        for record in self._records_of(call.request.job):
-            if record.id not in call.value:
+        for record in self._records_of(call.request.where.job) if call.value["done"] else ():
+            run = stored_run(self._store.history, record.id)
+            require(run.state not in WAITING, "a job's cancel misses no run", call, run)
+            if run.state in (State.SUCCEEDED, State.FAILED):
                 record.changes.remove(call)
-                run = stored_run(self._store.history, record.id)
-                require(run.state in FINAL, "a job's cancel misses no run", call, run)
 
     def _check_name(self, call, found):
         named = self._named[call.request.unique]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from rota_protocol.messages import requests
 
-CANCELS = (requests.Cancel, requests.CancelJob)
+CANCELS = (requests.Cancel, requests.ChangeRuns)
 
 
 @dataclass(eq=False)

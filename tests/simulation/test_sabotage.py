@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from rota_protocol.journal.reader import Journal
 from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
+from rota_supervisor.core.requests.change_runs import RunChanges
 from rota_supervisor.core.runs import retry_policy
-from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.runs.started_keys import StartedKeys
 from rota_supervisor.core.turn import Core
 from rota_supervisor.store.sqlite.queue import SqliteQueue
@@ -81,7 +81,7 @@ def a_running_run_is_not_given_the_new_key(*_):
 
 
 def a_jobs_cancel_spares_its_waiting_runs(*_):
-    return []
+    return 0
 
 
 SABOTAGE = [
@@ -99,7 +99,7 @@ SABOTAGE = [
     (Journal, "read", a_damaged_journal_says_that_nothing_started, "a run never overlaps itself"),
     (ExtraWorkers, "allowance", extra_workers_have_no_ceiling, "a pool has a ceiling"),
     (StartedKeys, "_at_work", a_running_run_is_not_given_the_new_key, "a changed key covers older runs"),
-    (Completion, "cancel_job", a_jobs_cancel_spares_its_waiting_runs, "a job's cancel misses no run"),
+    (RunChanges, "cancel_all", a_jobs_cancel_spares_its_waiting_runs, "a job's cancel misses no run"),
 ]
 # These show only under one kind of trouble, which few seeds have by themselves.
 SHOWN_BY = {

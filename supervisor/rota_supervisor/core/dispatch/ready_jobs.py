@@ -58,7 +58,8 @@ class ReadyJobs:
             heapq.heappush(self._heaps[spec.options.pool], (rank, job))
 
     def defer(self, job: str, rank: Rank, until: float) -> None:
-        self._deferred[job] = until, min(rank, self._ranks.pop(job, rank))
+        _, earlier = self._deferred.get(job, (until, rank))
+        self._deferred[job] = until, min(rank, earlier, self._ranks.pop(job, rank))
 
     def end_deferrals(self, now: float) -> None:
         for job in [job for job, (until, _) in self._deferred.items() if until <= now + _ROUNDING_S]:

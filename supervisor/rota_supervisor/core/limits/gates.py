@@ -41,6 +41,8 @@ _RUNS_PER_TURN = 4000
 _LINES_SORTED_PER_TURN = 100
 # Those that a gate has let in are ahead of other values' runs, so there are never more than this.
 _MOST_READY = 512
+# A wakeup is taken this early, so that no rounding of its time can put it off.
+_EARLY_US = 1
 _NO_WINDOW = Window(0, 0, 0)
 
 
@@ -76,6 +78,8 @@ class Gates:
         self.rules: dict[str, Rule] = {}
         self._job_rules: dict[str, Rule] = {}
         self._stepped_s = 0.0
+        # Read only once: a commit whose answer was lost may have stored a step that is then applied again.
+        self._committed_steps_s: float | None = None
         # The first wakeup, on the limits' clock.
         self._due = NextDue()
         self.begin_transaction()
@@ -109,7 +113,8 @@ class Gates:
     def resync(self) -> None:
         catalog, store, is_exact = self._catalog, self._context.store, self._timing.is_exact
         record = store.jobs.state(_RECORD).limits or LimitsRecord()
-        self._stepped_s = record.stepped_s
+        if self._committed_steps_s is None:
+            self._stepped_s = self._committed_steps_s = record.stepped_s
         limited = sorted(
             (name, spec.limit_template or "", spec.layer.get("rate"), self._routing.can_start(name))
             for name, spec in catalog.known.items()
@@ -135,9 +140,10 @@ class Gates:
             self._save(digest=digest)
 
     def realign(self, stepped_s: float) -> None:
-        if stepped_s:
-            self._stepped_s += stepped_s
+        if stepped_s or self._stepped_s != self._committed_steps_s:
+            self._stepped_s = (self._committed_steps_s or 0.0) + stepped_s
             self._save(stepped_s=self._stepped_s)
+            self._context.after_commit.append(lambda: setattr(self, "_committed_steps_s", self._stepped_s))
 
     def _save(self, **fields: object) -> None:
         jobs = self._context.store.jobs
@@ -180,6 +186,10 @@ class Gates:
                 gate.ready, gate.running, gate.has_line = ready, running, has_line
             else:
                 state = extensible.decode(stored, GateState) if stored else GateState()
+                if state.wake_at <= now + 2 * _EARLY_US:
+                    state.wake_at = (
+                        0  # it may have been taken, and the next to look may have a clock that is behind
+                    )
                 if rule := self._rule_of(name):
                     rule.pace.update(state, now)
                     if rule is not timed:
@@ -204,7 +214,7 @@ class Gates:
         touched, released = self._touched()
         if not self._context.is_loaded:
             return
-        if self._due.is_reached(self.now + 1 / US):
+        if self._due.is_reached(self.now + _EARLY_US / US):
             self._take_wakeups()
         if not (touched or released):
             return
@@ -218,6 +228,7 @@ class Gates:
         misplaced = [gate.name for gate in gates if not gate.rule and self._must_empty(gate)]
         if rooms := {gate.name: min(room, most) for gate in gates if (room := _room(gate))}:
             runs, lined = store.limits.let_in(rooms)
+            store.summary.changes += bool(runs)
             for name in rooms:
                 self._loaded[name].has_line = name in lined
             limit_of = {job: self._startable_limit(job) for job in {job for _, job in runs}}
@@ -250,7 +261,7 @@ class Gates:
         return summary.touched, summary.released
 
     def _take_wakeups(self) -> None:
-        store, now = self._context.store, self.now + 1 / US
+        store, now = self._context.store, self.now + _EARLY_US / US
         names, self._due.at = store.limits.take_wakeups(now, _GATES_PER_TURN).get()
         if not names and self._due.is_reached(now):
             self._due.at = now + CONTENDED_S
@@ -277,7 +288,7 @@ class Gates:
                 if matters_until <= now and gate.stored[0] is None:
                     continue
                 forget_at = matters_until / US
-            elif name not in touched and (at := _opens_at(gate, now)) and not now < state.wake_at <= at:
+            elif name not in touched and (at := _opens_at(gate, now)) and not 0 < state.wake_at <= at:
                 wakeups.append((at, name))
                 state.wake_at = at
             if ((encoded := extensible.encode(state)), forget_at) != gate.stored:
