@@ -32,16 +32,16 @@ def only_the_shortest_period_counts(init, pace, rates, *rest):
     init(pace, rates[:1], *rest)
 
 
-def running_runs_are_not_counted(read, limits, gates):
-    return Later.of([row._replace(running=0) for row in read(limits, gates).get()])
+def running_runs_are_not_counted(read, limits, *gates):
+    return Later.of([(*row, 0, has_line) for *row, _running, has_line in read(limits, *gates).get()])
 
 
-def no_wakeup_is_stored(write, limits, states, _wakeups):
-    write(limits, states, [])
+def no_wakeup_is_stored(write, limits, records, _wakeups):
+    write(limits, records, [])
 
 
-def an_idle_gate_is_kept(write, limits, states, wakeups):
-    write(limits, {name: state for name, state in states.items() if state}, wakeups)
+def an_idle_gate_is_kept(write, limits, records, wakeups):
+    write(limits, [(name, state, None) for name, state, _ in records], wakeups)
 
 
 def a_pause_revokes_nothing(revoke, registry, *concerns):
