@@ -285,9 +285,8 @@ class Recurrence:
             and spec
             and spec.options.calendar()
         ):
-            state.schedule_id = (
-                schedule_id  # what was missed is still owed, and the zone may only have a new name
-            )
+            # What was missed is still owed, and the zone may only have a new name.
+            state.schedule_id = schedule_id
             return
         next_delay.stop_asking(self._context, state)
         state.schedule_id = schedule_id

@@ -186,10 +186,9 @@ class Gates:
                 gate.ready, gate.running, gate.has_line = ready, running, has_line
             else:
                 state = extensible.decode(stored, GateState) if stored else GateState()
+                # A due wakeup may have been taken, and the next node to look may have a clock that is behind.
                 if state.wake_at <= now + 2 * _EARLY_US:
-                    state.wake_at = (
-                        0  # it may have been taken, and the next to look may have a clock that is behind
-                    )
+                    state.wake_at = 0
                 if rule := self._rule_of(name):
                     rule.pace.update(state, now)
                     if rule is not timed:
