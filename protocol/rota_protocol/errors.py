@@ -14,6 +14,7 @@ _CELERY_OPTIONS = {
     "queue": "the job's pool",
     "bind": "rota.current() inside the job",
     "autoretry_for": "the job's retry_on, with retries",
+    "rate_limit": "the job's rate, which counts over all workers",
     "max_retries": "the job's retries",
     "retry_backoff": "the job's backoff",
     "soft_time_limit": "the job's timeout",

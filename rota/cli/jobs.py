@@ -40,7 +40,9 @@ def _print_jobs(found: list[JobInfo], as_json: bool) -> None:
     for job in found:
         notes = ["executing" if job.is_executing else "", f"{job.skipped} skipped" if job.skipped else ""]
         took = None if job.last_duration is None else times.format_duration(job.last_duration)
-        note = "; ".join(filter(None, [*notes, first_line(job.error or "")]))
+        note = "; ".join(
+            filter(None, ["paused" if job.is_paused else "", *notes, first_line(job.error or "")])
+        )
         last = (show_time(job.last_started), took, job.last_outcome)
         rows.append((job.name, job.status, job.schedule, show_time(job.next_due), *last, note))
     common.print_table(("JOB", "STATUS", "SCHEDULE", "NEXT", "LAST", "TOOK", "OUTCOME", "NOTE"), rows)

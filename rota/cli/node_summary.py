@@ -27,6 +27,7 @@ def summary(info: NodeInfo) -> list[str]:
         ("children", ", ".join(f"{child.name} {child.pid or 'down'}" for child in children)),
         *([("restarts", ", ".join(restarted))] if restarted else []),
         ("runs", "unknown" if info.counts_are_unknown else counts or "none"),
+        *(("limit", f"{name}: {allowed}") for name, allowed in info.limits.items()),
         *(("paused", f"{pause}, for {_age(pause)}") for pause in info.pauses[:_PAUSES_SHOWN]),
         *([("paused", f"{others:,} more; `rota pause` lists all")] if others > 0 else []),
         *(("note", note) for note in info.notes),

@@ -67,8 +67,6 @@ def change(action: Action, filters: dict[str, Any], yes: bool, dry_run: bool, as
     where = conversions.run_filter(**with_local_times(filters))
     lists_ids = as_json and action == "cancel" and where == RunFilter(job=where.job)
     client = common.connect()
-    if where.job is not None:
-        refuse_unknown(client, where.job)
     of_job = f" of {where.job}" if where.job else ""
     if dry_run or (not yes and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         found = count_matches(client, action, where)

@@ -79,5 +79,16 @@ def test_retry_on_without_retries_is_pointed_out(project):
         assert ("'never' has retry_on but no retries" in printed, "by_config" in printed) == (True, False)
 
 
+def test_a_misspelt_override_of_a_limit_is_pointed_out(project):
+    code = """
+    @app.job(limit=rota.Limit("api", burst=5))
+    def sync(): ...
+    """
+    project.write(code, '[limits.apii]\nrate = "2/s"')
+    printed = project.rota("check").stderr
+    assert "[limits.apii] limits nothing, unless `add_job` names it; did you mean 'api'?" in printed
+    assert "limit 'api' has a burst but no rate" in printed
+
+
 def test_stop_does_not_advise_a_variable_that_it_ignores(project):
     assert project.rota("stop", code=3).stderr.endswith("set ROTA_HOME\n")

@@ -130,8 +130,12 @@ def _time_or_age(name: str, given: Any) -> dict[str, Any]:
         return {}
     if is_time(given):
         return {name: times.epoch(given, name)}
+    try:
+        age_s = times.seconds(given, name)
+    except Refused as error:
+        raise Refused(f"{error}; or give a time in ISO 8601, as in '2030-01-31T04:00'") from None
     # A Unix time, read as so many seconds ago, would quietly match every run.
-    if (age_s := times.seconds(given, name)) >= 1e9:
+    if age_s >= 1e9:
         raise Refused(
             f"{name} {given!r:.80} would be over 30 years ago; give a time as a datetime or in ISO 8601"
         )

@@ -36,6 +36,15 @@ class LimitRule(Struct, frozen=True, omit_defaults=True):
     burst: int = 1
     concurrency: int | None = None
 
+    @property
+    def allowance(self) -> str:
+        at_once = [f"{self.concurrency:,} at once"] if self.concurrency else []
+        return " and ".join([*map(str, self.rate), *at_once])
+
+    def __str__(self) -> str:
+        burst = f", in bursts of {self.burst:,}" if self.burst > 1 else ""
+        return (self.allowance or "no bound") + burst + (f", for each {self.per}" if self.per else "")
+
 
 class Limit:
     """A limit that all jobs and nodes which name it share. Each value of the template `per` is limited by itself."""
@@ -58,6 +67,10 @@ class Limit:
 
 
 def check_limit_name(name: object) -> str:
+    if isinstance(name, list | tuple):
+        raise Refused("a job takes one limit, which may have several rates and a concurrency")
+    if isinstance(name, str) and _RATE.fullmatch(name):
+        raise Refused(f"{name!r:.80} is a rate and not a limit's name; write rate={name!r:.80}")
     if not isinstance(name, str) or not name.isprintable() or not re.fullmatch(r"[^:{}]{1,100}", name):
         raise Refused(
             f"a limit's name must be 1 to 100 characters without a colon or a brace, not {name!r:.80}"

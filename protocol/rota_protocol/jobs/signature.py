@@ -156,7 +156,12 @@ class Signature:
             value = given[name] if name in given else self._default(name)
             parts[index] = key_text(value if len(path) == 1 else self._field(value, path))
             index += 2
-        return check_key("".join(parts), self._what)
+        if len(text := "".join(parts)) > MAX_KEY_LENGTH:
+            names = " and ".join(repr(path[0]) for path in self._key_paths)
+            raise Refused(
+                f"{self._what} must be 1 to {MAX_KEY_LENGTH} characters, and {names} would make it {len(text):,}"
+            )
+        return check_key(text, self._what)
 
     def _field(self, value: Any, path: list[str]) -> Any:
         if parameter := self._parameters.get(path[0]):

@@ -134,6 +134,8 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     parameters: dict[str, str | None]
     # The JSON Schema of a call's `kwargs`.
     schema: dict[str, Any] = field(default_factory=dict)
+    # By its own pause, or by its pool's.
+    is_paused: bool = False
 
 
 class Activity(Struct, frozen=True):
@@ -207,6 +209,8 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     notes: list[str] = field(default_factory=list)
     version: str = "0.1.0"
     pauses: list[Pause] = field(default_factory=list)
+    # What each limit allows, in words.
+    limits: dict[str, str] = field(default_factory=dict)
 
     @property
     def counts_are_unknown(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from rota_protocol.errors import suggest
 from rota_protocol.messages.work import CallFunction, Function
 from rota_supervisor.config.settings import Config
 from rota_supervisor.config.specs import JobSpec
@@ -15,6 +16,15 @@ def about_jobs(functions: Iterable[Function], specs: Mapping[str, JobSpec]) -> I
     for function in functions:
         if function.has_retry_on and CallFunction(function.name) not in retried:
             yield f"job {function.name!r} has retry_on but no retries, so it is never retried"
+
+
+def about_limits(config: Config, specs: Mapping[str, JobSpec]) -> Iterator[str]:
+    named = {spec.options.limit for spec in specs.values() if spec.options.limit}
+    for name, settings in config.limits.items():
+        if name not in named:
+            yield f"[limits.{name}] limits nothing, unless `add_job` names it{suggest(name, named)}"
+        if settings.get("burst", 1) > 1 and not settings.get("rate"):
+            yield f"limit {name!r} has a burst but no rate, so the burst has no effect"
 
 
 def about_store(config: Config) -> Iterator[str]:

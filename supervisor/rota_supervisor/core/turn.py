@@ -79,8 +79,8 @@ class Core:
         )
         self._hints: set[Hint] = set()
         recall = Recall(context, registry, journals, completion)
-        changes = RunChanges(context, catalog, registry, recall, completion, recurrence)
-        self._search = search = Search(context)
+        changes = RunChanges(context, catalog, registry, recall, completion, recurrence, starts)
+        self._search = search = Search(context, catalog)
         self._bulk_changes = bulk_changes = BulkChanges(context, search, changes, waiters)
         self._router = make_router(
             context, catalog, registry, waiters, pruning, recall, writer, dispatcher, recurrence, completion,

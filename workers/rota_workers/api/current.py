@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +11,7 @@ from rota_protocol.errors import Error
 from rota_protocol.jobs.submit_options import decode_stored
 from rota_protocol.journal.writer import JournalWriter
 from rota_protocol.messages.work import Assignment, Stop
-from rota_protocol.values import codec, times
+from rota_protocol.values import codec, retry_after, times
 from rota_protocol.values.secrets import SecretTexts
 from rota_protocol.values.times import Duration
 
@@ -34,15 +33,11 @@ class Retry(Exception):
 class Throttled(Retry):
     """A Retry that also closes the run's value of its limit, or with no limit its job, for that long.
 
-    `after` may be a Retry-After header as it is, in seconds or as a date.
+    `after` may be a Retry-After header as it is. If that cannot be read, the job's back-off applies.
     """
 
-    def __init__(self, after: Duration | None = None) -> None:
-        if isinstance(after, str) and after.endswith(" GMT"):
-            from email.utils import parsedate_to_datetime
-
-            after = max(0.0, parsedate_to_datetime(after).timestamp() - time.time())
-        super().__init__(after)
+    def __init__(self, after: Duration | bytes | None = None) -> None:
+        super().__init__(retry_after.seconds(after))
         self.args = ("the job was told to slow down",)
 
 

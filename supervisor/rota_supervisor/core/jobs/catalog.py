@@ -221,6 +221,10 @@ class Catalog:
             if spec.schedule_error
         ]
 
+    def overruled_limits(self) -> list[str]:
+        own = msgspec.convert(self._own_limits, dict[str, LimitRule])
+        return [name for name, rule in own.items() if self.limits.get(name, rule) != rule]
+
     def _remedy(self, name: str) -> str:
         if kind_by_name(name) is JobKind.GROUP_SCHEDULE and name in self._added:
             return "; call the group's `schedule` again"

@@ -25,7 +25,7 @@ from rota_supervisor.core.runs.transitions import Route, Settlement
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Worker
 from rota_supervisor.store.cluster import Hint
-from rota_supervisor.store.run_records import Claim
+from rota_supervisor.store.run_records import Claim, RunRow
 
 # What a worker spends on a run of a batch, beside the job's own time.
 _OVERHEAD_S = 0.00005
@@ -205,6 +205,27 @@ class Starts:
             job_state = context.store.jobs.state(claim.job, lock=True)
             job_state.closed_until = max(job_state.closed_until or 0.0, until)
             context.store.jobs.save_state(claim.job, job_state)
+
+    def reopen(self, run: RunRow) -> bool:
+        """Ends the hold that `Throttled` put on the run's value or job. False if there is none."""
+        store = self._context.store
+        if run.limit_gate:
+            state = (self.gates.load([run.limit_gate], wait=True) or {})[run.limit_gate].state
+            if state.closed_until <= self.gates.now_us:
+                return False
+            state.closed_until = self.gates.now_us
+            store.summary.touched[run.limit_gate] = None
+            return True
+        if (store.jobs.state(run.job).closed_until or 0.0) <= self.gates.now:
+            return False
+        # Each node passes the job over until the hold's end, unless it reads the jobs again.
+        if store.cluster:
+            store.cluster.change_catalog()
+        self._catalog.is_stale = True
+        job_state = store.jobs.state(run.job, lock=True)
+        job_state.closed_until = None
+        store.jobs.save_state(run.job, job_state)
+        return True
 
 
 def _next_start(gate: Gate | None) -> int | None:

@@ -26,6 +26,11 @@ def full_status(
     nodes = store.cluster.peers() if store.cluster else []
     info = node_info(context, registry, store.history.counts(), nodes)
     info.pauses.extend(pauses.all())
+    info.limits.update((name, str(rule)) for name, rule in sorted(catalog.limits.items()))
+    info.notes.extend(
+        f"limit {name!r} is as another node's later deploy defines it, and not as this node does"
+        for name in catalog.overruled_limits()
+    )
     refused = catalog.refused_schedules()
     info.problems.extend(refused[:_SCHEDULES_NAMED])
     if others := len(refused[_SCHEDULES_NAMED:]):

@@ -77,7 +77,7 @@ class Why:
             )
         expiry = f"; it expires at {self._time(run.expires)}" if run.expires else ""
         if not reasons:
-            return f"is due, but {self._limited.job_is_held(run.job) or self._no_worker(run)}{expiry}"
+            return f"is due, but {self._limited.job_is_held(run) or self._no_worker(run)}{expiry}"
         return (
             ("is waiting: " if run.state is not State.SCHEDULED else "") + "; also, ".join(reasons) + expiry
         )

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 
 from rota_protocol.jobs.limits import name_and_value
-from rota_protocol.messages.model import Pause
+from rota_protocol.messages.model import Pause, State
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.limits.gates import JOB_GATE_PREFIX
@@ -40,10 +40,9 @@ class WhyLimited:
         if rule is None or gate.rule is None:
             return f"{title} is gone, and its runs are leaving its line"
         ahead, now = self._context.store.history.place(run), self._gates.now_us
-        allowed = [*map(str, rule.rate), *([f"{rule.concurrency:,} at once"] if rule.concurrency else [])]
-        parts = [f"{title} allows {' and '.join(allowed)}"] if allowed else []
+        parts = [f"{title} allows {rule.allowance}"] if rule.allowance else []
         if gate.state.closed_until > now:
-            parts.append(f"{'it' if parts else title} is throttled until {self._at(gate.state.closed_until)}")
+            parts.append(f"{'it' if parts else title} {self._throttled(run, gate.state.closed_until)}")
         turn = f"the run is number {ahead + 1:,} in line"
         wait_us = gate.rule.pace.wait_for(gate.state, now, ahead + gate.ready)
         if gate.ready + gate.running >= gate.rule.concurrency:
@@ -52,15 +51,28 @@ class WhyLimited:
             turn += (
                 f", and starts when a place comes free{soonest}; the runs that hold them include {holders}"
             )
+        elif gate.ready and gate.rule.pace.earliest(gate.state) <= now and (first := self._let_in(gate.name)):
+            turn += (
+                f", behind run {first}, whose turn has come and which has not started; see `rota why {first}`"
+            )
         else:
             turn += f", and starts at about {self._at(now + wait_us)}"
         return "; ".join([*(parts or [f"it waits at {title}"]), turn])
 
-    def job_is_held(self, job: str) -> str | None:
-        """For a job that has ready runs."""
+    def _let_in(self, gate: str) -> int | None:
+        history = self._context.store.history
+        holders = history.runs(history.holders(gate)).get().values()
+        return min((run.id for run in holders if run.state is State.READY), default=None)
+
+    def _throttled(self, run: RunRow, until_us: int) -> str:
+        return f"is throttled until {self._at(until_us)}, or until `rota retry {run.id}`"
+
+    def job_is_held(self, run: RunRow) -> str | None:
+        """For a ready run."""
+        job = run.job
         closed_until, now = self._context.store.jobs.state(job).closed_until, self._gates.now_us
         if closed_until and closed_until * US > now:
-            return f"the job is throttled until {self._at(round(closed_until * US))}"
+            return f"the job {self._throttled(run, round(closed_until * US))}"
         gate = self._gates.peek(JOB_GATE_PREFIX + job) if (rates := self._catalog.options(job).rate) else None
         if gate and gate.rule and (earliest := gate.rule.pace.earliest(gate.state)) > now:
             allowed = " and ".join(map(str, rates))

@@ -13,6 +13,7 @@ from rota_protocol.messages.model import FINAL, WAITING, State
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence, no_room
+from rota_supervisor.core.limits.starts import Starts
 from rota_supervisor.core.requests.recall import Recall
 from rota_supervisor.core.runs import lookup, transitions
 from rota_supervisor.core.runs.completion import Completion
@@ -34,6 +35,7 @@ class RunChanges:
         recall: Recall,
         completion: Completion,
         recurrence: Recurrence,
+        starts: Starts,
     ) -> None:
         self._context = context
         self._catalog = catalog
@@ -41,6 +43,7 @@ class RunChanges:
         self._recall = recall
         self._completion = completion
         self._recurrence = recurrence
+        self._starts = starts
 
     def cancel(self, cancels: list[requests.Cancel]) -> Later[list[Cancelled]]:
         """Where two name the same waiting run, the second finds it cancelled already."""
@@ -109,6 +112,8 @@ class RunChanges:
 
     def retry(self, request: requests.RetryRun) -> None:
         run = lookup.existing_run(self._context, request.id, lock=True)
+        if run.state in (State.BLOCKED, State.READY) and self._starts.reopen(run):
+            return
         if not _can_be_retried(run):
             raise Refused(f"run {run.id} is {run.state}; only a failed or cancelled run can be retried")
         if not self._retry([run]):

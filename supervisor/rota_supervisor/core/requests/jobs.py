@@ -120,6 +120,7 @@ class JobRequests:
             available=available,
             parameters={p.name: p.annotation for p in spec.parameters if "*" not in p.kind},
             schema=spec.schema,
+            is_paused=self._dispatcher.starts.pauses.of_job(spec.name) is not None,
         )
 
     def add(self, request: requests.AddJob) -> None:

@@ -14,6 +14,8 @@ from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.store.run_records import Claim
 
 _JITTER = 0.25
+# The length comes from another's server. If it is meant, asking again once a day does no harm.
+_LONGEST_THROTTLE_S = 86400.0
 _check_framing = msgspec.msgpack.Decoder(msgspec.Raw).decode
 
 
@@ -117,7 +119,7 @@ def _throttled(settlement: Settlement, pause_s: float) -> Settlement:
     """It keeps its place, and what it closes holds it back with the others."""
     settlement.state = State.READY
     settlement.keeps_key = True
-    settlement.throttled_until = min(settlement.ended + pause_s, times.LATEST)
+    settlement.throttled_until = settlement.ended + min(pause_s, _LONGEST_THROTTLE_S)
     return settlement
 
 

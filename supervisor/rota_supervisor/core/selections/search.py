@@ -13,6 +13,7 @@ from rota_protocol.messages.model import State
 from rota_protocol.messages.selections import Action, Found, RunFilter
 from rota_supervisor.config.job_kinds import JobKind, kind_by_name
 from rota_supervisor.core.context import Context, NotYet
+from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.store.scans import Scan
 
 LOOKED_AT_PER_STEP = 4000
@@ -33,8 +34,9 @@ _decode_cause = msgspec.msgpack.Decoder(_Cause).decode
 
 
 class Search:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, catalog: Catalog) -> None:
         self._context = context
+        self._catalog = catalog
         self._steps_taken = 0.0
 
     def begin_turn(self) -> None:
@@ -46,6 +48,7 @@ class Search:
             where.states_for(action)
             if where.job is not None and kind_by_name(where.job) is JobKind.NEXT_DELAY:
                 raise Refused(f"{where.job} is Rota's own; disable the job whose delay it computes")
+            self._check_job(where.job)
         if where.error is not None and not where.error.strip():
             raise Refused("error is empty; give some text to look for")
         since = self._time("since", where.since, where.since_ago)
@@ -59,6 +62,12 @@ class Search:
         return msgspec.structs.replace(
             where, since=since, until=until, since_ago=None, until_ago=None, before=before
         )
+
+    def _check_job(self, job: str | None) -> None:
+        """A mistyped name must not pass for a job without such runs."""
+        is_known = job is None or job in self._catalog.known or job.startswith("rota.")
+        if not (is_known or self._context.store.history.ids(None, job, None, None, 1)):
+            self._catalog.find(job or "")
 
     def _time(self, name: str, at: float | None, ago_s: float | None) -> float | None:
         if at is not None and ago_s is not None:

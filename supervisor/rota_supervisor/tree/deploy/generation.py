@@ -70,9 +70,11 @@ class Generation:
             declared = msgspec.msgpack.decode(functions, type=list[Function])
             if not self.is_checked:
                 self._make_pools(declared)
-            self.warnings = list(
-                warnings.about_jobs(declared, specs.resolve(self.config, declared, ONE_OFF_JOB))
-            )
+            jobs = specs.resolve(self.config, declared, ONE_OFF_JOB)
+            self.warnings = [
+                *warnings.about_jobs(declared, jobs),
+                *warnings.about_limits(specs.with_limits_of(self.config, declared), jobs),
+            ]
             self.functions = functions
             self.is_checked = True
 

@@ -80,6 +80,7 @@ def test_the_config_overrides_a_setting_and_add_job_names_a_limit(app, start, ma
         node.client.submit(job, [shop])
     node.advance(100)
     assert (marks.times("a"), marks.times("b")) == ([0, 60], [0])
+    assert node.client.status().limits == {"api": "1 per 1m, for each {shop}"}
     with pytest.raises(rota.Refused, match="there is no limit"):
         node.client.add_job("added", method="plain", limit="nothing")
 
@@ -87,3 +88,32 @@ def test_the_config_overrides_a_setting_and_add_job_names_a_limit(app, start, ma
 def test_throttled_takes_a_retry_after_header_in_either_form():
     assert (rota.Throttled("30").after, rota.Throttled("Wed, 21 Oct 2015 07:28:00 GMT").after) == (30, 0)
     assert 500 < rota.Throttled(formatdate(time.time() + 600, usegmt=True)).after <= 600
+    assert 500 < rota.Throttled(str(round(time.time() + 599))).after <= 600
+
+
+@pytest.mark.parametrize(
+    ("header", "after"),
+    [
+        (b"30", 30),
+        ("30, 30", 30),
+        ("", None),
+        ("-1", None),
+        ("soon", None),
+        ("Wed, 99 Oct 99999 07:28:00", None),
+    ],
+)
+def test_no_retry_after_header_fails_the_run(header, after):
+    assert rota.Throttled(header).after == after
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"limit": "10/s"}, "write rate='10/s'"),
+        ({"limit": ["a", "b"]}, "takes one limit"),
+        ({"rate_limit": "1/s"}, "use the job's rate"),
+    ],
+)
+def test_a_likely_mistake_gets_advice(app, marks, options, advice):
+    with pytest.raises(rota.Refused, match=advice):
+        marks.job(app, **options)

@@ -149,6 +149,21 @@ def test_throttled_closes_one_value_which_resumes_spaced_and_in_order(app, start
     assert (marks.times("b"), first.info().attempts) == ([0], 2)
 
 
+@pytest.mark.parametrize("options", [{}, {"limit": limit(rate="1/s")}], ids=["job", "value"])
+def test_a_hold_lasts_a_day_at_most_and_a_retry_ends_it(app, start, marks, options):
+    marks.job(app, **options)
+    node = marks.node = start()
+    node.client.submit("push", ["a", 0, 0, "3000d"])
+    node.advance("2d")
+    node.client.submit("push", ["a", 1, 0, "1h"])
+    node.advance(10)
+    behind = node.client.submit("push", ["a", 2])
+    assert f"or until `rota retry {behind.id}`" in behind.why()
+    behind.retry()
+    node.advance(10)
+    assert (marks.times()[:4], marks.items()) == ([0, 86400, 172800, 172810], [0, 0, 1, 1, 2])
+
+
 def test_a_shorter_hold_never_replaces_a_longer_one(app, start, marks):
     marks.job(app, limit=limit(), pool="one")
     marks.job(app, "pull", limit="api", pool="two")

@@ -222,3 +222,11 @@ def test_the_kit_runs_no_job_between_the_steps(calls, start):
     assert node.client.cancel_many(job="push") == 50
     node.advance()
     assert calls == []
+
+
+def test_a_misspelt_job_does_not_pass_for_one_without_such_runs(start, calls):
+    client = start().client
+    for change in (client.retry_many, client.cancel_many):
+        assert change(job="push") == 0
+        with pytest.raises(rota.NotFound, match="did you mean 'push'"):
+            change(job="pusch")
