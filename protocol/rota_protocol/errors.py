@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rota_protocol.messages.model import RunInfo
@@ -74,12 +74,16 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def celery_attribute(name: str, instead: str) -> property:
-    """An attribute that does not exist, and says what does. Define it where type checkers do not look."""
+class CeleryAttribute:
+    """An attribute that does not exist, and says what does. Define it where type checkers do not look.
 
-    def refuse(owner: object) -> NoReturn:
-        raise AttributeError(
-            f"{type(owner).__name__!r} object has no attribute {name!r}; for Celery's {name}, use {instead}",
-        )
+    Unlike a property, it lets users set an attribute of that name on their own object.
+    """
 
-    return property(refuse)
+    def __init__(self, name: str, instead: str) -> None:
+        self._problem = f"has no attribute {name!r}; for Celery's {name}, use {instead}"
+
+    def __get__(self, owner: object, kind: type) -> CeleryAttribute:
+        if owner is None:
+            return self
+        raise AttributeError(f"{kind.__name__!r} object {self._problem}")

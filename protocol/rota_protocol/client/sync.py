@@ -14,7 +14,7 @@ from rota_protocol.client import conversions
 from rota_protocol.client.base import BaseClient
 from rota_protocol.client.job_code import JobCode, JobReturning
 from rota_protocol.client.tracebacks import without_variables
-from rota_protocol.errors import celery_attribute
+from rota_protocol.errors import CeleryAttribute
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, Pause, RunInfo, State, Status
@@ -236,7 +236,7 @@ class Run(Generic[T]):
     code: JobCode | None = field(default=None, repr=False, compare=False)
 
     if not TYPE_CHECKING:
-        get = celery_attribute("get", "run.result()")
+        get = CeleryAttribute("get", "run.result()")
 
     def wait(self, timeout: Duration | None = None) -> RunInfo:
         """The run's record once it has ended, however it did. Raises TimeoutError."""

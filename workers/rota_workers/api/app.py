@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from rota_protocol.client import ambient
 from rota_protocol.client.ambient import find_transport
 from rota_protocol.client.transport import Transport
-from rota_protocol.errors import Refused, celery_attribute
+from rota_protocol.errors import CeleryAttribute, Refused
 from rota_protocol.jobs.limits import Limit
 from rota_protocol.messages.reports import REPORT_JOB
 from rota_protocol.messages.work import Function
@@ -47,7 +47,7 @@ class App:
     """Making one starts and connects nothing. `home` or `url` is where its jobs are submitted by default."""
 
     if not TYPE_CHECKING:
-        task = celery_attribute("task", "@app.job")
+        task = CeleryAttribute("task", "@app.job")
 
     def __init__(
         self, *, home: PathLike | None = None, url: str | None = None, token: str | None = None

@@ -13,7 +13,7 @@ from rota_protocol.client.aio import AsyncRun
 from rota_protocol.client.sync import Run
 from rota_protocol.client.tracebacks import without_variables
 from rota_protocol.client.transport import Transport
-from rota_protocol.errors import Refused, celery_attribute
+from rota_protocol.errors import CeleryAttribute, Refused
 from rota_protocol.jobs.limits import Limit
 from rota_protocol.jobs.options import check_job_name, read_layer
 from rota_protocol.jobs.signature import Signature
@@ -48,9 +48,9 @@ class Job(Generic[P, Returned, Result]):
     makes_pool = False
 
     if not TYPE_CHECKING:
-        delay = celery_attribute("delay", "job.submit(...)")
-        apply_async = celery_attribute("apply_async", "job.options(delay=..., at=...).submit(...)")
-        delay_on_commit = celery_attribute("delay_on_commit", "job.submit_on_commit(...)")
+        delay = CeleryAttribute("delay", "job.submit(...)")
+        apply_async = CeleryAttribute("apply_async", "job.options(delay=..., at=...).submit(...)")
+        delay_on_commit = CeleryAttribute("delay_on_commit", "job.submit_on_commit(...)")
 
     def __init__(
         self,
