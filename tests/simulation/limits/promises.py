@@ -170,7 +170,17 @@ class LimitPromises(Promises):
             is_void = throttled.run in self.in_doubt or (record and record.changes_of(*CANCELS))
             is_void = is_void or self._clock_is_lost_since(throttled) or closing.use.deploy < since
             is_known = closing.is_stored or throttled.worker is use.mark.worker
-            require(is_void or not is_known, "a throttled value stays closed", use, closing)
+            is_kept = is_void or not is_known or self._may_be_reopened(gate, throttled)
+            require(is_kept, "a throttled value stays closed", use, closing)
+
+    def _may_be_reopened(self, gate, throttled):
+        """A retry of a run that the hold keeps waiting ends the hold."""
+        return any(
+            call.answered_at >= throttled.started.mono
+            for record in self.records.values()
+            if gate[0] or not record.submit or record.submit.request.job == throttled.job
+            for call in record.changes_of(requests.RetryRun)
+        )
 
     def _note_stored_closings(self):
         for closings in self._closings.values():

@@ -64,7 +64,8 @@ class LimitsWorld(World):
         self.node.suspend(self._promises.lost_steps_s)
 
     def _check_at_rest(self):
-        self._timeline.run_for(LONGEST_PERIOD_S + 1.0)
+        # An idle node deletes the rows in its upkeep, which comes every one or two seconds.
+        self._timeline.run_for(LONGEST_PERIOD_S + 3.0)
         left = _query(self.node, _LEFTOVERS)
         require(not left, "an idle limit leaves no row", left)
         self.metrics["throttled"] = sum(mark.how == "throttle" for mark in self.node.marks)
