@@ -27,17 +27,32 @@ if TYPE_CHECKING:
         State,
         Status,
     )
+    from rota_protocol.messages.steps import Step
     from rota_protocol.version import RELEASE as __version__
     from rota_workers.api.app import App
     from rota_workers.api.current import Current, Fail, Interrupted, Retry, Throttled, current
     from rota_workers.api.job import Job
+    from rota_workers.workflows.state import WorkflowError
+    from rota_workers.workflows.steps import step, step_async
+    from rota_workers.workflows.waits import (
+        call,
+        call_async,
+        gather,
+        gather_async,
+        receive,
+        receive_async,
+        sleep,
+        sleep_async,
+    )
 
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
     "ErrorInfo", "Fail", "Forbidden",
     "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "Limit", "NodeInfo", "NotFound", "Pause",
     "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
-    "RunInfo", "State", "Status", "Throttled", "Unavailable", "__version__", "current", "serve", "testing",
+    "RunInfo", "State", "Status", "Step", "Throttled", "Unavailable", "WorkflowError", "__version__",
+    "call", "call_async", "current", "gather", "gather_async", "receive", "receive_async", "serve", "sleep",
+    "sleep_async", "step", "step_async", "testing",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that a program pays only for the parts that it needs.
@@ -50,6 +65,10 @@ _MODULES = {
     "rota_workers.api.app": "App",
     "rota_workers.api.current": "Current Fail Interrupted Retry Throttled current",
     "rota_workers.api.job": "Job",
+    "rota_protocol.messages.steps": "Step",
+    "rota_workers.workflows.state": "WorkflowError",
+    "rota_workers.workflows.steps": "step step_async",
+    "rota_workers.workflows.waits": "call call_async gather gather_async receive receive_async sleep sleep_async",
     "rota.periodic": "Periodic",
     "rota.reminder_table": "ReminderTable",
     "rota.embedding": "serve",

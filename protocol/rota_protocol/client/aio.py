@@ -22,6 +22,7 @@ from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, Pause, RunInfo, State, Status
 from rota_protocol.messages.selections import Action, Changed, Found, RunFilter
+from rota_protocol.messages.steps import Step, StepPage
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
@@ -127,6 +128,12 @@ class AsyncClient(BaseClient):
     async def cancel(self, run_id: int | str | None = None, *, unique: str | None = None) -> bool:
         number = None if run_id is None else conversions.run_id(run_id)
         return await self.ask(requests.Cancel(id=number, unique=unique), bool)
+
+    async def send(
+        self, name: str, value: Any = None, *, run_id: int | str | None = None, unique: str | None = None
+    ) -> list[int]:
+        """Stores a message for a run, or for the unfinished runs that were submitted under `unique`. Returns their ids."""
+        return await self.ask(conversions.send_request(name, value, run_id, unique), list[int])
 
     async def runs(
         self,
@@ -267,6 +274,29 @@ class AsyncRun(Generic[T]):
     async def attempts(self) -> list[Attempt]:
         """The attempts that did not end the run."""
         return await self.client.ask(requests.GetAttempts(id=self.id), list[Attempt])
+
+    async def send(self, name: str, value: Any = None) -> None:
+        """Stores a message for `rota.receive`. Raises Refused if the run has ended."""
+        await self.client.send(name, value, run_id=self.id)
+
+    async def steps(self) -> list[Step]:
+        """In the order in which they were stored."""
+        page = await self.client.ask(requests.ListSteps(id=self.id), StepPage)
+        found = page.steps
+        while not page.is_last:
+            page = await self.client.ask(requests.ListSteps(id=self.id, after=found[-1].position), StepPage)
+            found += page.steps
+        return found
+
+    async def children(self, limit: int | None = None, *, brief: bool = False) -> list[RunInfo]:
+        """Oldest first. `brief` leaves out arguments and results."""
+        found: list[RunInfo] = []
+        while limit is None or len(found) < limit:
+            request = requests.ListChildren(id=self.id, after=found[-1].id if found else 0, brief=brief)
+            if not (page := await self.client.ask(request, list[RunInfo])):
+                break
+            found += page
+        return found[:limit]
 
     async def cancel(self) -> bool:
         """False if it had already ended. A running one is asked to stop, and then killed."""

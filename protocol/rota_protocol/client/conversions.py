@@ -97,6 +97,12 @@ def pause_request(job: Any, key: str | int | None, pool: str | None, paused: boo
     return requests.SetPaused(job=getattr(job, "name", job), key=key, pool=pool, paused=paused)
 
 
+def send_request(name: str, value: Any, run: int | str | None, unique: str | None) -> requests.SendMessage:
+    return requests.SendMessage(
+        id=run_id(run), unique=unique, name=name, value=Raw(codec.encode(value, "the message"))
+    )
+
+
 def run_filter(
     state: State | str | None = None,
     job: Any = None,

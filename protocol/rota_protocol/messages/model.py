@@ -34,7 +34,7 @@ TRANSITIONS: dict[State | None, frozenset[State | None]] = {
     State.SCHEDULED: frozenset({State.SCHEDULED, State.BLOCKED, State.READY, State.CANCELLED}),
     State.BLOCKED: frozenset({State.SCHEDULED, State.READY, State.CANCELLED}),
     State.READY: frozenset({State.SCHEDULED, State.BLOCKED, State.RUNNING, State.CANCELLED}),
-    State.RUNNING: FINAL | {State.SCHEDULED, State.READY},
+    State.RUNNING: FINAL | WAITING,
     State.SUCCEEDED: frozenset({None}),
     State.FAILED: frozenset({State.SCHEDULED, None}),
     State.CANCELLED: frozenset({State.SCHEDULED, None}),
@@ -98,6 +98,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     expires: datetime | None = None
     progress: tuple[float, float | None] | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    parent: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return structs.asdict(self)

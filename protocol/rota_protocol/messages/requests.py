@@ -12,6 +12,7 @@ from rota_protocol.jobs.options import explain
 from rota_protocol.jobs.submit_options import SubmitOptions, struct_fields
 from rota_protocol.messages.model import State
 from rota_protocol.messages.selections import Action, RunFilter
+from rota_protocol.messages.steps import StepKind
 from rota_protocol.values.codec import NIL
 
 VERSION = 1
@@ -157,6 +158,61 @@ class Reschedule(Change, kw_only=True, tag="reschedule"):
     at: float | None = None
 
 
+class ListSteps(Request, kw_only=True, tag="steps"):
+    """Answered with a `StepPage` of those whose position is above `after`."""
+
+    id: Number
+    after: Number = 0
+
+
+class ListChildren(Request, kw_only=True, tag="children"):
+    """A page of them by rising id, which is empty at the end. With `among`, only those."""
+
+    id: Number
+    after: Number = 0
+    brief: bool = False
+    among: Annotated[list[Number], Meta(max_length=MAX_PAGE)] | None = None
+
+
+class GetResults(Request, kw_only=True, tag="results"):
+    """Answered with a `ResultPage`."""
+
+    id: Number
+    step: Name
+    after: Number = 0
+
+
+class StepChange(Change, kw_only=True):
+    """Only the attempt that holds the run's claim may ask it, and it names itself as the `caller`."""
+
+    name: Name
+
+
+class SaveStep(StepChange, kw_only=True, tag="save_step"):
+    result: Raw
+    took: LongPollSeconds = 0.0
+
+
+class CheckWait(StepChange, kw_only=True, tag="check_wait"):
+    """Stores the wait if it is new, and ends it if it can. Answered with its `Step`."""
+
+    kind: StepKind
+    number: Number = 0
+    delay: float | None = None
+    at: float | None = None
+    messages: list[Name] = field(default_factory=list)
+    children: Submit | None = None
+
+
+class SendMessage(Change, kw_only=True, tag="send"):
+    """To one run, or to all unfinished runs of a `unique` name. Answered with their ids."""
+
+    id: Number | None = None
+    unique: Name | None = None
+    name: Name
+    value: Raw = field(default_factory=lambda: Raw(NIL))
+
+
 class SetPaused(Change, kw_only=True, tag="pause"):
     """Names one of the three. Answered with whether that changed anything."""
 
@@ -290,7 +346,7 @@ AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
     | ListSpans | AskToSend | GetParameters | SetPaused | ListPauses | FindRuns | CountRuns | ChangeRuns
-    | WaitSelection
+    | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -81,6 +81,7 @@ class Assignment(Struct, array_like=True, omit_defaults=True, gc=False):
     secret: list[int | str] | None = None
     # Any later, it would have expired or could break a rate. The worker then hands it back.
     start_by: float = math.inf
+    has_steps: bool = False
 
 
 class Dispatch(Struct):
@@ -113,6 +114,8 @@ class OutcomeKind(IntEnum):
     FAILED_FOR_GOOD = 2
     ASKED_TO_RETRY = 3
     THROTTLED = 4
+    # The error's data has "steps": the positions of those that the run waits for.
+    SUSPENDED = 5
 
 
 class Outcome(Struct, array_like=True, gc=False):

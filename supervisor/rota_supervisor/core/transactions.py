@@ -15,6 +15,7 @@ from rota_supervisor.store.interface import Conflict, StoreBusy, StoreError
 
 _RETRY_STORE_S = 0.1
 _REPLAYS = 3
+_OF_WORKFLOWS = (requests.StepChange, requests.ListSteps, requests.ListChildren, requests.GetResults)
 
 
 class Transactions:
@@ -114,8 +115,10 @@ class Transactions:
 
     def _serve_without_writing(self, asked: list[Asked], failure: StoreError) -> None:
         context = self._context
-        code: requests.ProblemCode = "unavailable" if isinstance(failure, StoreBusy) else "refused"
         for one in asked:
+            # A workflow's attempt waits for the store, as an outcome does, and does not fail.
+            may_resend = isinstance(failure, StoreBusy) or isinstance(one.request, _OF_WORKFLOWS)
+            code: requests.ProblemCode = "unavailable" if may_resend else "refused"
             try:
                 context.store.begin()
                 if not one.request.changes:

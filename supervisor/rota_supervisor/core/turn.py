@@ -43,6 +43,8 @@ from rota_supervisor.core.workers.journal_reader import JournalReader
 from rota_supervisor.core.workers.outcomes import Outcomes
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Worker
+from rota_supervisor.core.workflows.cascades import Cascades
+from rota_supervisor.core.workflows.wakes import Wakes
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import Store
 
@@ -72,19 +74,23 @@ class Core:
         self._autoscaler = Autoscaler(context, catalog, registry, dispatcher, batch_sizes, extra_workers)
         writer = RunWriter(context)
         self._recurrence = recurrence = Recurrence(context, catalog, waiters, writer)
-        self._completion = completion = Completion(context, catalog, dispatcher, recurrence, waiters, writer)
+        self._wakes = wakes = Wakes(context)
+        self._completion = completion = Completion(
+            context, catalog, dispatcher, recurrence, waiters, writer, wakes
+        )
         self._outcomes = Outcomes(registry, journals, completion)
         self._other_nodes = store.cluster and OtherNodes(
             context, store.cluster, catalog, registry, dispatcher, completion, waiters
         )
         self._hints: set[Hint] = set()
         recall = Recall(context, registry, journals, completion)
-        changes = RunChanges(context, catalog, registry, recall, completion, recurrence, starts)
+        changes = RunChanges(context, catalog, registry, recall, completion, recurrence, starts, wakes)
+        self._cascades = Cascades(context, changes, wakes)
         self._search = search = Search(context, catalog)
         self._bulk_changes = bulk_changes = BulkChanges(context, search, changes, waiters)
         self._router = make_router(
             context, catalog, registry, waiters, pruning, recall, writer, dispatcher, recurrence, completion,
-            changes, search, bulk_changes,
+            changes, search, bulk_changes, wakes,
         )  # fmt: skip
         self._drain = Drain(context, registry, waiters)
         self._transactions = Transactions(
@@ -201,6 +207,7 @@ class Core:
         context, now = self.context, self.context.now
         self._outcomes.begin_transaction()
         self._gates.begin_transaction()
+        self._wakes.begin_transaction()
         if (cluster := context.store.cluster) and cluster.catalog_has_changed:
             self._catalog.is_stale = True
         if context.has_frozen_attempts and cluster and now.mono < (lease := cluster.lease).stop_at:
@@ -213,6 +220,8 @@ class Core:
         if self._hints and self._other_nodes:
             self._other_nodes.follow(self._hints)
             self._bulk_changes.follow_hints(self._hints)
+            if Hint.POLL in self._hints:
+                self._cascades.look()
             context.after_commit.append(self._hints.clear)
         if self._stepped_s is not None and context.is_loaded:
             self._recurrence.realign(self._stepped_s)
@@ -236,11 +245,14 @@ class Core:
         if now.mono >= self._upkeep_at or Deadline.PRUNE in woken:
             self._keep_up()
         expiry.expire_due(context, self._completion)
+        self._cascades.advance()
         self._gates.open()
         if starts_runs:
             self._dispatcher.dispatch()
             context.after_commit.append(self._dispatcher.note_commit)
         context.finish_reads()
+        self._wakes.finish()
+        self._cascades.finish()
         self._gates.finish()
         self._router.save_receipts()
         self._autoscaler.measure_demand(Deadline.MEASURE_DEMAND in woken)
@@ -272,6 +284,7 @@ class Core:
             context.look_for_due()
             context.expiry_due.set_by(context.now.wall)
         self._bulk_changes.look()
+        self._cascades.look()
         self._pauses.resync()
         self._gates.resync()
         self._key_changes.resync()

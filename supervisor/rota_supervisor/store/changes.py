@@ -29,6 +29,8 @@ class Columns(TypedDict, total=False):
     failures: int
     losses: int
     cancelling: bool
+    resumes: bool
+    parent: int | None
     unique_name: str | None
     occurrence: int | None
     size: int

@@ -13,6 +13,7 @@ from rota_supervisor.store.run_records import (
     NewRuns,
     RunRow,
 )
+from rota_supervisor.store.workflows import ChildRow, StepRow
 
 _SMALL_BYTES = 4096
 
@@ -27,6 +28,10 @@ KEY_GATE = f"('{KEY_GATE_PREFIX}' || runs.key)"
 # As the partial indexes spell them.
 HOLDS_LIMIT = "state in ('ready', 'running')"
 MAY_EXPIRE = "expires is not null and state in ('scheduled', 'blocked', 'ready')"
+IS_OPEN = "(case when ended is null then 1 else 0 end)"
+# 0 and 1 are pruned by their ages. 2 is for children, which go with their roots.
+HISTORY_KIND = "(case when parent is not null then 2 when state = 'failed' then 1 else 0 end)"
+NEXT_ATTEMPT = "attempts + case when resumes then 0 else 1 end"
 HOLDS_KEY = f"""(runs.key is not null and exists (
     select 1 from gate_holders holder where holder.gate = {KEY_GATE} and holder.run = runs.id))"""
 SMALL_PAYLOAD = f"case when length(payload) <= {_SMALL_BYTES} then payload end"
@@ -41,7 +46,7 @@ RUN = select_list(
     result=f"case when {_IS_SMALL} then result end",
 )
 # The claim that a ready run would become, up to its payload.
-NEW_CLAIM = select_list(Claim, before="payload", attempt="attempts + 1", payload_size="length(payload)")
+NEW_CLAIM = select_list(Claim, before="payload", attempt=NEXT_ATTEMPT, payload_size="length(payload)")
 # The claim of a running run. Its worker has the payload already.
 CLAIM = select_list(
     Claim,
@@ -53,6 +58,15 @@ CLAIM = select_list(
 ATTEMPT = select_list(AttemptRow)
 SPAN = select_list(Span)
 HISTORY_ENTRY = select_list(HistoryEntry)
+CHILD = select_list(ChildRow, result=f"case when length(result) <= {_SMALL_BYTES} then result end")
+STEP = select_list(StepRow)
+# Their rows are deleted with their runs.
+TABLES_BY_RUN = ("outputs", "attempts", "steps", "messages")
+# What changes in a step that has not ended.
+STEP_CHANGES = ", ".join(
+    f"{name} = excluded.{name}"
+    for name in ("ended", "until", "is_awaited", "message", "failed", "steps_at_end", "result")
+)
 # The columns that all the runs of one `NewRuns` share, and that are stored as they are given.
 SHARED_BY_NEW_RUNS = tuple(
     name

@@ -36,6 +36,7 @@ from rota_supervisor.store.run_records import (
 )
 from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.summary import Summary
+from rota_supervisor.store.workflows import Workflows
 
 RECEIPT_LIFE_S = 86400.0
 
@@ -205,7 +206,7 @@ class History(Protocol):
         """Bytes of the runs that have ended."""
 
     def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
-        """The failed runs, or the other ended ones, that ended first."""
+        """The failed runs, or the other ended ones, that ended first. Children are left out: they go with their roots."""
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None: ...
 
@@ -252,6 +253,9 @@ class Store(Protocol):
 
     @property
     def limits(self) -> Limits: ...
+
+    @property
+    def workflows(self) -> Workflows: ...
 
     @property
     def jobs(self) -> Jobs: ...

@@ -44,6 +44,8 @@ class WaitReason(StrEnum):
     EARLIER_OCCURRENCE = "earlier_occurrence"
     # The end of a run that started under another key template, and would now have the key that this one holds.
     RUN_UNDER_OLD_KEY = "run_under_old_key"
+    # Its children or a message, as its steps say.
+    STEP = "step"
 
 
 # A gate's name, the core's own record of it, and when that may be deleted: never while runs wait there.
@@ -92,6 +94,7 @@ class NewRuns(Struct):
     expires: float | None = None
     # Until then, and until the run has ended, `unique_name` stays taken.
     reserved_until: float | None = None
+    parent: int | None = None
 
 
 class RunRow(Struct):
@@ -115,7 +118,7 @@ class RunRow(Struct):
     failed_run: int | None
     worker: str | None
     seq: int | None
-    # Until the run ends, the bytes of its attempts' errors and output. Then, all that it takes as history.
+    # Until the run ends, the bytes of its errors, output and steps. Then, all that it takes as history.
     size: int
     payload_size: int
     # The submit's options that no query filters on, as JSON. None for a run that Rota 0.1.0 stored.
@@ -123,6 +126,10 @@ class RunRow(Struct):
     # The gate of its limit, as the job had it when the run was stored or last looked at.
     limit_gate: str | None
     expires: float | None
+    parent: int | None
+    steps: int
+    # Its attempt was suspended, so its next claim goes on with that attempt and begins no new one.
+    resumes: bool
     error: bytes | None
     # Both are None if they are large, unless the run was read `whole`.
     payload: bytes | None
@@ -157,6 +164,9 @@ class Claim(Struct, gc=False):
     options: str | None
     limit_gate: str | None
     expires: float | None
+    parent: int | None = None
+    steps: int = 0
+    resumes: bool = False
     payload: bytes = b""
     worker: str = ""
     seq: int = 0
@@ -229,6 +239,7 @@ class HistoryEntry(Struct):
     state: State
     ended: float
     size: int
+    steps: int
 
     def __post_init__(self) -> None:
         self.state = State(self.state)

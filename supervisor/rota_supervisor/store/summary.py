@@ -31,6 +31,8 @@ class Summary:
         self.released: dict[str, None] = {}
         # The store itself has stored a wakeup that is due.
         self.has_wakeups = False
+        # A cascade is stored that this scheduler should go on with.
+        self.has_cascades = False
         # It rises with each change to stored runs, so a reader can tell that its rows may be out of date.
         self.changes = 0
         # The same for runs that end.

@@ -50,7 +50,10 @@ class Interrupted(BaseException):
 
 
 class Current:
-    __slots__ = ("_journal", "_pid", "_run", "_worker", "call", "interrupted", "interruptible", "job", "lane")
+    __slots__ = (
+        "_journal", "_pid", "_run", "_worker", "call", "interrupted", "interruptible", "job", "lane", "suspends_for",
+        "workflow",
+    )  # fmt: skip
 
     def __init__(
         self, job: str, run: Assignment, worker: str, journal: JournalWriter, lane: int, pid: int
@@ -65,6 +68,10 @@ class Current:
         self.call: codec.Call | None = None
         self.interruptible = False
         self.interrupted: Stop = _NOT_STOPPED
+        # The state of its steps, from the first that it takes.
+        self.workflow: Any = None
+        # The positions of the steps that it waits for, once it is suspending. Nothing that it does then counts.
+        self.suspends_for: list[int] | None = None
 
     @property
     def id(self) -> int:
@@ -121,7 +128,7 @@ class Current:
     def progress(self, done: float, total: float | None = None) -> None:
         """Costs no I/O, so call it as often as you like."""
         amounts = float(done), None if total is None else float(total)
-        if os.getpid() == self._pid:  # a forked child shares the journal, and may outlive the attempt
+        if self.is_in_worker:  # a forked child shares the journal, and may outlive the attempt
             self._journal.set_progress(self._run.seq, self.lane, *amounts)
 
     @property
@@ -132,6 +139,16 @@ class Current:
     def winding_up(self) -> bool:
         """As `stopping`, and also once the job is disabled or this worker's code is superseded."""
         return self.stopping or self._journal.wind_up_asked(self._run.seq, self.lane)
+
+    @property
+    def has_steps(self) -> bool:
+        """As the attempt began."""
+        return self._run.has_steps
+
+    @property
+    def is_in_worker(self) -> bool:
+        """False in a process that the job has forked."""
+        return os.getpid() == self._pid
 
     @property
     def seq(self) -> int:

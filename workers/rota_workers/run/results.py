@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rota_protocol.errors import Refused
+from rota_protocol.messages.model import ErrorInfo
 from rota_protocol.messages.work import OutcomeKind
 from rota_protocol.values import codec, failures, times
 from rota_workers.api.current import Fail, Retry, Throttled
@@ -30,6 +31,10 @@ def returned(value: Any, to_plain: Callable[[Any], Any] | None = None) -> Attemp
             failures.pack(replace(failures.describe(error), traceback="")),
             None,
         )
+
+
+def suspended(positions: list[int]) -> AttemptResult:
+    return OutcomeKind.SUSPENDED, failures.pack(ErrorInfo("Suspended", "", {"steps": positions})), None
 
 
 def raised(error: BaseException) -> AttemptResult:

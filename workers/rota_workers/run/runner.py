@@ -21,7 +21,7 @@ from rota_workers.process.loading import import_name
 from rota_workers.run.event_loop import finished
 from rota_workers.run.job_table_row import run_row
 from rota_workers.run.programs import Programs
-from rota_workers.run.results import RETURNED_NONE, AttemptResult, exit_status
+from rota_workers.run.results import RETURNED_NONE, AttemptResult, exit_status, suspended
 from rota_workers.run.targets import JobTarget, Target, without_secrets
 
 __all__ = ["Runner", "Target"]
@@ -91,6 +91,8 @@ class Runner:
             return self._raised(target, error, attempt)
         if getpid() != self._pid:
             _end_fork(0)
+        if attempt.suspends_for:
+            return suspended(attempt.suspends_for)
         if value is None:
             return RETURNED_NONE
         result = target.returned(value)
@@ -106,12 +108,16 @@ class Runner:
             return self._raised(target, error, attempt)
         if getpid() != self._pid:
             _end_fork(0)
+        if attempt.suspends_for:
+            return suspended(attempt.suspends_for)
         result = target.returned(value)
         return without_secrets(result, attempt) if result[0] else result
 
     def _raised(self, target: Target, error: BaseException, attempt: Current) -> AttemptResult:
         if getpid() != self._pid:
             _end_fork(exit_status(error))
+        if attempt.suspends_for and not attempt.interrupted:
+            return suspended(attempt.suspends_for)
         return without_secrets(target.raised(error, attempt), attempt)
 
     def _hooked(self, context: Context, call: Callable[[], Any]) -> Any:
@@ -128,6 +134,7 @@ class Runner:
                 else:
                     step(manager.__aenter__)
                     stack.push(functools.partial(step, manager.__aexit__))
+            stack.push(functools.partial(_hides_suspension, context.run(current)))
             return step(call)
 
     async def _hooked_async(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -137,6 +144,7 @@ class Runner:
                     await stack.enter_async_context(manager)
                 else:
                     stack.enter_context(manager)
+            stack.push(functools.partial(_hides_suspension, current()))
             return await function(*args, **kwargs)
 
     def _managers(self) -> list[Any]:
@@ -151,6 +159,11 @@ class Runner:
             return times.seconds(finished(function(last_run)), "what next_delay returned")
         except (Retry, SystemExit) as error:  # a job may raise these, but here a delay is required
             raise Fail(f"it raised {type(error).__name__}; return a duration instead") from error
+
+
+def _hides_suspension(attempt: Current, *_: object) -> bool:
+    """To the hooks, a pass that suspends has returned."""
+    return bool(attempt.suspends_for and not attempt.interrupted)
 
 
 def _end_fork(status: int) -> NoReturn:

@@ -71,7 +71,7 @@ class Tracers:
             opened.context = copy_context()
             if not self.worker_ends_attempts:
                 del self._open[attempt]
-                opened.end(_ending_by_exception(attempt.stop_asked, opened.exception))
+                opened.end(_suspension(attempt) or _ending_by_exception(attempt.stop_asked, opened.exception))
 
     def end(self, attempt: Current, how: OutcomeKind, value: bytes) -> None:
         opened = self._open.pop(attempt, None)
@@ -81,7 +81,9 @@ class Tracers:
         if opened:
             error = failures.unpack(value) if how else None
             is_retry = how in (OutcomeKind.ASKED_TO_RETRY, OutcomeKind.THROTTLED)
-            opened.end(_ending(attempt.interrupted, error, is_retry, opened.exception))
+            opened.end(
+                _suspension(attempt) or _ending(attempt.interrupted, error, is_retry, opened.exception)
+            )
 
     def report_killed(self, attempts: list[Any]) -> None:
         """The function of the report job."""
@@ -123,6 +125,10 @@ def _describe(attempt: Current) -> TracedAttempt:
     secrets = attempt.secret_texts
     identity = (attempt.job, attempt.id, attempt.attempt, attempt.key, attempt.headers)
     return TracedAttempt(*identity, secrets.hide if secrets else None)
+
+
+def _suspension(attempt: Current) -> Ending | None:
+    return Ending("suspended") if attempt.suspends_for and not attempt.interrupted else None
 
 
 def _ending(stop: Stop, error: ErrorInfo | None, is_retry: bool, exception: BaseException | None) -> Ending:

@@ -319,10 +319,12 @@ class Dispatcher:
                 run.has_retries_left = True
             if claim.options != "{}":
                 run.options = claim.options
+            if claim.steps:
+                run.has_steps = True
             if has_secrets:
                 run.secret = spec.secret_places(claim.payload)
             # A retry falls due later, but the job is told the time at which its occurrence was due.
-            if claim.occurrence and claim.attempt > 1:
+            if claim.occurrence and (claim.attempt > 1 or claim.resumes):
                 run.due = context.store.jobs.state(claim.job).occurrences[0].due
             # It is further ahead than the lead only if the clock was set back after it fell due.
             if claim.due > wall:

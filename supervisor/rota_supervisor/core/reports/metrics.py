@@ -33,7 +33,8 @@ class Metrics:
         period = self.periods[-1]
         succeeded = [settlement.state for settlement in settlements].count(State.SUCCEEDED)
         period.succeeded += succeeded
-        period.unsuccessful += len(started) - succeeded
+        if succeeded < len(started):
+            period.unsuccessful += sum(one.awaits is None for _, one in started) - succeeded
         period.lateness_sum_s += sum(lateness)
         period.lateness_max_s = max(period.lateness_max_s, lateness[-1])
 

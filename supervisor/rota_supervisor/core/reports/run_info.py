@@ -11,10 +11,12 @@ from msgspec import Raw
 from rota_protocol.jobs.options import Options
 from rota_protocol.jobs.submit_options import decode_stored
 from rota_protocol.messages.model import Attempt, RunInfo, State
+from rota_protocol.messages.steps import Step
 from rota_protocol.values import codec, failures, times
 from rota_protocol.values.secrets import Places, hide_arguments
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.store.run_records import AttemptRow, RunRow
+from rota_supervisor.store.workflows import StepRow
 
 _split_call = msgspec.msgpack.Decoder(tuple[Raw, Raw]).decode
 
@@ -68,6 +70,23 @@ def run_info(
         expires=moment(run.expires),
         progress=progress,
         headers=options.headers or {},
+        parent=run.parent,
+    )
+
+
+def step_info(step: StepRow) -> Step:
+    return Step(
+        name=step.name,
+        kind=step.kind,
+        position=step.position,
+        started=times.moment(step.started),
+        ended=moment(step.ended),
+        result=Raw(step.result) if step.result else None,
+        until=moment(step.until),
+        number=step.number,
+        message=step.message,
+        children=step.children,
+        failed=msgspec.json.decode(step.failed) if step.failed else [],
     )
 
 

@@ -16,10 +16,11 @@ from rota_supervisor.config.job_kinds import (
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.limits.starts import Starts
+from rota_supervisor.core.reports import why_suspended
 from rota_supervisor.core.reports.why_limited import WhyLimited
 from rota_supervisor.core.requests.jobs import JobRequests
 from rota_supervisor.core.requests.waiters import Waiters
-from rota_supervisor.core.runs import lookup
+from rota_supervisor.core.runs import lookup, transitions
 from rota_supervisor.core.runs.started_keys import awaited_for
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.store.run_records import RunRow, WaitReason
@@ -57,9 +58,12 @@ class Why:
             return self._ended(run)
         if run.state is State.RUNNING:
             return self._running(run)
-        reasons = [self._timer(run)] if run.state is State.SCHEDULED else []
+        is_suspended = transitions.is_suspended(run)
+        reasons = [self._timer(run)] if run.state is State.SCHEDULED and not is_suspended else []
         paused = self._limited.paused(run.job, run.key)
-        if run.waits_for is WaitReason.LIMIT and not paused:
+        if is_suspended:
+            reasons.append(why_suspended.explain(self._context, run, self._time, self._child))
+        elif run.waits_for is WaitReason.LIMIT and not paused:
             reasons.append(self._limited.at_limit(run))
         elif run.state is State.BLOCKED and run.waits_for not in (
             WaitReason.JOB,
@@ -78,9 +82,14 @@ class Why:
         expiry = f"; it expires at {self._time(run.expires)}" if run.expires else ""
         if not reasons:
             return f"is due, but {self._limited.job_is_held(run) or self._no_worker(run)}{expiry}"
-        return (
-            ("is waiting: " if run.state is not State.SCHEDULED else "") + "; also, ".join(reasons) + expiry
-        )
+        is_timer = run.state is State.SCHEDULED and not is_suspended
+        return ("" if is_timer else "is waiting: ") + "; also, ".join(reasons) + expiry
+
+    def _child(self, run_id: int) -> str:
+        run = lookup.existing_run(self._context, run_id)
+        if transitions.is_suspended(run):
+            return f"run {run.id} of {run.job} is suspended too, see `rota why {run.id}`"
+        return f"run {run.id} of {run.job} {self._run(run)}"
 
     def _ended(self, run: RunRow) -> str:
         ended = f"{'was ' if run.state is State.CANCELLED else ''}{run.state} at {self._time(run.ended or 0)}"
@@ -135,6 +144,8 @@ class Why:
         )
         if not self._catalog.is_present(holder.job) and holder.state is not State.RUNNING:
             doing = "ordered, and no worker knows its job"
+        elif transitions.is_suspended(holder):
+            doing = f"ordered and suspended, see `rota why {holder.id}`"
         elif holder.state in (State.READY, State.BLOCKED):
             doing = f"not started yet, see `rota why {holder.id}`"
         ahead = history.place(run)

@@ -10,6 +10,7 @@ from rota_protocol.errors import NotFound, Refused
 from rota_protocol.jobs.submit_checks import due_time
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, State
+from rota_protocol.values import failures
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence, no_room
@@ -18,9 +19,11 @@ from rota_supervisor.core.requests.recall import Recall
 from rota_supervisor.core.runs import lookup, transitions
 from rota_supervisor.core.runs.completion import Completion
 from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workflows.wakes import Wakes
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow, WaitReason
+from rota_supervisor.store.workflows import Cascade, Spread
 
 # Whether there was anything to cancel.
 Cancelled = bool | Refused | NotYet
@@ -36,6 +39,7 @@ class RunChanges:
         completion: Completion,
         recurrence: Recurrence,
         starts: Starts,
+        wakes: Wakes,
     ) -> None:
         self._context = context
         self._catalog = catalog
@@ -44,6 +48,7 @@ class RunChanges:
         self._completion = completion
         self._recurrence = recurrence
         self._starts = starts
+        self._wakes = wakes
 
     def cancel(self, cancels: list[requests.Cancel]) -> Later[list[Cancelled]]:
         """Where two name the same waiting run, the second finds it cancelled already."""
@@ -129,7 +134,7 @@ class RunChanges:
     def _retry(self, runs: list[RunRow]) -> int:
         queue, now = self._context.store.queue, self._context.now.wall
         if in_back_off := [run for run in runs if run.state is State.SCHEDULED]:
-            queue.apply(transitions.end_back_off(in_back_off, now))
+            queue.apply(transitions.wake(in_back_off, now))
         retried = len(in_back_off)
         ended: defaultdict[tuple[str, bool], list[RunRow]] = defaultdict(list)
         for run in runs:
@@ -142,7 +147,19 @@ class RunChanges:
                 life_s = self._catalog.options(job).expires
                 queue.apply(transitions.retry([(run, None) for run in own], now, life_s))
                 retried += len(own)
+        if workflows := [run for run in runs if run.steps and run.state in FINAL]:
+            self._retry_children(workflows)
         return retried
+
+    def _retry_children(self, runs: list[RunRow]) -> None:
+        """A failure that the run caught, and went on from, stands: later steps rest on it."""
+        store = self._context.store
+        now_stored = store.history.runs([run.id for run in runs]).get()
+        retried = [run for run in runs if now_stored[run.id].state not in FINAL]
+        for run in retried:
+            step = failures.unpack(run.error).data.get("step") if run.error else None
+            store.workflows.reopen(run.id, step if isinstance(step, str) and step.isprintable() else None)
+        store.workflows.save_cascades([Cascade(run.id, Spread.RETRY, 0) for run in retried])
 
     def reschedule(self, request: requests.Reschedule) -> None:
         due = due_time(self._context.now.wall, request.delay, request.at)
@@ -155,9 +172,11 @@ class RunChanges:
             raise Refused(
                 f"run {run.id} waits its turn behind an earlier occurrence, and has no time to move"
             )
+        if transitions.is_suspended(run):
+            return self._wakes.reschedule(run, due)
         self._context.store.queue.apply(transitions.reschedule(run, due))
 
 
 def _can_be_retried(run: RunRow) -> bool:
-    is_in_back_off = run.state is State.SCHEDULED and run.attempts > 0
+    is_in_back_off = run.state is State.SCHEDULED and run.attempts > 0 and not transitions.is_suspended(run)
     return is_in_back_off or run.state in (State.FAILED, State.CANCELLED)

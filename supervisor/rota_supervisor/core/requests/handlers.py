@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from rota_protocol.messages import requests
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
@@ -23,6 +25,10 @@ from rota_supervisor.core.runs.pruning import Pruning
 from rota_supervisor.core.selections.bulk_changes import BulkChanges
 from rota_supervisor.core.selections.search import Search
 from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workflows import messages
+from rota_supervisor.core.workflows import reads as workflow_reads
+from rota_supervisor.core.workflows.steps import Steps
+from rota_supervisor.core.workflows.wakes import Wakes
 
 
 def make_router(
@@ -39,10 +45,13 @@ def make_router(
     changes: RunChanges,
     search: Search,
     bulk_changes: BulkChanges,
+    wakes: Wakes,
 ) -> Router:
     deadlocks = Deadlocks(context, catalog, registry, waiters)
     reads = RunReads(context, catalog, registry, deadlocks, search)
     jobs = JobRequests(context, catalog, registry, recurrence, deadlocks, dispatcher, writer)
+    submits = Submits(context, catalog, pruning, recall, writer)
+    steps = Steps(context, catalog, registry, pruning, submits, writer)
     pauses = dispatcher.starts.pauses
     return Router(
         context,
@@ -51,6 +60,10 @@ def make_router(
             requests.ListRuns: reads.page,
             requests.GetOutput: reads.output,
             requests.GetAttempts: reads.attempts,
+            requests.ListSteps: partial(workflow_reads.steps, context),
+            requests.ListChildren: reads.children,
+            requests.GetResults: partial(workflow_reads.results, context),
+            requests.SendMessage: partial(messages.send, context, pruning, wakes),
             requests.FindRuns: reads.find,
             requests.CountRuns: search.count,
             requests.ChangeRuns: bulk_changes.start,
@@ -73,7 +86,9 @@ def make_router(
             requests.GetStats: lambda _: status.stats(context, catalog, completion.metrics, pauses),
         },
         {
-            requests.Submit: Submits(context, catalog, pruning, recall, writer).submit,
+            requests.Submit: submits.submit,
+            requests.SaveStep: steps.save,
+            requests.CheckWait: steps.check_waits,
             requests.GetRun: reads.get,
             requests.WaitRun: reads.get,
             requests.Cancel: changes.cancel,

@@ -17,6 +17,7 @@ from rota_supervisor.core.requests.waiters import Wait
 from rota_supervisor.core.runs import lookup
 from rota_supervisor.core.selections.search import Search
 from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.core.workflows import reads
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow
 
@@ -75,6 +76,9 @@ class RunReads:
         ids = history.ids(request.state, request.job, request.key, request.before, request.limit)
         return self._page(ids, request.brief)[0]
 
+    def children(self, request: requests.ListChildren) -> list[RunInfo]:
+        return self._page(reads.child_ids(self._context, request), request.brief)[0]
+
     def find(self, request: requests.FindRuns) -> Found:
         where = self._search.admit(request.where)
         ids, last = self._search.step(where)
@@ -88,8 +92,8 @@ class RunReads:
         infos: list[RunInfo] = []
         size = 0
         for start in range(0, len(ids), _ROWS_READ_AT_ONCE):
-            runs = self._context.store.history.runs(ids[start : start + _ROWS_READ_AT_ONCE]).get()
-            for run_id in sorted(runs, reverse=True):
+            runs = self._context.store.history.runs(part := ids[start : start + _ROWS_READ_AT_ONCE]).get()
+            for run_id in filter(runs.__contains__, part):
                 run = runs[run_id] if brief else lookup.whole(self._context, runs[run_id])
                 infos.append(self._info(run, brief))
                 size += len(run.error or b"") + (0 if brief else run.payload_size + len(run.result or b""))

@@ -45,7 +45,14 @@ _NEED_THE_APP = (
     requests.SetPaused,
     requests.ChangeRuns,
 )
-_MAY_READ_MUCH = (requests.ListRuns, requests.FindRuns, requests.GetOutput)
+_MAY_READ_MUCH = (
+    requests.ListRuns,
+    requests.FindRuns,
+    requests.GetOutput,
+    requests.ListSteps,
+    requests.ListChildren,
+    requests.GetResults,
+)
 
 
 class Router:

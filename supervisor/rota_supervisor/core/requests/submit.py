@@ -42,10 +42,9 @@ class Submits:
         to_add: dict[int, NewRuns] = {}
         names = set()
         size = 0
-        check = self._checked if self._context.is_loaded else self._checked_while_loading
         for index, request in enumerate(submits):
             try:
-                runs = check(request)
+                runs = self.checked(request)
                 size += self._make_room(runs, size)
                 to_add[index] = runs
                 if runs.unique_name:
@@ -130,7 +129,9 @@ class Submits:
         self._context.store.queue.apply(transitions.replace(replacements.values(), self._context.now.wall))
         return repeats
 
-    def _checked_while_loading(self, request: Submit) -> NewRuns:
+    def checked(self, request: Submit) -> NewRuns:
+        if self._context.is_loaded:
+            return self._checked(request)
         if self._context.now.mono > self._started_at + _AWAIT_CODE_S:
             try:
                 return self._checked(request)

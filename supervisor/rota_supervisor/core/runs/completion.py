@@ -24,9 +24,10 @@ from rota_supervisor.core.requests.waiters import Waiters
 from rota_supervisor.core.runs import killed_attempts, lookup, on_failure, transitions
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.transitions import Settlement
+from rota_supervisor.core.workflows.wakes import Wakes
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.later import Later
-from rota_supervisor.store.run_records import RunRow
+from rota_supervisor.store.run_records import Claim, RunRow
 
 
 class _Ended(NamedTuple):
@@ -50,6 +51,7 @@ class Completion:
         recurrence: Recurrence,
         waiters: Waiters,
         writer: RunWriter,
+        wakes: Wakes,
     ) -> None:
         self._context = context
         self._catalog = catalog
@@ -57,6 +59,7 @@ class Completion:
         self._recurrence = recurrence
         self._waiters = waiters
         self._writer = writer
+        self._wakes = wakes
         self.metrics = Metrics()
 
     def settle(self, settlements: list[Settlement]) -> None:
@@ -66,7 +69,14 @@ class Completion:
         # A run's `size` is 0 unless an earlier attempt has left something.
         may_have_output = [one.claim.id for one in settlements if one.output and one.claim.size]
         earlier_outputs = store.history.outputs(may_have_output) if may_have_output else {}
+        in_workflows = [
+            one for one in settlements if one.claim.steps or one.claim.parent or one.awaits is not None
+        ]
+        if suspended := [one for one in in_workflows if one.awaits is not None]:
+            self._wakes.plan(suspended)
         store.queue.apply(transitions.settle(settlements, earlier_outputs))
+        if in_workflows:
+            self._note_ended([one.claim for one in in_workflows if one.state in FINAL])
         jobs: defaultdict[str, list[Settlement]] = defaultdict(list)
         for one in settlements:
             jobs[one.claim.job].append(one)
@@ -98,9 +108,13 @@ class Completion:
         if waiting:
             self._context.store.queue.apply(transitions.cancel(waiting, now, has_expired))
             self._context.tell_others(Hint.ENDED)
+            self._note_ended(waiting)
         self._follow_up(
             [_Ended(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
         )
+
+    def _note_ended(self, runs: Sequence[RunRow | Claim]) -> None:
+        self._wakes.note_ended({run.parent for run in runs}, [run.id for run in runs if run.steps])
 
     def announce(self, run_ids: Collection[int]) -> None:
         """Answers those who wait for these runs, if they have ended."""
@@ -175,6 +189,8 @@ class Completion:
             level = logging.ERROR
         elif state is State.CANCELLED:
             level = logging.INFO
+        elif settlement.awaits is not None:
+            what = "is suspended"
         elif settlement.throttled_until is not None:
             level = logging.INFO
             what = f"was throttled for {times.format_duration(settlement.throttled_until - settlement.ended)}"

@@ -49,9 +49,9 @@ class Pruning:
         oldest = [history.oldest(failed, rows) for failed in (False, True)]
 
         def step(size: int) -> None:
-            to_delete, has_more = self._choose(
-                [kind.get() for kind in oldest], size - context.config.keep_size
-            )
+            # The children of a pruned run still count in the size, and are about to go.
+            excess = 0 if context.store.summary.has_cascades else size - context.config.keep_size
+            to_delete, has_more = self._choose([kind.get() for kind in oldest], excess)
             if to_delete and self._is_pruning:
                 history.delete(to_delete)
             if has_more or (to_delete and not self._is_pruning):
@@ -89,6 +89,9 @@ class Pruning:
         self._spare_bytes = min(*room, _MEASURE_EVERY_BYTES) if room else 2**62
         return room
 
+    def _has_children(self, run: HistoryEntry) -> bool:
+        return bool(self._context.store.workflows.children(run.id, True, 0, 2**63 - 1, 1))
+
     def _choose(self, kinds: list[list[HistoryEntry]], excess: int) -> tuple[list[HistoryEntry], bool]:
         """The runs to delete, and whether it stopped only because a step is small."""
         keep_s = self._context.config.keep
@@ -104,6 +107,8 @@ class Pruning:
                 break
             to_delete.append(run)
             freed += run.size
+            if run.steps and age_s(run) <= keep_s and self._has_children(run):
+                return to_delete, True  # how much its tree frees shows only once that is gone
             if len(to_delete) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP:
                 break
         return to_delete, len(to_delete) == _ROWS_PER_STEP or freed >= _BYTES_PER_STEP

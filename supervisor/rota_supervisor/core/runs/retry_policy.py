@@ -38,6 +38,8 @@ def finished(claim: Claim, options: Options, outcome: Outcome, started: float, e
         # Where the job was when it was stopped is worth keeping; one that returned has nothing to show.
         traceback = "" if how is OutcomeKind.RETURNED else failures.unpack(outcome.value).traceback
         return stopped(settlement, options, outcome.stop, traceback)
+    if how is OutcomeKind.SUSPENDED:
+        return _suspended(settlement, options)
     if how in (OutcomeKind.ASKED_TO_RETRY, OutcomeKind.THROTTLED):
         pause_s = (
             backoff(claim, options, claim.attempt) if outcome.retry_after is None else outcome.retry_after
@@ -54,7 +56,9 @@ def _flaw(outcome: Outcome) -> str | None:
         if outcome.how is OutcomeKind.RETURNED:
             _check_framing(outcome.value)
         else:
-            str(failures.unpack(outcome.value))
+            str(error := failures.unpack(outcome.value))
+            if outcome.how is OutcomeKind.SUSPENDED:
+                msgspec.convert(error.data.get("steps"), list[int])
         if outcome.retry_after is not None:
             outcome.retry_after = times.seconds(outcome.retry_after, "the delay of Retry")
     except Exception as error:
@@ -113,6 +117,16 @@ def _failed(settlement: Settlement, options: Options) -> Settlement:
     if claim.failures >= options.retries:
         return settlement
     return _again_after(settlement, options, backoff(claim, options, claim.failures + 1))
+
+
+def _suspended(settlement: Settlement, options: Options) -> Settlement:
+    """Its steps decide whether it is to be scheduled instead, and for when."""
+    settlement.awaits = set(failures.unpack(settlement.error or b"").data["steps"])
+    settlement.state = State.BLOCKED
+    settlement.error = None
+    settlement.charged = False
+    settlement.keeps_key = options.ordered
+    return settlement
 
 
 def _throttled(settlement: Settlement, pause_s: float) -> Settlement:

@@ -29,7 +29,8 @@ def awaited_for(context: Context, key: str | None) -> list[int]:
 
 def is_between_attempts(run: RunRow) -> bool:
     """Whether it has kept its key since an earlier attempt, as an `ordered` run does through its back-off."""
-    return bool(run.holds_key and run.attempts and run.state is not State.BLOCKED)
+    is_in_line = run.state is State.BLOCKED and run.waits_for is not WaitReason.STEP
+    return bool(run.holds_key and run.attempts and not is_in_line)
 
 
 class StartedKeys:

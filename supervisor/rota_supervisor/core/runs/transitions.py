@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
@@ -53,6 +53,8 @@ class Settlement(Struct, gc=False):
     keeps_key: bool = False
     # The attempt raised `Throttled`, and its limit's value or its job is to be closed until then.
     throttled_until: float | None = None
+    # The attempt is suspended until one of the steps at these positions can end.
+    awaits: Collection[int] | None = None
 
 
 class Route(NamedTuple):
@@ -127,7 +129,10 @@ def _succeed(settlements: Sequence[Settlement]) -> Update:
 
 def _settle(builder: _Builder, settlement: Settlement, earlier_output: Output) -> None:
     claim, state = settlement.claim, settlement.state
-    values: Columns = {"started": settlement.started, "attempts": claim.attempt - (not settlement.charged)}
+    # A run that has stored a step has begun for good, so no later submit may take it for one that has not.
+    resumes = bool(claim.resumes if settlement.started is None else claim.steps and not settlement.charged)
+    attempts = claim.attempt - (not (settlement.charged or resumes))
+    values: Columns = {"started": settlement.started, "attempts": attempts, "resumes": resumes}
     size = claim.size + len(settlement.error or b"")
     if settlement.output:
         output = builder.changes.outputs[claim.id] = earlier_output.then(settlement.output)
@@ -138,6 +143,8 @@ def _settle(builder: _Builder, settlement: Settlement, earlier_output: Output) -
     if state in FINAL:
         size += ROW_BYTES + claim.payload_size + len(settlement.result or b"")
         values |= {"ended": settlement.ended, "result": settlement.result, "size": size}
+    elif settlement.awaits is not None:
+        values |= {"expires": None, "waits_for": WaitReason.STEP if state is BLOCKED else None}
     elif settlement.started is not None:
         attempt = AttemptRow(
             claim.id,
@@ -224,8 +231,19 @@ def retry(retries: Iterable[tuple[RunRow, int | None]], due: float, life_s: floa
     return builder.changes
 
 
-def end_back_off(runs: Iterable[RunRow], now: float) -> ChangeSet:
-    """One that holds its key meanwhile, as an `ordered` one does, keeps it."""
+def is_suspended(run: RunRow) -> bool:
+    return run.waits_for is WaitReason.STEP or bool(run.state is SCHEDULED and run.resumes and not run.error)
+
+
+def detach(children: Iterable[RunRow]) -> ChangeSet:
+    builder = _Builder()
+    for run in children:
+        builder.move(run, run.state, {"parent": None}, keeps_key=True)
+    return builder.changes
+
+
+def wake(runs: Iterable[RunRow], now: float) -> ChangeSet:
+    """Ends a back-off or a suspension. One that holds its key meanwhile, as an `ordered` one does, keeps it."""
     builder = _Builder()
     for run in runs:
         builder.move(run, SCHEDULED, {"due": now}, keeps_key=True)

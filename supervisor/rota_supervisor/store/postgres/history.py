@@ -15,6 +15,7 @@ from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
 from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.summary import Summary, group_counts
+from rota_supervisor.store.workflows import Spread
 
 _ALL = "select id from runs where id < %(before)s::bigint order by id desc limit %(limit)s::int"
 _OF_KEY = """
@@ -45,14 +46,20 @@ _OLDEST_DUE = """
 _UNCOUNT = counts.add_to_counts(
     "(select job, state, -count(*), -sum(size) from deleted group by job, state) gone"
 )
+_DELETE_THEIR_ROWS = ", ".join(
+    f"their_{table} as (delete from {table} where run = any (array (select id from deleted)))"
+    for table in columns.TABLES_BY_RUN
+)
 _DELETE = f"""
     with deleted as (
         delete from runs where id = any (array (
             select id from runs where id = any (%s::bigint[]) and coalesce(ended, 'infinity') <= %s
             for update skip locked))
-        returning id, job, state, size),
-    their_outputs as (delete from outputs where run = any (array (select id from deleted))),
-    their_attempts as (delete from attempts where run = any (array (select id from deleted)))
+        returning id, job, state, size, steps),
+    {_DELETE_THEIR_ROWS},
+    cascaded as (
+        insert into cascades select id, '{Spread.PRUNE}', 0 from deleted where steps > 0
+        on conflict (run) do update set action = excluded.action, after = 0)
     {_UNCOUNT}
 """
 _ADD_TO_COUNTS = counts.add_to_counts("unnest(%b::text[], %b::text[], %s::bigint[], %s::bigint[])")
@@ -105,9 +112,9 @@ class PostgresHistory:
         return [AttemptRow(*row) for row in self._db.rows(query, [run_id])]
 
     def spans(self, since: float, limit: int) -> list[Span]:
-        query = f"""select latest.* from unnest(array[false, true]) failed, lateral (
+        query = f"""select latest.* from generate_series(0, 2) kind, lateral (
                        select {columns.SPAN} from runs
-                       where ended >= %(since)s and (state = 'failed') = failed
+                       where ended >= %(since)s and {columns.HISTORY_KIND} = kind
                        order by ended desc limit %(limit)s::int) latest
                    order by ended desc limit %(limit)s::int"""
         return [Span(*row) for row in self._db.rows(query, {"since": since, "limit": limit})]
@@ -142,12 +149,13 @@ class PostgresHistory:
 
     def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
         query = f"""select {columns.HISTORY_ENTRY} from runs
-                    where ended is not null and (state = 'failed') = %s order by ended limit %s::int"""
-        return self._db.send(query, [failed, limit]).then(lambda rows: list(starmap(HistoryEntry, rows)))
+                    where ended is not null and {columns.HISTORY_KIND} = %s::int order by ended limit %s::int"""
+        return self._db.send(query, [int(failed), limit]).then(lambda rows: list(starmap(HistoryEntry, rows)))
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
         """Leaves those that another node is deleting, or has retried since."""
         self._db.send(_DELETE, [arrays.literal([run.id for run in runs]), max(run.ended for run in runs)])
+        self._summary.has_cascades |= any(run.steps for run in runs)
 
     def write_counts(self) -> None:
         if changes := self._summary.take_counts():

@@ -47,7 +47,7 @@ _SELECT_WITH_KEY = f"""
 _LOCK_NAMES = "select name from unnest(%b::text[]) name where try_lock_name(name)"
 _NAMED = f"""
     select {columns.RUN} from runs where unique_name = any (%b::text[]) and ended is null
-      and (attempts = 0 or (attempts = 1 and state = 'running'))
+      and (attempts = 0 or (attempts = 1 and state = 'running' and steps = 0))
     for no key update
 """
 _RESERVE = """
@@ -81,8 +81,8 @@ _HEADS = """
             order by job, -priority, line limit 1) next)
     select job, -priority, line from heads) found
 """
-_ASSIGN = """
-    update runs set state = 'running', attempts = attempts + 1, started = %s, node = %s,
+_ASSIGN = f"""
+    update runs set state = 'running', attempts = {columns.NEXT_ATTEMPT}, started = %s, node = %s,
                     worker = given.worker, seq = id + shift
     from unnest(%s::text[], %s::bigint[], %s::bigint[], %s::bigint[]) as given(worker, shift, first, last)
     where id between first and last

@@ -22,6 +22,7 @@ from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.postgres.queue import PostgresQueue
 from rota_supervisor.store.postgres.schema import migrations
 from rota_supervisor.store.postgres.session import Lock, Session
+from rota_supervisor.store.postgres.workflows import PostgresWorkflows
 from rota_supervisor.store.summary import Summary
 
 _LEAST_TIMEOUT_S = 4.0
@@ -62,6 +63,7 @@ class PostgresStore:
         self.queue = PostgresQueue(db, self.summary, member.id)
         self.limits = PostgresLimits(db, self.summary, self.jobs)
         self.history = PostgresHistory(db, self.summary)
+        self.workflows = PostgresWorkflows(db, self.summary)
         self.cluster = PostgresCluster(db, self._heartbeat, self.queue, self.jobs)
         # The lock waits out a commit of ours that was under way when its connection broke.
         self._opening = f"""select set_config('lock_timeout', %(lock_wait)s, true), {VERSION_CHECK},

@@ -16,6 +16,7 @@ from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.sqlite import scans
 from rota_supervisor.store.sqlite.statements import json_list
 from rota_supervisor.store.summary import Summary, group_counts
+from rota_supervisor.store.workflows import Spread
 
 _ALL = "select id from runs where id < :before order by id desc limit :limit"
 _OF_KEY = """
@@ -67,10 +68,8 @@ class SqliteHistory:
 
     def spans(self, since: float, limit: int) -> list[Span]:
         query = f"""select {columns.SPAN} from runs indexed by runs_ended
-                   where ended >= ? and (state = 'failed') = ? order by ended desc limit ?"""
-        spans = [
-            Span(*row) for failed in (False, True) for row in self._db.execute(query, (since, failed, limit))
-        ]
+                   where ended >= ? and {columns.HISTORY_KIND} = ? order by ended desc limit ?"""
+        spans = [Span(*row) for kind in range(3) for row in self._db.execute(query, (since, kind, limit))]
         return sorted(spans, key=lambda span: span.ended, reverse=True)[:limit]
 
     def holders(self, gate: str) -> list[int]:
@@ -123,14 +122,17 @@ class SqliteHistory:
 
     def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
         query = f"""select {columns.HISTORY_ENTRY} from runs indexed by runs_ended
-                    where ended is not null and (state = 'failed') = ? order by ended limit ?"""
+                    where ended is not null and {columns.HISTORY_KIND} = ? order by ended limit ?"""
         return Later.of([HistoryEntry(*row) for row in self._db.execute(query, (failed, limit))])
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
         ids = json_list(run.id for run in runs)
         self._db.execute("delete from runs where id in (select value from json_each(?))", (ids,))
-        self._db.execute("delete from outputs where run in (select value from json_each(?))", (ids,))
-        self._db.execute("delete from attempts where run in (select value from json_each(?))", (ids,))
+        for table in columns.TABLES_BY_RUN:
+            self._db.execute(f"delete from {table} where run in (select value from json_each(?))", (ids,))
+        if workflows := [(run.id, Spread.PRUNE) for run in runs if run.steps]:
+            self._db.executemany("replace into cascades values (?, ?, 0)", workflows)
+            self._summary.has_cascades = True
         # The newest run may be among them, and its id must never come again.
         self._db.execute(
             "update meta set value = max(value, ?) where name = 'last_id'", (max(run.id for run in runs),)

@@ -54,7 +54,7 @@ _SELECT = """
 _BY_ID = f"select {columns.RUN} from runs where id in (select value from json_each(?)) order by id"
 _NAMED = f"""
     select {columns.RUN} from runs indexed by runs_named
-    where unique_name = ? and ended is null and (attempts = 0 or (attempts = 1 and state = 'running'))
+    where unique_name = ? and ended is null and (attempts = 0 or (attempts = 1 and state = 'running' and steps = 0))
 """
 _NEXT_DUE = "select min(due) from runs indexed by runs_due where state = 'scheduled'"
 _EXPIRED = f"""
@@ -101,8 +101,8 @@ _TAKE = f"""
 """
 _TAKE_ONE = f"select {columns.NEW_CLAIM}, payload from runs where id = ? and +state = 'ready'"
 _RUNNING = "select count(*) from runs indexed by runs_by_state where state = 'running' and job = ?"
-_ASSIGN = """
-    update or fail runs set state = 'running', attempts = attempts + 1, started = ?, worker = ?, seq = id + ?
+_ASSIGN = f"""
+    update or fail runs set state = 'running', attempts = {columns.NEXT_ATTEMPT}, started = ?, worker = ?, seq = id + ?
     where id between ? and ?
 """
 

@@ -27,6 +27,7 @@ MIGRATIONS = [
     Migration(1, _scripts("2_keys_and_ids.sql")),
     Migration(3, _scripts("3_gates.sql", "3_submit.sql")),
     Migration(4, _scripts("4_limits.sql", "4_submit.sql", "4_requests.sql", "4_attempts.sql")),
+    Migration(5, _scripts("5_workflows.sql")),
 ]
 _TIMEOUT_S = 30.0
 

@@ -162,6 +162,33 @@ MIGRATIONS = [
         create index reserved_names_by_time on reserved_names(until)
         """,
     ),
+    Migration(
+        5,
+        """
+        alter table runs add column parent integer;
+        alter table runs add column steps integer not null default 0;
+        alter table runs add column resumes integer not null default 0;
+        create index runs_by_parent on runs(parent, (case when ended is null then 1 else 0 end))
+        where parent is not null;
+        drop index runs_ended;
+        create index runs_ended
+        on runs((case when parent is not null then 2 when state = 'failed' then 1 else 0 end), ended)
+        where ended is not null;
+
+        create table steps(
+            run integer not null, name text not null, number integer not null, position integer not null,
+            kind text not null, started real not null, ended real, until real, is_awaited integer not null,
+            messages text, message text, first_child integer not null, last_child integer not null,
+            children integer not null, failed text, steps_at_end integer, result blob
+        );
+        create unique index steps_by_name on steps(run, name, number);
+        create index steps_open on steps(run) where ended is null;
+        create table messages(id integer primary key, run integer not null, name text not null, sent real not null,
+                              value blob not null);
+        create index messages_by_run on messages(run, name);
+        create table cascades(run integer primary key, action text not null, after integer not null)
+        """,
+    ),
 ]
 
 
