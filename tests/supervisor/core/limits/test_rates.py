@@ -279,3 +279,13 @@ def test_no_window_is_exceeded_under_random_events(app, start, marks):
     for period_s, most in ((1, 5), (10, 20)):
         assert max(most_in_a_window(marks.times(shop), period_s) for shop in "ab") == most
     assert (node.rows("gates"), node.rows("wakeups"), node.rows("gate_holders")) == (0, 0, 0)
+
+
+def test_why_names_the_run_that_has_the_turn_and_waits_for_something_else(app, start, marks):
+    marks.job(app, limit=limit(rate="1/s"), rate="1/h")
+    node = marks.node = start()
+    node.client.submit("push", ["b"]).result()
+    first, second = node.client.submit_many("push", [["a", 0], ["a", 1]])
+    node.advance(10)
+    assert f"behind run {first.id}, whose turn has come" in second.why()
+    assert "the job's rate is 1 per 1h" in first.why()
