@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -38,13 +38,13 @@ _TIMEOUT_S = 600
 
 
 class Node:
-    def __init__(self, folder: Path, database: str | None) -> None:
+    def __init__(self, folder: Path, database: str | None, app: str) -> None:
         self.folder = folder
-        self._database = database
-        (folder / "jobs.py").write_text(APP)
+        self.database = database
+        (folder / "jobs.py").write_text(app)
 
     def configure(self, config: str) -> None:
-        store = f'database = "{self._database}"\nschema = "{self.folder.name}"' if self._database else ""
+        store = f'database = "{self.database}"\nschema = "{self.folder.name}"' if self.database else ""
         (self.folder / "rota.toml").write_text(f'app = "jobs:app"\nlog_level = "error"\n{store}\n{config}')
 
     @contextlib.contextmanager
@@ -152,17 +152,22 @@ MEASURES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.overload", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MEASURES))
+def main(
+    module: str,
+    description: str | None,
+    app: str,
+    measures: Mapping[str, Callable[[Node, int], dict[str, float]]],
+) -> None:
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(measures))
     parser.add_argument("--scale", type=int, default=1, help="multiplies each measure's size")
     parser.add_argument("--database", metavar="URL", help="a scratch PostgreSQL; each measure adds a schema")
     options = parser.parse_args()
-    for name in options.names or MEASURES:
+    for name in options.names or measures:
         with tempfile.TemporaryDirectory(prefix="rota_bench_") as folder:
-            figures = MEASURES[name](Node(Path(folder), options.database), options.scale)
+            figures = measures[name](Node(Path(folder), options.database, app), options.scale)
         print(name, json.dumps({figure: round(value, 2) for figure, value in figures.items()}), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main("bench.overload", __doc__, APP, MEASURES)

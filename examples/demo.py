@@ -1,11 +1,13 @@
-"""Starts a real node on this folder, gives it work for three users, restarts it, and drains it."""
+"""Starts a real node on this folder, gives it work for three users, restarts it, kills a worker, and drains it."""
 
 import itertools
+import os
+import signal
 import tempfile
 import time
 from pathlib import Path
 
-from jobs import LIBRARY, index, summarise
+from jobs import LIBRARY, index, onboard, summarise
 
 import rota
 
@@ -55,6 +57,24 @@ def show_turns(client: rota.Client) -> None:
         print(user, line)
 
 
+def kill_a_workflow(client: rota.Client, log: Path) -> None:
+    log.touch()
+    run = onboard.submit("kim", ["json", "html"], str(log))
+    while "review" not in log.read_text():
+        time.sleep(0.02)
+    worker = next(worker for worker in client.status().workers if run.id in worker.runs)
+    print(
+        f"stored: {', '.join(one.name for one in run.steps())}; killing worker {worker.pid} inside 'review'"
+    )
+    os.kill(worker.pid, signal.SIGKILL)
+    while run.info().state != "blocked":
+        time.sleep(0.02)
+    print(run.why())
+    run.send("plan", "pro")
+    print(run.result())
+    print("steps that ran:", *(line.split()[0] for line in log.read_text().splitlines()))
+
+
 def main(scratch: Path) -> None:
     home = scratch / "home"
 
@@ -85,6 +105,9 @@ def main(scratch: Path) -> None:
     with rota.serve(config=CONFIG, home=home) as client:
         print(later.why())
         watch(client, [soon])
+
+        step("A workflow goes on from its last stored step after kill -9")
+        kill_a_workflow(client, scratch / "onboarding.log")
 
         step("Draining: the node lets its running job finish before it exits")
         last = index.submit(user="eve", package="encodings")

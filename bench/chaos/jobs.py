@@ -112,6 +112,22 @@ def parent(tag, depth):
     mark("end", tag, None)
 
 
+def marked_step(tag, seconds):
+    mark("start", tag, None)
+    time.sleep(seconds)
+    mark("end", tag, None)
+
+
+@app.job
+def workflow(tag, seconds):
+    """Each step and child has a tag of its own. The last has the run's, so the run is lost unless all came before."""
+    rota.step("first", marked_step, f"first step of {tag}", seconds)
+    rota.sleep("nap", seconds)
+    rota.gather("children", quick, [[f"child {number} of {tag}"] for number in range(3)])
+    rota.step("second", marked_step, f"second step of {tag}", seconds)
+    rota.step("last", marked_step, tag, 0)
+
+
 @app.job(cron="* * * * * *")
 def tick():
     with marked(f"tick {rota.current().due.timestamp()}", "schedule"):

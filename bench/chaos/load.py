@@ -34,6 +34,8 @@ class Load(threading.Thread):
             if self._has_room():
                 job = random.choice(["keyed", "keyed_in_thread", "with_child"])
                 self.submit(job, [{"user": random.randrange(_USERS), "seconds": random.uniform(0, 0.15)}])
+                if random.random() < 0.3:
+                    self.submit("workflow", [{"seconds": random.uniform(0, 0.05)}])
             self._keep_at_its_limit(random.randrange(len(_SHOPS_S)))
 
     def _keep_at_its_limit(self, shop):

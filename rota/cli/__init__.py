@@ -18,6 +18,7 @@ _MODULES = {
     "node": "serve stop reload restart status top check backup",
     "submit": "submit",
     "runs": "runs show logs wait cancel retry reschedule why",
+    "workflows": "send",
     "jobs": "jobs enable disable trigger pause resume next",
     "migrate": "migrate",
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from rota.cli import common, selections
+from rota.cli import common, selections, workflows
 from rota.cli.common import report, say, show_time
 from rota_protocol.client import conversions
 from rota_protocol.client.sync import Client, Run
@@ -33,6 +33,7 @@ _run_or_job = click.argument("which", metavar="ID|JOB")
 
 HEADINGS = ("ID", "JOB", "STATE", "KEY", "DUE", "TOOK", "TRIES", "ERROR")
 _FOLLOW_EVERY_S = 0.2
+_CHILDREN_SHOWN = 20
 
 
 def row(run: RunInfo) -> tuple[object, ...]:
@@ -50,6 +51,7 @@ def _took(run: RunInfo) -> str:
 @selections.filter_options
 @click.option("--limit", "-n", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--before", metavar="ID", type=_read_id, help="Only runs older than this one.")
+@click.option("--parent", metavar="ID", type=_read_id, help="Only this run's children.")
 def list_runs(as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
     client = common.connect()
@@ -65,19 +67,24 @@ def list_runs(as_json: bool, **filters: Any) -> None:
 @common.command()
 @_run_id
 def show(run_id: int, as_json: bool) -> None:
-    """Show a run: its arguments, times, and result or error."""
+    """Show a run: its arguments, times, result or error, steps and children."""
     run = common.connect().run(run_id)
     with common.as_action():
         info = run.info()
-        earlier = run.attempts()
+        earlier, steps = run.attempts(), run.steps()
+        children = run.children(_CHILDREN_SHOWN + 1) if steps else []
     if as_json:
-        common.print_json(info.as_dict() | {"earlier_attempts": earlier})
+        common.print_json(
+            info.as_dict()
+            | {"earlier_attempts": earlier, "steps": steps, "children": children[:_CHILDREN_SHOWN]}
+        )
         return
     call = [*map(repr, info.args), *(f"{name}={value!r}" for name, value in info.kwargs.items())]
     facts = [
         ("run", info.id),
         ("job", f"{info.job}({first_line(', '.join(call), 500)})"),
         ("state", info.state),
+        ("parent", info.parent),
         ("key", info.key),
         ("unique", info.unique),
         ("priority", info.priority or None),
@@ -94,6 +101,19 @@ def show(run_id: int, as_json: bool) -> None:
         ("why", run.why() if info.state in WAITING else None),
     ]
     say("\n".join(f"{name:<9} {value}".rstrip() for name, value in facts if value not in (None, "")))
+    if steps:
+        say("")
+        common.print_table(workflows.STEP_HEADINGS, workflows.step_rows(steps))
+    if children:
+        say("")
+        rows = [(*row(child)[:-1], _result_or_error(child)) for child in children[:_CHILDREN_SHOWN]]
+        common.print_table(("CHILD", *HEADINGS[1:-1], "RESULT"), rows)
+    if len(children) > _CHILDREN_SHOWN:
+        say(f"and more; `rota runs --parent {run_id}` lists them")
+
+
+def _result_or_error(run: RunInfo) -> str:
+    return first_line(repr(run.result) if run.state is State.SUCCEEDED else run.error or "", 100)
 
 
 @common.command()

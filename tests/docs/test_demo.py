@@ -14,6 +14,7 @@ def test_the_demo_does_its_work(project):
     assert printed.count("succeeded") == 13
     assert "names in 3 packages" in printed
     assert "eve.tar.gz" in printed
+    assert "on the pro plan\nsteps that ran: welcome review review\n" in printed
 
 
 def test_the_tenants_example_gets_no_429(project):

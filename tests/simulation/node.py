@@ -88,6 +88,8 @@ class Node:
         self.default_script = lambda mark: {}
         # Called for a job that waits, with its mark and what to call when it may go on.
         self.await_another = None
+        # Likewise for a workflow. It is to call back with a word and a result.
+        self.follow_plan = None
         self.longest_sleep_s = 1.0
         self.turns = 0
         self.suspended_before_turn_s = 0.0

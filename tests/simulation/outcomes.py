@@ -16,6 +16,7 @@ _OUTCOME_KINDS = {
     "raise": OutcomeKind.RAISED,
     "fail": OutcomeKind.FAILED_FOR_GOOD,
     "retry": OutcomeKind.ASKED_TO_RETRY,
+    "suspend": OutcomeKind.SUSPENDED,
     "throttle": OutcomeKind.THROTTLED,
     "retry after nonsense": OutcomeKind.ASKED_TO_RETRY,
     "garbage result": OutcomeKind.RETURNED,
@@ -38,6 +39,8 @@ def outcome_of(mark, word, result, now, has_output):
     outcome = Outcome(mark.seq, how, mark.started.mono, now, value, has_output, None, mark.stop)
     if word in ("retry", "throttle"):
         outcome.retry_after = mark.kwargs.get("after")
+    elif word == "suspend":
+        outcome.value = failures.pack(ErrorInfo("Suspended", "", {"steps": result}))
     elif word == "retry after nonsense":
         outcome.retry_after = one_of(_NO_DELAYS)
     elif word == "garbage result":

@@ -20,13 +20,24 @@ NEXT_DELAY_S = 0.7
 
 
 def scripted(
-    item=None, *, tag=None, user=None, takes=0.0, does=(), after=None, deaf=False, prints=0, depth=0
+    item=None,
+    *,
+    tag=None,
+    user=None,
+    takes=0.0,
+    does=(),
+    after=None,
+    deaf=False,
+    prints=0,
+    depth=0,
+    plan=None,
 ):
     """The signature of every simulated job, whose arguments say how it behaves.
 
     `does` has a word for each attempt: return, raise, fail, retry or throttle (`after` so long), crash, hang, or
     wait (for another run). Later attempts return `tag`. A `deaf` job ignores requests to stop.
     `prints` is a number of bytes. With a `depth`, it waits for a child of its own, which has one less.
+    With a `plan` it is a workflow, as in `simulation.workflows`.
     The words for strange outcomes are in `simulation.outcomes`.
     """
 
@@ -56,6 +67,7 @@ class Mark:
     together: bool = False
     is_async: bool = False
     was_claimed_before_a_suspend: bool = False
+    has_steps: bool = False
 
     @property
     def tag(self):
@@ -211,7 +223,7 @@ class Worker:
         args, kwargs = codec.decode_call(run.payload)
         claim = (self, run.seq, lane, len(dispatch.runs))
         mark = Mark(run.id, dispatch.job, run.attempt, run.due, args, kwargs, *claim, now)
-        mark.together = dispatch.together
+        mark.together, mark.has_steps = dispatch.together, run.has_steps
         mark.is_async = dispatch.together and self._is_async[dispatch.work.name]
         suspended_s = self.suspended_before_claim_s[dispatch.runs[0].seq]
         mark.was_claimed_before_a_suspend = suspended_s != self._timeline.suspended_s
@@ -222,7 +234,9 @@ class Worker:
         mark.kwargs = kwargs = self._node.default_script(mark) | kwargs
         word = [*kwargs.get("does", ())[earlier:], "return"][0]
         result = NEXT_DELAY_S if isinstance(dispatch.work, AskDelay) else mark.tag
-        if word == "wait":
+        if "plan" in kwargs:
+            self._node.follow_plan(mark, lambda *ending: self._act(self._finish, mark, *ending))
+        elif word == "wait":
             self._node.await_another(mark, lambda: self._act(self._finish, mark, "return", result))
         elif word != "hang":
             self._timeline.after(kwargs.get("takes", 0.0), self._act, self._finish, mark, word, result)

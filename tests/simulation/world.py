@@ -71,6 +71,7 @@ _COMMITS_FOR_THOSE_RUNS = _RUNS_ON_A_SLOW_DISK + 5
 
 class World:
     jobs = JOBS
+    schedules = SCHEDULES
     parts = (Promises, Clients, Promptness, NodeFaults)
     test = "promises_hold"
 
@@ -80,7 +81,9 @@ class World:
         self._timeline = Timeline()
         self._conditions = RandomFaults(self._timeline, rng, self.metrics)
         self._jobs = self.jobs | {
-            name: SCHEDULES[name] for name in rng.sample(list(SCHEDULES), rng.randrange(4))
+            name: SCHEDULES[name]
+            for name in rng.sample(list(SCHEDULES), rng.randrange(4))
+            if name in self.schedules
         }
         default = {"min": rng.randint(0, 2), "max": rng.randint(2, 5), "idle_timeout": rng.choice([0.3, 10])}
         default |= rng.choice([{}, {}, {"max_runs": 25}])
@@ -99,9 +102,8 @@ class World:
         self._node_faults = faults(self.node, rng, self._jobs, self._promises, self._store)
         self._is_injecting = True
 
-    def run(self, only=None):
+    def _inject_faults(self, only):
         rng = self._random
-        timeline = self._timeline
         # Each seed has only some kinds of fault: all at once would hide those that need a quiet stretch.
         share = 0.0 if only else rng.choice([0.0, 0.15, 0.4, 0.8])
         self._conditions.rates = {kind: rate for kind, rate in RATES.items() if rng.random() < share}
@@ -114,7 +116,11 @@ class World:
                     0.3 if only else rng.choice([1.0, 4.0]),
                 )
         self._audit()
-        timeline.run_for(_FAULTS_S)
+        self._timeline.run_for(_FAULTS_S)
+
+    def run(self, only=None):
+        rng = self._random
+        self._inject_faults(only)
         self._end_faults()
         self._check_schedules_go_on()
         self._enable_schedules(False)

@@ -132,7 +132,7 @@ class AsyncClient(BaseClient):
     async def send(
         self, name: str, value: Any = None, *, run_id: int | str | None = None, unique: str | None = None
     ) -> list[int]:
-        """Stores a message for a run, or for the unfinished runs that were submitted under `unique`. Returns their ids."""
+        """Stores a message for a run, or for the unfinished runs submitted under `unique`. Returns their ids."""
         return await self.ask(conversions.send_request(name, value, run_id, unique), list[int])
 
     async def runs(
@@ -145,6 +145,7 @@ class AsyncClient(BaseClient):
         since: Time | Duration | None = None,
         until: Time | Duration | None = None,
         error: str | None = None,
+        parent: int | str | None = None,
         before: int | None = None,
         brief: bool = False,
     ) -> list[RunInfo]:
@@ -153,7 +154,7 @@ class AsyncClient(BaseClient):
         `since` and `until` go by when a run ended, or else is due, and a duration means that long ago. `error` is
         text to look for in the error's type and message, in any case.
         """
-        where = conversions.run_filter(state, job, key, since, until, error, before)
+        where = conversions.run_filter(state, job, key, since, until, error, before, parent)
         found: list[RunInfo] = []
         while len(found) < limit:
             page = await find_page(self, where, limit - len(found), brief)

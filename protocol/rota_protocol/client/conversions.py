@@ -111,6 +111,7 @@ def run_filter(
     until: Time | Duration | None = None,
     error: str | None = None,
     before: int | None = None,
+    parent: int | str | None = None,
 ) -> RunFilter:
     if state is not None and state not in list(State):
         raise Refused(f"there is no state {state!r}{suggest(str(state), [s.value for s in State])}")
@@ -120,6 +121,7 @@ def run_filter(
         key=str(key) if isinstance(key, int) else key,
         error=str(error) if isinstance(error, int) else error,
         before=before,
+        parent=run_id(parent),
         **_time_or_age("since", since),
         **_time_or_age("until", until),
     )

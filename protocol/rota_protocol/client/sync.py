@@ -129,7 +129,7 @@ class Client(BaseClient):
     def send(
         self, name: str, value: Any = None, *, run_id: int | str | None = None, unique: str | None = None
     ) -> list[int]:
-        """Stores a message for a run, or for the unfinished runs that were submitted under `unique`. Returns their ids."""
+        """Stores a message for a run, or for the unfinished runs submitted under `unique`. Returns their ids."""
         return self.ask(conversions.send_request(name, value, run_id, unique), list[int])
 
     def runs(
@@ -142,6 +142,7 @@ class Client(BaseClient):
         since: Time | Duration | None = None,
         until: Time | Duration | None = None,
         error: str | None = None,
+        parent: int | str | None = None,
         before: int | None = None,
         brief: bool = False,
     ) -> list[RunInfo]:
@@ -150,7 +151,7 @@ class Client(BaseClient):
         `since` and `until` go by when a run ended, or else is due, and a duration means that long ago. `error` is
         text to look for in the error's type and message, in any case.
         """
-        where = conversions.run_filter(state, job, key, since, until, error, before)
+        where = conversions.run_filter(state, job, key, since, until, error, before, parent)
         found: list[RunInfo] = []
         while len(found) < limit:
             page = find_page(self, where, limit - len(found), brief)

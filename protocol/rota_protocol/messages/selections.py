@@ -28,6 +28,7 @@ class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     since_ago: _Seconds | None = None
     until_ago: _Seconds | None = None
     error: _Text | None = None
+    parent: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     # Only runs with a lower id.
     before: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
 

@@ -206,7 +206,7 @@ class History(Protocol):
         """Bytes of the runs that have ended."""
 
     def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
-        """The failed runs, or the other ended ones, that ended first. Children are left out: they go with their roots."""
+        """The failed runs, or the other ended ones, that ended first. Children are left out."""
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None: ...
 

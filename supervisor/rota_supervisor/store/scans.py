@@ -30,6 +30,7 @@ class Scan(Struct, kw_only=True):
     before: int
     newest_first: bool
     limit: int
+    parent: int | None = None
 
 
 class Scanned(NamedTuple):

@@ -68,7 +68,8 @@ class Children:
         how = "was cancelled" if info.state is State.CANCELLED else "failed"
         message = f"run {info.id} of {info.job} {how}" + (f": {info.error}" if info.error else "")
         if step.children > 1 and not self._return_errors:
-            message = f"{len(step.failed):,} of the {step.children:,} children of {step.name!r} did not succeed; {message}"
+            which = f"{len(step.failed):,} of the {step.children:,} children of {step.name!r}"
+            message = f"{which} did not succeed; {message}"
         error = RunFailed(message, info)
         # It reaches the run's stored error, from which a retry learns whose children to run again.
         vars(error)["step"] = step.name

@@ -1,4 +1,4 @@
-"""Talking to the node about steps. An exchange yields requests and is sent their answers, so one serves both clients."""
+"""Talking to the node about steps. An exchange yields requests and is sent their answers, for either client."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rota_protocol.client.aio import AsyncClient
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Unavailable
 from rota_protocol.messages import requests
-from rota_protocol.messages.steps import StepPage
+from rota_protocol.messages.steps import Step, StepPage
 from rota_workers.workflows.state import Workflow
 
 T = TypeVar("T")
@@ -72,7 +72,8 @@ async def load_async(workflow: Workflow) -> None:
 
 
 def _load(workflow: Workflow) -> Exchange[None]:
-    stored, after = {}, 0
+    stored: dict[tuple[str, int], Step] = {}
+    after = 0
     while workflow.stored is None:
         page = yield from once(requests.ListSteps(id=workflow.attempt.id, after=after), StepPage)
         stored |= {(step.name, step.number): step for step in page.steps}

@@ -160,11 +160,13 @@ async def _wait_async(wait: _Wait) -> Any:
 def _workflow_for(wait: _Wait) -> Workflow:
     if not (workflow := state.current_workflow()):
         raise Error(
-            f"rota.{wait.kind}() works only inside a job that a node is running; submit the job, or use rota.testing.Node"
+            f"rota.{wait.kind}() works only inside a job that a node is running; "
+            "submit the job, or use rota.testing.Node"
         )
     if enclosing := state.enclosing_step(workflow):
         raise WorkflowError(
-            f"rota.{wait.kind}({wait.name!r}) is inside step {enclosing!r}, which cannot be suspended; move it out of the step"
+            f"rota.{wait.kind}({wait.name!r}) is inside step {enclosing!r}, "
+            "which cannot be suspended; move it out of the step"
         )
     return workflow
 

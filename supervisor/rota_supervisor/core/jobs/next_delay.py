@@ -60,4 +60,4 @@ def take_answer(context: Context, state: JobState, run_id: int) -> None:
 
 def _erase(context: Context, run: RunRow) -> None:
     assert run.ended is not None
-    context.store.history.delete([HistoryEntry(run.id, run.job, run.state, run.ended, run.size)])
+    context.store.history.delete([HistoryEntry(run.id, run.job, run.state, run.ended, run.size, run.steps)])

@@ -91,6 +91,7 @@ class Search:
             states=where.states_for(action) if action else [where.state] if where.state else list(State),
             job=where.job,
             key=where.key,
+            parent=where.parent,
             since=-math.inf if where.since is None else where.since - _ROUNDING_S,
             until=math.inf if where.until is None else where.until + _ROUNDING_S,
             least_attempts=int(action == "retry" and where.state is State.SCHEDULED),

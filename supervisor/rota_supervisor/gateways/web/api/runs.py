@@ -18,10 +18,12 @@ from msgspec.structs import replace
 from rota_protocol.client import conversions
 from rota_protocol.client.aio import AsyncClient, AsyncRun, find_page
 from rota_protocol.errors import Error, Refused
+from rota_protocol.jobs.options import check_name
 from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
 from rota_protocol.messages.selections import Found, RunFilter
+from rota_protocol.messages.steps import Step, StepPage
 from rota_protocol.values import codec, times
 from rota_supervisor.gateways.web.access.proxies import link_root
 from rota_supervisor.gateways.web.api.json_bodies import described, read_body, reply
@@ -50,6 +52,21 @@ class When(Struct, kw_only=True, forbid_unknown_fields=True):
 
     delay: float | str | None = None
     at: str | None = None
+
+
+class Message(Struct, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    value: Any = None
+
+
+class MessageByName(Message, kw_only=True):
+    unique: str
+
+
+class Sent(Struct):
+    """The runs that have the message."""
+
+    ids: list[int]
 
 
 def _json_type(keyword_type: Any) -> Any:
@@ -117,13 +134,14 @@ async def list_runs(
     since: TimeOrAge = "",
     until: TimeOrAge = "",
     error: Annotated[str, Query(max_length=1000, description="Text in the error's type or message.")] = "",
+    parent: Annotated[int | None, Query(ge=0, le=MAX_ID, description="Only this run's children.")] = None,
     before: Before = None,
     limit: Limit = 100,
     brief: Annotated[bool, Query(description="Leave out arguments and results.")] = False,
 ) -> Response:
     """Newest first. While there are more, the Link header has the address of the next page."""
     where = conversions.run_filter(
-        state, job or None, key or None, since or None, until or None, error or None, before
+        state, job or None, key or None, since or None, until or None, error or None, before, parent
     )
     async with limited(request.app.state.limits.pages_of_runs):
         page = await _find(node, where, limit, brief)
@@ -197,6 +215,42 @@ async def get_output(
 async def list_attempts(node: Node, run_id: RunId) -> Response:
     """The earlier attempts. The run itself describes the latest."""
     return reply(await node.run(run_id).attempts())
+
+
+@router.get("/runs/{id}/steps", **described(list[Step]))
+async def list_steps(
+    request: Request, node: Node, run_id: RunId, after: Annotated[int, Query(ge=0, le=MAX_ID)] = 0
+) -> Response:
+    """By position. While there are more, the Link header has the address of the next page."""
+    async with limited(request.app.state.limits.pages_of_runs):
+        page = await node.ask(requests.ListSteps(id=run_id, after=after), StepPage)
+    return reply(
+        page.steps, headers=None if page.is_last else next_page(request, after=page.steps[-1].position)
+    )
+
+
+@router.post("/runs/{id}/messages", **described(Sent, Message, 201))
+async def send_message(request: Request, node: Node, run_id: RunId) -> Response:
+    """For `rota.receive`. Answers 409 if the run has ended, or its mailbox is full."""
+    message = await read_body(request, Message)
+    return await _send(request, node, message, run_id, None)
+
+
+@router.post("/messages", **described(Sent, MessageByName, 201))
+async def send_message_by_name(request: Request, node: Node) -> Response:
+    """To the unfinished runs that were submitted under `unique`. Answers 404 if there are none."""
+    message = await read_body(request, MessageByName)
+    return await _send(request, node, message, None, message.unique)
+
+
+async def _send(
+    request: Request, node: AsyncClient, message: Message, run_id: int | None, unique: str | None
+) -> Response:
+    send = conversions.send_request(
+        check_name(message.name, "a message's name"), message.value, run_id, unique
+    )
+    request.state.is_well_formed = True
+    return reply(Sent(await node.ask(send, list[int])), 201)
 
 
 @router.get("/runs/{id}/why", **described(Explanation))
