@@ -24,7 +24,7 @@ STEP_HEADINGS = ("STEP", "KIND", "STARTED", "TOOK", "RESULT")
 )
 def send(words: tuple[str, ...], unique: str | None, as_json: bool) -> None:
     """Send a message to a run, for rota.receive. With no JSON its value is null."""
-    run_id, *rest = (None, *words) if unique is not None or not words else words
+    run_id, rest = (None, words) if unique is not None or not words else (words[0], words[1:])
     if len(rest) not in (1, 2) or isinstance(conversions.run_id(run_id), str):
         raise Refused(
             "give a run's id or --unique NAME, then the message's name, and perhaps its value as JSON"

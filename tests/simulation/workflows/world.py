@@ -17,6 +17,7 @@ from simulation.world import World
 
 _ROUNDING_S = 1e-3
 _MANY = 10**6
+_JOBS = {"flow": {"rerun_lost": 1000}, "flow_in_lanes": {"rerun_lost": 1000, "pool": "lanes"}}
 
 
 class WorkflowPromises(Observer):
@@ -70,8 +71,8 @@ class WorkflowPromises(Observer):
 
 
 class WorkflowWorld(World):
-    jobs = {"flow": {"rerun_lost": 1000}, "flow_in_lanes": {"rerun_lost": 1000, "pool": "lanes"}}
-    schedules = {}
+    jobs = _JOBS
+    schedules = ()
     parts = (WorkflowPromises, WorkflowClients, Promptness, NodeFaults)
     test = "workflows_hold"
 

@@ -124,9 +124,9 @@ def test_a_child_that_expires_or_is_cancelled_fails_its_step(app, start, fetch):
 
 
 def test_a_child_that_needs_the_key_of_an_ordered_ancestor_is_refused(app, start, fetch):
-    middle = app.job(name="middle")(lambda: rota.call("leaf", fetch.options(key="one"), 0))
+    middle = app.job(name="middle")(lambda: rota.call("leaf", fetch.options(key="one"), 0)[0])
     ordered = app.job(name="ordered", key="one", ordered=True)(lambda: rota.call("middle", middle))
-    plain = app.job(name="plain", key="one")(lambda: rota.call("middle", middle)[0])
+    plain = app.job(name="plain", key="one")(lambda: rota.call("middle", middle))
     start()
     assert "needs the key 'one'" in ordered.submit().wait().error
     assert plain.submit().result() == 0
