@@ -2,7 +2,7 @@
 
     python -m bench.workflows [--scale 1] [--database URL] [NAME]...
 
-Each measure gets a new node with two workers. `dbos` needs the peers' venv, which `python -m bench` makes.
+Each measure gets a new node with two workers. `dbos` takes the first two measures of that peer.
 """
 
 import json
@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 import rota
+from bench.harness.runner import peers_python
 from bench.overload import Node, main
 
 APP = """
@@ -103,9 +104,9 @@ def sleepers(node: Node, scale: int) -> dict[str, float]:
 
 
 def dbos(node: Node, scale: int) -> dict[str, float]:
-    bench = Path(__file__).parent
+    script = Path(__file__).parent / "systems" / "dbos_workflows.py"
     sizes = [str(STEPS * scale), str(WORKFLOWS * scale)]
-    command = [bench / ".venv/bin/python", bench / "systems/dbos_workflows.py", node.database or "", *sizes]
+    command = [peers_python(), script, node.database or "", *sizes]
     printed = subprocess.run(command, cwd=node.folder, check=True, stdout=subprocess.PIPE, text=True).stdout
     figures: dict[str, float] = json.loads(printed.splitlines()[-1])
     return figures

@@ -204,7 +204,7 @@ class CheckWait(StepChange, kw_only=True, tag="check_wait"):
     children: Submit | None = None
 
 
-class SendMessage(Change, kw_only=True, tag="send"):
+class SendMessage(Change, kw_only=True, tag="send_message"):
     """To one run, or to all unfinished runs of a `unique` name. Answered with their ids."""
 
     id: Number | None = None
