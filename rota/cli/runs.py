@@ -103,7 +103,7 @@ def show(run_id: int, as_json: bool) -> None:
     say("\n".join(f"{name:<9} {value}".rstrip() for name, value in facts if value not in (None, "")))
     if steps:
         say("")
-        common.print_table(workflows.STEP_HEADINGS, workflows.step_rows(steps))
+        common.print_table(workflows.STEP_HEADINGS, workflows.step_rows(steps, info.ended is not None))
     if children:
         say("")
         rows = [(*row(child)[:-1], _result_or_error(child)) for child in children[:_CHILDREN_SHOWN]]

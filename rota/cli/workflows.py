@@ -40,14 +40,14 @@ def send(words: tuple[str, ...], unique: str | None, as_json: bool) -> None:
     common.report(as_json, {"ids": ids}, f"sent {rest[0]} to run {', '.join(map(str, ids))}")
 
 
-def step_rows(steps: Sequence[Step]) -> list[tuple[object, ...]]:
+def step_rows(steps: Sequence[Step], run_has_ended: bool) -> list[tuple[object, ...]]:
     return [
         (
             f"{step.name} ({step.number})" if step.number > 1 else step.name,
             step.kind,
             common.show_time(step.started),
             step.ended and times.format_duration(max(0.0, (step.ended - step.started).total_seconds())),
-            first_line(_outcome(step), 100),
+            "unfinished" if run_has_ended and not step.ended else first_line(_outcome(step), 100),
         )
         for step in steps
     ]

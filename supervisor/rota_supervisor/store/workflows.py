@@ -87,8 +87,8 @@ class Workflows(Protocol):
         Raises Conflict if a claim's token is stale.
         """
 
-    def reopen(self, run: int, name: str | None) -> None:
-        """Of the steps with failed children: the one of that name, and those that no other step has followed."""
+    def reopen(self, run: int) -> tuple[int, int]:
+        """Of the steps with failed children, those that no other has followed. Returns how many, and how many stand."""
 
     def children(
         self, run: int, have_ended: bool, after: int, last: int, limit: int, only_failed: bool = False
@@ -109,4 +109,4 @@ class Workflows(Protocol):
         """Each replaces any other of its run."""
 
     def cascades(self, limit: int) -> Later[list[Cascade]]:
-        """Some that no other node is working on, locked."""
+        """Some that no other node is working on, locked. The newest runs' come first, so a tree goes depth first."""

@@ -51,8 +51,8 @@ class Interrupted(BaseException):
 
 class Current:
     __slots__ = (
-        "_journal", "_pid", "_run", "_worker", "call", "interrupted", "interruptible", "job", "lane", "suspends_for",
-        "workflow",
+        "_journal", "_pid", "_run", "_worker", "call", "interrupted", "interruptible", "job", "lane",
+        "suspends_for", "task", "workflow",
     )  # fmt: skip
 
     def __init__(
@@ -68,6 +68,8 @@ class Current:
         self.call: codec.Call | None = None
         self.interruptible = False
         self.interrupted: Stop = _NOT_STOPPED
+        # The asyncio task that calls its function, if that is async.
+        self.task: object = None
         # The state of its steps, from the first that it takes.
         self.workflow: Any = None
         # The positions of the steps that it waits for, once it is suspending. Nothing that it does then counts.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Awaitable, Callable
 from contextvars import Context
 from os import getpid
 from types import CoroutineType
@@ -82,7 +83,7 @@ class Runner:
                 else:
                     value = context.run(target.function, *args, **kwargs)
                 if type(value) is CoroutineType:
-                    value = finished(value, context)
+                    value = finished(_in_own_task(attempt, value), context)
             finally:
                 attempt.interruptible = False
                 if take_late_interrupt:
@@ -103,7 +104,7 @@ class Runner:
         attempt = current()
         try:
             args, kwargs = attempt.call = target.decode(payload)
-            value = await target.function(*args, **kwargs)
+            value = await _in_own_task(attempt, target.function(*args, **kwargs))
         except BaseException as error:
             return self._raised(target, error, attempt)
         if getpid() != self._pid:
@@ -159,6 +160,12 @@ class Runner:
             return times.seconds(finished(function(last_run)), "what next_delay returned")
         except (Retry, SystemExit) as error:  # a job may raise these, but here a delay is required
             raise Fail(f"it raised {type(error).__name__}; return a duration instead") from error
+
+
+async def _in_own_task(attempt: Current, call: Awaitable[Any]) -> Any:
+    """Notes the task, so that a workflow can tell it from those that the job starts."""
+    attempt.task = sys.modules["asyncio"].current_task()
+    return await call
 
 
 def _hides_suspension(attempt: Current, *_: object) -> bool:

@@ -99,10 +99,14 @@ class CallConverter:
                 return ANY.dump(value)
             raise Refused(misfit.describe("the result")) from None
 
-    def load_result(self, plain: Any) -> Any:
-        with contextlib.suppress(Misfit):
+    def load_result(self, plain: Any, strict: bool = False) -> Any:
+        """What does not fit stays plain. With `strict` a list or a dict is refused, as it would pass for the record."""
+        try:
             return self._result.load(plain) if self._result else plain
-        return plain
+        except Misfit as misfit:
+            if strict and isinstance(plain, list | dict):
+                raise Refused(misfit.describe("the result")) from None
+            return plain
 
     def _convert_call(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], convert: _Convert, method: str

@@ -70,7 +70,4 @@ class Children:
         if step.children > 1 and not self._return_errors:
             which = f"{len(step.failed):,} of the {step.children:,} children of {step.name!r}"
             message = f"{which} did not succeed; {message}"
-        error = RunFailed(message, info)
-        # It reaches the run's stored error, from which a retry learns whose children to run again.
-        vars(error)["step"] = step.name
-        return error
+        return RunFailed(message, info)

@@ -23,6 +23,9 @@ _QUIET_PASSES = 30
 
 # The attempt and the name of the step whose function is executing.
 executing: ContextVar[tuple[Current, str] | None] = ContextVar("rota_step", default=None)
+# The attempt, a task that it has started, and the first step of that task.
+_branch: ContextVar[tuple[Current, object, str] | None] = ContextVar("rota_branch", default=None)
+_BRANCH_NAME_LENGTH = 400
 _making = threading.Lock()
 
 
@@ -57,6 +60,19 @@ class Workflow:
         import asyncio
 
         return asyncio.Lock()
+
+    def name_of_receive(self, messages: str) -> str:
+        """Receives of the same messages are told apart by their order, which is the same in each pass only within
+        one task. So a task that the job has started counts its own, under the name of its first step."""
+        attempt, _, first_step = _branch.get() or (None, None, None)
+        return f"{messages}, after {first_step}" if attempt is self.attempt else messages
+
+    def note_task(self, step: str) -> None:
+        import asyncio
+
+        task = asyncio.current_task()
+        if task is not self.attempt.task and (_branch.get() or (None, None))[1] is not task:
+            _branch.set((self.attempt, task, step[-_BRANCH_NAME_LENGTH:]))
 
     @contextlib.contextmanager
     def taking(self, name: str, kind: StepKind) -> Iterator[int]:

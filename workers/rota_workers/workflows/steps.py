@@ -48,7 +48,7 @@ def step(name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
                 value = function(*args, **kwargs)
             with _storing(name):
                 plain = exchanges.drive(_save(name, function, value, began))
-    result: T = _typed(function, plain)
+    result: T = _typed(name, function, plain)
     return result
 
 
@@ -63,6 +63,7 @@ async def step_async(name: str, function: Callable[..., Any], /, *args: Any, **k
     if not (workflow := _workflow_for(name, function)):
         return await _awaited(function(*args, **kwargs))
     with workflow.taking(name, StepKind.FUNCTION):
+        workflow.note_task(name)
         await exchanges.load_async(workflow)
         if stored := workflow.find(name, 0, StepKind.FUNCTION):
             plain = stored.result
@@ -72,7 +73,7 @@ async def step_async(name: str, function: Callable[..., Any], /, *args: Any, **k
                 value = await _awaited(function(*args, **kwargs))
             with _storing(name):
                 plain = await exchanges.drive_async(_save(name, function, value, began))
-    return _typed(function, plain)
+    return _typed(name, function, plain)
 
 
 def checked_name(name: object, what: str = "a step's name") -> str:
@@ -120,8 +121,13 @@ def _save(name: str, function: Callable[..., Any], value: Any, began: float) -> 
     return codec.decode(encoded)
 
 
-def _typed(function: Callable[..., Any], plain: Any) -> Any:
-    return converter.load_result(plain) if (converter := _converter(function)) else plain
+def _typed(name: str, function: Callable[..., Any], plain: Any) -> Any:
+    try:
+        return converter.load_result(plain, strict=True) if (converter := _converter(function)) else plain
+    except Refused as error:
+        raise WorkflowError(
+            f"step {name!r} is stored, and does not fit its function's annotation: {error}"
+        ) from None
 
 
 def _converter(function: Any) -> CallConverter | None:
@@ -135,6 +141,6 @@ def _converter(function: Any) -> CallConverter | None:
         function, "__annotations__", ()
     ):
         return None
-    if (converter := _converters.get(inner := inspect.unwrap(function).__code__)) is None:
-        converter = _converters[inner] = CallConverter("", [], function, scopes.of_function(function), ())
+    if (converter := _converters.get(function)) is None:
+        converter = _converters[function] = CallConverter("", [], function, scopes.of_function(function), ())
     return converter

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from rota_protocol.client import conversions
-from rota_protocol.errors import Error
+from rota_protocol.errors import Error, Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.steps import Step, StepKind
 from rota_protocol.values import times
@@ -100,9 +100,11 @@ def _sleep(name: str, duration: Any) -> _Wait:
 
 def _receive(first: str | Sequence[str], more: Sequence[str], timeout: Duration | None) -> _Wait:
     given = [*first, *more] if isinstance(first, list | tuple) else [first, *more]
-    names = sorted({checked_name(name, "a message's name") for name in given})
-    if not names or len(title := " or ".join(names)) > 1000:
-        raise WorkflowError("receive takes one name or more, of up to 1,000 characters together")
+    if more and _is_duration(more[-1]):
+        raise WorkflowError(f"receive takes names of messages; write a timeout as timeout={more[-1]!r}")
+    names = list(dict.fromkeys(checked_name(name, "a message's name") for name in given))
+    if not names or len(title := " or ".join(sorted(names))) > 500:
+        raise WorkflowError("receive takes one name or more, of up to 500 characters together")
     fields = {"messages": names, "delay": conversions.wait_seconds(timeout)}
 
     def finish(_run: int, step: Step) -> Exchange[Any]:
@@ -111,6 +113,14 @@ def _receive(first: str | Sequence[str], more: Sequence[str], timeout: Duration 
         return _just(step.result if isinstance(first, str) and not more else (step.message, step.result))
 
     return _Wait(title, StepKind.RECEIVE, lambda: fields, finish)
+
+
+def _is_duration(given: Any) -> bool:
+    try:
+        times.seconds(given)
+    except Refused:
+        return False
+    return True
 
 
 def _call(name: str, job: ChildJob, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Wait:
@@ -148,7 +158,10 @@ def _wait(wait: _Wait) -> Any:
 
 async def _wait_async(wait: _Wait) -> Any:
     workflow = _workflow_for(wait)
+    if wait.kind is StepKind.RECEIVE:
+        wait = wait._replace(name=workflow.name_of_receive(wait.name))
     with workflow.taking(wait.name, wait.kind) as number:
+        workflow.note_task(f"{wait.name} {number}" if number else wait.name)
         await exchanges.load_async(workflow)
         step = await exchanges.drive_async(_check(workflow, wait, number))
     if step.ended is None:

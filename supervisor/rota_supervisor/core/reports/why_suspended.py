@@ -8,6 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from rota_protocol.messages.steps import StepKind
+from rota_protocol.values.text import counted
 from rota_supervisor.core.context import Context
 from rota_supervisor.store.run_records import RunRow
 from rota_supervisor.store.workflows import StepRow
@@ -24,6 +25,8 @@ def explain(
     parts = [_one(context, step, show_time, why_child) for step in steps[:_WAITS_NAMED]]
     if others := len(steps[_WAITS_NAMED:]):
         parts.append(f"it has {others:,} more waits")
+    if unread := context.store.workflows.unread(run.id)[0]:
+        parts.append(f"it has {counted(unread, 'unread message')} that it does not wait for")
     return "; also, ".join(parts) or "it is about to go on"
 
 

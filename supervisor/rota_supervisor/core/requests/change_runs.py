@@ -10,7 +10,6 @@ from rota_protocol.errors import NotFound, Refused
 from rota_protocol.jobs.submit_checks import due_time
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, State
-from rota_protocol.values import failures
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence, no_room
@@ -155,11 +154,14 @@ class RunChanges:
         """A failure that the run caught, and went on from, stands: later steps rest on it."""
         store = self._context.store
         now_stored = store.history.runs([run.id for run in runs]).get()
-        retried = [run for run in runs if now_stored[run.id].state not in FINAL]
-        for run in retried:
-            step = failures.unpack(run.error).data.get("step") if run.error else None
-            store.workflows.reopen(run.id, step if isinstance(step, str) and step.isprintable() else None)
-        store.workflows.save_cascades([Cascade(run.id, Spread.RETRY, 0) for run in retried])
+        cascades = []
+        for run in runs:
+            if now_stored[run.id].state not in FINAL:
+                reopened, standing = store.workflows.reopen(run.id)
+                # A run that a standing failure may end again would only cancel its other children once more.
+                if reopened or not standing or run.state is State.CANCELLED:
+                    cascades.append(Cascade(run.id, Spread.RETRY, 0))
+        store.workflows.save_cascades(cascades)
 
     def reschedule(self, request: requests.Reschedule) -> None:
         due = due_time(self._context.now.wall, request.delay, request.at)

@@ -45,13 +45,17 @@ class Pruning:
         """Unless it was pruning the last time too, it first only looks whether there is anything to prune."""
         context, history = self._context, self._context.store.history
         self._measure(0)
+        # The children of pruned runs go first, as they still count in the size.
+        if context.store.summary.has_cascades and context.is_loaded:
+            context.deadlines.set(Deadline.PRUNE, context.now.mono)
+            return
         rows = _ROWS_PER_STEP if self._is_pruning else 1
         oldest = [history.oldest(failed, rows) for failed in (False, True)]
 
         def step(size: int) -> None:
-            # The children of a pruned run still count in the size, and are about to go.
-            excess = 0 if context.store.summary.has_cascades else size - context.config.keep_size
-            to_delete, has_more = self._choose([kind.get() for kind in oldest], excess)
+            to_delete, has_more = self._choose(
+                [kind.get() for kind in oldest], size - context.config.keep_size
+            )
             if to_delete and self._is_pruning:
                 history.delete(to_delete)
             if has_more or (to_delete and not self._is_pruning):

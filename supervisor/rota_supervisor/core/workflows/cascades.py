@@ -15,7 +15,7 @@ from rota_supervisor.store.workflows import Cascade, Spread
 
 RUNS_PER_TURN = 1000
 # What a cascade costs by itself, counted in runs. On PostgreSQL that is a few round trips.
-_OWN_COST = 20
+_OWN_COST = 100
 
 
 class Cascades:

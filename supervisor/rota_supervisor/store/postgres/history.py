@@ -58,7 +58,8 @@ _DELETE = f"""
         returning id, job, state, size, steps),
     {_DELETE_THEIR_ROWS},
     cascaded as (
-        insert into cascades select id, '{Spread.PRUNE}', 0 from deleted where steps > 0
+        insert into cascades select id, '{Spread.PRUNE}', 0 from deleted
+        where steps > 0 and exists (select from runs where parent = deleted.id offset 0)
         on conflict (run) do update set action = excluded.action, after = 0)
     {_UNCOUNT}
 """

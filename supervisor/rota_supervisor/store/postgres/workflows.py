@@ -52,9 +52,12 @@ _UNDER_CLAIM = """
     select conflict('a step came under a claim that was taken over') from updated having count(*) <> %s::int
 """
 _REOPEN = """
-    update steps set ended = null, failed = null, steps_at_end = null
-    where run = %(run)s::bigint and failed is not null
-      and (name = %(name)s::text or steps_at_end = (select runs.steps from runs where id = %(run)s::bigint))
+    with reopened as (
+        update steps set ended = null, failed = null, steps_at_end = null
+        where run = %(run)s::bigint and failed is not null
+          and steps_at_end = (select runs.steps from runs where id = %(run)s::bigint)
+        returning 1)
+    select count(*), (select count(failed) from steps where run = %(run)s::bigint) - count(*) from reopened
 """
 _CHILDREN = f"""
     select {columns.CHILD} from runs
@@ -107,8 +110,9 @@ class PostgresWorkflows:
                 [arrays.value(kind, [getattr(step, name) for step in own]) for name, kind in _TYPES.items()],
             )
 
-    def reopen(self, run: int, name: str | None) -> None:
-        self._db.send(_REOPEN, {"run": run, "name": name})
+    def reopen(self, run: int) -> tuple[int, int]:
+        counts: tuple[int, int] = self._db.row(_REOPEN, {"run": run})
+        return counts
 
     def children(
         self, run: int, have_ended: bool, after: int, last: int, limit: int, only_failed: bool = False
@@ -145,5 +149,7 @@ class PostgresWorkflows:
         self._summary.has_cascades |= bool(cascades)
 
     def cascades(self, limit: int) -> Later[list[Cascade]]:
-        query = "select run, action, after from cascades order by action, run limit %s::int for update skip locked"
+        query = (
+            "select run, action, after from cascades order by run desc limit %s::int for update skip locked"
+        )
         return self._db.send(query, [limit]).then(lambda rows: list(starmap(Cascade, rows)))

@@ -39,6 +39,10 @@ _OF_STATE_OR_JOB = """
     )
     order by runs.id desc limit :limit
 """
+_PRUNE_CHILDREN = f"""
+    replace into cascades select value, '{Spread.PRUNE}', 0 from json_each(?) given
+    where exists (select 1 from runs indexed by runs_by_parent where parent = given.value)
+"""
 
 
 class SqliteHistory:
@@ -130,9 +134,10 @@ class SqliteHistory:
         self._db.execute("delete from runs where id in (select value from json_each(?))", (ids,))
         for table in columns.TABLES_BY_RUN:
             self._db.execute(f"delete from {table} where run in (select value from json_each(?))", (ids,))
-        if workflows := [(run.id, Spread.PRUNE) for run in runs if run.steps]:
-            self._db.executemany("replace into cascades values (?, ?, 0)", workflows)
-            self._summary.has_cascades = True
+        if workflows := [run.id for run in runs if run.steps]:
+            self._summary.has_cascades |= (
+                self._db.execute(_PRUNE_CHILDREN, (json_list(workflows),)).rowcount > 0
+            )
         # The newest run may be among them, and its id must never come again.
         self._db.execute(
             "update meta set value = max(value, ?) where name = 'last_id'", (max(run.id for run in runs),)

@@ -48,8 +48,7 @@ _UNDER_CLAIM = """
 """
 _REOPEN = """
     update steps set ended = null, failed = null, steps_at_end = null
-    where run = :run and failed is not null
-      and (name = :name or steps_at_end = (select steps from runs where id = :run))
+    where run = :run and failed is not null and steps_at_end = (select steps from runs where id = :run)
 """
 _CHILDREN = f"""
     select {columns.CHILD} from runs indexed by runs_by_parent
@@ -82,8 +81,11 @@ class SqliteWorkflows:
             raise Conflict("a step came under a stale claim")
         self._db.executemany(_SAVE, map(astuple, steps))
 
-    def reopen(self, run: int, name: str | None) -> None:
-        self._db.execute(_REOPEN, {"run": run, "name": name})
+    def reopen(self, run: int) -> tuple[int, int]:
+        reopened = self._db.execute(_REOPEN, {"run": run}).rowcount
+        return reopened, self._db.execute("select count(failed) from steps where run = ?", (run,)).fetchone()[
+            0
+        ]
 
     def children(
         self, run: int, have_ended: bool, after: int, last: int, limit: int, only_failed: bool = False
@@ -122,5 +124,5 @@ class SqliteWorkflows:
         self._summary.has_cascades |= bool(cascades)
 
     def cascades(self, limit: int) -> Later[list[Cascade]]:
-        query = "select run, action, after from cascades order by action, run limit ?"
+        query = "select run, action, after from cascades order by run desc limit ?"
         return Later.of(list(starmap(Cascade, self._db.execute(query, (limit,)))))

@@ -1,5 +1,6 @@
 """Children, and what a cancel, a retry and pruning do to a tree, in the test kit on each store."""
 
+import asyncio
 from decimal import Decimal
 from pathlib import Path
 
@@ -78,10 +79,7 @@ def test_a_retry_runs_only_the_children_that_failed(app, start, fetch, calls, br
     @app.job
     def flow():
         rota.step("begin", calls, "begin")
-        try:
-            return rota.call("middle", middle)
-        finally:
-            rota.step("tidy", calls, "tidy")
+        return rota.call("middle", middle)
 
     broken.update((2, 5, 9))
     run = start().client.submit(flow)
@@ -107,6 +105,25 @@ def test_a_failure_that_the_run_went_on_from_stands(app, start, fetch, calls, br
     broken.clear()
     node.client.run(run.children()[1].id).retry().result()
     assert (run.retry().result(), calls) == ([0, [1], 2], [0, 1, 2, "noted", 1])
+
+
+def test_a_retry_does_not_go_on_with_work_that_the_run_has_undone(app, start, fetch, calls, broken):
+    @app.job
+    async def flow():
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(rota.call_async("fails", fetch, 1))
+                group.create_task(rota.call_async("slow", fetch.options(delay="1h"), 2))
+        finally:
+            await rota.step_async("undo", calls, "undo")
+
+    broken.add(1)
+    node = start()
+    run = flow.submit()
+    run.wait()
+    broken.clear()
+    node.advance("2h")
+    assert (run.retry().wait().state, calls) == ("failed", [1, "undo"])
 
 
 def test_a_child_that_expires_or_is_cancelled_fails_its_step(app, start, fetch):

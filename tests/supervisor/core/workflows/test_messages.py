@@ -1,5 +1,7 @@
 """Messages, in the test kit on each store."""
 
+import asyncio
+
 import pytest
 
 import rota
@@ -68,6 +70,26 @@ def test_a_message_does_not_cut_a_back_off_or_a_sleep_short(app, start, calls):
     node.advance(6)
     assert calls == [1, 1]
     assert run.result() == [1, 2]
+
+
+def test_tasks_that_receive_one_name_keep_their_own_messages_on_each_replay(app, start, calls):
+    async def branch(name, delay_s):
+        await rota.sleep_async(f"nap {name}", delay_s)
+        values = [await rota.receive_async("item") for _ in range(2)]
+        return values, await rota.step_async(f"use {name}", calls, values)
+
+    @app.job
+    async def flow():
+        found = await asyncio.gather(branch("late", 100), branch("early", 1))
+        await rota.sleep_async("end", 1)
+        return found
+
+    start()
+    run = flow.submit()
+    for value in range(4):
+        run.send("item", value)
+    assert "4 unread messages" in run.why()
+    assert run.result() == [[[2, 3], [2, 3]], [[0, 1], [0, 1]]]
 
 
 def test_a_mailbox_is_bounded(app, start, monkeypatch):

@@ -49,6 +49,29 @@ def test_a_step_gives_the_same_value_the_first_time_as_on_a_replay(app, start, c
     assert calls == [([1, 2], Account(7, {"a"}))] * 2
 
 
+def test_a_stored_result_that_no_longer_fits_names_its_step(app, start):
+    @dataclass
+    class Wider(Account):
+        region: str
+
+    kinds = [Account]
+
+    def loader(kind):
+        def load() -> kind:
+            return Account(7, set())
+
+        return load
+
+    @app.job
+    def flow():
+        rota.step("account", loader(kinds[-1]))
+        kinds.append(Wider)
+        rota.sleep("nap", 1)
+
+    error = start().client.submit(flow).wait().error
+    assert ("step 'account' is stored, and does not fit" in error, "region" in error) == (True, True)
+
+
 def test_a_sleep_holds_nothing_and_is_one_attempt_through_a_restart(app, start, calls):
     @app.job(key="one", expires="1m", timeout="1m")
     def flow(name):
@@ -132,6 +155,7 @@ def test_reschedule_ends_a_sleep_and_retry_does_not(app, start):
         (lambda: rota.step("odd", object), "'odd' has run, but cannot be stored"),
         (lambda: rota.step("called", 7), "not the result of calling it"),
         (lambda: rota.step("async", asyncio.sleep, 0), "use `await rota.step_async"),
+        (lambda: rota.receive("paid", "1s"), "write a timeout as timeout='1s'"),
         (lambda: rota.call("plain", print), "for a plain function use rota.step"),
         (lambda: [rota.step(f"{number}", int) for number in range(9)], "has 5 steps, which is the limit"),
     ],
