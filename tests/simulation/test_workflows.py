@@ -16,7 +16,7 @@ from simulation.world import simulate
 
 
 def test_the_workflows_hold():
-    seeds = SEEDS if "ROTA_SEEDS" in os.environ else range(4)
+    seeds = SEEDS if "ROTA_SEEDS" in os.environ else (0, 1, 2, 10)
     met = sum((simulate(seed, kind=WorkflowWorld).metrics for seed in seeds), Counter())
     assert met["suspend"]
     assert len(seeds) < 4 or (met["died"] and met["cancelled child"])

@@ -51,8 +51,9 @@ class WaitRow(NamedTuple):
     step: StepRow
     # Some of its children have not ended, or are still to be retried.
     is_busy: bool
-    # The id of the oldest message that it takes.
-    message: int | None
+    # The id of the oldest message of the names that it takes, and when that was sent.
+    message: int | None = None
+    sent: float | None = None
 
 
 class ChildRow(HistoryEntry):

@@ -87,7 +87,7 @@ class Steps:
         waits = {wait.step.key: wait for wait in (workflows.waits(keys=may_exist) if may_exist else ())}
         new, refused = self._begin({key: one for key, one in asked.items() if key not in waits}, claims)
         workflows.save(new, {step.run: claims[step.run] for step in new}.values())
-        waits |= {step.key: WaitRow(step, step.children > 0, None) for step in new}
+        waits |= {step.key: WaitRow(step, step.children > 0) for step in new}
         if receives := [step.key for step in new if step.kind is StepKind.RECEIVE]:
             waits |= {wait.step.key: wait for wait in workflows.waits(keys=receives)}
         self._end_waits([wait for wait in waits.values() if wait.step.ended is None], claims)
@@ -178,12 +178,12 @@ class Steps:
     def _end_waits(self, waits: Sequence[WaitRow], claims: dict[int, Claim]) -> None:
         workflows, now = self._context.store.workflows, self._context.now.wall
         over = sorted((wait for wait in waits if can_end(wait, now)), key=lambda wait: wait.step.position)
-        ids = {(wait.step.run, wait.message) for wait in over if wait.message is not None}
+        ids = {(wait.step.run, wait.message) for wait in over if wait.message and _came_in_time(wait, now)}
         messages = workflows.take_messages(ids) if ids else {}
         ended = []
-        for step, _, message_id in over:
-            result = None
-            if message_id is not None:
+        for wait in over:
+            step, message_id, result = wait.step, wait.message, None
+            if message_id and _came_in_time(wait, now):
                 if (step.run, message_id) not in messages:
                     continue  # an earlier receive has taken it
                 step.message, result = messages.pop((step.run, message_id))
@@ -205,3 +205,8 @@ class Steps:
         results = [Raw(child.result) for child in children if child.result]
         is_small = len(results) == step.children and sum(map(len, results)) <= _COPIED_BYTES
         return msgspec.msgpack.encode(results) if is_small else None
+
+
+def _came_in_time(wait: WaitRow, now: float) -> bool:
+    """A message seems to come from the future if the clock has been set back since."""
+    return wait.step.until is None or min(wait.sent or now, now) <= wait.step.until

@@ -26,16 +26,17 @@ _WAITS = f"""
                select id from runs
                where parent = step.run and {columns.IS_OPEN} = 1 and -id between -last_child and -first_child
                order by -id limit 1) is not null),
-           (select id from messages
-            where run = step.run and name in (select json_array_elements_text(step.messages::json))
-              and sent <= coalesce(until, sent) and step.messages is not null
-            order by id limit 1)
+           oldest.id, oldest.sent
     from (select open.* from unnest(%s::bigint[]) as given(id),
                lateral (select * from steps where run = given.id and ended is null offset 0) open
           union all
           select named.* from unnest(%s::bigint[], %b::text[], %s::bigint[]) as given(run, name, number), lateral (
                select * from steps where (run, name, number) = (given.run, given.name, given.number) offset 0) named
-    ) step
+    ) step left join lateral (
+        select id, sent from messages
+        where run = step.run and name in (select json_array_elements_text(step.messages::json))
+          and step.messages is not null
+        order by id limit 1) oldest on true
 """
 _SAVE = f"""
     insert into steps({columns.STEP}) select * from unnest({", ".join(map(arrays.parameter, _TYPES.values()))})
@@ -93,10 +94,7 @@ class PostgresWorkflows:
             arrays.of_text([name for _, name, _ in keys]),
             arrays.literal([number for _, _, number in keys]),
         ]
-        return [
-            WaitRow(StepRow(*step), is_busy, message)
-            for *step, is_busy, message in self._db.rows(_WAITS, given)
-        ]
+        return [WaitRow(StepRow(*row[:-3]), *row[-3:]) for row in self._db.rows(_WAITS, given)]
 
     def save(self, steps: Sequence[StepRow], claims: Collection[Claim] = ()) -> None:
         if claims:

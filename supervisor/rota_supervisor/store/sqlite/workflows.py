@@ -23,14 +23,15 @@ _STEPS = f"""
         select rowid from steps where run = ? and position > ? order by position limit ?)
     order by rowid
 """
+_OLDEST_MESSAGE = """(
+    select min((select min(id) from messages where run = steps.run and name = taken.value))
+    from json_each(steps.messages) taken)"""
 _WAITS = f"""
     select {columns.STEP},
            children > 0 and (exists (select 1 from cascades where run = steps.run) or exists (
                select 1 from runs indexed by runs_by_parent
                where parent = steps.run and {columns.IS_OPEN} = 1 and id between first_child and last_child)),
-           (select min((select min(id) from messages
-                        where run = steps.run and name = taken.value and sent <= coalesce(until, sent)))
-            from json_each(steps.messages) taken)
+           {_OLDEST_MESSAGE}, (select sent from messages where id = {_OLDEST_MESSAGE})
     from steps
 """
 _OPEN = f"{_WAITS} indexed by steps_open where ended is null and run in (select value from json_each(?))"
@@ -73,7 +74,7 @@ class SqliteWorkflows:
     def waits(self, runs: Collection[int] = (), keys: Collection[StepKey] = ()) -> list[WaitRow]:
         rows = self._db.execute(_OPEN, (json_list(runs),)).fetchall() if runs else []
         rows += self._db.execute(_OF_KEYS, (msgspec.json.encode(list(keys)).decode(),)) if keys else []
-        return [WaitRow(StepRow(*step), is_busy, message) for *step, is_busy, message in rows]
+        return [WaitRow(StepRow(*row[:-3]), *row[-3:]) for row in rows]
 
     def save(self, steps: Sequence[StepRow], claims: Collection[Claim] = ()) -> None:
         given = [(one.steps, one.size, one.losses, one.id, one.worker, one.seq) for one in claims]
