@@ -18,6 +18,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.steps import StepKind
 from rota_protocol.values import codec
 from rota_workers.api.job import Job
+from rota_workers.api.parameters import as_declared
 from rota_workers.typed import scopes
 from rota_workers.typed.calls import CallConverter
 from rota_workers.workflows import exchanges, state
@@ -26,7 +27,7 @@ from rota_workers.workflows.state import Workflow, WorkflowError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_converters: WeakKeyDictionary[Any, CallConverter] = WeakKeyDictionary()
+_converters: WeakKeyDictionary[Any, CallConverter | None] = WeakKeyDictionary()
 
 
 def step(name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -137,10 +138,11 @@ def _converter(function: Any) -> CallConverter | None:
     if isinstance(function, Job):
         return function.converter
     function = getattr(function, "__func__", function)
-    if not inspect.isfunction(inspect.unwrap(function)) or "return" not in getattr(
-        function, "__annotations__", ()
-    ):
+    if not inspect.isfunction(inspect.unwrap(function)):
         return None
-    if (converter := _converters.get(function)) is None:
-        converter = _converters[function] = CallConverter("", [], function, scopes.of_function(function), ())
-    return converter
+    if function not in _converters:
+        is_typed = as_declared(function).returns is not inspect.Signature.empty
+        _converters[function] = (
+            CallConverter("", [], function, scopes.of_function(function), ()) if is_typed else None
+        )
+    return _converters[function]
