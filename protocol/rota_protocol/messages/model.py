@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct, field, structs
 
+from rota_protocol.messages.services import ServiceInfo
+
 
 class State(StrEnum):
     SCHEDULED = "scheduled"
@@ -212,6 +214,7 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     pauses: list[Pause] = field(default_factory=list)
     # What each limit allows, in words.
     limits: dict[str, str] = field(default_factory=dict)
+    services: list[ServiceInfo] = field(default_factory=list)
 
     @property
     def counts_are_unknown(self) -> bool:
