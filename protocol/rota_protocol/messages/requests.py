@@ -11,7 +11,7 @@ from rota_protocol.errors import Forbidden, NotFound, Refused
 from rota_protocol.jobs.options import explain
 from rota_protocol.jobs.submit_options import SubmitOptions, struct_fields
 from rota_protocol.messages.model import State
-from rota_protocol.messages.selections import Action, RunFilter
+from rota_protocol.messages.selections import Action, Cause, RunFilter, Time
 from rota_protocol.messages.steps import StepKind
 from rota_protocol.values.codec import NIL
 
@@ -22,6 +22,7 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 LARGE_BYTES = 256 * 1024
 MAX_CALLS = 200_000
 MAX_PAGE = 1000
+MAX_GROUPS = 100
 # A page of runs ends once their values come to this.
 PAGE_BYTES = 4 * 2**20
 # Of a frame that travels over HTTP.
@@ -132,7 +133,14 @@ class Why(Request, kw_only=True, tag="why"):
     job: Name | None = None
 
 
-class Cancel(Change, kw_only=True, tag="cancel"):
+class RunChange(Change, kw_only=True):
+    """It is refused unless the run has the state and the number of attempts that are expected, if any are."""
+
+    expected_state: State | None = None
+    expected_attempts: Number | None = None
+
+
+class Cancel(RunChange, kw_only=True, tag="cancel"):
     id: Number | None = None
     unique: Name | None = None
 
@@ -148,11 +156,11 @@ class WaitSelection(LongPoll, kw_only=True, tag="wait_selection"):
     selection: Number
 
 
-class RetryRun(Change, kw_only=True, tag="retry"):
+class RetryRun(RunChange, kw_only=True, tag="retry"):
     id: Number
 
 
-class Reschedule(Change, kw_only=True, tag="reschedule"):
+class Reschedule(RunChange, kw_only=True, tag="reschedule"):
     id: Number
     delay: float | None = None
     at: float | None = None
@@ -232,7 +240,8 @@ class GetStatus(Request, kw_only=True, tag="status"):
 
 
 class GetStats(Request, kw_only=True, tag="stats"):
-    pass
+    # Leaves out the durations, of which each job has a histogram.
+    brief: bool = False
 
 
 class ListSpans(Request, kw_only=True, tag="spans"):
@@ -240,6 +249,63 @@ class ListSpans(Request, kw_only=True, tag="spans"):
 
     since: float = 0.0
     limit: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = 100
+
+
+class GetSpans(Request, kw_only=True, tag="timeline"):
+    """The attempts that ended last between those times. Answered with `Spans`.
+
+    "started" takes all attempts, "keyed" those of runs with a key, "ended" one for each run that has ended, and
+    "failed" one for each that has failed.
+    """
+
+    which: Literal["started", "keyed", "ended", "failed"] = "started"
+    job: Name | None = None
+    since: Time = 0.0
+    until: Time = 1e12
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
+
+
+class ListFailures(Request, kw_only=True, tag="failures"):
+    """Answered with `Failures`. Each trend covers at least `trend_s`, up to now."""
+
+    job: Name | None = None
+    cause: Cause | None = None
+    offset: Number = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_GROUPS)] = 50
+    trend_s: Annotated[float, Meta(gt=0, le=86400)] = 86400.0
+
+
+class GetChart(Request, kw_only=True, tag="chart"):
+    """Answered with a `Chart` of the last `window_s`, in at most so many columns.
+
+    A column is a multiple of 10 s for up to an hour, and else of 5 minutes. For a job it is a multiple of an hour.
+    """
+
+    window_s: Annotated[float, Meta(gt=0, le=7 * 86400)] = 3600.0
+    columns: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 60
+    job: Name | None = None
+
+
+class GetHoldups(Request, kw_only=True, tag="holdups"):
+    """Answered with `Holdups`, which has up to `limit` keys and as many values of limits."""
+
+    limit: Annotated[int, Meta(ge=1, le=50)] = 10
+
+
+class GetNearNames(Request, kw_only=True, tag="near"):
+    """Answered with `NearNames`: a few jobs and keys whose names come near the given ones, nearest first."""
+
+    job: Name = ""
+    key: Name = ""
+
+
+class GetTree(Request, kw_only=True, tag="tree"):
+    """Answered with a `Tree`: up to `limit` steps whose position is above `after`, each with up to `children`."""
+
+    id: Number
+    after: Number = 0
+    limit: Annotated[int, Meta(ge=1, le=200)] = 100
+    children: Annotated[int, Meta(ge=1, le=100)] = 20
 
 
 class ListJobs(Request, kw_only=True, tag="jobs"):
@@ -346,7 +412,8 @@ AnyRequest = (
     Submit | GetRun | ListRuns | WaitRun | GetOutput | GetAttempts | Why | Cancel | RetryRun | Reschedule
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
     | ListSpans | AskToSend | GetParameters | SetPaused | ListPauses | FindRuns | CountRuns | ChangeRuns
-    | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage
+    | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage | GetSpans
+    | ListFailures | GetChart | GetHoldups | GetNearNames | GetTree
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -12,7 +12,8 @@ from rota_protocol.messages.model import FINAL, RunInfo, State
 Action = Literal["retry", "cancel"]
 
 _Text = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
-_Time = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Time = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Cause = Annotated[str, Meta(pattern=r"^[0-7][0-9a-f]{15}\Z")]
 _Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
@@ -22,13 +23,16 @@ class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
     state: State | None = None
     job: _Text | None = None
     key: _Text | None = None
-    since: _Time | None = None
-    until: _Time | None = None
+    since: Time | None = None
+    until: Time | None = None
     # In place of `since` and `until`: so long before now, by the node's clock.
     since_ago: _Seconds | None = None
     until_ago: _Seconds | None = None
     error: _Text | None = None
     parent: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    unique: _Text | None = None
+    # As a `FailureGroup` gives it.
+    cause: Cause | None = None
     # Only runs with a lower id.
     before: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
 
@@ -49,7 +53,7 @@ class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
                 )
             return [self.state or State.FAILED]
         if self == RunFilter(before=self.before):
-            raise Refused("cancelling many runs needs a filter: state, job, key, since, until or error")
+            raise Refused("cancelling many runs needs a filter: state, job, key, since, until, error or cause")
         if self.state in FINAL:
             raise Refused(f"a run that is {self.state} has ended, so it cannot be cancelled")
         return [self.state] if self.state else [state for state in State if state not in FINAL]
@@ -66,6 +70,8 @@ class Found(Struct, kw_only=True):
     runs: list[RunInfo] = field(default_factory=list)
     # The bytes of those runs' arguments, results and errors.
     size: int = 0
+    # Unless a search is at its end: when the run at which it stopped was submitted.
+    reached: float | None = None
 
 
 class Changed(Struct, kw_only=True):

@@ -20,17 +20,21 @@ class Histogram(Struct):
 
 
 class Period(Struct):
-    """The attempts that ended in the `PERIOD_S` seconds from `start`. A period with none is left out."""
+    """The attempts that ended in one column of a chart, which begins at `start`."""
 
     start: float
     succeeded: int = 0
     unsuccessful: int = 0
     lateness_sum_s: float = 0.0
     lateness_max_s: float = 0.0
+    # Of the unsuccessful, those with which their runs ended. The others' runs were to be tried again.
+    failed: int = 0
+    cancelled: int = 0
+    duration_sum_s: float = 0.0
 
 
 class Span(Struct):
-    """When and where a finished run's last attempt executed. One cancelled before any has no `started`."""
+    """When and where an attempt executed. A run that was cancelled while it waited has one with no `started`."""
 
     id: int
     job: str
@@ -39,6 +43,9 @@ class Span(Struct):
     worker: str | None
     started: float | None
     ended: float
+    attempt: int = 0
+    # It is not the attempt with which its run ended. Its `state` is then `failed`.
+    is_earlier: bool = False
 
 
 class Stats(Struct):
@@ -48,6 +55,7 @@ class Stats(Struct):
     oldest_due_s: float
     lateness: Histogram
     durations: dict[str, Histogram]
+    # Always empty: `GetChart` has them. A 0.1.0 gateway or command needs the field to read the rest.
     periods: list[Period]
     # By limit, the blocked runs of the jobs that name it.
     limits: dict[str, int] = field(default_factory=dict)
