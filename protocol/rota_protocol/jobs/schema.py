@@ -106,11 +106,11 @@ def check_key_path(root: Schema, fields: Sequence[str]) -> None:
         if not schemas:
             known = [field for record in records for field in record.get("properties", ())]
             raise Refused(f"its annotation does not have{suggest(name, known)}")
-    if _leads_to_password(schemas, root):
+    if leads_to_password(schemas, root):
         raise Refused("holds a secret, and keys are shown")
 
 
-def _leads_to_password(schemas: list[Schema], root: Schema) -> bool:
+def leads_to_password(schemas: list[Schema], root: Schema) -> bool:
     reached = list(schemas)
     for one in reached:
         for name, definition in root.get("$defs", {}).items():

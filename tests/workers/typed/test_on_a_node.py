@@ -10,7 +10,7 @@ import pytest
 
 import rota
 from rota_protocol.messages.requests import Submit
-from rota_supervisor.gateways.web.dashboard.pages import PAGES
+from rota_supervisor.gateways.web.dashboard.links import PAGES
 from support.sites import CONFIG, Site
 
 CODE = """

@@ -14,7 +14,7 @@ from rota_supervisor.config.settings import Web
 from rota_supervisor.gateways.web import health, metrics, problems
 from rota_supervisor.gateways.web.access import guard
 from rota_supervisor.gateways.web.api import frames, jobs, long_poll, memory_limits, node, runs, selections
-from rota_supervisor.gateways.web.dashboard import pages
+from rota_supervisor.gateways.web.dashboard import routes as dashboard
 
 
 def create_app(
@@ -38,7 +38,7 @@ def create_app(
     app.state.is_standalone = False
     for router in (selections.router, runs.router, jobs.router, node.router, frames.router):
         app.include_router(router, prefix=endpoint, dependencies=[Depends(memory_limits.limit_large_body)])
-    for router in (health.router, metrics.router, pages.router):
+    for router in (health.router, metrics.router, dashboard.router):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, Error, TimeoutError, Exception):
         app.add_exception_handler(kind, problems.answer)

@@ -16,6 +16,7 @@ from rota_supervisor.gateways.web.access.proxies import may_have_unknown_prefix
 from rota_supervisor.gateways.web.api.json_bodies import Problem, reply
 from rota_supervisor.gateways.web.context import route_path
 from rota_supervisor.gateways.web.dashboard import rendering
+from rota_supervisor.gateways.web.dashboard.links import ACTIONS, PAGES
 
 log = logging.getLogger("rota.web")
 
@@ -32,9 +33,9 @@ async def answer(request: Request, error: Exception) -> Response:
     headers = error.headers if isinstance(error, HTTPException) else None
     path = route_path(request)
     response: Response
-    if path == "/" or path.startswith(rendering.PAGES + "/"):
+    if path == "/" or (path.startswith(f"{PAGES}/") and not path.startswith(f"{ACTIONS}/")):
         template = "sign_in.html" if status is HTTPStatus.UNAUTHORIZED else "problem.html"
-        response = rendering.page(request, template, status, title=status.phrase, message=message)
+        response = rendering.render(request, template, status, {"title": status.phrase, "message": message})
     else:
         maybe_stored = isinstance(error, Unavailable) and error.maybe_stored
         response = reply(Problem(message, maybe_stored), status)

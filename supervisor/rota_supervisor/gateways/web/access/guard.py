@@ -17,7 +17,7 @@ from rota_protocol.system.home import Home
 from rota_supervisor.gateways.web import problems
 from rota_supervisor.gateways.web.access import proxies, tokens
 from rota_supervisor.gateways.web.context import route_path
-from rota_supervisor.gateways.web.dashboard.rendering import CONTENT_POLICY
+from rota_supervisor.gateways.web.dashboard.assets import CONTENT_POLICY
 
 Authorize = Callable[[Request], bool | Awaitable[bool]]
 

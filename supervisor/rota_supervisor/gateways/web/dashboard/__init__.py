@@ -1,1 +1,1 @@
-"""The dashboard: pages rendered here, which one small script keeps fresh. Its buttons call the JSON API."""
+"""The dashboard: pages that are rendered here and kept fresh by a script, and the actions behind their buttons."""

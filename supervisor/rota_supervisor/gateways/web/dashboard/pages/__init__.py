@@ -1,0 +1,1 @@
+"""One module for each page. Each asks the node for a bounded number of rows."""

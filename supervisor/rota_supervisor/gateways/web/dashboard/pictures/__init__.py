@@ -1,0 +1,1 @@
+"""Pictures as geometry. Positions are percentages from the top left, so they fit any screen."""

@@ -1,0 +1,42 @@
+// Keeps the reader's place on the screen through a refresh, and brings it back on Back and Forward.
+
+const POINTER_REST_MS = 1500;
+
+let pointerMovedAt = -Infinity;
+
+const topOf = (element) => element.getBoundingClientRect().top;
+
+function keepingPlace(change) {
+  const candidates = [document.activeElement, ...selectionEnds().map((node) => node.parentElement)];
+  const anchor = candidates.find(
+    (one) => one?.closest("main") && !one.matches("h1") && topOf(one) >= 0 && topOf(one) < innerHeight,
+  );
+  const top = anchor && topOf(anchor);
+  change();
+  if (anchor?.isConnected && Math.abs(topOf(anchor) - top) >= 1) scrollBy(0, topOf(anchor) - top);
+}
+
+function notePointer(event) {
+  const isOnList = event.target.closest?.("tbody, .groups, .items, .lanes, .steps, .tree, .plot");
+  pointerMovedAt = isOnList || event.buttons ? performance.now() : -Infinity;
+}
+
+// A list must not shift under a pointer that is on its way to a row.
+const isPointerAiming = () => performance.now() - pointerMovedAt < POINTER_REST_MS;
+
+function rememberPlace(element = document.activeElement) {
+  const item = element?.closest("main [id]");
+  const place = { scrollY, item: item?.id, href: element?.getAttribute("href"), top: item && topOf(item) };
+  history.replaceState(place, "");
+}
+
+function restorePlace(place) {
+  const item = place?.item && byId(place.item);
+  const links = item ? [item, ...item.querySelectorAll("a[href]")] : [];
+  const link = place?.href && links.find((one) => one.getAttribute("href") === place.href);
+  scrollTo(0, place?.scrollY ?? 0);
+  if (item) scrollBy(0, topOf(item) - place.top);
+  const target = link || document.querySelector("#sign-in input") || document.querySelector("h1");
+  if (target?.matches("h1")) target.tabIndex = -1;
+  target?.focus({ preventScroll: true });
+}
