@@ -19,7 +19,7 @@ from rota_protocol.errors import Refused, RunCancelled, RunFailed, suggest
 from rota_protocol.jobs.submit_options import convert_keywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import RunInfo, State
-from rota_protocol.messages.selections import RunFilter
+from rota_protocol.messages.selections import CAUSE_PATTERN, RunFilter
 from rota_protocol.values import codec, times
 from rota_protocol.values.times import Duration, Time
 
@@ -112,7 +112,11 @@ def run_filter(
     error: str | None = None,
     before: int | None = None,
     parent: int | str | None = None,
+    unique: str | None = None,
+    cause: str | None = None,
 ) -> RunFilter:
+    if cause is not None and not re.fullmatch(CAUSE_PATTERN, str(cause)):
+        raise Refused(f"{cause!r:.80} is no cause; `rota failures` lists them")
     if state is not None and state not in list(State):
         raise Refused(f"there is no state {state!r}{suggest(str(state), [s.value for s in State])}")
     return RunFilter(
@@ -122,6 +126,8 @@ def run_filter(
         error=str(error) if isinstance(error, int) else error,
         before=before,
         parent=run_id(parent),
+        unique=unique,
+        cause=cause,
         **_time_or_age("since", since),
         **_time_or_age("until", until),
     )

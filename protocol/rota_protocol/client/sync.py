@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,12 +19,16 @@ from rota_protocol.client.tracebacks import without_variables
 from rota_protocol.errors import CeleryAttribute
 from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords, check_submit_many_keywords
 from rota_protocol.messages import requests
+from rota_protocol.messages.history import FailureGroup, Failures
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, Pause, RunInfo, State, Status
 from rota_protocol.messages.selections import Action, Changed, Found, RunFilter
 from rota_protocol.messages.steps import Step, StepPage
 from rota_protocol.values.times import Duration, Time
 
 T = TypeVar("T")
+
+# A search for a page begins no further step after this long.
+_BUDGET_S = 0.04
 
 
 class Client(BaseClient):
@@ -143,15 +149,17 @@ class Client(BaseClient):
         until: Time | Duration | None = None,
         error: str | None = None,
         parent: int | str | None = None,
+        unique: str | None = None,
+        cause: str | None = None,
         before: int | None = None,
         brief: bool = False,
     ) -> list[RunInfo]:
         """Newest first. `before` is a run's id, for paging; `brief` leaves out arguments and results.
 
         `since` and `until` go by when a run ended, or else is due, and a duration means that long ago. `error` is
-        text to look for in the error's type and message, in any case.
+        text to look for in the error's type and message, in any case. `cause` is that of a group of `failures`.
         """
-        where = conversions.run_filter(state, job, key, since, until, error, before, parent)
+        where = conversions.run_filter(state, job, key, since, until, error, before, parent, unique, cause)
         found: list[RunInfo] = []
         while len(found) < limit:
             page = find_page(self, where, limit - len(found), brief)
@@ -160,6 +168,10 @@ class Client(BaseClient):
                 break
             where = replace(page.where, before=page.before)
         return found
+
+    def failures(self, job: str | None = None, limit: int = 100) -> list[FailureGroup]:
+        """The runs that have failed or are being tried again, by job, exception and place. The latest come first."""
+        return (failure_groups(self, job, limit)).groups
 
     def retry_many(
         self,
@@ -170,10 +182,11 @@ class Client(BaseClient):
         since: Time | Duration | None = None,
         until: Time | Duration | None = None,
         error: str | None = None,
+        cause: str | None = None,
         dry_run: bool = False,
     ) -> int:
         """Retries the failed runs that match, or those in `state`, and returns how many. `dry_run` only counts."""
-        where = conversions.run_filter(state, job, key, since, until, error)
+        where = conversions.run_filter(state, job, key, since, until, error, cause=cause)
         done = count_matches(self, "retry", where) if dry_run else change_matches(self, "retry", where)
         return done.count
 
@@ -186,10 +199,11 @@ class Client(BaseClient):
         since: Time | Duration | None = None,
         until: Time | Duration | None = None,
         error: str | None = None,
+        cause: str | None = None,
         dry_run: bool = False,
     ) -> int:
         """Cancels the runs that match and have not ended, and returns how many. It needs at least one filter."""
-        where = conversions.run_filter(state, job, key, since, until, error)
+        where = conversions.run_filter(state, job, key, since, until, error, cause=cause)
         done = count_matches(self, "cancel", where) if dry_run else change_matches(self, "cancel", where)
         return done.count
 
@@ -401,13 +415,59 @@ def find_page(client: Client, where: RunFilter, limit: int, brief: bool) -> Foun
     return Found(where=where, before=runs[-1].id if runs else None, count=len(runs), runs=runs)
 
 
-def count_matches(client: Client, action: Action, where: RunFilter) -> Found:
+def find_within(
+    client: Client, where: RunFilter, limit: int, brief: bool, budget_s: float = _BUDGET_S
+) -> Found:
+    """One page. Unless its `before` is None there may be more, even if the page is short or empty."""
+    give_up_at = time.monotonic() + budget_s
+    page = find_page(client, where, limit, brief)
+    if not where.needs_search:
+        if page.runs and not (find_page(client, replace(where, before=page.before), 1, True)).runs:
+            page.before = None
+        return page
+    while (
+        page.before
+        and page.count < limit
+        and page.size < requests.PAGE_BYTES
+        and time.monotonic() < give_up_at
+    ):
+        step = find_page(client, replace(page.where, before=page.before), limit - page.count, brief)
+        runs = page.runs + step.runs
+        page = replace(step, where=page.where, runs=runs, count=len(runs), size=page.size + step.size)
+    return page
+
+
+def count_within(client: Client, action: Action, where: RunFilter, budget_s: float = _BUDGET_S) -> Found:
+    """Unless its `before` is None, the count is only of the runs from that id up."""
+    give_up_at = time.monotonic() + budget_s
     total = client.ask(requests.CountRuns(action=action, where=where), Found)
-    while total.before is not None:
+    while total.before is not None and time.monotonic() < give_up_at:
         rest = replace(total.where, before=total.before)
         step = client.ask(requests.CountRuns(action=action, where=rest), Found)
         total.count, total.before = total.count + step.count, step.before
     return total
+
+
+def count_matches(client: Client, action: Action, where: RunFilter) -> Found:
+    return count_within(client, action, where, math.inf)
+
+
+def latest_failures(client: Client, limit: int) -> list[RunInfo]:
+    return client.ask(requests.ListLatestFailures(limit=limit), list[RunInfo])
+
+
+def failure_groups(client: Client, job: str | None, limit: int) -> Failures:
+    """A group that has a new failure between two pages changes its place, and is not listed twice."""
+    groups: dict[str, FailureGroup] = {}
+    request = requests.ListFailures(
+        job=getattr(job, "name", job), limit=max(1, min(limit, requests.MAX_GROUPS))
+    )
+    while True:
+        page = client.ask(request, Failures)
+        groups |= {group.cause: group for group in page.groups}
+        request = replace(request, offset=request.offset + request.limit)
+        if request.offset >= min(limit, page.total):
+            return replace(page, groups=list(groups.values())[: max(0, limit)])
 
 
 def change_matches(client: Client, action: Action, where: RunFilter) -> Changed:

@@ -94,6 +94,12 @@ class ListRuns(Request, kw_only=True, tag="runs"):
     brief: bool = False
 
 
+class ListLatestFailures(Request, kw_only=True, tag="latest_failures"):
+    """The failed runs that ended last, latest first and brief."""
+
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 10
+
+
 class FindRuns(Request, kw_only=True, tag="find"):
     """One step of a search, newest first. Answered with `Found`."""
 
@@ -413,7 +419,7 @@ AnyRequest = (
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
     | ListSpans | AskToSend | GetParameters | SetPaused | ListPauses | FindRuns | CountRuns | ChangeRuns
     | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage | GetSpans
-    | ListFailures | GetChart | GetHoldups | GetNearNames | GetTree
+    | ListFailures | GetChart | GetHoldups | GetNearNames | GetTree | ListLatestFailures
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

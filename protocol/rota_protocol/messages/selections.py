@@ -13,7 +13,8 @@ Action = Literal["retry", "cancel"]
 
 _Text = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
 Time = Annotated[float, Meta(ge=-1e12, le=1e12)]
-Cause = Annotated[str, Meta(pattern=r"^[0-7][0-9a-f]{15}\Z")]
+CAUSE_PATTERN = "[0-7][0-9a-f]{15}"
+Cause = Annotated[str, Meta(max_length=16, pattern=f"^{CAUSE_PATTERN}$")]
 _Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
@@ -53,7 +54,9 @@ class RunFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_un
                 )
             return [self.state or State.FAILED]
         if self == RunFilter(before=self.before):
-            raise Refused("cancelling many runs needs a filter: state, job, key, since, until, error or cause")
+            raise Refused(
+                "cancelling many runs needs a filter: state, job, key, since, until, error or cause"
+            )
         if self.state in FINAL:
             raise Refused(f"a run that is {self.state} has ended, so it cannot be cancelled")
         return [self.state] if self.state else [state for state in State if state not in FINAL]

@@ -31,6 +31,9 @@ class Columns(TypedDict, total=False):
     cancelling: bool
     resumes: bool
     parent: int | None
+    seq: int | None
+    cause: int | None
+    failed_at: float | None
     unique_name: str | None
     occurrence: int | None
     size: int

@@ -29,8 +29,14 @@ KEY_GATE = f"('{KEY_GATE_PREFIX}' || runs.key)"
 HOLDS_LIMIT = "state in ('ready', 'running')"
 MAY_EXPIRE = "expires is not null and state in ('scheduled', 'blocked', 'ready')"
 IS_OPEN = "(case when ended is null then 1 else 0 end)"
-# 0 and 1 are pruned by their ages. 2 is for children, which go with their roots.
-HISTORY_KIND = "(case when parent is not null then 2 when state = 'failed' then 1 else 0 end)"
+# The index of ended runs keeps each kind in order of time, so that no kind can crowd out another. A kind is a sum.
+FAILED, KEYED, UNSTARTED, CHILD_OF_RUN = 1, 2, 4, 8
+_CANCELLED_WHILE_WAITING = "state = 'cancelled' and (started is null or seq is null)"
+HISTORY_KIND = f"""(case when state = 'failed' then {FAILED} else 0 end
+    + case when {_CANCELLED_WHILE_WAITING} then {UNSTARTED} when key is null then 0 else {KEYED} end
+    + case when parent is null then 0 else {CHILD_OF_RUN} end)"""
+KINDS = (0, FAILED, KEYED, KEYED + FAILED, UNSTARTED)
+KINDS_WITH_CHILDREN = (*KINDS, *(kind + CHILD_OF_RUN for kind in KINDS))
 NEXT_ATTEMPT = "attempts + case when resumes then 0 else 1 end"
 HOLDS_KEY = f"""(runs.key is not null and exists (
     select 1 from gate_holders holder where holder.gate = {KEY_GATE} and holder.run = runs.id))"""
@@ -56,7 +62,12 @@ CLAIM = select_list(
     payload="substr(payload, 1, 0)",
 )
 ATTEMPT = select_list(AttemptRow)
-SPAN = select_list(Span)
+SPAN = select_list(
+    Span,
+    before="is_earlier",
+    started=f"case when not ({_CANCELLED_WHILE_WAITING}) then started end as started",
+    attempt="attempts",
+)
 HISTORY_ENTRY = select_list(HistoryEntry)
 CHILD = select_list(ChildRow, result=f"case when length(result) <= {_SMALL_BYTES} then result end")
 STEP = select_list(StepRow)
@@ -73,3 +84,12 @@ SHARED_BY_NEW_RUNS = tuple(
     for name in NewRuns.__struct_fields__
     if name not in ("payloads", "keys", "state", "waits_for", "request", "limit_gates", "reserved_until")
 )
+
+
+def roots_in_history(source: str, failed: bool) -> list[str]:
+    """A select for each kind of the failed runs, or of the other ended ones. Children are pruned with their roots."""
+    return [
+        f"select {HISTORY_ENTRY} from {source} where ended is not null and {HISTORY_KIND} = {kind}"
+        for kind in KINDS
+        if bool(kind & FAILED) == failed
+    ]

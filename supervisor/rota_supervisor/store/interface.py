@@ -13,12 +13,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from rota_protocol.messages.model import State
-from rota_protocol.messages.stats import Span
 from rota_protocol.values.output import Output
 from rota_supervisor.store.changes import ChangeSet
 from rota_supervisor.store.cluster import Cluster
 from rota_supervisor.store.job_records import JobRow, JobState
 from rota_supervisor.store.later import Later
+from rota_supervisor.store.reports import Reports
 from rota_supervisor.store.run_records import (
     AttemptRow,
     Claim,
@@ -182,9 +182,6 @@ class History(Protocol):
     def scan(self, scan: Scan) -> Scanned:
         """Its work is bounded, however few of the runs match."""
 
-    def spans(self, since: float, limit: int) -> list[Span]:
-        """The runs that ended last, latest first, back to `since`."""
-
     def holders(self, gate: str) -> list[int]:
         """Of a key's gate, or some of a limit's."""
 
@@ -256,6 +253,9 @@ class Store(Protocol):
 
     @property
     def workflows(self) -> Workflows: ...
+
+    @property
+    def reports(self) -> Reports: ...
 
     @property
     def jobs(self) -> Jobs: ...

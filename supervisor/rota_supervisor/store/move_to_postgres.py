@@ -39,6 +39,11 @@ _TABLES = {
     "cascades(run, action, after)": "select run, action, after from cascades",
     "outputs(run, total, data)": "select run, total, data from outputs",
     "counts(writer, job, state, runs, bytes)": f"select 0, {_JOB}, state, runs, bytes from counts",
+    "causes(cause, job, failed, retrying, latest, writer)": f"select cause, {_JOB}, failed, retrying, latest, 0 from causes",
+    "backfill": "select * from backfill",
+    "periods": "select *, 0 from periods",
+    "uptimes": "select * from uptimes",
+    "workers": "select * from workers",
     "job_states(name, next_due, state)": f"select name, next_due, state from job_states where name <> '{ONE_OFF_JOB}'",
     "receipts(channel, seq, at, answer)": "select channel, seq, at, answer from receipts",
 }
@@ -97,7 +102,7 @@ def _copy(source: sqlite3.Connection, target: Session, one_off: str) -> Moved:
         )
     if target.value("select exists (select from nodes where status <> 'inactive' and expires > now())"):
         raise Refused(f"a node is running on {target.location}; stop it first")
-    target.script("truncate nodes, declarations, jobs, job_states, counts, receipts")
+    target.script("truncate nodes, declarations, jobs, job_states, counts, receipts, causes, backfill")
     names = ", ".join(
         name for (name,) in source.execute("select name from pragma_table_info('runs') where name <> 'job'")
     )

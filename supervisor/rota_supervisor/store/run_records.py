@@ -130,6 +130,8 @@ class RunRow(Struct):
     steps: int
     # Its attempt was suspended, so its next claim goes on with that attempt and begins no new one.
     resumes: bool
+    # What its last attempt failed of, as `core.runs.causes` numbers it. None once it is cancelled or retried by hand.
+    cause: int | None
     error: bytes | None
     # Both are None if they are large, unless the run was read `whole`.
     payload: bytes | None
@@ -167,6 +169,7 @@ class Claim(Struct, gc=False):
     parent: int | None = None
     steps: int = 0
     resumes: bool = False
+    cause: int | None = None
     payload: bytes = b""
     worker: str = ""
     seq: int = 0
@@ -229,6 +232,16 @@ class AttemptRow(Struct):
     ended: float
     error: bytes
     worker: str | None = None
+
+
+class CauseCount(Struct):
+    """How many runs have a cause, or a change to that. `latest` only rises."""
+
+    cause: int
+    job: str
+    failed: int = 0
+    retrying: int = 0
+    latest: float = 0.0
 
 
 class HistoryEntry(Struct):

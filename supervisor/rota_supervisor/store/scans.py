@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from rota_protocol.messages.model import State
+from rota_protocol.messages.model import FINAL, State
 
 # A step ends once the errors of its matches come to this.
 ERROR_BYTES = 4 * 2**20
@@ -31,6 +31,18 @@ class Scan(Struct, kw_only=True):
     newest_first: bool
     limit: int
     parent: int | None = None
+    unique: str | None = None
+    cause: int | None = None
+
+    @property
+    def shared_column(self) -> str | None:
+        """The one to look by, among those whose indexes keep the runs that have ended apart."""
+        return "parent" if self.parent is not None else "cause" if self.cause is not None else None
+
+    @property
+    def openness(self) -> list[int]:
+        """The values of `IS_OPEN` that a match can have."""
+        return sorted({int(state not in FINAL) for state in self.states})
 
 
 class Scanned(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rota_protocol.messages.model import FINAL, TRANSITIONS, State
 from rota_supervisor.store.changes import Update
-from rota_supervisor.store.run_records import FIRST, KEY_GATE_PREFIX, Claim, Rank, RunRow
+from rota_supervisor.store.run_records import FIRST, KEY_GATE_PREFIX, CauseCount, Claim, Rank, RunRow
 
 
 class Summary:
@@ -19,6 +19,8 @@ class Summary:
     def reset(self) -> None:
         # Changes to the number of runs and to their bytes, by state and job.
         self.counts: defaultdict[tuple[State, str], list[int]] = defaultdict(lambda: [0, 0])
+        # The same for the runs of each cause.
+        self.causes: dict[int, CauseCount] = {}
         # For each job that has new ready runs, a rank that none of them comes before.
         self.readied: dict[str, Rank] = {}
         # The same for the jobs that may get some from statements which the store has not answered yet.
@@ -72,6 +74,8 @@ class Summary:
                 min(filter(None, update.each.get("expires") or [run.expires for run in runs]), default=None)
             )
         self._note_limits(update, old)
+        if "cause" in update.each:
+            self._note_causes(update, old)
         if new is old:
             return
         sizes = update.each["size"] if new in FINAL else [run.size for run in runs]
@@ -92,6 +96,22 @@ class Summary:
             self.touched.update(_but_keys(run.gate for run in update.runs if isinstance(run, RunRow)))
         if update.state is State.BLOCKED and "gate" in update.each:
             self.touched.update(_but_keys(update.each["gate"]))
+
+    def _note_causes(self, update: Update, old: State) -> None:
+        for run, cause, at in zip(update.runs, update.each["cause"], update.each["failed_at"], strict=True):
+            for which, state, change in ((run.cause, old, -1), (cause, update.state, 1)):
+                if which is not None:
+                    count = self.causes.setdefault(which, CauseCount(which, run.job))
+                    count.latest = max(count.latest, at if change > 0 else 0.0)
+                    if state is State.FAILED:
+                        count.failed += change
+                    else:
+                        count.retrying += change
+
+    def take_causes(self) -> list[CauseCount]:
+        changes = list(self.causes.values())
+        self.causes.clear()
+        return changes
 
     def assigned(self, claims: Sequence[Claim]) -> None:
         for job, runs in _count_jobs(claims).items():

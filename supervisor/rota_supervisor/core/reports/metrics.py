@@ -1,22 +1,22 @@
-"""Figures about the attempts that this scheduler has seen, for metrics and charts. They are kept in memory only."""
+"""Figures about the attempts that this scheduler has seen, for metrics and charts. Only the charts' are stored."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict, deque
+from collections import defaultdict
 
 from rota_protocol.messages.model import State
-from rota_protocol.messages.stats import BOUNDS_S, PERIOD_S, Histogram, Period
+from rota_protocol.messages.stats import BOUNDS_S, Histogram, Period
+from rota_supervisor.core.reports.charts import Charts
 from rota_supervisor.core.runs.transitions import Settlement
-
-_PERIODS_KEPT = 360
 
 
 class Metrics:
     def __init__(self) -> None:
         self.lateness = Histogram()
         self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)
-        self.periods: deque[Period] = deque(maxlen=_PERIODS_KEPT)
+        self.periods: tuple[Period, ...] = ()
+        self.charts: Charts | None = None
 
     def add(self, job: str, settlements: list[Settlement], now: float) -> None:
         started = [
@@ -25,23 +25,24 @@ class Metrics:
         if not started:
             return
         lateness = sorted([at - settlement.claim.due for at, settlement in started])
-        _observe(self.lateness, lateness)
-        _observe(self.durations[job], sorted([settlement.ended - at for at, settlement in started]))
-        start = now - now % PERIOD_S
-        if not self.periods or self.periods[-1].start != start:
-            self.periods.append(Period(start))
-        period = self.periods[-1]
+        durations = sorted([settlement.ended - at for at, settlement in started])
         succeeded = [settlement.state for settlement in settlements].count(State.SUCCEEDED)
-        period.succeeded += succeeded
+        period = Period(now, succeeded, 0, sum(lateness), lateness[-1], 0, 0, sum(durations))
+        _observe(self.lateness, lateness, period.lateness_sum_s)
+        _observe(self.durations[job], durations, period.duration_sum_s)
+        causes = []
         if succeeded < len(started):
-            period.unsuccessful += sum(one.awaits is None for _, one in started) - succeeded
-        period.lateness_sum_s += sum(lateness)
-        period.lateness_max_s = max(period.lateness_max_s, lateness[-1])
+            states = [one.state for _, one in started if one.awaits is None]
+            period.unsuccessful = len(states) - succeeded
+            period.failed, period.cancelled = states.count(State.FAILED), states.count(State.CANCELLED)
+            causes = [one.cause for one in settlements if one.cause is not None]
+        if self.charts:
+            self.charts.add_attempts(job, period, causes)
 
 
-def _observe(histogram: Histogram, rising: list[float]) -> None:
+def _observe(histogram: Histogram, rising: list[float], sum_s: float) -> None:
     """One search for each bucket that has any, so a large batch costs little more than a single run."""
-    histogram.sum_s += sum(rising)
+    histogram.sum_s += sum_s
     done = 0
     while done < len(rising):
         bucket = bisect_left(BOUNDS_S, rising[done])

@@ -10,6 +10,7 @@ from rota_protocol.errors import NotFound, Refused
 from rota_protocol.jobs.submit_checks import due_time
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, WAITING, State
+from rota_protocol.values.text import counted
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence, no_room
@@ -51,15 +52,17 @@ class RunChanges:
 
     def cancel(self, cancels: list[requests.Cancel]) -> Later[list[Cancelled]]:
         """Where two name the same waiting run, the second finds it cancelled already."""
-        ids = [one.id for one in cancels if one.id is not None and one.unique is None]
-        names = [one.unique for one in cancels if one.unique is not None and one.id is None]
+        of_ids = [one for one in cancels if one.id is not None and one.unique is None]
+        ids = [one.id or 0 for one in of_ids]
+        of_names = [one for one in cancels if one.unique is not None and one.id is None]
+        names = [one.unique or "" for one in of_names]
         with_id = self._recall.by_id(dict.fromkeys(ids)) if ids else Later.of({})
-        with_id_cancelled = with_id.then(functools.partial(self._cancel_by_id, ids))
+        with_id_cancelled = with_id.then(functools.partial(self._cancel_by_id, of_ids))
         with_name = self._recall.unstarted(dict.fromkeys(names)) if names else Later.of({})
 
         def answers(_: object) -> list[Cancelled]:
             by_id = iter(with_id_cancelled.get())
-            by_name = iter(self._cancel_by_name(names, with_name.get()))
+            by_name = iter(self._cancel_by_name(of_names, with_name.get()))
             return [
                 Refused("give either a run's id or its unique name")
                 if (one.id is None) == (one.unique is None)
@@ -69,11 +72,16 @@ class RunChanges:
 
         return (with_id_cancelled if ids else with_name).then(answers)
 
-    def _cancel_by_id(self, ids: list[int], found: dict[int, RunRow | NotFound | NotYet]) -> list[Cancelled]:
+    def _cancel_by_id(
+        self, cancels: list[requests.Cancel], found: dict[int, RunRow | NotFound | NotYet]
+    ) -> list[Cancelled]:
         chosen: dict[int, RunRow] = {}
         answers: list[Cancelled] = []
-        for run in map(found.__getitem__, ids):
-            if isinstance(run, RunRow):
+        for request in cancels:
+            run = found[request.id or 0]
+            if isinstance(run, RunRow) and (refusal := _unexpected(run, request)):
+                answers.append(refusal)
+            elif isinstance(run, RunRow):
                 answers.append(
                     run.state is State.RUNNING or (run.state not in FINAL and run.id not in chosen)
                 )
@@ -84,12 +92,16 @@ class RunChanges:
         self._completion.cancel([run for run in chosen.values() if run.state in WAITING])
         return answers
 
-    def _cancel_by_name(self, names: list[str], found: dict[str, list[RunRow] | NotYet]) -> list[Cancelled]:
+    def _cancel_by_name(
+        self, cancels: list[requests.Cancel], found: dict[str, list[RunRow] | NotYet]
+    ) -> list[Cancelled]:
         chosen: list[RunRow] = []
         answers: list[Cancelled] = []
-        for name in names:
-            if isinstance(runs := found[name], NotYet):
+        for request in cancels:
+            if isinstance(runs := found[name := request.unique or ""], NotYet):
                 answers.append(runs)
+            elif refusals := [refusal for run in runs if (refusal := _unexpected(run, request))]:
+                answers.append(refusals[0])
             else:
                 answers.append(bool(runs))
                 chosen += runs
@@ -116,6 +128,8 @@ class RunChanges:
 
     def retry(self, request: requests.RetryRun) -> None:
         run = lookup.existing_run(self._context, request.id, lock=True)
+        if refusal := _unexpected(run, request):
+            raise refusal
         if run.state in (State.BLOCKED, State.READY) and self._starts.reopen(run):
             return
         if not _can_be_retried(run):
@@ -168,6 +182,8 @@ class RunChanges:
         run = self._recall.by_id([request.id]).get()[request.id]
         if not isinstance(run, RunRow):
             raise run
+        if refusal := _unexpected(run, request):
+            raise refusal
         if run.state not in WAITING:
             raise Refused(f"run {run.id} is {run.state}; only a waiting run can be rescheduled")
         if run.waits_for is WaitReason.EARLIER_OCCURRENCE:
@@ -177,6 +193,19 @@ class RunChanges:
         if transitions.is_suspended(run):
             return self._wakes.reschedule(run, due)
         self._context.store.queue.apply(transitions.reschedule(run, due))
+
+
+def _unexpected(run: RunRow, request: requests.RunChange) -> Refused | None:
+    if request.expected_state not in (None, run.state):
+        return Refused(
+            f"run {run.id} is {run.state} by now, and not {request.expected_state}; nothing was changed"
+        )
+    if request.expected_attempts not in (None, run.attempts):
+        attempts = counted(run.attempts, "attempt")
+        return Refused(
+            f"run {run.id} has had {attempts} by now, and not {request.expected_attempts}; nothing was changed"
+        )
+    return None
 
 
 def _can_be_retried(run: RunRow) -> bool:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from functools import partial
 
 from rota_protocol.messages import requests
+from rota_protocol.messages.stats import Span, Stats
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
-from rota_supervisor.core.reports import status
+from rota_supervisor.core.reports import failures, near_names, spans, status
+from rota_supervisor.core.reports.charts import Charts
+from rota_supervisor.core.reports.holdups import HoldupReports
 from rota_supervisor.core.reports.why import Why
 from rota_supervisor.core.requests.change_runs import RunChanges
 from rota_supervisor.core.requests.deadlocks import Deadlocks
@@ -25,7 +28,7 @@ from rota_supervisor.core.runs.pruning import Pruning
 from rota_supervisor.core.selections.bulk_changes import BulkChanges
 from rota_supervisor.core.selections.search import Search
 from rota_supervisor.core.workers.registry import Registry
-from rota_supervisor.core.workflows import messages
+from rota_supervisor.core.workflows import messages, tree
 from rota_supervisor.core.workflows import reads as workflow_reads
 from rota_supervisor.core.workflows.steps import Steps
 from rota_supervisor.core.workflows.wakes import Wakes
@@ -53,11 +56,26 @@ def make_router(
     submits = Submits(context, catalog, pruning, recall, writer)
     steps = Steps(context, catalog, registry, pruning, submits, writer)
     pauses = dispatcher.starts.pauses
+    charts = completion.metrics.charts = Charts(context, registry)
+    pruning.other_upkeep += charts.keep_up, failures.Backfill(context, charts).keep_up
+
+    def stats(request: requests.GetStats) -> Stats:
+        figures = status.stats(context, catalog, completion.metrics, pauses)
+        if request.brief:
+            figures.durations = {}
+        return figures
+
+    def ended_runs(request: requests.ListSpans) -> list[Span]:
+        return spans.latest(
+            context, requests.GetSpans(which="ended", since=request.since, limit=request.limit)
+        )[0]
+
     return Router(
         context,
         waiters,
         {
             requests.ListRuns: reads.page,
+            requests.ListLatestFailures: reads.latest_failures,
             requests.GetOutput: reads.output,
             requests.GetAttempts: reads.attempts,
             requests.ListSteps: partial(workflow_reads.steps, context),
@@ -81,9 +99,15 @@ def make_router(
             requests.Trigger: jobs.trigger,
             requests.ScheduleGroup: jobs.schedule_group,
             requests.Why: Why(context, catalog, registry, jobs, waiters, dispatcher.starts).explain,
-            requests.ListSpans: lambda asked: context.store.history.spans(asked.since, asked.limit),
+            requests.ListSpans: ended_runs,
+            requests.GetSpans: partial(spans.timeline, context, registry),
+            requests.ListFailures: partial(failures.groups, context, charts),
+            requests.GetChart: charts.chart,
+            requests.GetHoldups: HoldupReports(context, catalog, dispatcher.starts).describe,
+            requests.GetNearNames: partial(near_names.find, context, catalog),
+            requests.GetTree: partial(tree.describe, context),
             requests.GetStatus: lambda _: status.full_status(context, catalog, registry, pruning, pauses),
-            requests.GetStats: lambda _: status.stats(context, catalog, completion.metrics, pauses),
+            requests.GetStats: stats,
         },
         {
             requests.Submit: submits.submit,

@@ -11,7 +11,7 @@ from rota_protocol.messages.selections import Found
 from rota_protocol.values.output import Output
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
 from rota_supervisor.core.jobs.catalog import Catalog
-from rota_supervisor.core.reports import run_info
+from rota_supervisor.core.reports import run_info, spans
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.waiters import Wait
 from rota_supervisor.core.runs import lookup
@@ -76,6 +76,10 @@ class RunReads:
         ids = history.ids(request.state, request.job, request.key, request.before, request.limit)
         return self._page(ids, request.brief)[0]
 
+    def latest_failures(self, request: requests.ListLatestFailures) -> list[RunInfo]:
+        latest, _ = spans.latest(self._context, requests.GetSpans(which="failed", limit=request.limit))
+        return self._page([span.id for span in latest], brief=True)[0]
+
     def children(self, request: requests.ListChildren) -> list[RunInfo]:
         return self._page(reads.child_ids(self._context, request), request.brief)[0]
 
@@ -85,7 +89,10 @@ class RunReads:
         runs, size = self._page(ids[: request.limit], request.brief)
         passed = runs[-1].id if size >= requests.PAGE_BYTES else min(ids[: request.limit], default=None)
         before = passed if ids and passed != ids[-1] else last
-        return Found(where=where, before=before, count=len(runs), runs=runs, size=size)
+        reached = (
+            runs[-1].created.timestamp() if runs and runs[-1].id == before else self._search.submitted(before)
+        )
+        return Found(where=where, before=before, count=len(runs), runs=runs, size=size, reached=reached)
 
     def _page(self, ids: list[int], brief: bool) -> tuple[list[RunInfo], int]:
         """With the size of their values, which may have ended it early."""

@@ -52,6 +52,8 @@ _MAY_READ_MUCH = (
     requests.ListSteps,
     requests.ListChildren,
     requests.GetResults,
+    requests.GetSpans,
+    requests.GetTree,
 )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import logging
+from collections.abc import Callable
 
 from rota_protocol.messages.model import State
 from rota_supervisor.core.context import Context
@@ -30,6 +31,8 @@ class Pruning:
         self._is_pruning = False
         self._room: Room | None = None
         self._short_until: float | None = None
+        # The rest of the upkeep of history. Each is told whether the disk has room for more of it.
+        self.other_upkeep: list[Callable[[bool], None]] = []
 
     @property
     def is_short_of_room(self) -> bool:
@@ -45,6 +48,8 @@ class Pruning:
         """Unless it was pruning the last time too, it first only looks whether there is anything to prune."""
         context, history = self._context, self._context.store.history
         self._measure(0)
+        for keep_up in self.other_upkeep:
+            keep_up(not self.is_disk_tight)
         # The children of pruned runs go first, as they still count in the size.
         if context.store.summary.has_cascades and context.is_loaded:
             context.deadlines.set(Deadline.PRUNE, context.now.mono)

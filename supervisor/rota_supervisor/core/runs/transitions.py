@@ -12,6 +12,7 @@ from rota_protocol.jobs.submit_options import decode_stored
 from rota_protocol.messages.model import FINAL, ErrorInfo, State
 from rota_protocol.values import failures, times
 from rota_protocol.values.output import Output
+from rota_supervisor.core.runs.causes import cause_of
 from rota_supervisor.store.changes import ChangeSet, Columns, Update
 from rota_supervisor.store.run_records import (
     ROW_BYTES,
@@ -30,6 +31,7 @@ SUCCEEDED = State.SUCCEEDED
 
 # Subtracted from a place in line, it gives one before every ordinary place.
 _AHEAD_OF_ALL = 2**62
+_NO_CAUSE: Columns = {"cause": None, "failed_at": None}
 
 
 class Settlement(Struct, gc=False):
@@ -55,6 +57,8 @@ class Settlement(Struct, gc=False):
     throttled_until: float | None = None
     # The attempt is suspended until one of the steps at these positions can end.
     awaits: Collection[int] | None = None
+    # `settle` fills this in for an attempt that has failed.
+    cause: int | None = None
 
 
 class Route(NamedTuple):
@@ -98,10 +102,14 @@ def state_when_new(runs: NewRuns, now: float) -> State:
 
 def settle(settlements: Sequence[Settlement], earlier_outputs: Mapping[int, Output]) -> ChangeSet:
     builder = _Builder()
-    succeeded = [one for one in settlements if one.state is SUCCEEDED and one.output is None]
+    succeeded = [
+        one
+        for one in settlements
+        if one.state is SUCCEEDED and one.output is None and one.claim.cause is None
+    ]
     if len(succeeded) < len(settlements):
         for one in settlements:
-            if one.state is not SUCCEEDED or one.output is not None:
+            if one.state is not SUCCEEDED or one.output is not None or one.claim.cause is not None:
                 _settle(builder, one, earlier_outputs.get(one.claim.id, Output()))
     if succeeded:
         builder.changes.updates.append(_succeed(succeeded))
@@ -113,7 +121,7 @@ def settle(settlements: Sequence[Settlement], earlier_outputs: Mapping[int, Outp
 
 
 def _succeed(settlements: Sequence[Settlement]) -> Update:
-    """What `_settle` does for a success with no output. Most are such, so it is made a column at a time."""
+    """What `_settle` does for a success with no output and no failure before it. Most are such, so it is made a column at a time."""
     claims = [one.claim for one in settlements]
     results = [one.result or b"" for one in settlements]
     sizes = [
@@ -155,6 +163,12 @@ def _settle(builder: _Builder, settlement: Settlement, earlier_output: Output) -
             claim.worker,
         )
         builder.changes.new_attempts.append(attempt)
+    has_failed = settlement.started is not None and (settlement.failed or settlement.lost)
+    if state is State.FAILED or (has_failed and state not in FINAL):
+        settlement.cause = cause_of(claim.job, settlement.error).number
+        values |= {"cause": settlement.cause, "failed_at": settlement.ended}
+    elif claim.cause is not None and (settlement.started is not None or state in FINAL):
+        values |= _NO_CAUSE
     if state is SCHEDULED:
         values["due"] = settlement.due
     if claim.cancelling:
@@ -166,6 +180,11 @@ def cancel(waiting: Iterable[RunRow], now: float, has_expired: bool = False) -> 
     builder = _Builder()
     for run in waiting:
         values: Columns = {"ended": now, "size": ROW_BYTES + run.size + run.payload_size}
+        # With no `seq` it is known to have ended while it waited, and not with the attempt that `started` tells of.
+        if run.started is not None:
+            values |= {"seq": None, **_NO_CAUSE}
+        elif run.cause is not None:
+            values |= _NO_CAUSE
         if has_expired:
             what = "its next attempt" if run.attempts else "it"
             values["error"] = failures.pack(ErrorInfo("Expired", f"{what} had not started in time"))
@@ -221,13 +240,22 @@ def retry(retries: Iterable[tuple[RunRow, int | None]], due: float, life_s: floa
     builder = _Builder()
     for run, occurrence in retries:
         own_life_s = decode_stored(run.options or "{}").expires or life_s
-        if run.started is not None and run.ended is not None and run.error:
+        was_waiting = run.state is State.CANCELLED and run.seq is None
+        if run.started is not None and run.ended is not None and run.error and not was_waiting:
             attempt = AttemptRow(run.id, run.attempts, run.started, run.ended, run.error, run.worker)
             builder.changes.new_attempts.append(attempt)
         values: Columns = {"due": due, "ended": None, "failures": 0, "losses": 0, "unique_name": None}
         values |= {"occurrence": occurrence, "size": run.size - run.payload_size - ROW_BYTES}
         values["expires"] = own_life_s and min(due + own_life_s, times.LATEST)
-        builder.move(run, SCHEDULED, values)
+        builder.move(run, SCHEDULED, values | _NO_CAUSE)
+    return builder.changes
+
+
+def give_causes(runs: Iterable[tuple[RunRow, int, float]]) -> ChangeSet:
+    """For failures that an earlier version stored. Each comes with its cause and its time."""
+    builder = _Builder()
+    for run, cause, failed_at in runs:
+        builder.move(run, run.state, {"cause": cause, "failed_at": failed_at}, keeps_key=True)
     return builder.changes
 
 

@@ -14,6 +14,7 @@ from rota_protocol.messages.selections import Action, Found, RunFilter
 from rota_supervisor.config.job_kinds import JobKind, kind_by_name
 from rota_supervisor.core.context import Context, NotYet
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.runs import causes
 from rota_supervisor.store.scans import Scan
 
 LOOKED_AT_PER_STEP = 4000
@@ -76,8 +77,38 @@ class Search:
 
     def count(self, request: requests.CountRuns) -> Found:
         where = self.admit(request.where, request.action)
-        ids, last = self.step(where, request.action)
-        return Found(where=where, before=last, count=len(ids))
+        # Fixing the end keeps out of the retry any run that fails after the count, though its id is low.
+        is_open_ended = (
+            request.action == "retry" and where.until is None and where.state is not State.SCHEDULED
+        )
+        fixed = msgspec.structs.replace(where, until=self._context.now.wall) if is_open_ended else where
+        if (count := self._stored_count(request)) is not None:
+            return Found(where=fixed, before=None, count=count)
+        ids, last = self.step(fixed, request.action)
+        return Found(where=fixed, before=last, count=len(ids))
+
+    def _stored_count(self, request: requests.CountRuns) -> int | None:
+        """For the filters whose runs the store keeps count of."""
+        store, where, states = self._context.store, request.where, request.where.states_for(request.action)
+        if where != RunFilter(state=where.state, job=where.job, cause=where.cause):
+            return None
+        if where.cause is None and (request.action, where.state) != ("retry", State.SCHEDULED):
+            counts = store.history.counts_by_job(None if where.job is None else [where.job]).get()
+            return sum(
+                own.get(state, 0) for job, own in counts.items() if not _is_spared(job) for state in states
+            )
+        if where.cause is not None and where.state in (None, State.FAILED):
+            rows, _ = store.reports.causes(where.job, causes.number_of(where.cause), 0, 1).get()
+            return sum(
+                row.failed if request.action == "retry" else row.retrying
+                for row in rows
+                if not _is_spared(row.job)
+            )
+        return None
+
+    def submitted(self, run_id: int | None) -> float | None:
+        run = run_id and self._context.store.history.runs([run_id]).get().get(run_id)
+        return run.created if run else None
 
     def step(
         self,
@@ -92,6 +123,8 @@ class Search:
             job=where.job,
             key=where.key,
             parent=where.parent,
+            unique=where.unique,
+            cause=causes.number_of(where.cause),
             since=-math.inf if where.since is None else where.since - _ROUNDING_S,
             until=math.inf if where.until is None else where.until + _ROUNDING_S,
             least_attempts=int(action == "retry" and where.state is State.SCHEDULED),
@@ -106,13 +139,17 @@ class Search:
         if where.error is not None:
             text = where.error.casefold()
             matches = [match for match in matches if text in _searched_text(match[2] or b"")]
-        # A schedule depends on the runs that compute its delays, so those are never changed along with others.
         jobs = {job for _, job, _ in matches} if action else ()
-        spared = {job for job in jobs if kind_by_name(job) is JobKind.NEXT_DELAY}
+        spared = {job for job in jobs if _is_spared(job)}
         return [run_id for run_id, job, _ in matches if job not in spared], last
 
     def note_work(self, share: float) -> None:
         self._steps_taken += share
+
+
+def _is_spared(job: str) -> bool:
+    """A schedule depends on the runs that compute its delays, so those are never changed along with others."""
+    return kind_by_name(job) is JobKind.NEXT_DELAY
 
 
 def _searched_text(error: bytes) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from rota_protocol.journal.contents import Executing
@@ -18,6 +19,8 @@ from rota_supervisor.store.run_records import Claim, RunRow
 
 _NONE_ENDING = EndingSoon()
 
+_MOST_ARRIVALS = 1000
+
 
 class Registry:
     def __init__(self, context: Context, catalog: Catalog) -> None:
@@ -27,6 +30,8 @@ class Registry:
         self._workers: dict[str, Worker] = {}
         self._to_check: dict[Worker, None] = {}
         self.pools_need_sizing = True
+        # Those whose names are not stored yet.
+        self.arrivals: deque[Worker] = deque(maxlen=_MOST_ARRIVALS)
 
     @property
     def workers(self) -> Collection[Worker]:
@@ -72,6 +77,7 @@ class Registry:
         worker = self._workers[up.id] = Worker(
             up.id, journal, up.pid, up.pool, up.generation, up.slots, functions, up.threads
         )
+        self.arrivals.append(worker)
         worker.last_seq = journal.horizon if journal else 0
         worker.idle_since = self._context.now.mono
         if journal and self._context.draining:

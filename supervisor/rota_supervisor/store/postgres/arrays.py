@@ -76,3 +76,13 @@ def value(sql_type: str, values: list[Any]) -> object:
     if sql_type == "text":
         return of_text(values)
     return of_bytes(values) if sql_type == "bytea" else literal(values)
+
+
+def unnest(record: type) -> str:
+    """A source of rows with the record's fields. It takes `of_records`."""
+    return f"unnest({', '.join(map(parameter, sql_types(record).values()))})"
+
+
+def of_records(records: Sequence[msgspec.Struct]) -> list[object]:
+    types = sql_types(type(records[0]))
+    return [value(sql_type, [getattr(one, name) for one in records]) for name, sql_type in types.items()]

@@ -6,13 +6,12 @@ from collections.abc import Collection, Sequence
 from itertools import starmap
 
 from rota_protocol.messages.model import State
-from rota_protocol.messages.stats import Span
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.postgres import arrays, counts, scans
 from rota_supervisor.store.postgres.pipeline import Pipeline
-from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
+from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, CauseCount, HistoryEntry, RunRow
 from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.summary import Summary, group_counts
 from rota_supervisor.store.workflows import Spread
@@ -46,6 +45,10 @@ _OLDEST_DUE = """
 _UNCOUNT = counts.add_to_counts(
     "(select job, state, -count(*), -sum(size) from deleted group by job, state) gone"
 )
+_UNCOUNT_CAUSES = counts.add_to_causes(
+    "(select cause, min(job), -count(*), 0, 0 from deleted where cause is not null group by cause) gone"
+)
+_ADD_TO_CAUSES = counts.add_to_causes(arrays.unnest(CauseCount))
 _DELETE_THEIR_ROWS = ", ".join(
     f"their_{table} as (delete from {table} where run = any (array (select id from deleted)))"
     for table in columns.TABLES_BY_RUN
@@ -55,7 +58,8 @@ _DELETE = f"""
         delete from runs where id = any (array (
             select id from runs where id = any (%s::bigint[]) and coalesce(ended, 'infinity') <= %s
             for update skip locked))
-        returning id, job, state, size, steps),
+        returning id, job, state, size, steps, cause),
+    uncaused as ({_UNCOUNT_CAUSES}),
     {_DELETE_THEIR_ROWS},
     cascaded as (
         insert into cascades select id, '{Spread.PRUNE}', 0 from deleted
@@ -64,6 +68,13 @@ _DELETE = f"""
     {_UNCOUNT}
 """
 _ADD_TO_COUNTS = counts.add_to_counts("unnest(%b::text[], %b::text[], %s::bigint[], %s::bigint[])")
+_FIRST_ENDED = "order by ended limit %(limit)s::int"
+_OLDEST = [
+    "select * from ("
+    + " union all ".join(f"({select} {_FIRST_ENDED})" for select in columns.roots_in_history("runs", failed))
+    + f") roots {_FIRST_ENDED}"
+    for failed in (False, True)
+]
 _COUNTS_BY_JOB = (
     "select job, state, sum(runs)::bigint from counts {} group by job, state having sum(runs) > 0"
 )
@@ -112,14 +123,6 @@ class PostgresHistory:
         query = f"select {columns.ATTEMPT} from attempts where run = %s::bigint order by position"
         return [AttemptRow(*row) for row in self._db.rows(query, [run_id])]
 
-    def spans(self, since: float, limit: int) -> list[Span]:
-        query = f"""select latest.* from generate_series(0, 2) kind, lateral (
-                       select {columns.SPAN} from runs
-                       where ended >= %(since)s and {columns.HISTORY_KIND} = kind
-                       order by ended desc limit %(limit)s::int) latest
-                   order by ended desc limit %(limit)s::int"""
-        return [Span(*row) for row in self._db.rows(query, {"since": since, "limit": limit})]
-
     def counts(self, job: str | None = None) -> dict[State, int]:
         self.write_counts()
         if job is None:
@@ -149,9 +152,8 @@ class PostgresHistory:
         )
 
     def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
-        query = f"""select {columns.HISTORY_ENTRY} from runs
-                    where ended is not null and {columns.HISTORY_KIND} = %s::int order by ended limit %s::int"""
-        return self._db.send(query, [int(failed), limit]).then(lambda rows: list(starmap(HistoryEntry, rows)))
+        found = self._db.send(_OLDEST[failed], {"limit": limit})
+        return found.then(lambda rows: list(starmap(HistoryEntry, rows)))
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
         """Leaves those that another node is deleting, or has retried since."""
@@ -168,3 +170,5 @@ class PostgresHistory:
                 arrays.literal(sizes),
             ]
             self._db.send(_ADD_TO_COUNTS, given)
+        if self._summary.causes:
+            self._db.send(_ADD_TO_CAUSES, arrays.of_records(self._summary.take_causes()))

@@ -9,7 +9,7 @@ from rota_supervisor.store import columns, scans
 from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.scans import Scan, Scanned
 
-_COLUMNS = "id, job, state, ended, due, attempts, parent, error"
+_COLUMNS = "id, job, state, ended, due, attempts, parent, key, cause, error"
 _ALL = f"""
     select id as place, {_COLUMNS} from runs where id > %(after)s::bigint and id < %(before)s::bigint
     order by id {{order}} limit %(limit)s::int
@@ -22,7 +22,8 @@ _BY_INDEX = f"""
 """
 _OF_KEY = "key = %(key)s and key <> ''"
 _OF_PAIR = "state = %(state{0})s and job = %(job{0})s"
-_OF_PARENT = [f"parent = %(parent)s::bigint and {columns.IS_OPEN} = {is_open}" for is_open in (0, 1)]
+_OF_NAME = "unique_name = %(unique)s and unique_name <> ''"
+_OF_SHARED = f"{{0}} = %({{0}})s::bigint and {columns.IS_OPEN} = {{1}}"
 _IN_STATES = "state = any (%(states)s::text[])"
 _JOBS = f"select job from counts where {_IN_STATES} group by job having sum(runs) > 0 limit {scans.MOST_MERGED + 1}"
 _STEP = f"""
@@ -32,6 +33,8 @@ _STEP = f"""
                  case when {_IN_STATES} and coalesce(job = %(job)s, true) and attempts >= %(least_attempts)s::int
                            and coalesce(ended, due) between %(since)s::float8 and %(until)s::float8
                            and (%(parent)s::bigint is null or parent = %(parent)s::bigint)
+                           and (%(key)s::text is null or key = %(key)s)
+                           and (%(cause)s::bigint is null or cause = %(cause)s::bigint)
                            and (not %(reads_errors)s or error is not null)
                       then coalesce(length(error), 0) end as size
           from ({{runs}}) merged order by place {{order}} limit %(limit)s::int) looked_at
@@ -42,10 +45,14 @@ _STEP = f"""
 
 def step(db: Pipeline, scan: Scan) -> Scanned:
     given = msgspec.structs.asdict(scan) | {"states": [state.value for state in scan.states]}
-    parts = [] if scan.key is None else [_OF_KEY]
-    if scan.key is None and scan.parent is not None:
-        parts = _OF_PARENT
-    elif scan.key is None and (scan.job is not None or len(scan.states) < len(State)):
+    parts = []
+    if scan.unique is not None:
+        parts = [_OF_NAME]
+    elif scan.key is not None:
+        parts = [_OF_KEY]
+    elif column := scan.shared_column:
+        parts = [_OF_SHARED.format(column, is_open) for is_open in scan.openness]
+    elif scan.job is not None or len(scan.states) < len(State):
         jobs = db.column(_JOBS, given) if scan.job is None else [scan.job]
         if not jobs:
             return Scanned([], None, 0)

@@ -20,6 +20,7 @@ from rota_supervisor.store.postgres.jobs import VERSION_CHECK, PostgresJobs
 from rota_supervisor.store.postgres.limits import PostgresLimits
 from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.postgres.queue import PostgresQueue
+from rota_supervisor.store.postgres.reports import PostgresReports
 from rota_supervisor.store.postgres.schema import migrations
 from rota_supervisor.store.postgres.session import Lock, Session
 from rota_supervisor.store.postgres.workflows import PostgresWorkflows
@@ -63,6 +64,7 @@ class PostgresStore:
         self.queue = PostgresQueue(db, self.summary, member.id)
         self.limits = PostgresLimits(db, self.summary, self.jobs)
         self.history = PostgresHistory(db, self.summary)
+        self.reports = PostgresReports(db, self.history.write_counts, member.id)
         self.workflows = PostgresWorkflows(db, self.summary)
         self.cluster = PostgresCluster(db, self._heartbeat, self.queue, self.jobs)
         # The lock waits out a commit of ours that was under way when its connection broke.

@@ -13,10 +13,9 @@ from rota_supervisor.store.postgres import arrays
 from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.run_records import MAX_ATTEMPTS_KEPT, AttemptRow, Claim
 
-_ATTEMPT_TYPES = arrays.sql_types(AttemptRow)
 _ADD_ATTEMPTS = f"""
     with given as (
-        select * from unnest({", ".join(map(arrays.parameter, _ATTEMPT_TYPES.values()))}) as given({columns.ATTEMPT})),
+        select * from {arrays.unnest(AttemptRow)} as given({columns.ATTEMPT})),
     surplus as (
         delete from attempts where ctid = any (array (
             select older.ctid from given, lateral (
@@ -67,11 +66,7 @@ def _update(state: str, names: tuple[str, ...], cleared: tuple[str, ...], guard:
 
 def add_attempts(db: Pipeline, attempts: Sequence[AttemptRow]) -> None:
     for part in arrays.parts(len(attempts)):
-        given = [
-            arrays.value(sql_type, [getattr(attempt, name) for attempt in attempts[part]])
-            for name, sql_type in _ATTEMPT_TYPES.items()
-        ]
-        db.send(_ADD_ATTEMPTS, given)
+        db.send(_ADD_ATTEMPTS, arrays.of_records(attempts[part]))
 
 
 def save_outputs(db: Pipeline, outputs: Mapping[int, Output]) -> None:

@@ -6,11 +6,13 @@ import sqlite3
 from collections.abc import Collection, Sequence
 from itertools import starmap
 
+from msgspec.structs import astuple
+
 from rota_protocol.messages.model import State
-from rota_protocol.messages.stats import Span
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.later import Later
+from rota_supervisor.store.report_records import adding
 from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
 from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.sqlite import scans
@@ -38,6 +40,16 @@ _OF_STATE_OR_JOB = """
         where r.state = newest.state and r.job = newest.job and id < :before order by id desc limit :limit
     )
     order by runs.id desc limit :limit
+"""
+_OLDEST = [
+    " union all ".join(columns.roots_in_history("runs indexed by runs_ended", failed))
+    + " order by ended limit ?"
+    for failed in (False, True)
+]
+_ADD_TO_CAUSE = adding("causes", "cause", "failed, retrying", "latest", "max")
+_UNCOUNT_CAUSES = f"""
+    insert into causes select cause, job, -count(*), 0, 0 from runs not indexed
+    where id in (select value from json_each(?)) and cause is not null group by cause {_ADD_TO_CAUSE}
 """
 _PRUNE_CHILDREN = f"""
     replace into cascades select value, '{Spread.PRUNE}', 0 from json_each(?) given
@@ -69,12 +81,6 @@ class SqliteHistory:
     def scan(self, scan: Scan) -> Scanned:
         self.write_counts()
         return scans.step(self._db, scan)
-
-    def spans(self, since: float, limit: int) -> list[Span]:
-        query = f"""select {columns.SPAN} from runs indexed by runs_ended
-                   where ended >= ? and {columns.HISTORY_KIND} = ? order by ended desc limit ?"""
-        spans = [Span(*row) for kind in range(3) for row in self._db.execute(query, (since, kind, limit))]
-        return sorted(spans, key=lambda span: span.ended, reverse=True)[:limit]
 
     def holders(self, gate: str) -> list[int]:
         query = f"""select run from gate_holders where gate = :gate union all
@@ -125,12 +131,12 @@ class SqliteHistory:
         return Later.of(int(self._db.execute("select total(bytes) from counts").fetchone()[0]))
 
     def oldest(self, failed: bool, limit: int) -> Later[list[HistoryEntry]]:
-        query = f"""select {columns.HISTORY_ENTRY} from runs indexed by runs_ended
-                    where ended is not null and {columns.HISTORY_KIND} = ? order by ended limit ?"""
-        return Later.of([HistoryEntry(*row) for row in self._db.execute(query, (failed, limit))])
+        return Later.of([HistoryEntry(*row) for row in self._db.execute(_OLDEST[failed], (limit,))])
 
     def delete(self, runs: Sequence[HistoryEntry]) -> None:
         ids = json_list(run.id for run in runs)
+        if failed := [run.id for run in runs if run.state is State.FAILED]:
+            self._db.execute(_UNCOUNT_CAUSES, (json_list(failed),))
         self._db.execute("delete from runs where id in (select value from json_each(?))", (ids,))
         for table in columns.TABLES_BY_RUN:
             self._db.execute(f"delete from {table} where run in (select value from json_each(?))", (ids,))
@@ -152,3 +158,6 @@ class SqliteHistory:
                    do update set runs = runs + excluded.runs, bytes = bytes + excluded.bytes""",
                 self._summary.take_counts(),
             )
+        if self._summary.causes:
+            changes = map(astuple, self._summary.take_causes())
+            self._db.executemany(f"insert into causes values (?, ?, ?, ?, ?) {_ADD_TO_CAUSE}", changes)

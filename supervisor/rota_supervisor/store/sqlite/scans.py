@@ -16,16 +16,14 @@ _IN_RANGE = "id > :after and id < :before"
 _ALL = f"select id from runs where {_IN_RANGE}"
 _OF_KEY = f"select id from runs indexed by runs_by_key where key = :key and {_IN_RANGE}"
 _OF_PAIR = f"select id from runs indexed by runs_by_state where state = :state{{0}} and job = :job{{0}} and {_IN_RANGE}"
-_OF_PARENT = " union all ".join(
-    f"select id from runs indexed by runs_by_parent where parent = :parent and {columns.IS_OPEN} = {is_open} "
-    f"and {_IN_RANGE}"
-    for is_open in (0, 1)
-)
+_OF_NAME = f"select id from runs indexed by runs_by_name where unique_name = :unique and {_IN_RANGE}"
+_OF_SHARED = f"select id from runs indexed by runs_by_{{0}} where {{0}} = :{{0}} and {columns.IS_OPEN} = {{1}} and {_IN_RANGE}"
 _IN_STATES = "state in (select value from json_each(:states))"
 _JOBS = f"select distinct job from counts where runs > 0 and {_IN_STATES} limit {scans.MOST_MERGED + 1}"
 _MATCHES = f"""
     {_IN_STATES} and (:job is null or job = :job) and coalesce(ended, due) between :since and :until
     and (:parent is null or parent = :parent) and attempts >= :least_attempts
+    and (:key is null or key = :key) and (:cause is null or cause = :cause)
     and (not :reads_errors or length(error) > 0)
 """
 _STEP = f"""
@@ -36,10 +34,14 @@ _STEP = f"""
 
 def step(db: sqlite3.Connection, scan: Scan) -> Scanned:
     given = msgspec.structs.asdict(scan) | {"states": json_list(scan.states)}
-    ids = _ALL if scan.key is None else _OF_KEY
-    if scan.key is None and scan.parent is not None:
-        ids = _OF_PARENT
-    elif scan.key is None and (scan.job is not None or len(scan.states) < len(State)):
+    ids = _ALL
+    if scan.unique is not None:
+        ids = _OF_NAME
+    elif scan.key is not None:
+        ids = _OF_KEY
+    elif column := scan.shared_column:
+        ids = " union all ".join(_OF_SHARED.format(column, is_open) for is_open in scan.openness)
+    elif scan.job is not None or len(scan.states) < len(State):
         jobs = [job for (job,) in db.execute(_JOBS, given)] if scan.job is None else [scan.job]
         if not jobs:
             return Scanned([], None, 0)

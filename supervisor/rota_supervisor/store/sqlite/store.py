@@ -25,6 +25,7 @@ from rota_supervisor.store.sqlite.history import SqliteHistory
 from rota_supervisor.store.sqlite.jobs import SqliteJobs
 from rota_supervisor.store.sqlite.limits import SqliteLimits
 from rota_supervisor.store.sqlite.queue import SqliteQueue
+from rota_supervisor.store.sqlite.reports import SqliteReports
 from rota_supervisor.store.sqlite.workflows import SqliteWorkflows
 from rota_supervisor.store.summary import Summary
 
@@ -53,6 +54,7 @@ class SqliteStore:
         self.queue = SqliteQueue(self._db, self.summary)
         self.limits = SqliteLimits(self._db, self.summary, self.queue.lines)
         self.history = SqliteHistory(self._db, self.summary)
+        self.reports = SqliteReports(self._db, self.history.write_counts)
         self.workflows = SqliteWorkflows(self._db, self.summary)
         self.jobs = SqliteJobs(self._db)
         self.room()

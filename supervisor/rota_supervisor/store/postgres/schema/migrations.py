@@ -28,6 +28,7 @@ MIGRATIONS = [
     Migration(3, _scripts("3_gates.sql", "3_submit.sql")),
     Migration(4, _scripts("4_limits.sql", "4_submit.sql", "4_requests.sql", "4_attempts.sql")),
     Migration(5, _scripts("5_workflows.sql")),
+    Migration(6, _scripts("6_reports.sql")),
 ]
 _TIMEOUT_S = 30.0
 

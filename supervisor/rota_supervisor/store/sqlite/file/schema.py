@@ -189,6 +189,41 @@ MIGRATIONS = [
         create table cascades(run integer primary key, action text not null, after integer not null)
         """,
     ),
+    Migration(
+        6,
+        """
+        alter table runs add column cause integer;
+        alter table runs add column failed_at real;
+        create index runs_by_cause on runs(cause, (case when ended is null then 1 else 0 end)) where cause is not null;
+        create index runs_by_failure on runs(cause, failed_at) where cause is not null;
+        create index runs_by_name on runs(unique_name) where unique_name is not null;
+        create index attempts_ended on attempts(ended);
+        drop index runs_ended;
+        create index runs_ended on runs((
+            case when state = 'failed' then 1 else 0 end
+            + case when state = 'cancelled' and (started is null or seq is null) then 4 when key is null then 0 else 2 end
+            + case when parent is null then 0 else 8 end), ended)
+        where ended is not null;
+
+        create table causes(cause integer primary key, job text not null, failed integer not null,
+                            retrying integer not null, latest real not null);
+        -- SQL cannot read an error, so the scheduler gives the runs below this id their causes, a few at a time.
+        create table backfill(before_id integer not null);
+        insert into backfill select coalesce(max(id) + 1, 0) from runs;
+
+        create table periods(
+            series text not null, step integer not null, start integer not null, forget_at real not null,
+            succeeded integer not null, unsuccessful integer not null, lateness_sum_s real not null,
+            lateness_max_s real not null, failed integer not null, cancelled integer not null,
+            duration_sum_s real not null,
+            primary key (series, step, start)
+        ) without rowid;
+        create index periods_by_time on periods(forget_at);
+        create table uptimes(name text primary key, since real not null, until real not null) without rowid;
+        create table workers(id text primary key, pid integer not null, pool text not null, node text not null,
+                             seen real not null) without rowid
+        """,
+    ),
 ]
 
 
