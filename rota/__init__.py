@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rota_protocol.client.sync import Client, Group, JobHandle, Run
     from rota_protocol.errors import Error, Forbidden, NotFound, Refused, RunCancelled, RunFailed, Unavailable
     from rota_protocol.jobs.limits import Limit
+    from rota_protocol.messages.history import FailureGroup
     from rota_protocol.messages.model import (
         Attempt,
         ErrorInfo,
@@ -47,7 +48,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
-    "ErrorInfo", "Fail", "Forbidden",
+    "ErrorInfo", "Fail", "FailureGroup", "Forbidden",
     "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "Limit", "NodeInfo", "NotFound", "Pause",
     "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
     "RunInfo", "State", "Status", "Step", "Throttled", "Unavailable", "WorkflowError", "__version__",
@@ -65,6 +66,7 @@ _MODULES = {
     "rota_workers.api.app": "App",
     "rota_workers.api.current": "Current Fail Interrupted Retry Throttled current",
     "rota_workers.api.job": "Job",
+    "rota_protocol.messages.history": "FailureGroup",
     "rota_protocol.messages.steps": "Step",
     "rota_workers.workflows.state": "WorkflowError",
     "rota_workers.workflows.steps": "step step_async",

@@ -13,13 +13,14 @@ import click
 from rota.cli import common, selections, workflows
 from rota.cli.common import report, say, show_time
 from rota_protocol.client import conversions
-from rota_protocol.client.sync import Client, Run
+from rota_protocol.client.sync import Client, Run, failure_groups
 from rota_protocol.errors import Error, NotFound, Refused
 from rota_protocol.messages import requests
+from rota_protocol.messages.history import FailureGroup
 from rota_protocol.messages.model import WAITING, RunInfo, State
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.values import codec, times
-from rota_protocol.values.text import escape_controls, first_line
+from rota_protocol.values.text import counted, escape_controls, first_line
 
 
 def _read_id(word: str) -> int:
@@ -32,7 +33,9 @@ _run_id = click.argument("run_id", metavar="ID", type=_read_id)
 _run_or_job = click.argument("which", metavar="ID|JOB")
 
 HEADINGS = ("ID", "JOB", "STATE", "KEY", "DUE", "TOOK", "TRIES", "ERROR")
+_FAILURE_HEADINGS = ("CAUSE", "JOB", "FAILED", "RETRYING", "LAST", "PLACE", "ERROR")
 _FOLLOW_EVERY_S = 0.2
+_AWAIT_OTHER_NODE_S = 3.0
 _CHILDREN_SHOWN = 20
 
 
@@ -52,6 +55,7 @@ def _took(run: RunInfo) -> str:
 @click.option("--limit", "-n", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--before", metavar="ID", type=_read_id, help="Only runs older than this one.")
 @click.option("--parent", metavar="ID", type=_read_id, help="Only this run's children.")
+@click.option("--unique", metavar="NAME", help="Only those submitted under this name.")
 def list_runs(as_json: bool, **filters: Any) -> None:
     """List runs, newest first."""
     client = common.connect()
@@ -62,6 +66,33 @@ def list_runs(as_json: bool, **filters: Any) -> None:
         common.print_json(found)
     else:
         common.print_table(HEADINGS, [row(run) for run in found])
+
+
+@common.command()
+@click.option("--job", help="Only this job's.")
+@click.option("--limit", "-n", type=click.IntRange(1), default=100, show_default=True)
+def failures(job: str | None, limit: int, as_json: bool) -> None:
+    """List failures by job, exception and place, latest first.
+
+    `runs`, `retry` and `cancel` take a group's CAUSE as --cause.
+    """
+    client = common.connect()
+    found = failure_groups(client, job, limit)
+    if not found.groups and job:
+        selections.refuse_unknown(client, job)
+    if as_json:
+        common.print_json(found.groups)
+    else:
+        common.print_table(_FAILURE_HEADINGS, [_failure_row(group) for group in found.groups])
+    if found.total > len(found.groups):
+        common.print_error(f"these are {len(found.groups):,} of {found.total:,} groups; --limit shows more")
+    if found.ungrouped:
+        common.print_error(f"the node is still grouping {counted(found.ungrouped, 'older failure')}")
+
+
+def _failure_row(group: FailureGroup) -> tuple[object, ...]:
+    error = first_line(f"{group.error_type}: {group.message}" if group.message else group.error_type, 100)
+    return (group.cause, group.job, group.failed, group.retrying, show_time(group.last), group.place, error)
 
 
 @common.command()
@@ -125,17 +156,6 @@ def logs(which: str, follow: bool, as_json: bool) -> None:
     with common.as_action():
         run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
         print_output(run, follow, as_json)
-        if not follow and _runs_elsewhere(run):
-            common.print_error(
-                f"run {run.id} is on another node; its output comes when it ends, or `-f` waits for it"
-            )
-
-
-def _runs_elsewhere(run: Run[Any]) -> bool:
-    if run.info().state is not State.RUNNING:
-        return False
-    node = run.client.status()
-    return len(node.nodes) > 1 and not any(run.id in worker.runs for worker in node.workers)
 
 
 def _is_id(word: str) -> bool:
@@ -155,8 +175,14 @@ def _latest_run(client: Client, job: str) -> Run[Any]:
 def print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     offset = 0
+    give_up_at = time.monotonic() + _AWAIT_OTHER_NODE_S
     while True:
         part = run.client.ask(requests.GetOutput(id=run.id, offset=offset), requests.OutputPart)
+        if part.is_awaited and not follow:
+            if time.monotonic() < give_up_at:
+                time.sleep(_FOLLOW_EVERY_S)
+                continue
+            common.print_error(f"run {run.id} is on another node, which has not sent its output")
         is_last = part.ended or not follow
         offset = part.offset
         text = decoder.decode(part.data, is_last)

@@ -30,6 +30,7 @@ _FILTERS = (
     ),
     click.option("--until", metavar="TIME|AGO", help="Ended, or else due, then or earlier."),
     click.option("--error", metavar="TEXT", help="Only those with this in their error's type or message."),
+    click.option("--cause", help="Only those of this group of `rota failures`."),
 )
 
 

@@ -11,10 +11,10 @@ from rich.live import Live
 from rich.text import Text
 
 from rota.cli import common, node_summary, runs
-from rota_protocol.client.sync import Client
+from rota_protocol.client.sync import Client, latest_failures
 from rota_protocol.errors import Error
-from rota_protocol.messages.model import State
-from rota_protocol.messages.requests import GetStats
+from rota_protocol.messages.history import Chart
+from rota_protocol.messages.requests import GetChart, GetStats
 from rota_protocol.messages.stats import PERIOD_S, Stats
 from rota_protocol.values import times
 from rota_protocol.values.text import counted, escape_controls
@@ -22,6 +22,7 @@ from rota_protocol.values.text import counted, escape_controls
 _EVERY_S = 1.0
 _TIMEOUT_S = 3.0
 _PERIODS_SHOWN = 30
+_RUNS_SHOWN = 5
 _HEIGHTS = " ▁▂▃▄▅▆▇█"
 
 
@@ -49,33 +50,33 @@ def _screen(client: Client) -> RenderableType:
     # Busy workers come first, because the screen may be too short for all.
     info.workers.sort(key=lambda worker: not worker.activity)
     parts: list[RenderableType] = [
-        Text(
-            escape_controls(
-                "\n".join(node_summary.summary(info) + _throughput_lines(client.ask(GetStats(), Stats)))
-            )
-            + "\n"
-        ),
+        Text(escape_controls("\n".join(node_summary.summary(info) + _throughput_lines(client))) + "\n"),
         _table(node_summary.WORKER_HEADINGS, node_summary.worker_rows(info)),
     ]
-    for title, state in (("Latest failures", State.FAILED), ("Latest runs", None)):
-        if found := client.runs(state, limit=5, brief=True):
-            parts += [Text(f"\n{title}", "bold"), _table(runs.HEADINGS, [runs.row(run) for run in found])]
+    latest = {
+        "failures": latest_failures(client, _RUNS_SHOWN),
+        "runs": client.runs(limit=_RUNS_SHOWN, brief=True),
+    }
+    for title, found in latest.items():
+        if found:
+            parts += [
+                Text(f"\nLatest {title}", "bold"),
+                _table(runs.HEADINGS, [runs.row(run) for run in found]),
+            ]
     return Group(*parts)
 
 
-def _throughput_lines(stats: Stats) -> list[str]:
-    """Throughput and lateness, from the scheduler's metrics.
+def _throughput_lines(client: Client) -> list[str]:
+    """Throughput and lateness, from the chart.
 
     The counts by state cannot give these, because pruning lowers them while runs end.
     """
-    first = stats.now - stats.now % PERIOD_S - (_PERIODS_SHOWN - 1) * PERIOD_S
-    periods = [period for period in stats.periods if period.start >= first]
-    by_start = {period.start: period.succeeded + period.unsuccessful for period in periods}
+    stats = client.ask(GetStats(brief=True), Stats)
+    periods = client.ask(GetChart(window_s=_PERIODS_SHOWN * PERIOD_S, columns=_PERIODS_SHOWN), Chart).periods
+    ended = [period.succeeded + period.unsuccessful for period in periods]
     lines = []
-    if total := sum(by_start.values()):
-        shares = (
-            by_start.get(first + n * PERIOD_S, 0) / max(by_start.values()) for n in range(_PERIODS_SHOWN)
-        )
+    if total := sum(ended):
+        shares = (attempts / max(ended) for attempts in ended)
         graph = "".join(_HEIGHTS[math.ceil(share * (len(_HEIGHTS) - 1))] for share in shares)
         mean_s = sum(period.lateness_sum_s for period in periods) / total
         worst_s = max(period.lateness_max_s for period in periods)

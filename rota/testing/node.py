@@ -134,6 +134,7 @@ class Node:
 
     def _stop(self) -> None:
         if self._core:
+            self._core.context.stop(self._clocks())
             self._core.close()
         for worker in self._workers.values():
             worker.close()

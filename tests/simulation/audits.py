@@ -5,6 +5,7 @@ from collections import Counter
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, State
 from rota_protocol.values import codec, failures
+from rota_supervisor.core.runs.causes import cause_of
 from rota_supervisor.store.run_records import key_gate
 from simulation.policy import expected_state, may_repeat
 from simulation.promises import REMOVABLE, require
@@ -108,6 +109,14 @@ def check_history(node, promises, store):
     counted = Counter(run.state for run in runs.values())
     require(+Counter(history.counts()) == counted, "the counts are true", history.counts(), counted)
     require(history.size().get() == sum(run.size for run in runs.values()), "the counts are true", "of bytes")
+    groups, totals = store.reports.causes(None, None, 0, _EVERY_RUN).get()
+    failed = Counter(
+        cause_of(run.job, run.error).number for run in runs.values() if run.state is State.FAILED
+    )
+    grouped = {group.cause: group.failed + group.retrying for group in groups}
+    require(
+        grouped == failed and totals == (len(failed), 0), "the counts are true", "of causes", groups, failed
+    )
     alerts = Counter(run.failed_run for run in runs.values() if run.job == "alert")
     for run in runs.values():
         require(run.state in FINAL, "every run ends", run)

@@ -1,5 +1,6 @@
 """The test kit's node, with what the tests of schedules need beside it."""
 
+import contextlib
 import math
 from datetime import UTC, datetime
 
@@ -56,11 +57,16 @@ class Node(rota.testing.Node):
 
     def rows(self, table):
         self.advance(1)  # what has ceased to matter is deleted once a second
-        query = f"select count(*) from {table}"
-        if not self._database_url:
-            return self._store._db.execute(query).fetchone()[0]
-        with psycopg.connect(self._database_url, options="-c search_path=rota") as connection:
-            return connection.execute(query).fetchone()[0]
+        return self.sql(f"select count(*) from {table}")[0][0]
+
+    def sql(self, *statements):
+        """Returns the rows of the last."""
+        with contextlib.ExitStack() as exits:
+            db = self._store._db
+            if self._database_url:
+                db = exits.enter_context(psycopg.connect(self._database_url, options="-c search_path=rota"))
+            last = [db.execute(statement) for statement in statements][-1]
+            return last.fetchall() if last.description else []
 
     def _open_store(self):
         if not self._database_url:

@@ -327,6 +327,7 @@ class AsyncRun(Generic[T]):
         return self
 
     async def output(self) -> str:
+        """An attempt that executes on another node is included from a second or two after the first call."""
         part = await self.client.ask(requests.GetOutput(id=self.id), requests.OutputPart)
         return part.data.decode(errors="replace")
 

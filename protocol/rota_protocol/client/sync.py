@@ -314,6 +314,7 @@ class Run(Generic[T]):
         return self
 
     def output(self) -> str:
+        """An attempt that executes on another node is included from a second or two after the first call."""
         part = self.client.ask(requests.GetOutput(id=self.id), requests.OutputPart)
         return part.data.decode(errors="replace")
 

@@ -122,12 +122,18 @@ class WaitRun(LongPoll, kw_only=True, tag="wait"):
 class GetOutput(Request, kw_only=True, tag="output"):
     id: Number
     offset: Number = 0
+    with_attempts: bool = False
 
 
-class OutputPart(Struct):
+class OutputPart(Struct, omit_defaults=True):
     data: bytes
     offset: int
     ended: bool
+    # The run executes on another node, which has not sent that attempt's output yet. It does within a second or two.
+    is_awaited: bool = False
+    progress: tuple[float, float | None] | None = None
+    # If asked for: the number of each earlier attempt, and the offset at which its output ends.
+    attempts: list[tuple[int, int]] = field(default_factory=list)
 
 
 class GetAttempts(Request, kw_only=True, tag="attempts"):

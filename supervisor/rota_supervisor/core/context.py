@@ -70,6 +70,8 @@ class Context:
         self.after_rollback: list[Callable[[], object]] = []
         # Called with the monotonic time at which the turn's effects left, which a slow commit puts off.
         self.after_sending: list[Callable[[float], object]] = []
+        # What is to be stored when the scheduler stops in good order.
+        self.at_stop: list[Callable[[], object]] = []
         self.reply_bytes = 0
         # What waits for the store's next round trip, and whether it may change runs.
         self._awaiting: deque[tuple[Later[Any], Callable[[Any], object], bool]] = deque()
@@ -101,6 +103,22 @@ class Context:
         self._awaiting.clear()
         while self.after_rollback:
             self.after_rollback.pop()()
+
+    def stop(self, now: Now) -> None:
+        """After the last turn. It stores only figures, so it gives up at the store's first error."""
+        if self.outage:
+            return
+        self.now = now
+        try:
+            self.store.begin()
+            for action in self.at_stop:
+                action()
+            self.store.commit()
+        except Exception as error:
+            self.store.rollback()
+            log.warning(
+                "the last figures for the charts were not stored: %s", self.store.explain(error) or error
+            )
 
     @property
     def is_loaded(self) -> bool:

@@ -72,6 +72,7 @@ def main(link_fd: str, home_path: str, home_fd: str, shared_fd: str | None = Non
         log.error("the supervisor is gone; ending this node's processes")
         previous_node.end_own_node()
     mailbox.close()
+    core.context.stop(clock.now())
     store.close()
     return 0
 

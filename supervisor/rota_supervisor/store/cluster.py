@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from rota_protocol.messages.model import PeerInfo, Status
+from rota_protocol.values.output import Output
 from rota_supervisor.messages import LeaseEnd
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import Claim
@@ -38,6 +39,25 @@ class RelayedRequest(NamedTuple):
     frame: bytes
 
 
+class LiveOutput(NamedTuple):
+    """A copy of what a running attempt has written. The attempt is known by its claim's token."""
+
+    run: int
+    worker: str
+    seq: int
+    output: Output
+    progress: tuple[float, float | None] | None
+
+
+class LiveOutputs(Protocol):
+    def ask(self, run: int, now: float) -> LiveOutput | None:
+        """The latest copy. For the next few seconds the run counts as wanted."""
+
+    def wanted(self, now: float) -> Later[list[int]]: ...
+
+    def save(self, copy: LiveOutput) -> None: ...
+
+
 class Relay(Protocol):
     def take(self) -> list[RelayedRequest]: ...
 
@@ -52,6 +72,9 @@ class Cluster(Protocol):
 
     @property
     def relay(self) -> Relay: ...
+
+    @property
+    def live_outputs(self) -> LiveOutputs: ...
 
     @property
     def lease(self) -> LeaseEnd: ...

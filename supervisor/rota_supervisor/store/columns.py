@@ -37,6 +37,8 @@ HISTORY_KIND = f"""(case when state = 'failed' then {FAILED} else 0 end
     + case when parent is null then 0 else {CHILD_OF_RUN} end)"""
 KINDS = (0, FAILED, KEYED, KEYED + FAILED, UNSTARTED)
 KINDS_WITH_CHILDREN = (*KINDS, *(kind + CHILD_OF_RUN for kind in KINDS))
+# Of a scheduled run. One that is suspended has had an attempt too.
+IN_BACK_OFF = "attempts > 0 and (not resumes or coalesce(length(error), 0) > 0)"
 NEXT_ATTEMPT = "attempts + case when resumes then 0 else 1 end"
 HOLDS_KEY = f"""(runs.key is not null and exists (
     select 1 from gate_holders holder where holder.gate = {KEY_GATE} and holder.run = runs.id))"""

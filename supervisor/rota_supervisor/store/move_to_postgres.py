@@ -29,7 +29,7 @@ _TIMEOUT_S = 600.0
 # One-off programs stay with their node, so in a cluster their job bears its name.
 _JOB = f"iif(job = '{ONE_OFF_JOB}', :one_off, job)"
 _TABLES = {
-    f"attempts({columns.ATTEMPT})": f"select {columns.ATTEMPT} from attempts order by rowid",
+    f"attempts({columns.ATTEMPT}, output_end)": f"select {columns.ATTEMPT}, output_end from attempts order by rowid",
     "gates(name, state, forget_at)": "select name, state, forget_at from gates",
     "gate_holders(gate, run)": "select gate, run from gate_holders",
     "wakeups(at, gate)": "select at, gate from wakeups",
@@ -39,7 +39,7 @@ _TABLES = {
     "cascades(run, action, after)": "select run, action, after from cascades",
     "outputs(run, total, data)": "select run, total, data from outputs",
     "counts(writer, job, state, runs, bytes)": f"select 0, {_JOB}, state, runs, bytes from counts",
-    "causes(cause, job, failed, retrying, latest, writer)": f"select cause, {_JOB}, failed, retrying, latest, 0 from causes",
+    "causes": f"select cause, {_JOB}, failed, retrying, latest, 0 from causes",
     "backfill": "select * from backfill",
     "periods": "select *, 0 from periods",
     "uptimes": "select * from uptimes",

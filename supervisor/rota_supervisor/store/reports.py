@@ -47,8 +47,9 @@ _CAUSES = f"""
     cross join runs where id = run
 """
 _CAUSE_TOTALS = f"""
-    select count(*), cast((select coalesce(sum(runs), 0) from counts where state = 'failed' and coalesce(job = :job, true))
-                          - (select coalesce(sum(failed), 0) from causes where coalesce(job = :job, true)) as bigint)
+    select count(*),
+           cast((select coalesce(sum(runs), 0) from counts where state = 'failed' and coalesce(job = :job, true))
+                - (select coalesce(sum(failed), 0) from causes where coalesce(job = :job, true)) as bigint)
     from ({_GROUPS}) grouped
 """
 _COLUMNS = """
@@ -85,12 +86,14 @@ _SAMPLE = f"""
         union all select number + 1, low, high from probes where number < :probes)
     select (select gate from runs where id = probed) from (
         select distinct (
-            select id {_BLOCKED} and {{place}} >= low + cast((high - low) * (number * 40503 % 65536 / 65536.0) as bigint)
+            select id {_BLOCKED}
+            and {{place}} >= low + cast((high - low) * (number * 40503 % 65536 / 65536.0) as bigint)
             order by {{place}} limit 1) as probed
         from probes) sample
 """
 _LINE = """
-    select (select count(*) from (select 1 from runs {by:runs_at_gate} where gate = :gate order by line limit :most) line),
+    select (select count(*) from (
+               select 1 from runs {by:runs_at_gate} where gate = :gate order by line limit :most) line),
            id, job, state, started
     from (select (select run from gate_holders where gate = :gate) as holder) held left join runs on id = holder
 """
@@ -249,6 +252,11 @@ class Reports(ABC):
         """By position, and without their results."""
         rows = self._send(_AWAITED if awaited else _STEPS, run=run, after=after, limit=limit)
         return rows.then(lambda found: list(starmap(StepRow, found)))
+
+    def output_ends(self, run: int) -> Later[list[tuple[int, int]]]:
+        """The number of each earlier attempt, and how much the run had written by its end."""
+        query = "select number, output_end from attempts where run = :run and output_end is not null order by 2, 1"
+        return self._send(query, run=run)
 
     def children(self, step: StepRow, limit: int, most: int) -> Later[tuple[list[Child], int]]:
         """It looks at the first `most` that have ended and that have not, and also counts the latter."""

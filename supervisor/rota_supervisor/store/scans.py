@@ -23,7 +23,7 @@ class Scan(Struct, kw_only=True):
     key: str | None
     since: float
     until: float
-    least_attempts: int
+    in_back_off: bool
     # Only a run with an error then matches, and it comes with that error.
     reads_errors: bool
     after: int

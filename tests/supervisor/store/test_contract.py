@@ -275,7 +275,8 @@ def test_history_is_pruned_oldest_first_and_whole(db):
     ):
         db.end(claim, state, ended=NOW + ended, output=Output(4, b"text"))
     assert [run.id for run in db.history.oldest(False, 10).get()] == [ids[2], ids[0]]
-    assert [span.id for span in db.history.spans(NOW + 2, 10)] == [ids[0], ids[1]]
+    spans, _ = db.store.reports.ended(columns.KINDS, None, NOW + 2, 1e12, 10, 10).get()
+    assert [span.id for span in spans] == [ids[0], ids[1]]
     assert db.history.size().get() > 0
     db.history.delete(db.history.oldest(False, 10).get() + db.history.oldest(True, 10).get())
     assert (db.history.size().get(), db.run(ids[0]), db.history.outputs(ids)) == (0, None, {})

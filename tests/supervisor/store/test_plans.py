@@ -5,12 +5,14 @@ import pytest
 
 from rota_protocol.messages.model import State
 from rota_supervisor.core.runs import transitions
+from rota_supervisor.store import columns
 from rota_supervisor.store.scans import Scan
+from rota_supervisor.store.workflows import StepRow
 from support.stores import NOW, Driver, open_postgres
 
 ROWS_READ = """select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
                where relname like 'runs%' and relkind in ('r', 'i')"""
-ANY_RUN = {"since": 0, "until": 1e12, "least_attempts": 0, "reads_errors": True, "after": 0, "before": 2**62}
+ANY_RUN = {"since": 0, "until": 1e12, "in_back_off": False, "reads_errors": True, "after": 0, "before": 2**62}
 
 
 def live_a_little(db, key):
@@ -29,7 +31,21 @@ def live_a_little(db, key):
     db.queue.heads().get()
     db.holders(key)
     db.history.oldest_due()
-    db.history.spans(NOW, 5)
+    reports = db.store.reports
+    for job in (None, "small"):
+        reports.ended(columns.KINDS_WITH_CHILDREN, job, 0, 1e12, 5, 5).get()
+        reports.earlier_attempts(True, job, 0, 1e12, 5, 5).get()
+    (group,), _ = reports.causes("small", None, 0, 5).get()
+    reports.newest("small", State.SUCCEEDED, 5).get()
+    reports.first_lines("key:", 5, 5).get()
+    reports.sample_gates("big", 5).get()
+    reports.line("key:deep", 5).get()
+    reports.keys_around("deep", 2).get()
+    reports.children(StepRow(timer, "all", 0, 1, "gather", NOW, first_child=1, last_child=2**62), 5, 5).get()
+    for which in ({"cause": group.cause}, {"unique": key}):
+        db.history.scan(
+            Scan(states=list(State), job=None, key=None, newest_first=True, **which, **ANY_RUN, limit=5)
+        )
     for state, job, of_key in ((None, None, None), (State.SUCCEEDED, "small", None), (None, None, key)):
         db.history.ids(state, job, of_key, None, 5)
         for newest_first in (False, True):

@@ -15,6 +15,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from rota_protocol.messages.history import Failures
+from rota_protocol.messages.requests import ListFailures
 from rota_supervisor.store.postgres.schema import migrations as postgres_schema
 from rota_supervisor.store.sqlite.file import schema as sqlite_schema
 from support.nodes import TIMEOUT_S, until
@@ -114,6 +116,7 @@ def assert_opens_whole(old):
     check_runs(old, found)
     check_jobs(old, found)
     check_counts(old, found)
+    check_failures(old)
     check_unique_name(old)
     check_new_runs(old)
     check_order(old)
@@ -178,6 +181,18 @@ def check_counts(old, found):
     # Two rows of the job table have ended.
     expected.update(running=-1, failed=1, blocked=-1, succeeded=1)
     assert Counter(found["counts"]) == expected
+
+
+def check_failures(old):
+    client = old.client
+    until(lambda: not client.ask(ListFailures(), Failures).ungrouped, "the old failures to be grouped")
+    groups = client.failures()
+    grouped = [run.id for group in groups for run in client.runs("failed", cause=group.cause)]
+    assert sorted(grouped) == sorted(run.id for run in client.runs("failed"))
+    assert sum(group.failed for group in groups) == len(grouped) == 2
+    (in_back_off,) = [group for group in groups if group.run == old.run("3-ordered").id]
+    assert (in_back_off.failed, in_back_off.retrying) == (0, 1)
+    assert in_back_off.place.startswith("jobs.py:")
 
 
 def check_unique_name(old):

@@ -13,7 +13,6 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.history import Chart
 from rota_protocol.messages.stats import PERIOD_S, Period
 from rota_supervisor.core.context import Context
-from rota_supervisor.core.deadlines import Deadline
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.report_records import PeriodRow, UptimeRow, WorkerRow
@@ -75,15 +74,13 @@ class Charts:
         self._since = context.now.wall
         self._last_seen = context.now
         self._stored_at = self._forgotten_at = -math.inf
+        context.at_stop.append(self._store)
 
     def add_attempts(self, job: str, figures: Period, causes: Sequence[int]) -> None:
         """They have been committed."""
-        context = self._context
         self._add(_series_of_job(job), figures)
         for cause in causes:
             self.add_failure(cause, figures.start)
-        if context.draining:
-            context.deadlines.set(Deadline.PRUNE, context.now.mono)
 
     def add_failure(self, cause: int, at: float) -> None:
         if at > self._context.now.wall - OF_CAUSES.window_s:
@@ -103,14 +100,13 @@ class Charts:
             self._since, self._stored_at = now.wall, -math.inf
         self._last_seen = now
         if self._unstored or self._registry.arrivals:
-            every_s = 0.0 if context.draining else _STORE_EVERY_S
+            every_s = _STORE_EVERY_S
         else:
             every_s = _ALIVE_IN_CLUSTER_EVERY_S if context.store.cluster else _ALIVE_EVERY_S
         if has_room and now.mono >= self._stored_at + every_s:
-            self.store()
+            self._store()
 
-    def store(self) -> None:
-        """Part of the caller's transaction."""
+    def _store(self) -> None:
         context, now, reports = self._context, self._context.now, self._context.store.reports
         workers = set(self._registry.arrivals)
         if now.mono >= self._forgotten_at + _FORGET_EVERY_S:

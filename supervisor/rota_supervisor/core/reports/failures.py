@@ -79,7 +79,7 @@ class Backfill:
             key=None,
             since=-math.inf,
             until=math.inf,
-            least_attempts=0,
+            in_back_off=False,
             reads_errors=True,
             after=0,
             before=before,

@@ -13,6 +13,7 @@ from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.reports import failures, near_names, spans, status
 from rota_supervisor.core.reports.charts import Charts
 from rota_supervisor.core.reports.holdups import HoldupReports
+from rota_supervisor.core.reports.output import Outputs
 from rota_supervisor.core.reports.why import Why
 from rota_supervisor.core.requests.change_runs import RunChanges
 from rota_supervisor.core.requests.deadlocks import Deadlocks
@@ -57,7 +58,8 @@ def make_router(
     steps = Steps(context, catalog, registry, pruning, submits, writer)
     pauses = dispatcher.starts.pauses
     charts = completion.metrics.charts = Charts(context, registry)
-    pruning.other_upkeep += charts.keep_up, failures.Backfill(context, charts).keep_up
+    outputs = Outputs(context, registry)
+    pruning.other_upkeep += outputs.keep_up, charts.keep_up, failures.Backfill(context, charts).keep_up
 
     def stats(request: requests.GetStats) -> Stats:
         figures = status.stats(context, catalog, completion.metrics, pauses)
@@ -76,7 +78,7 @@ def make_router(
         {
             requests.ListRuns: reads.page,
             requests.ListLatestFailures: reads.latest_failures,
-            requests.GetOutput: reads.output,
+            requests.GetOutput: outputs.read,
             requests.GetAttempts: reads.attempts,
             requests.ListSteps: partial(workflow_reads.steps, context),
             requests.ListChildren: reads.children,

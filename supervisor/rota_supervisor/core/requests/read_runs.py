@@ -8,7 +8,6 @@ from rota_protocol.errors import Refused
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo
 from rota_protocol.messages.selections import Found
-from rota_protocol.values.output import Output
 from rota_supervisor.core.context import Context, NotYet, too_many_large_replies
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.reports import run_info, spans
@@ -107,13 +106,6 @@ class RunReads:
                 if size >= requests.PAGE_BYTES:
                     return infos, size
         return infos, size
-
-    def output(self, request: requests.GetOutput) -> requests.OutputPart:
-        run = lookup.existing_run(self._context, request.id)
-        output = self._context.store.history.outputs([run.id]).get(run.id, Output())
-        if (worker := self._registry.worker_of(run)) and run.seq:
-            output = output.then(self._context.files.read_output(worker.id, run.seq))
-        return requests.OutputPart(output.since(request.offset), output.total, run.state in FINAL)
 
     def attempts(self, request: requests.GetAttempts) -> list[Attempt]:
         run = lookup.existing_run(self._context, request.id)

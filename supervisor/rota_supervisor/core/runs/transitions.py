@@ -121,7 +121,7 @@ def settle(settlements: Sequence[Settlement], earlier_outputs: Mapping[int, Outp
 
 
 def _succeed(settlements: Sequence[Settlement]) -> Update:
-    """What `_settle` does for a success with no output and no failure before it. Most are such, so it is made a column at a time."""
+    """What `_settle` does for a success with no output or earlier failure. Most are such, so it works by column."""
     claims = [one.claim for one in settlements]
     results = [one.result or b"" for one in settlements]
     sizes = [

@@ -127,7 +127,7 @@ class Search:
             cause=causes.number_of(where.cause),
             since=-math.inf if where.since is None else where.since - _ROUNDING_S,
             until=math.inf if where.until is None else where.until + _ROUNDING_S,
-            least_attempts=int(action == "retry" and where.state is State.SCHEDULED),
+            in_back_off=action == "retry" and where.state is State.SCHEDULED,
             reads_errors=where.error is not None,
             after=after or 0,
             before=where.before or 0,

@@ -133,9 +133,9 @@ class PostgresQueue:
                 {(run.job, run.priority) for run in update.runs if run.key} if changes.releases else ()
             ):
                 self._summary.expect(job, priority)
-        updates.add_attempts(self._db, changes.new_attempts)
         if changes.outputs:
             updates.save_outputs(self._db, changes.outputs)
+        updates.add_attempts(self._db, changes.new_attempts)
         self._gates.release(changes.releases)
         self._gates.touch(changes.touched_gates())
 

@@ -39,7 +39,9 @@ _OLD_PERIODS = f"where forget_at < %s::float8 order by forget_at limit {reports.
 _FORGET_PERIODS = f"""
     with forgotten as ({_DELETE.format("periods", _OLD_PERIODS)} returning 1) select count(*) from forgotten
 """
-_BACKFILL = "select (select before_id from backfill where before_id > 0 for update skip locked), before_id from backfill"
+_BACKFILL = """
+    select (select before_id from backfill where before_id > 0 for update skip locked), before_id from backfill
+"""
 
 
 class PostgresReports(Reports):

@@ -9,7 +9,7 @@ from rota_supervisor.store import columns, scans
 from rota_supervisor.store.postgres.pipeline import Pipeline
 from rota_supervisor.store.scans import Scan, Scanned
 
-_COLUMNS = "id, job, state, ended, due, attempts, parent, key, cause, error"
+_COLUMNS = "id, job, state, ended, due, attempts, resumes, parent, key, cause, error"
 _ALL = f"""
     select id as place, {_COLUMNS} from runs where id > %(after)s::bigint and id < %(before)s::bigint
     order by id {{order}} limit %(limit)s::int
@@ -30,7 +30,8 @@ _STEP = f"""
     select id, job, size,
            case when %(reads_errors)s and sum(size) over so_far - size < {scans.ERROR_BYTES} then error end
     from (select place, id, job, error,
-                 case when {_IN_STATES} and coalesce(job = %(job)s, true) and attempts >= %(least_attempts)s::int
+                 case when {_IN_STATES} and coalesce(job = %(job)s, true)
+                           and (not %(in_back_off)s or {columns.IN_BACK_OFF})
                            and coalesce(ended, due) between %(since)s::float8 and %(until)s::float8
                            and (%(parent)s::bigint is null or parent = %(parent)s::bigint)
                            and (%(key)s::text is null or key = %(key)s)

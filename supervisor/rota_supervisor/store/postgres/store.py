@@ -162,6 +162,7 @@ class PostgresStore:
     def tidy(self, now: float) -> None:
         self._db.send(counts.FOLD, [self._session.lock_class(Lock.UPKEEP)])
         self._db.send(relay.SWEEP)
+        self.cluster.live_outputs.forget(now)
         self.queue.forget_reservations(now)
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + _SWEEP_EVERY_S

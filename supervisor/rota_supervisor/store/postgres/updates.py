@@ -21,7 +21,8 @@ _ADD_ATTEMPTS = f"""
             select older.ctid from given, lateral (
                 select ctid from attempts where run = given.run
                 order by position desc offset {MAX_ATTEMPTS_KEPT - 1}) older)))
-    insert into attempts({columns.ATTEMPT}) select * from given
+    insert into attempts({columns.ATTEMPT}, output_end)
+    select *, coalesce((select total from outputs where run = given.run), 0) from given
 """
 _SAVE_OUTPUTS = """
     insert into outputs(run, total, data) select * from unnest(%s::bigint[], %s::bigint[], %b::bytea[])
@@ -65,6 +66,7 @@ def _update(state: str, names: tuple[str, ...], cleared: tuple[str, ...], guard:
 
 
 def add_attempts(db: Pipeline, attempts: Sequence[AttemptRow]) -> None:
+    """Their output is stored already."""
     for part in arrays.parts(len(attempts)):
         db.send(_ADD_ATTEMPTS, arrays.of_records(attempts[part]))
 

@@ -210,10 +210,10 @@ class SqliteQueue:
         for update in changes.updates:
             updates.update_runs(self._db, update)
             self._summary.updated(update)
-        if changes.new_attempts:
-            updates.add_attempts(self._db, changes.new_attempts)
         if changes.outputs:
             updates.save_outputs(self._db, changes.outputs)
+        if changes.new_attempts:
+            updates.add_attempts(self._db, changes.new_attempts)
         if changes.releases or changes.gates_to_open:
             self._gates.release(changes.releases)
             self._gates.open(changes.touched_gates())

@@ -17,12 +17,13 @@ _ALL = f"select id from runs where {_IN_RANGE}"
 _OF_KEY = f"select id from runs indexed by runs_by_key where key = :key and {_IN_RANGE}"
 _OF_PAIR = f"select id from runs indexed by runs_by_state where state = :state{{0}} and job = :job{{0}} and {_IN_RANGE}"
 _OF_NAME = f"select id from runs indexed by runs_by_name where unique_name = :unique and {_IN_RANGE}"
-_OF_SHARED = f"select id from runs indexed by runs_by_{{0}} where {{0}} = :{{0}} and {columns.IS_OPEN} = {{1}} and {_IN_RANGE}"
+_OF_SHARED = f"""select id from runs indexed by runs_by_{{0}}
+                 where {{0}} = :{{0}} and {columns.IS_OPEN} = {{1}} and {_IN_RANGE}"""
 _IN_STATES = "state in (select value from json_each(:states))"
 _JOBS = f"select distinct job from counts where runs > 0 and {_IN_STATES} limit {scans.MOST_MERGED + 1}"
 _MATCHES = f"""
     {_IN_STATES} and (:job is null or job = :job) and coalesce(ended, due) between :since and :until
-    and (:parent is null or parent = :parent) and attempts >= :least_attempts
+    and (:parent is null or parent = :parent) and (not :in_back_off or {columns.IN_BACK_OFF})
     and (:key is null or key = :key) and (:cause is null or cause = :cause)
     and (not :reads_errors or length(error) > 0)
 """

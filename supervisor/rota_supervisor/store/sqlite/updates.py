@@ -57,8 +57,13 @@ def _update(
 
 
 def add_attempts(db: sqlite3.Connection, attempts: Sequence[AttemptRow]) -> None:
+    """Their output is stored already."""
     marks = ", ".join("?" * len(AttemptRow.__struct_fields__))
-    db.executemany(f"insert into attempts({columns.ATTEMPT}) values ({marks})", map(astuple, attempts))
+    db.executemany(
+        f"""insert into attempts({columns.ATTEMPT}, output_end)
+            values ({marks}, coalesce((select total from outputs where run = ?1), 0))""",
+        map(astuple, attempts),
+    )
     db.executemany(
         """delete from attempts where rowid in (
                select rowid from attempts where run = ? order by rowid desc limit -1 offset ?)""",

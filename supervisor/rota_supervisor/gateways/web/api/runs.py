@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import time
 from datetime import datetime, timedelta
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
@@ -13,16 +12,15 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct, defstruct, field
-from msgspec.structs import replace
 
 from rota_protocol.client import conversions
-from rota_protocol.client.aio import AsyncClient, AsyncRun, find_page
+from rota_protocol.client.aio import AsyncClient, AsyncRun, find_within
 from rota_protocol.errors import Error, Refused
 from rota_protocol.jobs.options import check_name
 from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
 from rota_protocol.messages import requests
+from rota_protocol.messages.history import FailureGroup, Failures
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
-from rota_protocol.messages.selections import Found, RunFilter
 from rota_protocol.messages.steps import Step, StepPage
 from rota_protocol.values import codec, times
 from rota_supervisor.gateways.web.access.proxies import link_root
@@ -36,11 +34,15 @@ router = APIRouter(tags=["runs"])
 Before = Annotated[int | None, Query(ge=0, le=MAX_ID, description="Only runs with a lower id.")]
 Limit = Annotated[int, Query(ge=1, le=requests.MAX_PAGE)]
 Filter = Annotated[str, Query(max_length=1000)]
+Cause = Annotated[str, Query(max_length=100, description="That of a group of failures.")]
 TimeOrAge = Annotated[
     str,
     Query(
         max_length=100, description="ISO 8601 with an offset, or a duration such as `1h` for that long ago."
     ),
+]
+IfState = Annotated[
+    State | None, Query(description="Answer 409, and change nothing, unless the run is in this state.")
 ]
 
 # A search that has taken this long answers with what it has, and a link to the rest.
@@ -135,16 +137,27 @@ async def list_runs(
     until: TimeOrAge = "",
     error: Annotated[str, Query(max_length=1000, description="Text in the error's type or message.")] = "",
     parent: Annotated[int | None, Query(ge=0, le=MAX_ID, description="Only this run's children.")] = None,
+    unique: Filter = "",
+    cause: Cause = "",
     before: Before = None,
     limit: Limit = 100,
     brief: Annotated[bool, Query(description="Leave out arguments and results.")] = False,
 ) -> Response:
     """Newest first. While there are more, the Link header has the address of the next page."""
     where = conversions.run_filter(
-        state, job or None, key or None, since or None, until or None, error or None, before, parent
+        state,
+        job or None,
+        key or None,
+        since or None,
+        until or None,
+        error or None,
+        before,
+        parent,
+        unique or None,
+        cause or None,
     )
     async with limited(request.app.state.limits.pages_of_runs):
-        page = await _find(node, where, limit, brief)
+        page = await find_within(node, where, limit, brief, _LONGEST_SEARCH_S)
     if page.before is None:
         return reply(page.runs)
     # A duration becomes the time that it stood for, so that all pages mean the same runs.
@@ -158,29 +171,22 @@ async def page_of_runs(
 ) -> tuple[list[RunInfo], bool]:
     """Also says whether older runs may match."""
     where = conversions.run_filter(state or None, job or None, key or None, before=before)
-    page = await _find(node, where, limit, brief)
+    page = await find_within(node, where, limit, brief, _LONGEST_SEARCH_S)
     return page.runs, bool(page.runs and page.before)
 
 
-async def _find(node: AsyncClient, where: RunFilter, limit: int, brief: bool) -> Found:
-    """A short page may not be the last, as the node cuts large pages."""
-    page = await find_page(node, where, limit, brief)
-    if not where.needs_search:
-        if page.runs and not (await find_page(node, replace(where, before=page.before), 1, True)).runs:
-            page.before = None
-        return page
-    size = page.size
-    give_up_at = time.monotonic() + _LONGEST_SEARCH_S
-    while (
-        page.before
-        and len(page.runs) < limit
-        and size < requests.PAGE_BYTES
-        and time.monotonic() < give_up_at
-    ):
-        step = await find_page(node, replace(page.where, before=page.before), limit - len(page.runs), brief)
-        page = replace(step, runs=page.runs + step.runs)
-        size += step.size
-    return page
+@router.get("/failures", **described(list[FailureGroup]))
+async def list_failures(
+    request: Request,
+    node: Node,
+    job: Filter = "",
+    offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0,
+    limit: Annotated[int, Query(ge=1, le=requests.MAX_GROUPS)] = requests.MAX_GROUPS,
+) -> Response:
+    """By job, exception and place, latest first. While there are more, the Link header has the next page."""
+    page = await node.ask(requests.ListFailures(job=job or None, offset=offset, limit=limit), Failures)
+    link = next_page(request, offset=offset + limit) if offset + limit < page.total else {}
+    return reply(page.groups, headers=link | {"Rota-Ungrouped": str(page.ungrouped)})
 
 
 def next_page(request: Request, **cursor: object) -> dict[str, str]:
@@ -260,25 +266,31 @@ async def explain_run(node: Node, run_id: RunId) -> Response:
 
 
 @router.post("/runs/{id}/cancel", **described(RunInfo))
-async def cancel_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds) -> Response:
+async def cancel_run(
+    request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds, if_state: IfState = None
+) -> Response:
     """A running run takes a moment to stop. Answers 409 if the run had already ended."""
-    if not await node.cancel(run_id):
+    if not await node.ask(requests.Cancel(id=run_id, expected_state=if_state), bool):
         raise Refused(f"run {run_id} had already ended")
     return await get_run(request, node, run_id, wait_s)
 
 
 @router.post("/runs/{id}/retry", **described(RunInfo))
-async def retry_run(request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds) -> Response:
+async def retry_run(
+    request: Request, node: Node, run_id: RunId, wait_s: WaitSeconds, if_state: IfState = None
+) -> Response:
     """Answers 409 unless the run failed, was cancelled, or is in back-off."""
-    await node.run(run_id).retry()
+    await node.ask(requests.RetryRun(id=run_id, expected_state=if_state), object)
     return await get_run(request, node, run_id, wait_s)
 
 
 @router.post("/runs/{id}/reschedule", **described(RunInfo, When))
-async def reschedule_run(request: Request, node: Node, run_id: RunId) -> Response:
+async def reschedule_run(request: Request, node: Node, run_id: RunId, if_state: IfState = None) -> Response:
     """Moves a waiting run to another time. Answers 409 if it is not waiting."""
     when = await read_body(request, When, empty={})
-    reschedule = requests.Reschedule(id=run_id, **conversions.due_fields(when.delay, when.at))
+    reschedule = requests.Reschedule(
+        id=run_id, expected_state=if_state, **conversions.due_fields(when.delay, when.at)
+    )
     request.state.is_well_formed = True
     await node.ask(reschedule, object)
     return reply(await node.run(run_id).info())

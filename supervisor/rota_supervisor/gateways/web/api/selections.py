@@ -30,6 +30,7 @@ class Selection(Struct, kw_only=True, forbid_unknown_fields=True):
     since: float | str | None = None
     until: float | str | None = None
     error: requests.Name | None = None
+    cause: str | None = None
     dry_run: bool = False
 
 
@@ -76,7 +77,9 @@ async def _change(request: Request, node: AsyncClient, action: Action, wait_s: f
     if stray := set(request.query_params) - {"wait"}:
         raise Refused(f"{min(stray)!r:.80} is not taken in the address; give the filters as a JSON body")
     given = await read_body(request, Selection, empty={})
-    where = conversions.run_filter(given.state, given.job, given.key, given.since, given.until, given.error)
+    where = conversions.run_filter(
+        given.state, given.job, given.key, given.since, given.until, given.error, cause=given.cause
+    )
     if given.dry_run:
         return reply(Changed(count=(await count_matches(node, action, where)).count, done=True))
     begun = await node.ask(requests.ChangeRuns(action=action, where=where), Changed)

@@ -12,6 +12,7 @@ from rota_supervisor.store.interface import StoreError
 from rota_supervisor.store.later import Later
 from rota_supervisor.store.postgres import arrays
 from rota_supervisor.store.postgres.cluster.heartbeat import NodeHeartbeat
+from rota_supervisor.store.postgres.cluster.live_outputs import PostgresLiveOutputs
 from rota_supervisor.store.postgres.jobs import PostgresJobs
 from rota_supervisor.store.postgres.pipeline import Pipeline, Rows, first_column
 from rota_supervisor.store.postgres.queue import PostgresQueue
@@ -55,6 +56,7 @@ class PostgresCluster:
         self._queue = queue
         self._jobs = jobs
         self.relay = heartbeat.relay
+        self.live_outputs = PostgresLiveOutputs(db)
         self.name = heartbeat.member.name
         self.catalog_has_changed = False
         self.to_tell: set[Hint] = set()

@@ -3,11 +3,13 @@ create index runs_by_cause on runs(cause, (case when ended is null then 1 else 0
 create index runs_by_failure on runs(cause, failed_at) where cause is not null;
 -- Spelled so that the statements meant for `runs_named` cannot match it.
 create index runs_by_name on runs(unique_name, (-id)) where unique_name <> '';
+alter table attempts add column output_end bigint;
 create index attempts_ended on attempts(ended);
 drop index runs_ended;
 create index runs_ended on runs((
     case when state = 'failed' then 1 else 0 end
-    + case when state = 'cancelled' and (started is null or seq is null) then 4 when key is null then 0 else 2 end
+    + case when state = 'cancelled' and (started is null or seq is null) then 4
+           when key is null then 0 else 2 end
     + case when parent is null then 0 else 8 end), ended)
 where ended is not null;
 
@@ -34,3 +36,10 @@ with (fillfactor = 50);
 create table workers(
     id text collate "C" primary key, pid integer not null, pool text not null, node text not null, seen float8 not null
 );
+
+-- A row asks the node that executes the run for a copy of the attempt's output so far.
+create unlogged table live_outputs(
+    run bigint primary key, asked_at float8 not null,
+    worker text, seq bigint, total bigint, data bytea, progress float8, progress_total float8
+);
+alter table live_outputs alter data set storage external;

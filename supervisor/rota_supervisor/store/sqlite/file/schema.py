@@ -197,11 +197,13 @@ MIGRATIONS = [
         create index runs_by_cause on runs(cause, (case when ended is null then 1 else 0 end)) where cause is not null;
         create index runs_by_failure on runs(cause, failed_at) where cause is not null;
         create index runs_by_name on runs(unique_name) where unique_name is not null;
+        alter table attempts add column output_end integer;
         create index attempts_ended on attempts(ended);
         drop index runs_ended;
         create index runs_ended on runs((
             case when state = 'failed' then 1 else 0 end
-            + case when state = 'cancelled' and (started is null or seq is null) then 4 when key is null then 0 else 2 end
+            + case when state = 'cancelled' and (started is null or seq is null) then 4
+                   when key is null then 0 else 2 end
             + case when parent is null then 0 else 8 end), ended)
         where ended is not null;
 
