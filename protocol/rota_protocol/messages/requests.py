@@ -94,6 +94,12 @@ class ListRuns(Request, kw_only=True, tag="runs"):
     brief: bool = False
 
 
+class ListLatestFailures(Request, kw_only=True, tag="latest_failures"):
+    """The failed runs that ended last, latest first and brief."""
+
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 10
+
+
 class FindRuns(Request, kw_only=True, tag="find"):
     """One step of a search, newest first. Answered with `Found`."""
 
@@ -116,12 +122,18 @@ class WaitRun(LongPoll, kw_only=True, tag="wait"):
 class GetOutput(Request, kw_only=True, tag="output"):
     id: Number
     offset: Number = 0
+    with_attempts: bool = False
 
 
-class OutputPart(Struct):
+class OutputPart(Struct, omit_defaults=True):
     data: bytes
     offset: int
     ended: bool
+    # The run executes on another node, which has not sent that attempt's output yet. It does within a second or two.
+    is_awaited: bool = False
+    progress: tuple[float, float | None] | None = None
+    # If asked for: the number of each earlier attempt, and the offset at which its output ends.
+    attempts: list[tuple[int, int]] = field(default_factory=list)
 
 
 class GetAttempts(Request, kw_only=True, tag="attempts"):
@@ -413,7 +425,7 @@ AnyRequest = (
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
     | ListSpans | AskToSend | GetParameters | SetPaused | ListPauses | FindRuns | CountRuns | ChangeRuns
     | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage | GetSpans
-    | ListFailures | GetChart | GetHoldups | GetNearNames | GetTree
+    | ListFailures | GetChart | GetHoldups | GetNearNames | GetTree | ListLatestFailures
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode
