@@ -1,0 +1,40 @@
+"""The account under which a program is to run."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from typing import Any, NamedTuple
+
+from rota_protocol.errors import Refused
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name}
+
+    @property
+    def spawn_options(self) -> dict[str, Any]:
+        """For `subprocess.Popen`. Our own account needs none, and only root may set even its own groups."""
+        if self.uid == os.geteuid():
+            return {}
+        return {"user": self.uid, "group": self.gid, "extra_groups": self.groups}
+
+
+def find_account(name: str) -> Account:
+    """Raises Refused if there is no such user, or this process could not start a program as that user."""
+    try:
+        entry = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise Refused(f"there is no user {name!r} on this machine") from None
+    if os.geteuid() not in (0, entry.pw_uid):
+        raise Refused(f"only a node that runs as root can start a program as the user {name!r}")
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
