@@ -20,6 +20,7 @@ _MODULES = {
     "runs": "runs show logs wait cancel retry reschedule why",
     "workflows": "send",
     "jobs": "jobs enable disable trigger pause resume next",
+    "crontab": "import-crontab",
     "migrate": "migrate",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}

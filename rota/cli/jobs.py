@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -38,11 +39,10 @@ def _print_jobs(found: list[JobInfo], as_json: bool) -> None:
         return
     rows = []
     for job in found:
-        notes = ["executing" if job.is_executing else "", f"{job.skipped} skipped" if job.skipped else ""]
+        notes = ["overdue" if job.is_overdue else "", "paused" if job.is_paused else ""]
+        notes += ["executing" if job.is_executing else "", f"{job.skipped} skipped" if job.skipped else ""]
         took = None if job.last_duration is None else times.format_duration(job.last_duration)
-        note = "; ".join(
-            filter(None, ["paused" if job.is_paused else "", *notes, first_line(job.error or "")])
-        )
+        note = "; ".join(filter(None, [*notes, first_line(job.error or "")]))
         last = (show_time(job.last_started), took, job.last_outcome)
         rows.append((job.name, job.status, job.schedule, show_time(job.next_due), *last, note))
     common.print_table(("JOB", "STATUS", "SCHEDULE", "NEXT", "LAST", "TOOK", "OUTCOME", "NOTE"), rows)
@@ -74,6 +74,11 @@ def enable(name: str | None, group: str | None, as_json: bool) -> None:
     """Start a job's schedule."""
     chosen = _chosen(common.connect(), name, group)
     chosen.enable()
+    for job in _infos(chosen):
+        if job.status is Status.TERMINATING:
+            common.print_error(
+                f"{job.name} is enabled; its schedule starts once its current occurrence has ended"
+            )
     _print_chosen(chosen, as_json)
 
 
@@ -89,6 +94,9 @@ def disable(name: str | None, group: str | None, wait: bool, as_json: bool) -> N
     for job, occurrence in under_way.items() if wait else ():
         common.print_error(f"waiting: {client.job(job).why()}")
         client.ask(requests.WaitJob(job=job, occurrence=occurrence), object)
+    if name is not None and (job_info := client.job(name).info()).schedule is None and not job_info.groups:
+        pause_it = f"`rota pause --job {shlex.quote(name)}` holds them"
+        common.print_error(f"{name} has no schedule to stop, and its submitted runs go on; {pause_it}")
     _print_chosen(chosen, as_json)
 
 
@@ -179,7 +187,10 @@ def preview(
     """Preview a schedule. It needs no node."""
     if timezone is None:
         timezone = common.config_source().read().timezone
-    calendar = Options(cron=cron, schedule=schedule, timezone=timezone).calendar()
+    options = Options(cron=cron, schedule=schedule, timezone=timezone)
+    if options.fires_at_start:
+        raise Refused("@reboot has no times to preview: it fires each time the node is started")
+    calendar = options.calendar()
     if calendar is None or (cron is not None and schedule is not None):
         raise Refused("give either --cron or --schedule")
     fire_time: float | None = (

@@ -76,14 +76,3 @@ def index(batch): ...
     project.start()
     assert run.wait(TIMEOUT_S).state == "succeeded"
     assert [info.job for info in client.runs()] == ["reindex"]
-
-
-def test_the_crontab_recipe_mails_a_failures_output(project):
-    mail = project.folder / "mail"
-    mail.write_text('#!/bin/sh\necho "$@"; cat')
-    mail.chmod(0o755)
-    project.env["PATH"] = os.pathsep.join([str(project.folder), str(Path(sys.executable).parent), os.defpath])
-    client = project.serve(config=block("toml", "mail-ops", "recurring.md").replace("jobs.py", "absent"))
-    client.job("backup").trigger()
-    (sent,) = until(lambda: client.runs("succeeded", "mail-ops"))
-    assert re.match(r"-s backup failed ops\ntar: absent", client.run(sent.id).output())

@@ -29,7 +29,8 @@ MAX_NAME_LENGTH = 200
 MAX_TASKS = 100_000
 SCHEDULE_OPTIONS = ("cron", "schedule", "interval", "next_delay")
 # These choose what code runs, so only the node's owner may give them.
-OWNER_OPTIONS = ("command", "params", "cwd", "env", "next_delay")
+OWNER_OPTIONS = ("command", "params", "cwd", "env", "stdin", "user", "next_delay")
+HANDLER_OPTIONS = ("on_failure", "on_output")
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -48,6 +49,8 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     backoff_max: float = 3600.0
     rerun_lost: Count = 3
     on_failure: str | None = None
+    on_output: str | None = None
+    overdue: float | None = None
     timeout: float | None = None
     kill_after: float = 5.0
     secret: list[str] = field(default_factory=list)
@@ -55,6 +58,8 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     params: list[str] = field(default_factory=list)
     cwd: str | None = None
     env: dict[str, str] = field(default_factory=dict)
+    stdin: str | None = None
+    user: str | None = None
     method: str | None = None
     args: bytes | None = None
     kwargs: bytes | None = None
@@ -74,8 +79,12 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def recurs(self) -> bool:
         return any(getattr(self, name) is not None for name in SCHEDULE_OPTIONS)
 
+    @property
+    def fires_at_start(self) -> bool:
+        return self.cron is not None and self.cron.strip().lower() == "@reboot"
+
     def calendar(self) -> Calendar | None:
-        return _calendar(self.cron, self.schedule, self.timezone)
+        return None if self.fires_at_start else _calendar(self.cron, self.schedule, self.timezone)
 
 
 @functools.lru_cache(maxsize=20_000)
@@ -162,7 +171,7 @@ def _read_option(name: str, value: Any) -> Any:
         return None
     if name in ("backoff", "backoff_max", "kill_after", "jitter"):
         return times.seconds(value, name)
-    if name in ("timeout", "interval", "expires"):
+    if name in ("timeout", "interval", "expires", "overdue"):
         if (length_s := times.seconds(value, name)) < 0.001:
             raise Refused(f"{name} must be a millisecond or more")
         return length_s
@@ -260,6 +269,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "env": _read_env,
     "timezone": _read_zone,
     "group": _read_groups,
+    "user": lambda name: check_name(name, "user"),
     "on_failure": _job_name,
+    "on_output": _job_name,
     "method": _job_name,
 }

@@ -139,6 +139,11 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     schema: dict[str, Any] = field(default_factory=dict)
     # By its own pause, or by its pool's.
     is_paused: bool = False
+    # What `enable` and `disable` set. A job that is terminating becomes active or inactive by it.
+    is_enabled: bool = True
+    # When a submitted run, or a whole occurrence, last succeeded.
+    last_success: datetime | None = None
+    is_overdue: bool = False
 
 
 class Activity(Struct, frozen=True):

@@ -57,6 +57,8 @@ class RunProgram(Struct, frozen=True, tag=True):
     kill_after: float = 5.0
     # Each run stands for a row of the job table, which must be claimed before the spawn.
     claims_row: bool = False
+    stdin: str | None = None
+    user: str | None = None
 
 
 Work = CallFunction | AskDelay | RunProgram

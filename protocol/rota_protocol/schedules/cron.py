@@ -75,11 +75,13 @@ def parse_cron(expr: str, zone: tzinfo) -> Calendar:
 def _expand_alias(fields: Sequence[Place]) -> str:
     alias = _text(fields[0])
     if alias == "@reboot":
-        raise fields[0].refusal("@reboot is an event, not a time; trigger the job when the node starts")
+        raise fields[0].refusal(
+            "@reboot is an event, not a time; alone in a job's `cron`, it fires when the node starts"
+        )
     if alias == "@every":
         raise fields[0].refusal("write 'every 5m' in `schedule`, or '5m' in `interval`")
     if alias not in ALIASES:
-        raise fields[0].refusal(f"unknown alias; the aliases are {', '.join(ALIASES)}")
+        raise fields[0].refusal(f"unknown alias; the aliases are {', '.join(ALIASES)} and @reboot")
     if len(fields) > 1:
         raise fields[1].refusal(f"nothing may follow {alias}; {trailing_advice(fields[1])}")
     return ALIASES[alias]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pwd
 from typing import Any, NamedTuple
@@ -26,6 +27,16 @@ class Account(NamedTuple):
         if self.uid == os.geteuid():
             return {}
         return {"user": self.uid, "group": self.gid, "extra_groups": self.groups}
+
+
+@functools.cache
+def own_environment() -> dict[str, str]:
+    """What a login would set. Init systems and containers often leave some of it out."""
+    try:
+        entry = pwd.getpwuid(os.geteuid())
+    except KeyError:  # a container may run under an id that has no name
+        return {}
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, [], entry.pw_dir).environment
 
 
 def find_account(name: str) -> Account:

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from rota_protocol.errors import Refused, suggest
 from rota_protocol.jobs import schema
 from rota_protocol.jobs.limits import LimitRule, gate_template
-from rota_protocol.jobs.options import SCHEDULE_OPTIONS, Layer, Options, from_layer, stack
+from rota_protocol.jobs.options import HANDLER_OPTIONS, SCHEDULE_OPTIONS, Layer, Options, from_layer, stack
 from rota_protocol.jobs.signature import Signature
 from rota_protocol.jobs.submit_checks import CallChecks, StoredSignature
 from rota_protocol.messages import job_table
@@ -31,7 +31,9 @@ from rota_supervisor.config.settings import GROUP_OPTIONS, Config, JobTable
 TASKS_CONCURRENCY = 5
 _DELAY_TIMEOUT_S = 60.0
 # These say when a job runs, so an alias that inherited them would run the function twice.
-_NOT_INHERITED = (*SCHEDULE_OPTIONS, "group", "enabled")
+_NOT_INHERITED = (*SCHEDULE_OPTIONS, "group", "enabled", "overdue")
+# What the job table's rows and one-off programs both take from [defaults].
+_OF_EVERY_PROGRAM = (*HANDLER_OPTIONS, "timeout", "kill_after", "env", "user", "pool")
 
 
 class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
@@ -111,8 +113,12 @@ class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
             ]
         return [([item, *args], kwargs) for item in items]
 
-    def failure_call(self, info: dict[str, Any]) -> codec.Call:
-        """A function gets the failed run's record; a command, the fields that its `params` name."""
+    @property
+    def asks_for_output(self) -> bool:
+        return isinstance(self.work, RunProgram) and "output" in self.work.params
+
+    def handler_call(self, info: dict[str, Any]) -> codec.Call:
+        """A function gets the run's record; a command, the fields that its `params` name."""
         if isinstance(self.work, RunProgram):
             return [], {name: info[name] for name in self.work.params if name in info}
         return [info], {}
@@ -233,21 +239,23 @@ def check_references(spec: JobSpec, config: Config, specs: dict[str, JobSpec]) -
     if options.pool not in config.pools and not config.database:
         hint = suggest(options.pool, config.pools) or f"; add [pools.{options.pool}] to rota.toml"
         raise Refused(f"job {spec.name!r}: there is no pool {options.pool!r}{hint}")
-    if options.on_failure is None or options.on_failure == spec.name:
-        return
-    where = "[defaults]" if options.on_failure == config.defaults.get("on_failure") else f"job {spec.name!r}"
-    handler = specs.get(options.on_failure)
+    for option in HANDLER_OPTIONS:
+        if (name := getattr(options, option)) not in (None, spec.name):
+            where = "[defaults]" if name == config.defaults.get(option) else f"job {spec.name!r}"
+            _check_handler(name, f"{where}: {option}", config, specs)
+
+
+def _check_handler(name: str, where: str, config: Config, specs: dict[str, JobSpec]) -> None:
+    handler = specs.get(name)
     if handler is None and config.database:
         return
     if handler is None or handler.kind.is_internal:
-        raise Refused(
-            f"{where}: on_failure names no job: {options.on_failure!r}{suggest(options.on_failure, specs)}"
-        )
+        raise Refused(f"{where} names no job: {name!r}{suggest(name, specs)}")
     try:
-        call = handler.failure_call(dict.fromkeys(RunInfo.__struct_fields__))
+        call = handler.handler_call(dict.fromkeys((*RunInfo.__struct_fields__, "output")))
         handler.signature.check(*call)
     except Refused as error:
-        raise Refused(f"{where}: on_failure is given the failed run's record, but {error}") from None
+        raise Refused(f"{where} is given the run's record, but {error}") from None
 
 
 def _build(
@@ -286,8 +294,12 @@ def _finish(
         layer = {"concurrency": TASKS_CONCURRENCY} | layer
     options = from_layer(layer)
     if isinstance(work, RunProgram):
-        work = RunProgram(options.command, options.params, options.cwd, options.env, options.kill_after)
+        work = _program(options)
         parameters = [Parameter(param) for param in options.params]
+    elif options.user is not None:
+        raise Refused(
+            f"job {name!r} is a function, which runs as the node's account; give `user` only to commands"
+        )
     if options.next_delay is not None and ":" not in options.next_delay:
         raise Refused(f"job {name!r}: next_delay must be 'module:name', not {options.next_delay!r}")
     spec = JobSpec(name, layer, work, parameters, is_reminder)
@@ -304,30 +316,31 @@ def _finish(
     return spec
 
 
+def _program(options: Options, claims_row: bool = False) -> RunProgram:
+    return RunProgram(
+        command=options.command,
+        params=options.params,
+        cwd=options.cwd,
+        env=options.env,
+        kill_after=options.kill_after,
+        claims_row=claims_row,
+        stdin=options.stdin,
+        user=options.user,
+    )
+
+
 def _table_spec(table: JobTable, config: Config) -> JobSpec:
-    inherited = ("on_failure", "timeout", "kill_after", "cwd", "env", "pool", "priority", "concurrency")
+    inherited = (*_OF_EVERY_PROGRAM, "cwd", "priority", "concurrency")
     defaults = {option: config.defaults[option] for option in inherited if option in config.defaults}
     # A row runs at most once, and one that must wait for its user keeps its place in line.
     layer = stack(defaults, table.options, {"retries": 0, "rerun_lost": 0, "ordered": True})
-    options = from_layer(layer)
-    work = RunProgram(options.command, [], options.cwd, options.env, options.kill_after, claims_row=True)
+    work = _program(from_layer(layer), claims_row=True)
     parameters = [Parameter(name, "keyword") for name in job_table.Row.__struct_fields__]
     return JobSpec(job_table.JOB, layer, work, parameters)
 
 
 def _one_off_spec(name: str, config: Config) -> JobSpec:
-    inherited = (
-        "retries",
-        "backoff",
-        "backoff_max",
-        "rerun_lost",
-        "on_failure",
-        "timeout",
-        "kill_after",
-        "env",
-        "pool",
-    )
+    inherited = (*_OF_EVERY_PROGRAM, "retries", "backoff", "backoff_max", "rerun_lost")
     layer = {option: config.defaults[option] for option in inherited if option in config.defaults}
-    options = from_layer(layer)
-    work = RunProgram(env=options.env, kill_after=options.kill_after)
+    work = _program(from_layer(layer))
     return JobSpec(name, layer, work, [Parameter("argv", "keyword"), Parameter("cwd", "keyword")])

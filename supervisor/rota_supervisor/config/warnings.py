@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from rota_protocol.errors import suggest
+from rota_protocol.errors import Refused, suggest
 from rota_protocol.messages.work import CallFunction, Function
+from rota_protocol.system.accounts import find_account
 from rota_supervisor.config.settings import Config
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.config.toml_file import store_of_clients
@@ -16,6 +17,12 @@ def about_jobs(functions: Iterable[Function], specs: Mapping[str, JobSpec]) -> I
     for function in functions:
         if function.has_retry_on and CallFunction(function.name) not in retried:
             yield f"job {function.name!r} has retry_on but no retries, so it is never retried"
+    for spec in specs.values():
+        try:
+            if spec.options.user:
+                find_account(spec.options.user)
+        except Refused as error:
+            yield f"job {spec.name!r} cannot run: {error}"
 
 
 def about_limits(config: Config, specs: Mapping[str, JobSpec]) -> Iterator[str]:

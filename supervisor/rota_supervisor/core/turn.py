@@ -19,7 +19,9 @@ from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.dispatch.extra_workers import ExtraWorkers
 from rota_supervisor.core.drain import Drain, wind_up_reminders
 from rota_supervisor.core.events import Asked, ClockStepped, Effect, Event, Hinted, Now, WorkerNotified
+from rota_supervisor.core.jobs import node_starts
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.jobs.overdue import OverdueChecks
 from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.limits.pauses import Pauses
 from rota_supervisor.core.limits.starts import Starts
@@ -73,10 +75,11 @@ class Core:
         )
         self._autoscaler = Autoscaler(context, catalog, registry, dispatcher, batch_sizes, extra_workers)
         writer = RunWriter(context)
-        self._recurrence = recurrence = Recurrence(context, catalog, waiters, writer)
+        self._overdue = overdue = OverdueChecks(context, catalog, writer)
+        self._recurrence = recurrence = Recurrence(context, catalog, waiters, writer, overdue)
         self._wakes = wakes = Wakes(context)
         self._completion = completion = Completion(
-            context, catalog, dispatcher, recurrence, waiters, writer, wakes
+            context, catalog, dispatcher, recurrence, waiters, writer, wakes, overdue
         )
         self._outcomes = Outcomes(registry, journals, completion)
         self._other_nodes = store.cluster and OtherNodes(
@@ -100,6 +103,7 @@ class Core:
         # How far the wall clock has stepped since schedules were last realigned; None if they need not be.
         self._stepped_s: float | None = 0.0
         self._upkeep_at = 0.0
+        self._has_fired_for_start = False
 
     def sleep_s(self, now: Now) -> float:
         """How long nothing needs doing. Whoever sleeps should cap it: the wall clock may step."""
@@ -111,7 +115,7 @@ class Core:
         else:
             wall += self._due_runs.wake_at(), context.expiry_due.at
             if context.is_loaded:
-                wall.append(self._gates.wake_at())
+                wall += self._gates.wake_at(), self._overdue.wake_at()
             if context.is_loaded and not context.draining:
                 wall.append(context.jobs_due.at)
         waits_s = [at - now.mono for at in monotonic if at is not None]
@@ -226,11 +230,14 @@ class Core:
         if self._stepped_s is not None and context.is_loaded:
             self._recurrence.realign(self._stepped_s)
             self._gates.realign(self._stepped_s)
+            self._overdue.resync()
             context.look_for_due()
             context.after_commit.append(lambda: setattr(self, "_stepped_s", None))
         if self._registry.to_check:
             self._outcomes.store(self._registry.to_check)
             wind_up_reminders(context, self._catalog, self._registry.to_check)
+        if not self._has_fired_for_start and context.is_loaded and not context.draining:
+            self._fire_for_start()
         # Where answers come later, admitting after the requests have read their runs would make them read again.
         if admits_first := context.store.gathers:
             self._due_runs.admit()
@@ -238,6 +245,8 @@ class Core:
             self._transactions.serve(asked, self._resync_if_stale)
         if context.jobs_due.is_reached(now.wall) and context.is_loaded and not context.draining:
             self._recurrence.fire_due()
+        if context.is_loaded:
+            self._overdue.advance()
         self._key_changes.advance()
         self._bulk_changes.advance()
         if not admits_first:
@@ -256,6 +265,10 @@ class Core:
         self._gates.finish()
         self._router.save_receipts()
         self._autoscaler.measure_demand(Deadline.MEASURE_DEMAND in woken)
+
+    def _fire_for_start(self) -> None:
+        node_starts.fire_once(self.context, self._catalog, self._recurrence)
+        self.context.after_commit.append(lambda: setattr(self, "_has_fired_for_start", True))
 
     def _resync_if_stale(self) -> None:
         if self._catalog.is_stale:
@@ -288,6 +301,7 @@ class Core:
         self._pauses.resync()
         self._gates.resync()
         self._key_changes.resync()
+        self._overdue.resync()
         self._dispatcher.resync()
 
     def _keep_up(self) -> None:

@@ -23,6 +23,18 @@ class Occurrence(Extensible):
     outcome: State = State.SUCCEEDED
     # The past occurrence whose runs it tries again.
     retry_of: int | None = None
+    # Its runs that have ended so, less those that were retried into it. For a retry they may be negative.
+    failed: int = 0
+    cancelled: int = 0
+
+
+class LastOccurrence(Extensible):
+    """How many runs of a job's newest ended occurrence are still unsuccessful, after the retries since."""
+
+    # Its own number and those of its retries, as a retried run takes a new one.
+    numbers: list[int]
+    failed: int = 0
+    cancelled: int = 0
 
 
 class Sweep(IntEnum):
@@ -105,6 +117,12 @@ class JobState(Extensible):
     last_started: float | None = None
     last_ended: float | None = None
     last_outcome: State | None = None
+    # None once all its runs have succeeded.
+    last_occurrence: LastOccurrence | None = None
+    last_success: float | None = None
+    # Since when the job has had `overdue`, and the start of the lapse of which its `on_failure` was last told.
+    watched_since: float | None = None
+    reported_lapse: float | None = None
     error: str | None = None
     key_change: KeyChange | None = None
     # Only in the record that `core.runs.started_keys` keeps: by run, the key that it would have now.
@@ -116,6 +134,8 @@ class JobState(Extensible):
     limits: LimitsRecord | None = None
     # Only in the record that `core.selections.bulk_changes` keeps.
     bulk_changes: BulkChangeList | None = None
+    # Only in the record that `core.jobs.node_starts` keeps: by node, the start for which it has fired.
+    node_starts: dict[str, float] = field(default_factory=dict)
 
     def encode(self) -> bytes:
         return extensible.encode(self)

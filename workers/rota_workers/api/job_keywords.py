@@ -33,6 +33,8 @@ class JobKeywords(TypedDict, total=False):
     backoff_max: Duration | None
     rerun_lost: int | None
     on_failure: str | Named | None
+    on_output: str | Named | None
+    overdue: Duration | None
     timeout: Duration | None
     kill_after: Duration | None
     secret: str | Sequence[str] | None

@@ -8,17 +8,19 @@ import functools
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import time
 from _thread import allocate_lock
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from rota_protocol.errors import Error
 from rota_protocol.jobs.templates import FIELD
 from rota_protocol.messages.work import RunProgram
 from rota_protocol.system import processes, threads
+from rota_protocol.system.accounts import Account, find_account, own_environment
 from rota_protocol.values import codec
 from rota_workers.api.current import current
 from rota_workers.cleanup import signal_state
@@ -40,6 +42,14 @@ class ProgramFailed(Exception):
         self.signal = -code if code < 0 else None
 
 
+class _Launch(NamedTuple):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    stdin: str | None
+    account: Account | None
+
+
 class Programs:
     """`output_fd` is where programs write; by default they share this process's stdout and stderr.
 
@@ -54,33 +64,37 @@ class Programs:
         self._bin_folder = None if os.pathsep in str(bin_folder) else bin_folder
 
     def run(self, program: RunProgram, /, *args: Any, **kwargs: Any) -> int:
-        return self._spawn(program, *self._command_line(program, args, kwargs), self._output_fd)
+        return self._spawn(program, self._launch(program, args, kwargs), self._output_fd)
 
     def run_with(self, program: RunProgram, words: list[str], stderr_tail: bytearray) -> int:
         """Adds arguments to the command, and keeps the end of its stderr as well as passing it on."""
-        argv, cwd, env = self._command_line(program, (), {})
+        launch = self._launch(program, (), {})
+        argv = launch.argv
         if isinstance(program.command, str):
             argv = [*argv[:2], f'{argv[2].rstrip()} "$@"', "sh"]
         with _keeping_tail(self._output_fd or 2, stderr_tail) as stderr_fd:
-            return self._spawn(program, [*argv, *words], cwd, env, stderr_fd)
+            return self._spawn(program, launch._replace(argv=[*argv, *words]), stderr_fd)
 
-    def _spawn(
-        self, program: RunProgram, argv: list[str], cwd: str, env: dict[str, str], stderr_fd: int | None
-    ) -> int:
+    def _spawn(self, program: RunProgram, launch: _Launch, stderr_fd: int | None) -> int:
+        argv, cwd, env, text, account = launch
+        as_user = account.spawn_options if account else {}
+        if as_user:
+            _let_others_reopen(self._output_fd or 1)
         earlier = set(processes.children())
         child = None
         with signal_state.keeping_exit_statuses():
             try:
                 try:
-                    with signal_state.for_spawning():
+                    with _reading(text) as stdin, signal_state.for_spawning():
                         child = subprocess.Popen(
                             argv,
                             cwd=cwd,
                             env=env,
-                            stdin=subprocess.DEVNULL,
+                            stdin=stdin,
                             stdout=self._output_fd,
                             stderr=stderr_fd,
                             process_group=0,
+                            **as_user,
                         )
                 except OSError as error:
                     cause = _real_cause(error, argv[0], cwd, env) or error.strerror
@@ -97,10 +111,9 @@ class Programs:
             raise ProgramFailed("the command" if isinstance(program.command, str) else argv[0], code)
         return code
 
-    def _command_line(
-        self, program: RunProgram, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[list[str], str, dict[str, str]]:
+    def _launch(self, program: RunProgram, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Launch:
         attempt = current()
+        account = find_account(program.user) if program.user else None
         given = dict(zip(program.params, args, strict=False)) | kwargs
         values = {name: codec.as_text(given[name]) for name in program.params}
         if program.command is None:
@@ -108,11 +121,11 @@ class Programs:
         elif isinstance(program.command, str):
             argv, cwd = [program.env.get("SHELL", "/bin/sh"), "-c", program.command], program.cwd
         else:
-            # One pass, so braces inside a value stay text.
-            argv = [FIELD.sub(lambda m: values.get(m[1], m[0]), item) for item in program.command]
+            argv = [_filled(item, values) for item in program.command]
             cwd = program.cwd
-        cwd = os.path.normpath(os.path.join(self._folder, os.path.expanduser(cwd or "")))
-        env = self._baseline.environment | {"PWD": cwd} | program.env
+        cwd = os.path.normpath(os.path.join(self._folder, _with_home(cwd or "", account)))
+        env = own_environment() | self._baseline.environment | (account.environment if account else {})
+        env |= {"PWD": cwd} | program.env
         if self._bin_folder:
             shell = argv[0] if isinstance(program.command, str) else None
             path = env["PATH"] if "PATH" in env else _default_path(shell)
@@ -123,7 +136,41 @@ class Programs:
             "ROTA_ATTEMPT": str(attempt.attempt),
             "ROTA_CALLER": attempt.token,
         }
-        return argv, cwd, env
+        return _Launch(argv, cwd, env, program.stdin and _filled(program.stdin, values), account)
+
+
+def _filled(template: str, values: dict[str, str]) -> str:
+    """It makes one pass, so braces inside a value stay text."""
+    return FIELD.sub(lambda field: values.get(field[1], field[0]), template)
+
+
+def _with_home(path: str, account: Account | None) -> str:
+    if account is None or path.partition("/")[0] != "~":
+        return os.path.expanduser(path)
+    # System accounts such as `nobody` name a home that does not exist.
+    return "/" if path == "~" and not os.path.isdir(account.home) else account.home + path[1:]
+
+
+@contextlib.contextmanager
+def _reading(text: str | None) -> Iterator[IO[bytes] | int]:
+    """A file, unlike a pipe, cannot hold up its writer when the program does not read."""
+    if not text:
+        yield subprocess.DEVNULL
+        return
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(os.fsencode(text))
+        file.seek(0)
+        os.fchmod(file.fileno(), 0o444)  # it has no name, and another user's program may open /dev/stdin
+        yield file
+
+
+def _let_others_reopen(fd: int) -> None:
+    """`echo > /dev/stderr` opens the pipe anew, which Linux allows only by the pipe's mode."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISFIFO(os.fstat(fd).st_mode):
+            os.fchmod(fd, 0o622)
 
 
 def _await_exit(child: subprocess.Popen[bytes]) -> int:

@@ -30,6 +30,7 @@ REPORT_OPTIONS = {
     "rerun_lost": 3,
     "enabled": True,
     **dict.fromkeys(("key", "ordered", "concurrency", "group", "on_failure", "args", "kwargs", "tasks")),
+    **dict.fromkeys(("on_output", "overdue", "user")),
 }
 _NO_FAILURES = {"Cancelled": "cancelled", "Interrupted": "interrupted"}
 

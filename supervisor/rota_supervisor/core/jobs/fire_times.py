@@ -30,7 +30,7 @@ class Passed(NamedTuple):
 def schedule_id(spec: JobSpec) -> str | None:
     """Changes exactly when a due time that was computed earlier no longer holds."""
     options = spec.options
-    if not options.recurs or spec.schedule_error:
+    if not options.recurs or options.fires_at_start or spec.schedule_error:
         return None
     # The local zone is named, as it is in a cluster, so that moving the store to one keeps the due time.
     zone = None if options.interval or options.next_delay else options.timezone or str(times.zone(None))
@@ -66,8 +66,8 @@ def after(spec: JobSpec, moment: float) -> float | None:
 
 
 def upcoming(spec: JobSpec, now: float, count: int) -> list[float]:
-    """The next fire times, were the schedule to begin now and its runs to take no time. `next_delay` has none."""
-    if not spec.options.recurs or spec.options.next_delay:
+    """The next fire times, were the schedule to begin now and its runs to take no time. Not all schedules have any."""
+    if not spec.options.recurs or spec.options.next_delay or spec.options.fires_at_start:
         return []
     first = (
         now

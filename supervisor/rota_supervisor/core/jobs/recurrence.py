@@ -18,8 +18,9 @@ from rota_supervisor.config.job_kinds import (
 )
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
-from rota_supervisor.core.jobs import fire_times, next_delay
+from rota_supervisor.core.jobs import fire_times, last_outcome, next_delay
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.jobs.overdue import OverdueChecks
 from rota_supervisor.core.requests.waiters import Waiters
 from rota_supervisor.core.runs import lookup, new_runs, transitions
 from rota_supervisor.core.runs.new_runs import RunWriter
@@ -47,11 +48,14 @@ def no_room(name: str) -> Refused:
 
 
 class Recurrence:
-    def __init__(self, context: Context, catalog: Catalog, waiters: Waiters, writer: RunWriter) -> None:
+    def __init__(
+        self, context: Context, catalog: Catalog, waiters: Waiters, writer: RunWriter, overdue: OverdueChecks
+    ) -> None:
         self._context = context
         self._catalog = catalog
         self._waiters = waiters
         self._writer = writer
+        self._overdue = overdue
         # The generation of the code under which each reminder loop began.
         self._loops: dict[str, int] = {}
 
@@ -65,6 +69,7 @@ class Recurrence:
         self._advance(name, spec, state)
         if context.is_loaded:
             self._follow(spec, state)
+            self._overdue.follow(name, state)
         if name not in self._catalog.known and not state.occurrences:
             jobs.delete(name)
             return
@@ -132,6 +137,22 @@ class Recurrence:
         if spec.options.next_delay and not backlog:
             next_delay.ask(self._context, self._writer, spec, state, None, now)
 
+    def fire_at_start(self, spec: JobSpec) -> None:
+        """For `@reboot`. A run that still waits from an earlier start stands for this one too."""
+        now = self._context.now.wall
+        with self.editing(spec.name) as state:
+            if not is_enabled(spec, state):
+                return
+            if spec.kind is JobKind.GROUP_SCHEDULE:
+                return self._fire_group(subject_of(spec.name), [now])
+            is_running = bool(
+                state.occurrences and self._context.store.history.counts(spec.name)[State.RUNNING]
+            )
+            if any(one.scheduled for one in state.occurrences[is_running:]):
+                self._skip(spec, state, 1, missed=False)
+            else:
+                self._open_fire_time(spec, state, now, scheduled=True)
+
     def _is_missed(self, fire_time: float) -> bool:
         late_s = self._context.now.wall - fire_time
         return late_s > _MISSED_AFTER_S or (late_s > _ON_TIME_S and fire_time < self._context.setup.started)
@@ -175,7 +196,7 @@ class Recurrence:
                     state.occurrence_count += 1
                     joined = Occurrence(state.occurrence_count, now, 0, False, retry_of=run.occurrence)
                     state.occurrences.append(by_number.setdefault(run.occurrence, joined))
-                joined.remaining += 1
+                last_outcome.note_retried(joined, run.state)
                 retries.append((run, joined.number))
             store.queue.apply(transitions.retry(retries, now, self._catalog.options(job).expires))
             if later := [run.id for run, number in retries if number != state.occurrences[0].number]:
@@ -235,9 +256,7 @@ class Recurrence:
         took_s = ended - (over.started or ended)
         ended = min(ended, context.now.wall)  # the clock may have been set back meanwhile
         started = ended - took_s
-        state.last_started = started
-        state.last_ended = ended
-        state.last_outcome = over.outcome
+        last_outcome.note_closed(state, over, started, ended, has_tasks=bool(spec and spec.options.tasks))
         state.terminating = False
         self._waiters.answer((name, over.number), codec.NIL)
         if state.occurrences:

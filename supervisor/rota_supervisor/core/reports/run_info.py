@@ -102,5 +102,7 @@ def schedule_text(options: Options) -> str | None:
         return f"every {times.format_duration(options.interval)}{basis}"
     if options.next_delay:
         return "by next_delay"
+    if options.fires_at_start:
+        return "@reboot"
     calendar = options.cron or options.schedule
     return f"{calendar} ({options.timezone})" if calendar and options.timezone else calendar

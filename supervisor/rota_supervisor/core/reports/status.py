@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from rota_protocol import version
+from rota_protocol.messages.job_stats import StatsWithJobs
 from rota_protocol.messages.model import Activity, ChildInfo, NodeInfo, PeerInfo, State, Status, WorkerInfo
-from rota_protocol.messages.stats import Stats
 from rota_protocol.values import times
 from rota_protocol.values.text import counted, describe_dropped_log_lines
 from rota_supervisor.core.cluster import problems_among
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.jobs import overdue
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.limits.pauses import Pauses
+from rota_supervisor.core.reports.job_figures import job_figures
 from rota_supervisor.core.reports.metrics import Metrics
 from rota_supervisor.core.runs.pruning import SHORTAGE, Pruning
 from rota_supervisor.core.workers.registry import Registry
 from rota_supervisor.core.workers.worker import Phase, Worker
 
-_SCHEDULES_NAMED = 20
+_JOBS_NAMED = 20
 
 
 def full_status(
@@ -31,13 +33,17 @@ def full_status(
         f"limit {name!r} is as another node's later deploy defines it, and not as this node does"
         for name in catalog.overruled_limits()
     )
-    refused = catalog.refused_schedules()
-    info.problems.extend(refused[:_SCHEDULES_NAMED])
-    if others := len(refused[_SCHEDULES_NAMED:]):
-        info.problems.append(f"nor do {others:,} more jobs; `rota jobs` shows which")
+    info.problems.extend(_first_few(catalog.refused_schedules(), "nor do"))
+    info.problems.extend(_first_few(list(overdue.problems(context, catalog)), "so are"))
     if pruning.is_short_of_room:
         info.notes.append(SHORTAGE)
     return info
+
+
+def _first_few(problems: list[str], likewise: str) -> list[str]:
+    if (others := len(problems) - _JOBS_NAMED) <= 0:
+        return problems
+    return [*problems[:_JOBS_NAMED], f"{likewise} {others:,} more jobs; `rota jobs` shows which"]
 
 
 def node_info(
@@ -101,7 +107,10 @@ def _activity(context: Context, worker: Worker) -> list[Activity]:
     ]
 
 
-def stats(context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses) -> Stats:
+def stats(
+    context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses, brief: bool = False
+) -> StatsWithJobs:
+    """`brief` leaves out the jobs' figures, which take a read for each scheduled job."""
     history, now = context.store.history, context.now.wall
     oldest = history.oldest_due()
     waited_s = 0.0 if oldest is None else max(0.0, now - oldest)
@@ -110,7 +119,7 @@ def stats(context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses) 
     for job, by_state in counts.items() if at_limits else ():
         if (limit := catalog.options(job).limit) and limit in at_limits:
             at_limits[limit] += by_state.get(State.BLOCKED, 0)
-    return Stats(
+    return StatsWithJobs(
         now,
         counts,
         waited_s,
@@ -119,6 +128,7 @@ def stats(context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses) 
         list(metrics.periods),
         at_limits,
         len(pauses.all()),
+        jobs={} if brief else job_figures(context, catalog),
     )
 
 

@@ -14,6 +14,7 @@ from rota_supervisor.config.job_kinds import (
     JobKind,
 )
 from rota_supervisor.core.context import Context
+from rota_supervisor.core.jobs import overdue
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.limits.starts import Starts
 from rota_supervisor.core.reports import why_suspended
@@ -211,6 +212,8 @@ class Why:
             parts = [
                 f"runs on the schedule {info.schedule!r}, next at {self._time(info.next_due.timestamp())}"
             ]
+        elif spec.options.fires_at_start:
+            parts = ["runs each time the node is started"]
         elif info.is_executing:
             parts = [f"runs {info.schedule}; its next time is set when the current occurrence ends"]
         elif self._context.store.jobs.state(name).delay_run:
@@ -219,6 +222,8 @@ class Why:
             parts = [f"has the schedule {info.schedule!r}, which never fires again"]
         if info.is_executing and info.next_due:
             parts.append("it is executing now, and two occurrences never overlap")
+        if info.is_overdue:
+            parts.append(f"it is overdue: {overdue.describe(spec, self._context.store.jobs.state(name))}")
         if info.skipped:
             parts.append(f"{counted(info.skipped, 'occurrence')} skipped so far")
         parts += self._limited.paused(name)

@@ -21,14 +21,16 @@ from rota_supervisor.config.known_keys import read_group
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
+from rota_supervisor.core.jobs import last_outcome, overdue
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence, check_room, is_enabled
 from rota_supervisor.core.reports import run_info
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.waiters import Wait
-from rota_supervisor.core.runs import absent_jobs, lookup
+from rota_supervisor.core.runs import absent_jobs
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.workers.registry import Registry
+from rota_supervisor.store.run_records import RunRow
 
 
 class JobRequests:
@@ -93,15 +95,18 @@ class JobRequests:
         started = state.last_started
         ended = state.last_ended
         outcome = state.last_outcome
-        if not options.recurs and any(counts[final] for final in FINAL):
-            newest = max(
-                run_id for final in FINAL for run_id in store.history.ids(final, spec.name, None, None, 1)
-            )
-            run = lookup.run(self._context, newest)
-            if run and run.started and run.ended and run.ended > (ended or 0):
+        succeeded = last_outcome.last_success(state)
+        submitted = [] if options.recurs else self._newest_ended(spec.name, counts)
+        for run in submitted:
+            if run.occurrence or not (run.started and run.ended):
+                continue  # an occurrence counts only as a whole
+            if run.state is State.SUCCEEDED:
+                succeeded = max(succeeded or 0.0, run.ended)
+            if run is submitted[-1] and run.ended >= (state.last_ended or 0.0):
                 started = run.started
                 ended = run.ended
                 outcome = run.state
+        is_watched = overdue.watched(self._context, self._catalog, spec.name) is not None
         return JobInfo(
             name=spec.name,
             status=Status.TERMINATING if state.terminating else status,
@@ -121,7 +126,16 @@ class JobRequests:
             parameters={p.name: p.annotation for p in spec.parameters if "*" not in p.kind},
             schema=spec.schema,
             is_paused=self._dispatcher.starts.pauses.of_job(spec.name) is not None,
+            is_enabled=is_enabled(spec, state),
+            last_success=run_info.moment(succeeded),
+            is_overdue=is_watched and overdue.is_overdue(spec, state, self._context.now.wall),
         )
+
+    def _newest_ended(self, job: str, counts: dict[State, int]) -> list[RunRow]:
+        """The newest run in each final state, oldest first."""
+        history = self._context.store.history
+        ids = [one for final in FINAL if counts[final] for one in history.ids(final, job, None, None, 1)]
+        return sorted(history.runs(ids).get().values(), key=lambda run: run.id) if ids else []
 
     def add(self, request: requests.AddJob) -> None:
         name = check_job_name(request.job)
@@ -172,6 +186,7 @@ class JobRequests:
                 state.enabled = request.enabled
                 if state.occurrences and not request.enabled:
                     state.terminating = True
+                if state.occurrences and state.terminating:
                     under_way[spec.name] = state.occurrences[0].number
         for worker in self._registry.workers:  # a reminder loop is told to wind up
             if any(claim.job in under_way for claim in worker.claims.values()):

@@ -16,12 +16,14 @@ from rota_protocol.values.text import first_line
 from rota_supervisor.config.job_kinds import JobKind, kind_by_name, subject_of
 from rota_supervisor.core.context import Context, log
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
+from rota_supervisor.core.jobs import last_outcome
 from rota_supervisor.core.jobs.catalog import Catalog
+from rota_supervisor.core.jobs.overdue import OverdueChecks
 from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.reports.metrics import Metrics
 from rota_supervisor.core.reports.run_info import run_info
 from rota_supervisor.core.requests.waiters import Waiters
-from rota_supervisor.core.runs import killed_attempts, lookup, on_failure, transitions
+from rota_supervisor.core.runs import handler_runs, killed_attempts, lookup, transitions
 from rota_supervisor.core.runs.new_runs import RunWriter
 from rota_supervisor.core.runs.transitions import Settlement
 from rota_supervisor.core.workflows.wakes import Wakes
@@ -40,6 +42,7 @@ class _Ended(NamedTuple):
     started: float | None
     ended: float
     error: bytes | None
+    may_have_output: bool
 
 
 class Completion:
@@ -52,6 +55,7 @@ class Completion:
         waiters: Waiters,
         writer: RunWriter,
         wakes: Wakes,
+        overdue: OverdueChecks,
     ) -> None:
         self._context = context
         self._catalog = catalog
@@ -60,6 +64,7 @@ class Completion:
         self._waiters = waiters
         self._writer = writer
         self._wakes = wakes
+        self._overdue = overdue
         self.metrics = Metrics()
 
     def settle(self, settlements: list[Settlement]) -> None:
@@ -85,23 +90,30 @@ class Completion:
         context.tell_others(Hint.ENDED)
         for job, own in jobs.items():
             context.after_commit.append(functools.partial(self.metrics.add, job, own, context.now.wall))
+            self._note_submitted_success(job, own)
         awaited = self._waiters.by_topic
         ended = []
         look_at_all = log.isEnabledFor(logging.DEBUG) or JobKind.NEXT_DELAY in map(kind_by_name, jobs)
+        look_at_all = look_at_all or any(self._catalog.options(job).on_output for job in jobs)
         for one in settlements:
             claim = one.claim
             if one.state is not State.SUCCEEDED or claim.occurrence or claim.id in awaited or look_at_all:
                 self._log(one)
-                ended.append(
-                    _Ended(
-                        claim.id, claim.job, claim.occurrence, one.state, one.started, one.ended, one.error
-                    )
-                )
+                how = one.state, one.started, one.ended, one.error, bool(one.output or claim.size)
+                ended.append(_Ended(claim.id, claim.job, claim.occurrence, *how))
         self._follow_up(ended)
         if ended and (spec := self._catalog.present.get(REPORT_JOB)):
             killed = [one for one in settlements if (one.killed or one.lost) and one.claim.job != REPORT_JOB]
             if killed:
                 self._writer.add_soon(killed_attempts.report_runs(spec, killed, context.now.wall))
+
+    def _note_submitted_success(self, job: str, settlements: list[Settlement]) -> None:
+        options = self._catalog.options(job)
+        if not (options.overdue or options.recurs or options.group):
+            return
+        ends = [one.ended for one in settlements if one.state is State.SUCCEEDED and not one.claim.occurrence]
+        if ends:
+            self._overdue.note_success(job, max(ends))
 
     def cancel(self, waiting: Sequence[RunRow], has_expired: bool = False) -> None:
         now = self._context.now.wall
@@ -110,7 +122,10 @@ class Completion:
             self._context.tell_others(Hint.ENDED)
             self._note_ended(waiting)
         self._follow_up(
-            [_Ended(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None) for run in waiting]
+            [
+                _Ended(run.id, run.job, run.occurrence, State.CANCELLED, None, now, None, bool(run.size))
+                for run in waiting
+            ]
         )
 
     def _note_ended(self, runs: Sequence[RunRow | Claim]) -> None:
@@ -135,7 +150,7 @@ class Completion:
             return
         store = self._context.store
         self.announce([run.id for run in ended if run.state in FINAL and run.id in self._waiters.by_topic])
-        failed: list[int] = []
+        to_report: list[int] = []
         delay_runs: list[_Ended] = []
         of_occurrences: defaultdict[str, list[_Ended]] = defaultdict(list)
         for run in ended:
@@ -143,25 +158,30 @@ class Completion:
                 of_occurrences[run.job].append(run)
             if kind_by_name(run.job) is JobKind.NEXT_DELAY:
                 delay_runs.append(run)
-            elif run.state is State.FAILED and self._catalog.options(run.job).on_failure:
-                failed.append(run.id)
-        if not (failed or delay_runs or of_occurrences):
+            elif self._may_have_handler(run):
+                to_report.append(run.id)
+        if not (to_report or delay_runs or of_occurrences):
             return
         loaded = store.jobs.load(list(of_occurrences), lock=True)
-        rows = store.history.runs(failed) if failed else Later.of({})
+        rows = store.history.runs(to_report) if to_report else Later.of({})
 
         def make_runs(_: object) -> None:
             with self._writer.gathering():
                 for run in delay_runs:
                     self._recurrence.follow_delay_run(subject_of(run.job), run.id, run.state in FINAL)
-                for runs in on_failure.handler_runs(
-                    self._context, self._catalog, map(rows.get().__getitem__, failed)
-                ):
+                reported = [rows.get()[run_id] for run_id in to_report]
+                for runs in handler_runs.for_ended(self._context, self._catalog, reported):
                     self._writer.add_soon(runs)
                 for job in sorted(of_occurrences):
                     self._add_to_occurrences(job, of_occurrences[job])
 
-        self._context.when_read(rows if failed else loaded, make_runs, changes_runs=True)
+        self._context.when_read(rows if to_report else loaded, make_runs, changes_runs=True)
+
+    def _may_have_handler(self, run: _Ended) -> bool:
+        if run.state is State.FAILED:
+            options = self._catalog.options(run.job)
+            return bool(options.on_failure or options.on_output)
+        return run.may_have_output and run.state in FINAL and bool(self._catalog.options(run.job).on_output)
 
     def _add_to_occurrences(self, job: str, runs: list[_Ended]) -> None:
         with self._recurrence.editing(job) as state:
@@ -170,13 +190,8 @@ class Completion:
                 occurrence = by_number[run.occurrence or 0]
                 if run.started is not None:
                     occurrence.started = min(occurrence.started or run.started, run.started)
-                if run.state not in FINAL:
-                    continue
-                occurrence.remaining -= 1
-                occurrence.ended = max(occurrence.ended or run.ended, run.ended)
-                if run.state is not State.SUCCEEDED and occurrence.outcome is not State.FAILED:
-                    occurrence.outcome = run.state
-                    occurrence.error = run.error
+                if run.state in FINAL:
+                    last_outcome.note_ended(occurrence, run.state, run.ended, run.error)
 
     def _log(self, settlement: Settlement) -> None:
         claim, state = settlement.claim, settlement.state

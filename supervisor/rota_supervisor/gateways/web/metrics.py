@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from rota_protocol.messages.job_stats import JobFigures, StatsWithJobs
 from rota_protocol.messages.model import NodeInfo, State
 from rota_protocol.messages.requests import GetStats
 from rota_protocol.messages.stats import BOUNDS_S, Histogram, Stats
@@ -24,18 +25,19 @@ router = APIRouter(include_in_schema=False)
 async def metrics(node: Node) -> Response:
     info = await node.status()
     # While the store is failing, the figures of the processes are needed most.
-    figures = _Figures(info, None if info.counts_are_unknown else await node.ask(GetStats(), Stats))
+    figures = _Figures(info, None if info.counts_are_unknown else await node.ask(GetStats(), StatsWithJobs))
     return Response(generate_latest(figures), media_type="text/plain; version=0.0.4")
 
 
 @dataclass
 class _Figures(Collector):
     info: NodeInfo
-    stats: Stats | None
+    stats: StatsWithJobs | None
 
     def collect(self) -> Iterator[Metric]:
         if self.stats:
             yield from self._of_runs(self.stats)
+            yield from _of_jobs(self.stats.jobs)
         yield from self._of_processes()
 
     def _of_runs(self, stats: Stats) -> Iterator[Metric]:
@@ -80,6 +82,20 @@ class _Figures(Collector):
         yield restarts
         yield workers
         yield GaugeMetricFamily("rota_problems", "Problems that `rota status` shows.", len(info.problems))
+
+
+def _of_jobs(jobs: dict[str, JobFigures]) -> Iterator[Metric]:
+    labels = ["job_name"]
+    succeeded = GaugeMetricFamily(
+        "rota_job_last_success_timestamp_seconds", "When it last succeeded, or 0.", labels=labels
+    )
+    skipped = CounterMetricFamily("rota_job_skipped", "Fire times that made no run.", labels=labels)
+    overdue = GaugeMetricFamily("rota_job_overdue", "1 while the job is overdue.", labels=labels)
+    for job, figures in jobs.items():
+        succeeded.add_metric([job], figures.last_success or 0)
+        skipped.add_metric([job], figures.skipped)
+        overdue.add_metric([job], figures.is_overdue)
+    yield from (succeeded, skipped, overdue)
 
 
 def _buckets(histogram: Histogram) -> list[tuple[str, float]]:

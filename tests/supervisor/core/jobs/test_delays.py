@@ -233,7 +233,7 @@ def test_a_computed_time_that_was_missed(app, start, missed, starts):
         ({"interval": 1, "cron": "@daily"}, "only one of"),
         ({"next_delay": "no_colon"}, "module:name"),
         ({"cron": "0 0 31 2 *"}, "never"),
-        ({"cron": "@reboot"}, "@reboot"),
+        ({"cron": "@reboot now"}, "@reboot"),
         ({"schedule": "every blursday"}, "blursday"),
         ({"cron": "@daily", "missed": "some"}, "missed"),
         ({"cron": "@daily", "timezone": "Mars/Olympus"}, "Mars/Olympus"),

@@ -1,0 +1,1 @@
+"""Turning a crontab into the jobs of a `rota.toml`."""
