@@ -17,9 +17,8 @@ def never(): ...
 
 
 def test_a_lapse_is_told_once_and_also_for_a_node_that_is_down(nodes):
-    (a,) = nodes.serve(
-        "a", SHARED, "[jobs.beat]\ncommand = 'true'\ninterval = '0.1s'\noverdue = '3s'\non_failure = 'alert'"
-    )
+    a = nodes.make("a", SHARED, "[jobs.beat]\ncommand = 'true'\noverdue = '2s'\non_failure = 'alert'")
+    a.launch()
     (b,) = nodes.serve("b", SHARED)
     b.await_mark("booted", 2)
     a.stop()

@@ -26,6 +26,8 @@ class Occurrence(Extensible):
     # Its runs that have ended so, less those that were retried into it. For a retry they may be negative.
     failed: int = 0
     cancelled: int = 0
+    # For `@reboot`, the node whose start it is for. It is empty outside a cluster.
+    node: str | None = None
 
 
 class LastOccurrence(Extensible):

@@ -26,4 +26,4 @@ def fire_once(context: Context, catalog: Catalog, recurrence: Recurrence) -> Non
     jobs.save_state(_RECORD, record)
     for name in sorted(catalog.local):
         if (spec := catalog.present.get(name)) and spec.options.fires_at_start:
-            recurrence.fire_at_start(spec)
+            recurrence.fire_at_start(spec, node)

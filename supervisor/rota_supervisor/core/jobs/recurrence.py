@@ -137,8 +137,8 @@ class Recurrence:
         if spec.options.next_delay and not backlog:
             next_delay.ask(self._context, self._writer, spec, state, None, now)
 
-    def fire_at_start(self, spec: JobSpec) -> None:
-        """For `@reboot`. A run that still waits from an earlier start stands for this one too."""
+    def fire_at_start(self, spec: JobSpec, node: str) -> None:
+        """For `@reboot`. A run that still waits from an earlier start of that node stands for this one too."""
         now = self._context.now.wall
         with self.editing(spec.name) as state:
             if not is_enabled(spec, state):
@@ -148,10 +148,12 @@ class Recurrence:
             is_running = bool(
                 state.occurrences and self._context.store.history.counts(spec.name)[State.RUNNING]
             )
-            if any(one.scheduled for one in state.occurrences[is_running:]):
+            waiting = state.occurrences[is_running:]
+            if len(waiting) >= MAX_WAITING_TRIGGERS or any(one.node == node for one in waiting):
                 self._skip(spec, state, 1, missed=False)
             else:
                 self._open_fire_time(spec, state, now, scheduled=True)
+                state.occurrences[-1].node = node
 
     def _is_missed(self, fire_time: float) -> bool:
         late_s = self._context.now.wall - fire_time
