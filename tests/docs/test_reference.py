@@ -37,4 +37,4 @@ def test_each_option_and_field_is_in_the_reference(kind):
 
 def test_each_command_is_in_the_reference():
     names = commands.list_commands(click.Context(commands))
-    assert set(re.findall(r"`rota (\w+)", REFERENCE)) == set(names)
+    assert set(re.findall(r"`rota ([\w-]+)", REFERENCE)) == set(names)

@@ -97,6 +97,7 @@ def test_names_say_what_runs_and_differ():
         (b"0 5 * * /bin/a b", "the day of the week"),
         (b"0 0 5 * * * a", "more than five time fields"),
         (b"0 5 * * *", "no command"),
+        (b"@daily \x0c", "no command"),
         (b"0 22-2 * * * a", "runs backwards"),
         (b"@often a", "unknown alias"),
         (b"@daily root a", "give --system"),
@@ -125,9 +126,9 @@ def test_jobs_under_an_unknown_zone_are_not_given_another():
 
 
 def test_what_is_carried_over_with_a_doubt_gets_a_warning():
-    table = "@daily no-such-user a\n1~5 * * * * root date +%F\nPATH=$PATH:/x\n@daily root echo \\\\"
+    table = "@daily no-such-user a\n1~5 * * * * root date +%F\nPATH=$PATH:/x\n@daily root echo \\\\\nA=\xa0"
     result, jobs = imported(table, system=True)
-    assert [warning.line for warning in result.warnings] == [1, 2, 2, 3, 4]
+    assert [warning.line for warning in result.warnings] == [1, 2, 2, 3, 4, 5]
     assert 1 <= int(jobs["date"]["cron"].split()[0]) <= 5
     assert jobs["echo"]["command"][:2] == ["/usr/bin/env", "PATH=$PATH:/x"]
 

@@ -68,7 +68,7 @@ def read_entry(line: str, has_user: bool) -> Entry:
             raise Refused(f"{user!r:.80} is no user's name; without --system a line has no user column")
     mails_only_failures = bool(re.match(r"-n[ \t]", rest))
     command, stdin = _split_at_percent(rest[2:].lstrip(" \t") if mails_only_failures else rest, warnings)
-    if not command:
+    if not command.strip():
         raise Refused("it has no command" + (" after the user" if has_user else ""))
     return Entry(" ".join(fields), user, command, stdin, mails_only_failures, warnings)
 
