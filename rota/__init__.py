@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         State,
         Status,
     )
+    from rota_protocol.messages.services import InstanceInfo, ServiceInfo
     from rota_protocol.messages.steps import Step
     from rota_protocol.version import RELEASE as __version__
     from rota_workers.api.app import App
@@ -48,9 +49,9 @@ if TYPE_CHECKING:
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
     "ErrorInfo", "Fail", "Forbidden",
-    "Group", "Interrupted", "Job", "JobHandle", "JobInfo", "Limit", "NodeInfo", "NotFound", "Pause",
+    "Group", "InstanceInfo", "Interrupted", "Job", "JobHandle", "JobInfo", "Limit", "NodeInfo", "NotFound", "Pause",
     "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
-    "RunInfo", "State", "Status", "Step", "Throttled", "Unavailable", "WorkflowError", "__version__",
+    "RunInfo", "ServiceInfo", "State", "Status", "Step", "Throttled", "Unavailable", "WorkflowError", "__version__",
     "call", "call_async", "current", "gather", "gather_async", "receive", "receive_async", "serve", "sleep",
     "sleep_async", "step", "step_async", "testing",
 ]  # fmt: skip
@@ -65,6 +66,7 @@ _MODULES = {
     "rota_workers.api.app": "App",
     "rota_workers.api.current": "Current Fail Interrupted Retry Throttled current",
     "rota_workers.api.job": "Job",
+    "rota_protocol.messages.services": "InstanceInfo ServiceInfo",
     "rota_protocol.messages.steps": "Step",
     "rota_workers.workflows.state": "WorkflowError",
     "rota_workers.workflows.steps": "step step_async",

@@ -16,6 +16,7 @@ from rota_protocol.errors import Error, Refused, RunFailed, Unavailable, suggest
 # The commands of each module, in the order of the help page. Only the one that is asked for is imported.
 _MODULES = {
     "node": "serve stop reload restart status top check backup",
+    "services": "service",
     "submit": "submit",
     "runs": "runs show logs wait cancel retry reschedule why",
     "workflows": "send",

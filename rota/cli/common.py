@@ -34,7 +34,7 @@ Command = TypeVar("Command", bound=click.Command)
 delay_option = click.option("--in", "--delay", "delay", metavar="DURATION", help="Run after this long.")
 at_option = click.option("--at", metavar="TIME", help="Run at this ISO 8601 time; local without an offset.")
 
-_LOCAL_COMMANDS = ("serve", "stop", "reload", "restart", "check", "backup", "migrate")
+_LOCAL_COMMANDS = ("serve", "stop", "reload", "restart", "check", "backup", "migrate", "service")
 _COLOURS = {
     "succeeded": "green", "active": "green", "failed": "red", "running": "cyan",
     "terminating": "yellow", "blocked": "yellow", "cancelled": "dim", "inactive": "dim",
@@ -62,8 +62,13 @@ def with_path_options(command: Command) -> Command:
 def _remember_url(context: click.Context, option: click.Parameter, url: str | None) -> None:
     if url is not None:
         context.meta["url"] = url
-    if "url" in context.meta and context.command.name in _LOCAL_COMMANDS:
-        raise Refused(f"`rota {context.command.name}` works on this machine only, so it takes no --url")
+    name = next(iter(context.command_path.split()[1:]), None)
+    if "url" in context.meta and name in _LOCAL_COMMANDS:
+        raise Refused(f"`rota {name}` works on this machine only, so it takes no --url")
+
+
+def has_url_option() -> bool:
+    return "url" in click.get_current_context().meta
 
 
 def _remember_path(context: click.Context, option: click.Parameter, path: Path | None) -> None:
@@ -148,7 +153,7 @@ def _find_client() -> Client:
 def connect_here() -> Client:
     """A client of this machine's node, unless --url names another."""
     client, found = connect(), find_home()
-    is_by_environment = "url" not in click.get_current_context().meta and os.environ.get("ROTA_URL")
+    is_by_environment = not has_url_option() and os.environ.get("ROTA_URL")
     return _client_of(found) if is_by_environment or isinstance(client.transport, HomeOrDatabase) else client
 
 
@@ -197,6 +202,12 @@ def say(text: str) -> None:
 
 def print_error(text: str) -> None:
     print(f"rota: {escape_controls(text)}", file=sys.stderr, flush=True)
+
+
+def print_bytes(data: bytes, text: str) -> None:
+    """A pipe gets the very bytes. A terminal must not be steered by them, and gets their text, escaped."""
+    sys.stdout.buffer.write(escape_controls(text).encode() if sys.stdout.isatty() else data)
+    sys.stdout.flush()
 
 
 def print_json(value: object) -> None:

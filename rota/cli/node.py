@@ -13,13 +13,13 @@ import click
 
 from rota.cli import common
 from rota.cli.common import print_error, report, say
-from rota.cli.node_summary import WORKER_HEADINGS, summary, worker_rows
+from rota.cli.node_summary import SERVICE_HEADINGS, WORKER_HEADINGS, service_rows, summary, worker_rows
 from rota_protocol import version
 from rota_protocol.client.ipc import IpcTransport
 from rota_protocol.client.locating import by_socket
 from rota_protocol.client.sync import Client
 from rota_protocol.errors import Error, Refused, Unavailable
-from rota_protocol.messages.model import ChildInfo, NodeInfo, PeerInfo, Status
+from rota_protocol.messages.model import NodeInfo, PeerInfo, Status
 from rota_protocol.messages.work import CallFunction
 from rota_protocol.system import home as homes
 from rota_protocol.system import processes
@@ -29,7 +29,7 @@ from rota_protocol.values.text import counted
 if TYPE_CHECKING:
     from rota_supervisor.config.specs import JobSpec
     from rota_supervisor.config.toml_file import Source
-    from rota_supervisor.messages import Answer, Command
+    from rota_supervisor.messages import Answer, Children, Command
 
 _app_name = click.argument("app", metavar="[MODULE:APP]", required=False)
 _grace = click.option("--grace", metavar="DURATION", help="End jobs that a drain has waited for this long.")
@@ -116,6 +116,8 @@ def stop(grace: str | None, as_json: bool) -> None:
 def _awaited(info: NodeInfo) -> str | None:
     if running := [run for worker in info.workers for run in worker.activity]:
         return ", ".join(f"run {run.id} of {run.job}" for run in running[:10])
+    if stopping := [s.name for s in info.services if any(one.state == "stopping" for one in s.instances)]:
+        return ", ".join(f"service {name}" for name in stopping[:10])
     return (
         info.store_error
         and f"outcomes to be stored (`rota stop --grace 0s` keeps them for the next start): {info.store_error}"
@@ -124,7 +126,7 @@ def _awaited(info: NodeInfo) -> str | None:
 
 @common.command()
 def reload(as_json: bool) -> None:
-    """Move to the new code and config. Running jobs finish on the old."""
+    """Move to the new code and config, and roll the services. Running jobs finish on the old code."""
     _deploy(False, as_json, common.find_home())
 
 
@@ -134,7 +136,7 @@ def restart(as_json: bool) -> None:
     from rota_supervisor.messages import Describe
 
     home = common.find_home()
-    if conflict := version.conflict_with(_ask_supervisor(home, Describe()).version):
+    if conflict := version.conflict_with(ask_supervisor(home, Describe()).version):
         raise Error(f"nothing was changed: {conflict}")
     _deploy(True, as_json, home)
 
@@ -142,14 +144,14 @@ def restart(as_json: bool) -> None:
 def _deploy(restart: bool, as_json: bool, home: homes.Home) -> None:
     from rota_supervisor.messages import ReloadNode
 
-    answer = _ask_supervisor(home, ReloadNode(restart))
+    answer = ask_supervisor(home, ReloadNode(restart))
     if answer.error:
         raise Error(f"the {'restart' if restart else 'reload'} failed: {answer.error}")
     text = f"restarted on Rota {answer.version.release} and {answer.python}" if restart else "reloaded"
     report(as_json, {"status": Status.ACTIVE}, text)
 
 
-def _ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None = None) -> Answer:
+def ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None = None) -> Answer:
     from rota_supervisor.tree import control
 
     connection = control.connect(home)
@@ -172,6 +174,9 @@ def status(as_json: bool) -> None:
         return
     say("\n".join(summary(info)) + "\n")
     common.print_table(WORKER_HEADINGS, worker_rows(info))
+    if info.services:
+        say("")
+        common.print_table(SERVICE_HEADINGS, service_rows(info.services))
     if info.nodes:
         say("")
         common.print_table(
@@ -186,18 +191,17 @@ def _await_status(client: Client) -> NodeInfo:
     try:
         return Client.over(client.transport, min(client.timeout, 1.0)).status()
     except Unavailable:
-        scheduler = _describe_scheduler(common.find_home())
-        if scheduler and scheduler.error and scheduler.restarts > 1:
+        children = describe_children(common.find_home())
+        if children and children.scheduler.error and children.scheduler.restarts > 1:
             raise
     return client.status()
 
 
-def _describe_scheduler(home: homes.Home) -> ChildInfo | None:
+def describe_children(home: homes.Home) -> Children | None:
     from rota_supervisor.messages import Describe
 
     with contextlib.suppress(Unavailable):
-        if children := _ask_supervisor(home, Describe(), 2.0).children:
-            return children.scheduler
+        return ask_supervisor(home, Describe(), 2.0).children
     return None
 
 
@@ -208,8 +212,11 @@ def _peer_row(peer: PeerInfo) -> tuple[object, ...]:
 
 def _explain_silence(error: Unavailable, home: homes.Home, as_json: bool) -> None:
     described: dict[str, Any] = {"status": Status.INACTIVE, "problems": [str(error)]}
-    if scheduler := _describe_scheduler(home):
-        described["scheduler"] = scheduler
+    if children := describe_children(home):
+        described["scheduler"] = scheduler = children.scheduler
+        described["services"] = services = children.services_at(time.monotonic())
+        if services and not as_json:
+            common.print_table(SERVICE_HEADINGS, service_rows(services))
         if scheduler.error:
             print_error(
                 f"the scheduler keeps failing ({counted(scheduler.restarts, 'restart')}): {scheduler.error}"
@@ -231,13 +238,17 @@ def top(as_json: bool) -> None:
 @_app_name
 def check(app: str | None, as_json: bool) -> None:
     """Validate the config and the app. It starts no node."""
+    from rota_supervisor.config.services import check_together
     from rota_supervisor.config.specs import group_spec, no_functions
-    from rota_supervisor.tree.deploy.inspection import inspect
+    from rota_supervisor.tree.deploy.inspection import about_services, inspect
 
     source = common.config_source(app=app)
     if not (source.file or source.fallbacks or app):
         raise Refused(f"nothing to check: {_no_project(source, 'check')}")
     config = source.read_into_environment()
+    check_together(config.services)
+    for warning in about_services(config, common.find_home()):
+        print_error(warning)
     with _pointing_to_manage_py(source, "check"):
         specs = inspect(config, warn=print_error)
     for group in sorted(config.groups.keys() - {name for spec in specs for name in spec.options.group}):
@@ -245,13 +256,13 @@ def check(app: str | None, as_json: bool) -> None:
             f"no job in the code or config is in [groups.{group}], so its schedule starts nothing"
         )
     if config.app and not any(isinstance(spec.work, CallFunction) for spec in specs):
-        if not specs:
+        if not (specs or config.services):
             raise Refused(no_functions(config.app))
         common.print_error(no_functions(config.app))
     jobs = [_checked(spec) for spec in specs]
     groups = [_checked(group_spec(name, layer, config)) for name, layer in config.groups.items()]
     if as_json:
-        common.print_json({"ok": True, "jobs": jobs, "groups": groups})
+        common.print_json({"ok": True, "jobs": jobs, "groups": groups, "services": list(config.services)})
         return
     rows = [(job["name"], job["pool"], job["key"], job["schedule"], _show_fire_times(job)) for job in jobs]
     rows += [
@@ -259,7 +270,8 @@ def check(app: str | None, as_json: bool) -> None:
     ]
     if rows:
         common.print_table(("JOB", "POOL", "KEY", "SCHEDULE", "NEXT"), rows)
-    say(f"ok: {counted(len(jobs), 'job')}")
+    services = f", {counted(len(config.services), 'service')}" if config.services else ""
+    say(f"ok: {counted(len(jobs), 'job')}{services}")
 
 
 def _checked(spec: JobSpec) -> dict[str, Any]:

@@ -6,9 +6,11 @@ import time
 
 from rota.cli import common
 from rota_protocol.messages.model import NodeInfo, Pause
+from rota_protocol.messages.services import InstanceState, ServiceInfo
 from rota_protocol.values import times
 
 WORKER_HEADINGS = ("WORKER", "POOL", "RUN", "JOB", "KEY", "FOR", "PROGRESS")
+SERVICE_HEADINGS = ("SERVICE", "INSTANCE", "STATE", "PID", "UP", "MEMORY", "RESTARTS", "LAST EXIT")
 _PAUSES_SHOWN = 20
 
 
@@ -31,6 +33,7 @@ def summary(info: NodeInfo) -> list[str]:
         *(("paused", f"{pause}, for {_age(pause)}") for pause in info.pauses[:_PAUSES_SHOWN]),
         *([("paused", f"{others:,} more; `rota pause` lists all")] if others > 0 else []),
         *(("note", note) for note in info.notes),
+        *(("note", f"service {service.name}: {service.note}") for service in info.services if service.note),
         *(("problem", problem) for problem in info.problems),
     ]
     return [f"{name:<9} {text}" for name, text in facts]
@@ -55,4 +58,23 @@ def worker_rows(info: NodeInfo) -> list[tuple[object, ...]]:
             )
             for run in worker.activity
         ] or [(*who, "", "idle", "", "", "")]
+    return rows
+
+
+def service_rows(services: list[ServiceInfo]) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
+    for service in services:
+        rows += [
+            (
+                service.name,
+                one.number,
+                one.state,
+                one.pid,
+                None if one.uptime is None else times.format_duration(round(one.uptime)),
+                None if one.memory is None else f"{one.memory / 1e6:,.1f} MB",
+                one.restarts,
+                one.last_exit and f"{one.last_exit}, {common.show_time(one.last_exit_at)}",
+            )
+            for one in service.instances
+        ] or [(service.name, "", InstanceState.STOPPED, "", "", "", "", "")]
     return rows

@@ -19,7 +19,7 @@ from rota_protocol.messages import requests
 from rota_protocol.messages.model import WAITING, RunInfo, State
 from rota_protocol.messages.work import ONE_OFF_JOB
 from rota_protocol.values import codec, times
-from rota_protocol.values.text import escape_controls, first_line
+from rota_protocol.values.text import first_line
 
 
 def _read_id(word: str) -> int:
@@ -118,9 +118,16 @@ def _result_or_error(run: RunInfo) -> str:
 
 @common.command()
 @_run_or_job
-@click.option("--follow", "-f", is_flag=True, help="Go on until the run has ended.")
+@click.option(
+    "--follow", "-f", is_flag=True, help="Go on until the run has ended, or for a service until Ctrl-C."
+)
 def logs(which: str, follow: bool, as_json: bool) -> None:
-    """Print what a run wrote, or the latest run of a job."""
+    """Print what a run wrote, the latest run of a job, or a service."""
+    from rota.cli import services
+
+    if not _is_id(which) and (read := services.find_output(which)):
+        services.print_output(which, read, follow, as_json)
+        return
     client = common.connect()
     with common.as_action():
         run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
@@ -163,9 +170,7 @@ def print_output(run: Run[Any], follow: bool, as_json: bool = False) -> None:
         if as_json and (text or not follow):
             common.print_json({"id": run.id, "output": text})
         elif not as_json:
-            # A pipe gets the very bytes; a terminal must not be steered by them.
-            sys.stdout.buffer.write(escape_controls(text).encode() if sys.stdout.isatty() else part.data)
-            sys.stdout.flush()
+            common.print_bytes(part.data, text)
         if is_last:
             return
         with contextlib.suppress(TimeoutError):

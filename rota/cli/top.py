@@ -57,6 +57,8 @@ def _screen(client: Client) -> RenderableType:
         ),
         _table(node_summary.WORKER_HEADINGS, node_summary.worker_rows(info)),
     ]
+    if info.services:
+        parts += [Text(""), _table(node_summary.SERVICE_HEADINGS, node_summary.service_rows(info.services))]
     for title, state in (("Latest failures", State.FAILED), ("Latest runs", None)):
         if found := client.runs(state, limit=5, brief=True):
             parts += [Text(f"\n{title}", "bold"), _table(runs.HEADINGS, [runs.row(run) for run in found])]

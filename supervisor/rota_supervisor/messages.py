@@ -5,10 +5,14 @@ During `rota restart` the two ends may be of different versions: add fields with
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
 from rota_protocol.messages.launch import Quit
 from rota_protocol.messages.model import ChildInfo
+from rota_protocol.messages.services import ServiceInfo
 from rota_protocol.version import UNSTATED, Version
 from rota_supervisor.config.settings import Config
 
@@ -41,6 +45,31 @@ class Children(Struct, tag=True):
     pools: list[ChildInfo]
     gateways: list[ChildInfo]
     log_losses: LogLosses = LogLosses()
+    services: list[ServiceInfo] = field(default_factory=list)
+    # By pid, when each instance of a service started, on the monotonic clock.
+    starts: dict[int, float] = field(default_factory=dict)
+    # Why the last reload or restart failed, until one succeeds.
+    deploy_error: str | None = None
+
+    def services_at(self, mono: float) -> list[ServiceInfo]:
+        """With their uptimes, which are not sent because they always change."""
+        return [
+            replace(
+                service,
+                instances=[
+                    replace(one, uptime=max(0.0, mono - self.starts[one.pid])) if one.pid else one
+                    for one in service.instances
+                ],
+            )
+            for service in self.services
+        ]
+
+    @property
+    def problems(self) -> list[str]:
+        found = [f"pool {pool.name} cannot start workers: {pool.error}" for pool in self.pools if pool.error]
+        found += [f"{gateway.name}: {gateway.error}" for gateway in self.gateways if gateway.error]
+        found += [f"service {service.name}: {service.error}" for service in self.services if service.error]
+        return found + ([self.deploy_error] if self.deploy_error else [])
 
 
 class Drain(Struct, tag=True):
@@ -125,7 +154,17 @@ class StopNode(Struct, tag=True):
     grace: float | None = None
 
 
-FromScheduler = Alive | Thaw | Serving | Want | Retire | Interrupt | Kill | Drained | Fatal | StopNode
+class SteerService(Struct, tag=True):
+    """A control connection is answered once the service has done it, or has failed to."""
+
+    name: str
+    action: Literal["start", "stop", "restart", "scale"]
+    count: int | None = None
+
+
+FromScheduler = (
+    Alive | Thaw | Serving | Want | Retire | Interrupt | Kill | Drained | Fatal | StopNode | SteerService
+)
 
 
 class LaunchGateway(Struct, tag=True):
@@ -159,6 +198,8 @@ class Answer(Struct, tag=True):
     start_ticks: int = 0
     version: Version = UNSTATED
     python: str = ""
+    # The command was not valid, and nothing was tried.
+    is_refused: bool = False
 
 
-Command = StopNode | ReloadNode | Describe
+Command = StopNode | ReloadNode | Describe | SteerService

@@ -19,6 +19,7 @@ from rota_protocol.jobs.submit_options import SubmitKeywords, SubmitManyKeywords
 from rota_protocol.messages import requests
 from rota_protocol.messages.model import Attempt, JobInfo, NodeInfo, Pause, RunInfo, State, Status
 from rota_protocol.messages.selections import Action, Changed, Found, RunFilter
+from rota_protocol.messages.services import ServiceOutput
 from rota_protocol.messages.steps import Step, StepPage
 from rota_protocol.values.times import Duration, Time
 
@@ -192,6 +193,15 @@ class Client(BaseClient):
         where = conversions.run_filter(state, job, key, since, until, error)
         done = count_matches(self, "cancel", where) if dry_run else change_matches(self, "cancel", where)
         return done.count
+
+    def service_output(self, name: str, tail: int = 64_000) -> bytes:
+        """The whole lines among the last `tail` bytes that a service printed, up to a megabyte."""
+        request = requests.GetServiceOutput(name=name, tail=min(tail, 10**6))
+        return (self.ask(request, ServiceOutput)).data
+
+    def restart_service(self, name: str) -> None:
+        """Begins a rolling restart. The service's `is_restarting` and `error` in `status()` tell how it goes."""
+        self.ask(requests.RestartService(name=name), object)
 
     def pause(self, *, job: str | None = None, key: str | int | None = None, pool: str | None = None) -> bool:
         """Once it has returned, no node starts such a run. False if it was paused already."""

@@ -94,7 +94,7 @@ def _calendar(cron: str | None, english: str | None, timezone: str | None) -> Ca
 def read_layer(given: Mapping[str, Any], where: str) -> Layer:
     """Checks options as a user wrote them. None clears what a lower layer set."""
     try:
-        layer = {name: _read_option(name, value) for name, value in given.items()}
+        layer = {name: read_option(name, value) for name, value in given.items()}
         schedules = [name for name in SCHEDULE_OPTIONS if layer.get(name) is not None]
         if len(schedules) > 1:
             raise Refused(f"give only one of {' and '.join(schedules)}")
@@ -153,7 +153,7 @@ def check_job_name(name: object) -> str:
     return checked
 
 
-def _read_option(name: str, value: Any) -> Any:
+def read_option(name: str, value: Any) -> Any:
     if name == "retry_on":
         raise Refused("retry_on names exception classes, so only @app.job takes it")
     if name not in Options.__struct_fields__:

@@ -299,6 +299,20 @@ class ScheduleGroup(Change, kw_only=True, tag="schedule_group"):
     options: Raw
 
 
+class GetServiceOutput(Request, kw_only=True, tag="service_output"):
+    """From `cursor`, or else the whole lines among the last `tail` bytes, or else from the start."""
+
+    name: Name
+    cursor: Name | None = None
+    tail: Number | None = None
+
+
+class RestartService(Change, kw_only=True, tag="restart_service"):
+    """It is answered as the restart begins."""
+
+    name: Name
+
+
 class AskToSend(Request, kw_only=True, tag="ask_to_send"):
     """Asks for permission to send a large request, and has that request's channel and `seq`."""
 
@@ -347,6 +361,7 @@ AnyRequest = (
     | GetStatus | GetStats | ListJobs | AddJob | RemoveJob | SetEnabled | WaitJob | Trigger | ScheduleGroup
     | ListSpans | AskToSend | GetParameters | SetPaused | ListPauses | FindRuns | CountRuns | ChangeRuns
     | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage
+    | GetServiceOutput | RestartService
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

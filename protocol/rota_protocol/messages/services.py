@@ -52,3 +52,11 @@ class ServiceInfo(Struct, frozen=True, kw_only=True):
     is_restarting: bool = False
     # Whether callers other than the node's owner may restart it.
     remote_restart: bool = False
+
+
+class ServiceOutput(Struct):
+    """`cursor` asks for what follows `data`, of which there are `remaining` bytes so far."""
+
+    data: bytes
+    cursor: str
+    remaining: int

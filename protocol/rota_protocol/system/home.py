@@ -31,6 +31,9 @@ class Home:
         self.job_table_socket = self.path / "job_table.sock"
         self.job_table_receipts = self.path / "job_table.db"
         self.work = self.path / "work"
+        self.logs = self.path / "logs"
+        # What `rota service stop` and `scale` have set.
+        self.service_overrides = self.path / "services.json"
         # A file that takes up disk space, and is deleted when the disk is full so that the node can go on.
         self.reserve = self.path / "reserve"
         # Holds only the node's own `rota` command, for programs' PATH.

@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from time import sleep  # bound before an app can patch it: gevent's own would switch to a job's greenlets
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,6 +26,8 @@ MARK = "ROTA_NODE"
 
 _PR_SET_CHILD_SUBREAPER = 36
 _FREEZE_ROUNDS = 5
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_RECORD_SUFFIX = ".process"
 _LINUX = sys.platform == "linux"
 # macOS has `os.waitid` only from Python 3.13.
 _HAS_WAITID = hasattr(os, "waitid")
@@ -43,6 +45,7 @@ def boot_id() -> int:
 class _ProcessStat(NamedTuple):
     parent: int
     ticks: int
+    resident_bytes: int
 
 
 def _read_stat(pid: int) -> _ProcessStat | None:
@@ -52,12 +55,14 @@ def _read_stat(pid: int) -> _ProcessStat | None:
                 fields = stat.read(4096).rpartition(b")")[2].split()
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
-        return _ProcessStat(int(fields[1]), int(fields[19])) if fields else None
+        return (
+            _ProcessStat(int(fields[1]), int(fields[19]), int(fields[21]) * _PAGE_BYTES) if fields else None
+        )
     import psutil
 
     try:
         process = psutil.Process(pid)
-        return _ProcessStat(process.ppid(), int(process.create_time() * 100))
+        return _ProcessStat(process.ppid(), int(process.create_time() * 100), process.memory_info().rss)
     except psutil.Error:
         return None
 
@@ -73,6 +78,13 @@ def start_ticks(pid: int) -> int | None:
     """With the boot id and the pid, this names one process for ever, whatever the wall clock does."""
     entry = _read_stat(pid)
     return entry.ticks if entry else None
+
+
+def session_of(pid: int) -> int | None:
+    try:
+        return os.getsid(pid) if pid else None
+    except OSError:
+        return None
 
 
 def ticks_now() -> int:
@@ -110,11 +122,15 @@ def _peek_at_children() -> int | None:
     return found.si_pid if found else 0
 
 
-def children() -> list[psutil.Process]:
+def children(but: Container[int] = ()) -> list[psutil.Process]:
     if _HAS_WAITID and _peek_at_children() is None:
         return []  # the usual case, for one system call and without a scan of all processes
     own = os.getpid()
-    found = (find(pid, entry.ticks) for pid, entry in _process_table().items() if entry.parent == own)
+    found = (
+        find(pid, entry.ticks)
+        for pid, entry in _process_table().items()
+        if entry.parent == own and pid not in but
+    )
     return [child for child in found if child]
 
 
@@ -172,6 +188,47 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
     inner = walk([child for pid in given for child in children_of[pid]])
     ordered = walk([pid for pid in given if pid not in inner])
     found = (given.get(pid) or find(pid, table[pid].ticks) for pid in ordered)
+    return [process for process in found if process]
+
+
+def resident_bytes(roots: Iterable[int]) -> dict[int, int]:
+    """By each of these pids, the memory of that process and its descendants."""
+    table = _process_table()
+    return {
+        root: sum(table[pid].resident_bytes for pid in tree) for root, tree in _trees(table, roots).items()
+    }
+
+
+def tree_of(root: int) -> list[int]:
+    """Pids to read from, and not to signal: any may be another process's by then."""
+    return _trees(_process_table(), [root]).get(root, [])
+
+
+def _trees(table: dict[int, _ProcessStat], roots: Iterable[int]) -> dict[int, list[int]]:
+    children_of: defaultdict[int, list[int]] = defaultdict(list)
+    for pid, entry in table.items():
+        children_of[entry.parent].append(pid)
+    trees = {root: [root] for root in roots if root in table}
+    for tree in trees.values():
+        for pid in tree:
+            tree += children_of.pop(pid, ())
+    return trees
+
+
+def record(work_folder: Path, pid: int) -> None:
+    """Notes a child for `recorded`. A program can wipe the mark from its environment, as nginx does."""
+    with contextlib.suppress(OSError):
+        (work_folder / f"{pid}.{start_ticks(pid) or 0}.{boot_id()}{_RECORD_SUFFIX}").touch()
+
+
+def forget(work_folder: Path, pid: int | None = None) -> None:
+    for path in work_folder.glob(f"{pid or '*'}.*{_RECORD_SUFFIX}"):
+        path.unlink(missing_ok=True)
+
+
+def recorded(work_folder: Path) -> list[psutil.Process]:
+    names = (path.name.split(".") for path in work_folder.glob(f"*.*.{boot_id()}{_RECORD_SUFFIX}"))
+    found = (find(int(pid), int(ticks)) for pid, ticks, *_ in names if (pid + ticks).isdecimal())
     return [process for process in found if process]
 
 
@@ -259,7 +316,7 @@ def end_node(mark: str, work_folder: Path) -> None:
         except OSError:
             kill_all(children)
         else:
-            kill_all(lambda: [*marked(mark), *children()])
+            kill_all(lambda: [*marked(mark), *recorded(work_folder), *children()])
 
 
 def describe_exit(code: int) -> str:

@@ -64,6 +64,38 @@ class JobTable(Struct, frozen=True):
     time_unit: Literal["ms", "s"] = "ms"
 
 
+class Probe(Struct, frozen=True):
+    """It has one of `http` and `command`."""
+
+    http: str | None = None
+    command: str | list[str] | None = None
+    every: float = 10.0
+    timeout: float = 5.0
+    failures: Positive = 3
+
+
+class Service(Struct, frozen=True):
+    command: str | list[str]
+    count: Count = 1
+    cwd: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    user: str | None = None
+    # HOST:PORT, or an absolute path.
+    listen: str | None = None
+    listen_group: str | None = None
+    ready: Literal["notify"] | float | Probe = 1.0
+    ready_timeout: float = 30.0
+    health: Probe | None = None
+    after: list[str] = field(default_factory=list)
+    backoff: float = 0.1
+    backoff_max: float = 10.0
+    stop_signal: str = "TERM"
+    kill_after: float = 10.0
+    on_reload: Literal["restart", "keep"] = "restart"
+    log_size: int = 50 * 10**6
+    remote_restart: bool = False
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """The keys of the file. Durations are in seconds and sizes in bytes."""
 
@@ -86,6 +118,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     jobs: dict[str, Layer] = field(default_factory=dict)
     groups: dict[str, Layer] = field(default_factory=dict)
     limits: dict[str, dict[str, Any]] = field(default_factory=dict)
+    services: dict[str, Service] = field(default_factory=dict)
     web: Web | None = None
     job_table: JobTable | None = None
 

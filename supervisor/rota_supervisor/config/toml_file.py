@@ -8,7 +8,7 @@ import tomllib
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,8 +21,6 @@ from rota_protocol.jobs.options import (
     Layer,
     Options,
     check_job_name,
-    check_name,
-    convert,
     read_layer,
 )
 from rota_protocol.system import project_environment
@@ -30,9 +28,9 @@ from rota_protocol.system.home import Home, find_config, working_folder
 from rota_protocol.values import times
 from rota_supervisor.config import capacity, crontab_mistakes
 from rota_supervisor.config.known_keys import check_keys, read_group
+from rota_supervisor.config.services import read_services
 from rota_supervisor.config.settings import Config, JobTable, Pool, Settings, Web
-
-S = TypeVar("S", bound=Struct)
+from rota_supervisor.config.tables import as_table, read_each, read_struct
 
 MAX_SLOTS = 10_000
 MAX_THREADS = 1_000
@@ -143,14 +141,15 @@ def read_config(table: dict[str, Any], folder: str) -> Config:
         ),
         "database": _read_database,
         "defaults": _read_defaults,
-        "pools": lambda pools, _: _each({"default": {}} | _table(pools, "pools"), "pools", _read_pool),
-        "jobs": lambda jobs, _: _each(jobs, "jobs", _read_job),
-        "groups": lambda groups, _: _each(groups, "groups", read_group),
-        "limits": lambda tables, _: _each(tables, "limits", limits.read_settings),
+        "pools": lambda pools, _: read_each({"default": {}} | as_table(pools, "pools"), "pools", _read_pool),
+        "jobs": lambda jobs, _: read_each(jobs, "jobs", _read_job),
+        "groups": lambda groups, _: read_each(groups, "groups", read_group),
+        "limits": lambda tables, _: read_each(tables, "limits", limits.read_settings),
+        "services": lambda tables, _: read_services(tables, folder),
         "web": _read_web,
         "job_table": _read_job_table,
     }
-    settings = _read_struct({"pools": {}} | table, Settings, readers, "")
+    settings = read_struct({"pools": {}} | table, Settings, readers, "")
     for name in settings.jobs:
         check_job_name(name)
     for name in settings.limits:
@@ -160,14 +159,6 @@ def read_config(table: dict[str, Any], folder: str) -> Config:
     if settings.socket_group and not settings.socket:
         raise Refused("socket_group needs `socket`, a path outside the home, which only its owner can enter")
     return Config(folder=folder, **{name: getattr(settings, name) for name in Settings.__struct_fields__})
-
-
-def _read_struct(table: dict[str, Any], kind: type[S], readers: dict[str, Any], where: str) -> S:
-    check_keys(table, kind.__struct_fields__, where)
-    try:
-        return convert({k: readers[k](v, k) if k in readers else v for k, v in table.items()}, kind)
-    except Refused as error:
-        raise Refused(f"{where}: {error}".removeprefix(": ")) from None
 
 
 def _read_job(table: dict[str, Any], where: str) -> Layer:
@@ -182,7 +173,7 @@ def _read_job(table: dict[str, Any], where: str) -> Layer:
 
 
 def _read_web(table: Any, _: str) -> Web:
-    web = _read_struct(_table(table, "[web]"), Web, {}, "[web]")
+    web = read_struct(as_table(table, "[web]"), Web, {}, "[web]")
     try:
         web.address(), web.prefix()
     except Refused as error:
@@ -196,27 +187,13 @@ def _read_lease(duration: Any, what: str) -> float:
     return lease_s
 
 
-def _table(value: Any, where: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise Refused(f"{where} must be a table, not {type(value).__qualname__}")
-    return value
-
-
-def _each(tables: Any, section: str, read: Callable[[dict[str, Any], str], Any]) -> dict[str, Any]:
-    found = {}
-    for name, table in _table(tables, f"[{section}]").items():
-        where = f"[{section}.{check_name(name, f'a name in [{section}]')}]"
-        found[name] = read(_table(table, where), where)
-    return found
-
-
 def default_pool_max() -> int:
     return max(Pool().max, 2 * capacity.cores())
 
 
 def _read_pool(table: dict[str, Any], where: str) -> Pool:
     defaults = {"max": default_pool_max()}
-    pool = _read_struct(
+    pool = read_struct(
         defaults | table, Pool, {"max_memory": times.size, "idle_timeout": times.seconds}, where
     )
     if pool.slots > MAX_SLOTS:
@@ -232,7 +209,7 @@ def _read_pool(table: dict[str, Any], where: str) -> Pool:
 
 
 def _read_defaults(table: Any, _: str) -> Layer:
-    layer = _read_job(_table(table, "[defaults]"), "[defaults]")
+    layer = _read_job(as_table(table, "[defaults]"), "[defaults]")
     for name in (*SCHEDULE_OPTIONS, "command", "params", "method"):
         if name in layer:
             raise Refused(f"[defaults]: {name} belongs to one job, not to all")
@@ -248,12 +225,12 @@ def _read_database(url: Any, _: str) -> str:
 def _read_job_table(value: Any, _: str) -> JobTable:
     where = "[job_table]"
     own = tuple(name for name in JobTable.__struct_fields__ if name != "options")
-    table = _table(value, where)
+    table = as_table(value, where)
     check_keys(table, own + _TABLE_JOB_OPTIONS, where)
     for required in ("connection", "command"):
         if required not in table:
             raise Refused(f"{where}: {required} is missing")
     options = read_layer({name: table[name] for name in _TABLE_JOB_OPTIONS if name in table}, where)
-    return _read_struct(
+    return read_struct(
         {name: table[name] for name in own if name in table} | {"options": options}, JobTable, {}, where
     )

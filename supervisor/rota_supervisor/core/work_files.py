@@ -1,10 +1,11 @@
-"""What the core needs of the files that workers write. Whoever drives the core does the reading and writing."""
+"""What the core needs of the files that workers and services write. Whoever drives the core reads them."""
 
 from __future__ import annotations
 
 from typing import Protocol
 
 from rota_protocol.journal.contents import Executing, Reading
+from rota_protocol.messages.services import ServiceOutput
 from rota_protocol.messages.work import Stop
 from rota_protocol.values.output import Output
 
@@ -45,6 +46,8 @@ class WorkFiles(Protocol):
         """None if it is missing, damaged, or of another boot."""
 
     def read_output(self, worker: str, seq: int) -> Output: ...
+
+    def read_service_output(self, name: str, cursor: str | None, tail: int | None) -> ServiceOutput: ...
 
     def remove_output(self, worker: str, seq: int) -> None: ...
 

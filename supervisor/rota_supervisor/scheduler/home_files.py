@@ -1,14 +1,17 @@
-"""The workers' journals and output files in a node's home, as the core's `WorkFiles`."""
+"""The journals and output files in a node's home, as the core's `WorkFiles`."""
 
 from __future__ import annotations
 
 import contextlib
 from pathlib import Path
 
+from rota_protocol.errors import Refused
 from rota_protocol.journal.reader import Journal
 from rota_protocol.journal.spool import read_spool
+from rota_protocol.messages.services import ServiceOutput
 from rota_protocol.system.home import Home
 from rota_protocol.values.output import Output
+from rota_supervisor import service_logs
 
 
 class HomeFiles:
@@ -21,6 +24,12 @@ class HomeFiles:
 
     def read_output(self, worker: str, seq: int) -> Output:
         return read_spool(self._home.spool(worker, seq))
+
+    def read_service_output(self, name: str, cursor: str | None, tail: int | None) -> ServiceOutput:
+        try:
+            return service_logs.read(self._home.logs, name, cursor, tail)
+        except OSError as error:
+            raise Refused(f"cannot read the output of the service {name}: {error.strerror}") from None
 
     def remove_output(self, worker: str, seq: int) -> None:
         _remove(self._home.spool(worker, seq))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
-import grp
 import os
 import socket
 import stat
@@ -19,19 +17,11 @@ from rota_protocol.system.home import Home, is_still_at, reachable
 from rota_supervisor.config.settings import Config, Web
 from rota_supervisor.tree import previous_node
 from rota_supervisor.tree.children.child_processes import log
+from rota_supervisor.tree.unix_sockets import BoundSocket, bind, file_at, group_id
 
 # Clients test the lock by taking it for an instant, so a node that finds it taken retries for this long.
 _LOCK_TIMEOUT_S = 0.3
 _CHECK_SOCKETS_EVERY_S = 0.5
-
-
-class _Socket(Struct):
-    """`file` is the device and inode that were bound. `gid` is that of the group which may use it."""
-
-    path: str
-    fd: int
-    file: tuple[int, int]
-    gid: int | None
 
 
 class LockAndSocketsState(Struct):
@@ -39,7 +29,7 @@ class LockAndSocketsState(Struct):
 
     lock_fd: int
     folder_fd: int
-    sockets: list[_Socket]
+    sockets: list[BoundSocket]
     web_fd: int | None
 
 
@@ -51,7 +41,7 @@ class LockAndSockets:
         identity = os.fstat(lock_fd)
         # Nothing else has this while we hold the lock, not even a copy of the home.
         self.home_id = f"{identity.st_dev:x}-{identity.st_ino:x}"
-        self._sockets: list[tuple[socket.socket, _Socket]] = []
+        self._sockets: list[tuple[socket.socket, BoundSocket]] = []
         self.web: socket.socket | None = None
         self._check_sockets_at = 0.0
         self._rebind_error = ""
@@ -110,8 +100,8 @@ class LockAndSockets:
             try:
                 # For a deep folder, this renews the symlink through which clients connect.
                 reachable(Path(bound.path))
-                if _file_at(bound.path) != bound.file:
-                    self._sockets[index] = _bind(Path(bound.path), bound.gid)
+                if file_at(bound.path) != bound.file:
+                    self._sockets[index] = bind(Path(bound.path), bound.gid)
                     listener.close()
                     log.warning("the socket %s was deleted, and has been made again", bound.path)
             except (OSError, Refused) as error:
@@ -128,7 +118,7 @@ class LockAndSockets:
     def _close(self) -> None:
         for listener, bound in self._sockets:
             with contextlib.suppress(OSError):
-                if _file_at(bound.path) == bound.file:
+                if file_at(bound.path) == bound.file:
                     os.unlink(bound.path)
             listener.close()
         if self.web:
@@ -147,11 +137,11 @@ class LockAndSockets:
         home = self._home
         for path in (home.control, home.socket):
             path.unlink(missing_ok=True)
-            self._sockets.append(_bind(path, None))
+            self._sockets.append(bind(path, None))
         if config.socket and Path(config.socket).resolve() != home.socket:
-            gid = _group_id(config.socket_group)
+            gid = group_id(config.socket_group, "socket_group")
             try:
-                self._sockets.append(_bind(Path(config.socket), gid))
+                self._sockets.append(bind(Path(config.socket), gid))
             except Refused as error:
                 raise Refused(f"socket: {error}") from None
         self.web = _listen_for_web(config.web) if config.web else None
@@ -178,49 +168,6 @@ def _lock_folder(home: Home) -> int:
     with contextlib.suppress(OSError):
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
     return fd
-
-
-def _file_at(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        return None
-    return status.st_dev, status.st_ino
-
-
-def _group_id(group: str | None) -> int | None:
-    try:
-        gid = None if not group else int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
-    except KeyError:
-        raise Refused(f"socket_group: there is no group {group!r}") from None
-    if gid is not None and os.geteuid() and gid not in (os.getegid(), *os.getgroups()):
-        raise Refused(f"socket_group: this account is not in the group {group!r}")
-    return gid
-
-
-def _bind(path: Path, gid: int | None) -> tuple[socket.socket, _Socket]:
-    if path.exists() and not path.is_socket():
-        raise Refused(f"{path} exists and is not a socket")
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        if probe.connect_ex(reachable(path)) in (0, errno.EAGAIN):
-            raise Refused(f"another program is listening at {path}")
-    if not path.parent.exists():
-        path.parent.mkdir(parents=True)
-        path.parent.chmod(0o755)
-    path.unlink(missing_ok=True)
-    with contextlib.ExitStack() as undo:
-        listener = undo.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(reachable(path))
-        undo.callback(path.unlink)
-        if gid is not None:
-            os.chown(path, -1, gid)
-        path.chmod(0o600 if gid is None else 0o660)  # before anyone can connect
-        listener.listen(4096)
-        listener.setblocking(False)
-        status = path.stat()
-        undo.pop_all()
-    return listener, _Socket(str(path), listener.fileno(), (status.st_dev, status.st_ino), gid)
 
 
 def _listen_for_web(web: Web) -> socket.socket:

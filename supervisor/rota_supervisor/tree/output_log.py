@@ -25,13 +25,13 @@ from rota_protocol.system.home import Home
 from rota_protocol.values.text import counted
 from rota_supervisor import logs
 
-_LOGGER = "rota.output"
+LOGGER = "rota.output"
 _PAUSE_S = 0.05
 # A run gets this much of each round, so that one that floods delays no other.
 _ROUND_BYTES = 2**18
 _ROUND_LINES = 2000
 # A longer line is logged in pieces.
-_LINE_BYTES = 2**14
+LINE_BYTES = 2**14
 # The most output of ended attempts that may wait for the log. Each spool counts as two blocks at least.
 _BACKLOG_BYTES = 32 * 2**20
 _LEAST_SPOOL_BYTES = 2**13
@@ -65,7 +65,7 @@ class OutputLog:
         """Starts the thread if the folder exists, which it does from the start of a worker with `log_output`."""
         if not self._is_started and self._folder.exists():
             self._is_started = True
-            threads.start(self._copy_continually, logging.getLogger(_LOGGER).error)
+            threads.start(self._copy_continually, logging.getLogger(LOGGER).error)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -140,7 +140,7 @@ class OutputLog:
         if start > label.offset:
             self._note_drop(label, start - label.offset)
             self._report_drops()
-        lines, used = _split(data, is_last or has_gap)
+        lines, used = split_lines(data, is_last or has_gap)
         is_behind = len(data) == _ROUND_BYTES or len(lines) == _ROUND_LINES
         followed.behind_at = time.monotonic() if is_behind else 0.0
         if lines:
@@ -175,21 +175,21 @@ class OutputLog:
                 f"{counted(size, 'byte')} of the output of {whose} had to be dropped, as the log fell behind"
             )
             fields = {"run": run, "job": job} if job else {}
-            logs.write_lines(_LOGGER, logging.WARNING, "", [text], fields | {"dropped_bytes": size})
+            logs.write_lines(LOGGER, logging.WARNING, "", [text], fields | {"dropped_bytes": size})
         self._dropped.clear()
 
 
-def _split(data: bytes, is_last: bool) -> tuple[list[str], int]:
+def split_lines(data: bytes, is_last: bool) -> tuple[list[str], int]:
     """The whole lines at the start of the data, and how many bytes they take."""
     lines: list[str] = []
     used = 0
     while used < len(data) and len(lines) < _ROUND_LINES:
-        if (end := data.find(b"\n", used, used + _LINE_BYTES + 1)) >= 0:
+        if (end := data.find(b"\n", used, used + LINE_BYTES + 1)) >= 0:
             lines.append(data[used:end].removesuffix(b"\r").decode(errors="backslashreplace"))
             used = end + 1
-        elif (is_long := len(data) - used > _LINE_BYTES) or is_last:
+        elif (is_long := len(data) - used > LINE_BYTES) or is_last:
             # The piece ends before a character that its end would cut.
-            text, size = codecs.utf_8_decode(data[used : used + _LINE_BYTES], "backslashreplace", not is_long)
+            text, size = codecs.utf_8_decode(data[used : used + LINE_BYTES], "backslashreplace", not is_long)
             lines.append(text)
             used += size
         else:
@@ -199,7 +199,7 @@ def _split(data: bytes, is_last: bool) -> tuple[list[str], int]:
 
 def _log(label: Label, lines: list[str]) -> None:
     if label.job is None:
-        logs.write_lines(_LOGGER, logging.INFO, f"worker {label.pid}: ", lines, {"pid": label.pid})
+        logs.write_lines(LOGGER, logging.INFO, f"worker {label.pid}: ", lines, {"pid": label.pid})
     else:
         fields = {"pid": label.pid, "run": label.run, "job": label.job, "attempt": label.attempt}
-        logs.write_lines(_LOGGER, logging.INFO, f"run {label.run} of {label.job}: ", lines, fields)
+        logs.write_lines(LOGGER, logging.INFO, f"run {label.run} of {label.job}: ", lines, fields)

@@ -1,20 +1,16 @@
 """Ending the processes of a node whose supervisor was killed.
 
 Two things prove that a process is that node's: the mark that all its descendants inherit in their
-environment, and a pid with its start time in a journal of this boot.
+environment, and a pid with its start time that a journal or a service's record gives for this boot.
 """
 
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from rota_protocol.journal.reader import Journal
 from rota_protocol.system import processes
 from rota_protocol.system.home import Home
-
-if TYPE_CHECKING:
-    import psutil
 
 
 def new_mark(home_id: str) -> str:
@@ -23,12 +19,14 @@ def new_mark(home_id: str) -> str:
 
 def end_earlier_nodes(home: Home, home_id: str) -> int:
     """For the holder of the home's lock. Returns how many processes it ended."""
-    recorded: list[psutil.Process] = []
+    recorded = processes.recorded(home.work)
     for path in home.work.glob("*.journal"):
         if journal := Journal.find(path):
             recorded += filter(None, (processes.find(*identity) for identity in journal.recorded_processes()))
             journal.close()
-    return processes.kill_all(lambda: [*recorded, *processes.marked(f"{home_id}:")])
+    ended = processes.kill_all(lambda: [*recorded, *processes.marked(f"{home_id}:")])
+    processes.forget(home.work)
+    return ended
 
 
 def end_own_node() -> None:

@@ -8,15 +8,19 @@ import time
 from rota_supervisor import messages
 from rota_supervisor.tree.children.child_processes import log
 from rota_supervisor.tree.children.gateways import Gateways
-from rota_supervisor.tree.children.services import Service
+from rota_supervisor.tree.children.single_child import SingleChild
 from rota_supervisor.tree.children.workers import Workers
+from rota_supervisor.tree.services.services import Services
 
 
 class Shutdown:
-    def __init__(self, scheduler: Service, workers: Workers, gateways: Gateways) -> None:
+    def __init__(
+        self, scheduler: SingleChild, workers: Workers, gateways: Gateways, services: Services
+    ) -> None:
         self._scheduler = scheduler
         self._workers = workers
         self._gateways = gateways
+        self._services = services
         # The last drain message sent to the scheduler. A replacement scheduler gets it too.
         self.drain: messages.Drain | None = None
         # Nothing more will be recorded, so the children can go.
@@ -51,9 +55,12 @@ class Shutdown:
             elif self.is_closing:
                 worker.child.request_exit()
         if self.is_closing:
-            self._gateways.stop()
-            # The scheduler goes last: gateways need it for their last writes.
-            if not workers and not any(service.child for service in self._gateways.services.values()):
-                self._scheduler.stop()
+            # Jobs may need services, services the gateways, and gateways the scheduler for their last writes.
+            if not workers:
+                self._services.stop()
+            if not self._services.instances:
+                self._gateways.stop()
+                if not workers and not any(gateway.child for gateway in self._gateways.children.values()):
+                    self._scheduler.stop()
             return time.monotonic() + 0.01
         return math.inf if drain.force else self._force_at

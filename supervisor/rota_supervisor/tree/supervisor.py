@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import signal
@@ -26,7 +27,7 @@ from rota_supervisor.tree.children.child_processes import Child, ChildProcesses,
 from rota_supervisor.tree.children.environment import child_environment
 from rota_supervisor.tree.children.freezing import Lease
 from rota_supervisor.tree.children.gateways import Gateways
-from rota_supervisor.tree.children.services import Service
+from rota_supervisor.tree.children.single_child import SingleChild
 from rota_supervisor.tree.children.timeouts import Timeouts
 from rota_supervisor.tree.children.workers import Workers
 from rota_supervisor.tree.control import Control
@@ -38,6 +39,7 @@ from rota_supervisor.tree.deploy.rollout import Node, Rollout
 from rota_supervisor.tree.deploy.watcher import Watcher
 from rota_supervisor.tree.lock_and_sockets import LockAndSockets
 from rota_supervisor.tree.output_log import OutputLog
+from rota_supervisor.tree.services.services import Services, ServicesState
 from rota_supervisor.tree.shutdown import Shutdown
 
 # Less than a client's default timeout, so that a hang is only a pause to it.
@@ -65,22 +67,25 @@ class Supervisor:
         self._child_processes = ChildProcesses(
             self._program.installation, environment, origin.mark, state.foreign_processes if state else None
         )
-        self._scheduler = Service("scheduler", self._start_scheduler, _SCHEDULER_SILENCE_S)
+        self._scheduler = SingleChild("scheduler", self._start_scheduler, _SCHEDULER_SILENCE_S)
         self._gateways = Gateways(home, self._child_processes, config, lock_and_sockets.web)
         self._workers = Workers(home, self._child_processes, self._scheduler.send, origin.open_files)
         self._lease = Lease(self._workers, self._scheduler.send)
         self._timeouts = Timeouts(self._workers)
         self._output_log = OutputLog(home)
+        self._services = Services(
+            home, self._child_processes, origin.open_files, state.services if state else ServicesState()
+        )
         search_path = self._program.installation.search_path
         self._watcher = Watcher(origin.source, home, search_path) if origin.watches else None
         parts = (self._child_processes, self._scheduler, self._workers, self._gateways, self._lease)
         self._rollout = Rollout(
-            Node(origin, self._program, *parts, self._output_log, signals_fd, self._state),
+            Node(origin, self._program, *parts, self._services, self._output_log, signals_fd, self._state),
             config,
             self._report,
         )
-        self._control = Control(lock_and_sockets, self._rollout.deploys.forget_asker)
-        self._shutdown = Shutdown(self._scheduler, self._workers, self._gateways)
+        self._control = Control(lock_and_sockets, self._forget_asker)
+        self._shutdown = Shutdown(self._scheduler, self._workers, self._gateways, self._services)
         self._embedder: FramedSocket[Any] | None = None
         self._reported: messages.Children | None = None
         self._stop_signals = 0
@@ -99,6 +104,7 @@ class Supervisor:
     ) -> Supervisor:
         supervisor = cls(origin, config, lock_and_sockets, signals_fd, None)
         supervisor._embedder = embedder
+        supervisor._services.follow(config, supervisor._program.installation, is_deploy=False)
         supervisor._rollout.deploys.request()
         return supervisor
 
@@ -136,12 +142,14 @@ class Supervisor:
             lease=self._lease.end,
             foreign_processes=self._child_processes.foreign_processes(),
             generation=self._generation.number,
+            services=self._services.state(),
+            deploy_error=self._rollout.error,
         )
 
     def run(self) -> None:
         """Returns once the node has drained. Raises an Error if it could not start, or could not go on."""
         look_at = 0.0
-        while not self._shutdown.is_closing or self._child_processes.children or self._workers.all:
+        while not self._is_over:
             self._sleep(look_at)
             self._child_processes.reap()
             self._check_home()
@@ -151,10 +159,16 @@ class Supervisor:
                 self._handle_scheduler_message(message)
             look_at = self._reconcile()
         self._stop_watching()
+        self._services.close()
         self._output_log.close()
         self._lock_and_sockets.release()
         if self._exit_error:
             raise self._exit_error
+
+    @property
+    def _is_over(self) -> bool:
+        has_children = self._child_processes.children or self._workers.all or self._services.instances
+        return self._shutdown.is_closing and not has_children
 
     def _sleep(self, until: float) -> None:
         poller = select.poll()
@@ -165,6 +179,9 @@ class Supervisor:
             poller.register(self._embedder, select.POLLIN)
         if self._watcher:
             poller.register(self._watcher, select.POLLIN)
+        for instance in self._services.instances:
+            if instance.state.notify_fd is not None:
+                poller.register(instance.state.notify_fd, select.POLLIN)
         for link in (
             *self._control.connections,
             *(child.link for child in self._child_processes.children.values()),
@@ -215,19 +232,29 @@ class Supervisor:
         if self._generation.is_serving and not self._shutdown.drain:
             self._workers.announce(self._generation)
             look_at = min(look_at, self._workers.fill(self._generation))
-        look_at = min(look_at, self._scheduler.reconcile(), self._gateways.reconcile())
+        look_at = min(
+            look_at, self._scheduler.reconcile(), self._gateways.reconcile(), self._services.reconcile()
+        )
+        self._report_children()
+        for asker, error in self._services.take_answers().items():
+            self._control.answer([asker], messages.Answer(os.getpid(), error, self._reported))
+        if not self._shutdown.drain:
+            look_at = min(look_at, self._rollout.advance())
+        return look_at
+
+    def _report_children(self) -> None:
         children = messages.Children(
             self._scheduler.info(),
             self._workers.pools(self._generation),
             self._gateways.info(),
             logs.losses(),
+            self._services.describe(),
+            {one.state.pid: one.state.started for one in self._services.instances},
+            self._rollout.error,
         )
         if children != self._reported:
             self._reported = children
             self._scheduler.send(children)
-        if not self._shutdown.drain:
-            look_at = min(look_at, self._rollout.advance())
-        return look_at
 
     def _start_scheduler(self) -> Child:
         fds = [listener.fileno() for listener in self._lock_and_sockets.listeners]
@@ -265,6 +292,11 @@ class Supervisor:
             self._shutdown.is_closing = True
         elif isinstance(message, messages.StopNode):
             self._stop(None)
+        elif isinstance(message, messages.SteerService):
+            with contextlib.suppress(
+                Refused
+            ):  # the scheduler has checked it, and only a race can refuse it now
+                self._steer(message, None)
         elif isinstance(message, messages.Fatal):
             scheduler.complaint = message.error
             if not self._has_been_ready:
@@ -278,10 +310,25 @@ class Supervisor:
         if isinstance(command, messages.ReloadNode):
             self._reload(command.restart, connection.fileno())
             return
+        if isinstance(command, messages.SteerService):
+            try:
+                self._steer(command, connection.fileno())
+            except Refused as error:
+                connection.send(messages.Answer(os.getpid(), str(error), is_refused=True))
+            return
         if isinstance(command, messages.StopNode):
             self._stop(command.grace)
         ticks = processes.start_ticks(os.getpid()) or 0
         connection.send(messages.Answer(os.getpid(), None, self._reported, ticks, version.OURS))
+
+    def _steer(self, command: messages.SteerService, asker: int | None) -> None:
+        if self._shutdown.drain:
+            raise Refused("the node is draining")
+        self._services.steer(command, asker)
+
+    def _forget_asker(self, asker: int) -> None:
+        self._rollout.deploys.forget_asker(asker)
+        self._services.forget_asker(asker)
 
     def _reload(self, restart: bool, asker: int | None) -> None:
         self._rollout.deploys.request(restart, asker)
@@ -295,22 +342,23 @@ class Supervisor:
             self._stop_watching()
             log.info("draining: running jobs will finish, and nothing new starts; a second signal ends them")
             systemd.notify("STOPPING=1")
+            self._services.abandon_rolls("the node is draining")
             self._rollout.abandon("the node is draining")
 
     def _report(self, request: Request, error: str | None) -> None:
         python = self._program.installation.python
+        self._report_children()  # so that a status which follows the answer shows the outcome
         self._control.answer(
             request.askers, messages.Answer(os.getpid(), error, version=version.OURS, python=python)
         )
-        what = "restart" if request.restart else "reload"
         if not self._has_been_ready:
             self._report_start(error)
         elif error:
-            log.error("the %s failed: %s", what, error)
+            log.error("the %s failed: %s", request.name, error)
         else:
             log.info(
                 "the %s is done: new runs go to the new code, on Rota %s and %s",
-                what,
+                request.name,
                 version.RELEASE,
                 python,
             )

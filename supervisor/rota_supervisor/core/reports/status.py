@@ -49,8 +49,7 @@ def node_info(
     pools, gateways = (children.pools, children.gateways) if children else ([], [])
     store_error = context.cannot_start_reason or context.store.refusal
     problems = ([store_error] if store_error else []) + problems_among(nodes)
-    problems += [f"pool {pool.name} cannot start workers: {pool.error}" for pool in pools if pool.error]
-    problems += [f"{gateway.name}: {gateway.error}" for gateway in gateways if gateway.error]
+    problems += children.problems if children else []
     if context.has_frozen_attempts:
         problems.append(
             "running jobs with a key, a limit or a schedule are frozen until the lease is renewed"
@@ -80,6 +79,7 @@ def node_info(
         nodes=nodes,
         notes=notes,
         version=version.RELEASE,
+        services=children.services_at(context.now.mono) if children else [],
     )
 
 

@@ -11,6 +11,7 @@ from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
 from rota_supervisor.core.reports import status
 from rota_supervisor.core.reports.why import Why
+from rota_supervisor.core.requests import services
 from rota_supervisor.core.requests.change_runs import RunChanges
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.jobs import JobRequests
@@ -82,6 +83,8 @@ def make_router(
             requests.ScheduleGroup: jobs.schedule_group,
             requests.Why: Why(context, catalog, registry, jobs, waiters, dispatcher.starts).explain,
             requests.ListSpans: lambda asked: context.store.history.spans(asked.since, asked.limit),
+            requests.GetServiceOutput: partial(services.output, context),
+            requests.RestartService: partial(services.restart, context),
             requests.GetStatus: lambda _: status.full_status(context, catalog, registry, pruning, pauses),
             requests.GetStats: lambda _: status.stats(context, catalog, completion.metrics, pauses),
         },

@@ -49,6 +49,7 @@ _MAY_READ_MUCH = (
     requests.ListRuns,
     requests.FindRuns,
     requests.GetOutput,
+    requests.GetServiceOutput,
     requests.ListSteps,
     requests.ListChildren,
     requests.GetResults,

@@ -13,7 +13,16 @@ from rota_protocol.system.home import Home, PathLike
 from rota_supervisor.config.settings import Web
 from rota_supervisor.gateways.web import health, metrics, problems
 from rota_supervisor.gateways.web.access import guard
-from rota_supervisor.gateways.web.api import frames, jobs, long_poll, memory_limits, node, runs, selections
+from rota_supervisor.gateways.web.api import (
+    frames,
+    jobs,
+    long_poll,
+    memory_limits,
+    node,
+    runs,
+    selections,
+    services,
+)
 from rota_supervisor.gateways.web.dashboard import pages
 
 
@@ -36,7 +45,7 @@ def create_app(
     app.state.limits = memory_limits.Limits()
     # True only in the gateway's own process, where no other application's middleware surrounds it.
     app.state.is_standalone = False
-    for router in (selections.router, runs.router, jobs.router, node.router, frames.router):
+    for router in (selections.router, runs.router, jobs.router, node.router, services.router, frames.router):
         app.include_router(router, prefix=endpoint, dependencies=[Depends(memory_limits.limit_large_body)])
     for router in (health.router, metrics.router, pages.router):
         app.include_router(router)

@@ -16,6 +16,7 @@ from rota_protocol.messages.model import NodeInfo, State
 from rota_protocol.messages.requests import GetStats
 from rota_protocol.messages.stats import BOUNDS_S, Histogram, Stats
 from rota_supervisor.gateways.web.context import Node
+from rota_supervisor.gateways.web.service_metrics import of_services
 
 router = APIRouter(include_in_schema=False)
 
@@ -37,6 +38,7 @@ class _Figures(Collector):
         if self.stats:
             yield from self._of_runs(self.stats)
         yield from self._of_processes()
+        yield from of_services(self.info.services)
 
     def _of_runs(self, stats: Stats) -> Iterator[Metric]:
         runs = GaugeMetricFamily("rota_runs", "Runs in the store.", labels=["job_name", "state"])

@@ -105,6 +105,10 @@ class ChildProcesses:
         self.environment = environment
         self.mark = mark
         self.children: dict[int, Child] = {}
+        # Children that have no link, such as services: by pid, the exit code once it is known.
+        self.programs: dict[int, int | None] = {}
+        # Picks, among orphans and their descendants, those that are a service's and so must live.
+        self.spare: Callable[[list[psutil.Process]], set[psutil.Process]] = lambda _: set()
         # A shell that ran `sidecar & exec rota serve` left us children that are not ours to end.
         if foreign_processes is None:
             self._foreign = set(processes.with_descendants(processes.children()))
@@ -167,11 +171,20 @@ class ChildProcesses:
         )
         return child
 
+    def spawn_program(self, command: list[str], **options: Any) -> int:
+        """Returns the pid. The caller removes it from `programs` once it has read the exit code."""
+        process = subprocess.Popen(command, cwd="/", start_new_session=True, **options)
+        process.returncode = 0
+        self.programs[process.pid] = None
+        return process.pid
+
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
                 if child := self.children.pop(found[0], None):
                     child.exit_code = os.waitstatus_to_exitcode(found[1])
+                elif found[0] in self.programs:
+                    self.programs[found[0]] = os.waitstatus_to_exitcode(found[1])
         for child in self.children.values():
             if time.monotonic() >= child.kill_at:
                 child.kill()
@@ -190,21 +203,27 @@ class ChildProcesses:
         """
         if not (self._may_adopt_foreign and self.children):
             return
-        adopted = processes.with_descendants(p for p in processes.children() if p.pid not in self.children)
-        if fresh := set(adopted) - self._foreign - self._orphans.keys():
+        adopted = self.adopted()
+        if fresh := set(adopted) - self._orphans.keys() - self.spare(adopted):
             fresh -= set(processes.marked(self.mark)) if self.mark else set()
             # A worker that died during the scan could have left some of these orphans.
             if not processes.has_unreaped_child():
                 self._foreign = fresh | set(filter(processes.is_alive, self._foreign))
 
-    def kill_orphans(self) -> set[psutil.Process]:
-        """Kills the orphans of dead workers, and returns those that it found.
+    def adopted(self) -> list[psutil.Process]:
+        """The orphans that are not foreign, and their descendants. Parents come first."""
+        own = self.children.keys() | self.programs.keys()
+        return processes.with_descendants(p for p in processes.children(own) if p not in self._foreign)
 
-        A living worker adopts its own orphans, so any that reach the supervisor, and are not foreign, are a dead
-        one's.
+    def kill_orphans(self) -> set[psutil.Process]:
+        """Kills the orphans of dead workers and of services that have ended, and returns those that it found.
+
+        A living worker adopts its own orphans, so any that reach the supervisor, and are neither foreign nor a
+        service's, are a dead one's.
         """
-        adopted = [p for p in processes.children() if p.pid not in self.children and p not in self._foreign]
-        orphans = processes.with_descendants(adopted)
+        adopted = self.adopted()
+        spared = self.spare(adopted)
+        orphans = [process for process in adopted if process not in spared]
         # All are stopped before any is killed, so that none can react to another's death.
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for orphan in orphans:

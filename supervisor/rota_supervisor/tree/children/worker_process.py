@@ -21,9 +21,8 @@ from rota_protocol.system import processes
 from rota_protocol.system.home import Home
 from rota_supervisor.messages import WorkerUp
 from rota_supervisor.tree.children.child_processes import Child, ChildProcesses, ChildState
-from rota_supervisor.tree.children.environment import child_environment
+from rota_supervisor.tree.children.environment import app_environment
 from rota_supervisor.tree.deploy.generation import Generation
-from rota_supervisor.tree.deploy.installation import with_search_path
 
 _PIPE_BYTES = 2**20
 _MESSAGES = Loaded | LoadFailed
@@ -154,15 +153,12 @@ def _spawn(
 ) -> Child:
     """A worker has its own generation's environment, which during a reload is not that of the other children."""
     config, installation = generation.config, generation.installation or child_processes.installation
-    if search_path := config.environment.get("PYTHONPATH"):
-        installation = installation.with_search_path(search_path, config.folder)
     # A worker that only inspects an app has no node, and a home that is thrown away.
-    environment = child_environment(config, home if child_processes.mark else None)
-    environment.pop("ROTA_TOKEN", None)
+    environment = app_environment(config, home if child_processes.mark else None, installation)
     return child_processes.spawn_command(
         lambda link_fd: [*installation.command("rota_workers"), str(link_fd)],
         _MESSAGES,
-        with_search_path(environment, installation.search_path),
+        environment,
         [output_fd],
         cwd="/",
         stdout=write_fd,

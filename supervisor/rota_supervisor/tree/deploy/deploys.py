@@ -37,6 +37,7 @@ class Step(Enum):
     LOADED = auto()
     NEW_SCHEDULER = auto()
     SWITCHED = auto()
+    SERVICES = auto()
     FAILED = auto()
 
 
@@ -45,6 +46,10 @@ class Request(Struct):
 
     restart: bool = False
     askers: list[int] = []
+
+    @property
+    def name(self) -> str:
+        return "restart" if self.restart else "reload"
 
 
 class DeploysState(Struct):
@@ -62,6 +67,8 @@ class Deploy:
     config: Future[tuple[Config, Installation]] | None = None
     generation: Generation | None = None
     error: str | None = None
+    # No code was serving before it.
+    is_first: bool = False
 
     def fail(self, error: str) -> None:
         self.step = Step.FAILED
@@ -153,7 +160,7 @@ class Deploys:
 
     def _follow_reading(self, deploy: Deploy) -> None:
         if deploy.config is None:
-            deploy.config = self._read_in_background()
+            deploy.config = threads.call(self._read_config, log.error)
         if deploy.config.done():
             self._count += 1
             deploy.generation = generation = Generation(self._count, *deploy.config.result())
@@ -165,19 +172,6 @@ class Deploys:
                 self._workers.start(generation, pool)
         elif time.monotonic() > deploy.began + _READ_TIMEOUT_S:
             deploy.fail(f"reading the config took over {_READ_TIMEOUT_S:.0f}s")
-
-    def _read_in_background(self) -> Future[tuple[Config, Installation]]:
-        """Reads in a thread, because the config may be on a network mount that hangs, and the supervisor must not."""
-        outcome = Future[tuple[Config, Installation]]()
-
-        def read() -> None:
-            try:
-                outcome.set_result(self._read_config())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threads.start(read, log.error)
-        return outcome
 
     def _follow_loading(self, deploy: Deploy) -> None:
         assert deploy.generation

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rota_protocol import version
 from rota_protocol.errors import Refused
@@ -24,11 +24,12 @@ from rota_protocol.version import Version
 from rota_supervisor import logs
 from rota_supervisor.config.toml_file import Source
 from rota_supervisor.messages import LeaseEnd
-from rota_supervisor.tree.children.services import ServiceState
+from rota_supervisor.tree.children.single_child import SingleChildState
 from rota_supervisor.tree.children.workers import WorkersState
 from rota_supervisor.tree.deploy.deploys import DeploysState
 from rota_supervisor.tree.deploy.installation import Installation, StartCommand, with_search_path
 from rota_supervisor.tree.lock_and_sockets import LockAndSocketsState
+from rota_supervisor.tree.services.services import ServicesState
 
 FLAG = "--handover="
 _LOG_FLUSH_TIMEOUT_S = 0.2
@@ -60,8 +61,8 @@ class Handover(Struct):
     sender: Program
     lock_and_sockets: LockAndSocketsState
     workers: WorkersState
-    scheduler: ServiceState
-    gateways: dict[str, ServiceState]
+    scheduler: SingleChildState
+    gateways: dict[str, SingleChildState]
     deploys: DeploysState
     control: list[FramedSocketState]
     embedder: FramedSocketState | None
@@ -72,6 +73,8 @@ class Handover(Struct):
     # Set when the node is handed back, because the program that it was handed to could not go on.
     returns_to: Program | None = None
     failure: str | None = None
+    services: ServicesState = field(default_factory=ServicesState)
+    deploy_error: str | None = None
 
 
 class _Preamble(Struct):
@@ -135,11 +138,11 @@ def _raise_again(signals_fd: int) -> None:
 def _descriptors(value: Any) -> Iterator[int]:
     """Every field of the state whose name is `fd` or ends in `_fd` is a descriptor to keep open."""
     if isinstance(value, Struct):
-        for name, field in msgspec.structs.asdict(value).items():
-            if isinstance(field, int) and f"_{name}".endswith("_fd"):
-                yield field
+        for name, member in msgspec.structs.asdict(value).items():
+            if isinstance(member, int) and f"_{name}".endswith("_fd"):
+                yield member
             else:
-                yield from _descriptors(field)
+                yield from _descriptors(member)
     elif isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _descriptors(item)

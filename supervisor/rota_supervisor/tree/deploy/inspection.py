@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from rota_protocol.errors import Refused
 from rota_protocol.messages.work import ONE_OFF_JOB, Function
+from rota_protocol.system.accounts import find_account
 from rota_protocol.system.home import Home
 from rota_supervisor.config import specs
+from rota_supervisor.config.services import INSTANCE_FIELD
 from rota_supervisor.config.settings import Config
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.tree.children.child_processes import ChildProcesses
@@ -20,6 +24,7 @@ from rota_supervisor.tree.children.environment import child_environment
 from rota_supervisor.tree.children.workers import Workers
 from rota_supervisor.tree.deploy.generation import Generation, check_machine
 from rota_supervisor.tree.deploy.installation import Installation
+from rota_supervisor.tree.services.definition import Definition
 
 
 def inspect(
@@ -55,3 +60,21 @@ def inspect(
         for spec in specs.resolve(generation.config, functions, ONE_OFF_JOB).values()
         if not spec.kind.is_internal
     ]
+
+
+def about_services(config: Config, home: Home) -> Iterator[str]:
+    """What would keep a service from starting on this machine, which need not be the one that will run it."""
+    for name, settings in config.services.items():
+        definition = Definition.of(name, config, home, Installation.current())
+        try:
+            if settings.user:
+                find_account(settings.user)
+        except Refused as error:
+            yield f"service {name}: {error}"
+        if not os.path.isdir(definition.cwd):
+            yield f"service {name}: there is no folder {definition.cwd}"
+        elif isinstance(settings.command, list):
+            program = settings.command[0].replace(INSTANCE_FIELD, "0")
+            path = os.path.join(definition.cwd, program) if os.sep in program else program
+            if not shutil.which(path, path=definition.environment["PATH"]):
+                yield f"service {name}: there is no program {program}"

@@ -14,13 +14,14 @@ import msgspec
 from rota_protocol import version
 from rota_protocol.errors import Refused
 from rota_protocol.system.home import Home
+from rota_protocol.values.text import first_line
 from rota_supervisor import logs, messages
 from rota_supervisor.config.settings import Config
 from rota_supervisor.tree.children.child_processes import ChildProcesses, log
 from rota_supervisor.tree.children.environment import child_environment
 from rota_supervisor.tree.children.freezing import Lease
 from rota_supervisor.tree.children.gateways import Gateways
-from rota_supervisor.tree.children.services import Service
+from rota_supervisor.tree.children.single_child import SingleChild
 from rota_supervisor.tree.children.workers import Workers
 from rota_supervisor.tree.deploy import handover
 from rota_supervisor.tree.deploy.deploys import Deploy, Deploys, Request, Step
@@ -29,6 +30,7 @@ from rota_supervisor.tree.deploy.handover import Handover, Origin, Program
 from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.deploy.trial import Trial
 from rota_supervisor.tree.output_log import OutputLog
+from rota_supervisor.tree.services.services import Services
 
 
 class Node(NamedTuple):
@@ -37,10 +39,11 @@ class Node(NamedTuple):
     origin: Origin
     program: Program
     child_processes: ChildProcesses
-    scheduler: Service
+    scheduler: SingleChild
     workers: Workers
     gateways: Gateways
     lease: Lease
+    services: Services
     output_log: OutputLog
     signals_fd: int
     state: Callable[[], Handover]
@@ -58,11 +61,14 @@ class Rollout:
         self.served = 0
         # Where the node goes back to if the restart that brought it here fails.
         self._previous: Program | None = None
+        # Why the last deploy failed. A service that fails in one has an error of its own instead.
+        self.error: str | None = None
 
     def resume(self, state: Handover, generation: Generation) -> None:
         self.generation = generation
         self.served = generation.number
         self.deploys.resume(state.deploys)
+        self.error = state.deploy_error
         if state.returns_to is None:
             is_other = state.sender.installation != self._node.program.installation
             self._previous = state.sender if is_other else None
@@ -128,11 +134,16 @@ class Rollout:
             self._switch(deploy)
         elif step is Step.FAILED:
             self._go_back(deploy)
+            if self.generation.is_serving and deploy.error:
+                self.error = f"the last {deploy.request.name} failed: {_summary(deploy.error)}"
             self._finish(deploy.error)
         elif needs_scheduler and scheduler.keeps_failing:
             deploy.fail(f"the scheduler cannot start: {scheduler.info().error}")
         elif step is Step.SWITCHED and is_served and self._node.gateways.have_started:
-            self._finish(None)
+            self._roll_services(deploy)
+        elif step is Step.SERVICES and self._node.services.are_settled:
+            error = self._node.services.outcome
+            self._finish(error and f"{error}\nJobs, and any other service, are on the new code.")
         else:
             return False
         return True
@@ -148,7 +159,7 @@ class Rollout:
             deploy.fail("jobs are frozen until the node reaches its database; restart it after that")
         else:
             try:
-                with node.output_log.paused():
+                with node.output_log.paused(), node.services.output.paused():
                     handover.hand_on(node.state(), node.signals_fd)
             except OSError as error:
                 deploy.fail(f"cannot start {node.origin.start.program[0]}: {error}")
@@ -158,7 +169,7 @@ class Rollout:
         if self._previous and not node.lease.frozen:
             self.deploys.discard_unused()
             try:
-                with node.output_log.paused():
+                with node.output_log.paused(), node.services.output.paused():
                     handover.hand_back(node.state(), self._previous, deploy.error or "", node.signals_fd)
             except OSError as error:
                 log.error("cannot go back to %s: %s", self._previous.destination, error)
@@ -172,6 +183,7 @@ class Rollout:
         for worker in node.workers.of(self.generation):
             if not worker.is_announced:
                 worker.kill()
+        deploy.is_first = not self.generation.is_serving
         self.generation = generation
         generation.is_serving = True
         deploy.step = Step.SWITCHED
@@ -185,8 +197,24 @@ class Rollout:
         node.scheduler.send(self.setup())
         node.gateways.follow(generation.config, deploy.request.restart)
 
+    def _roll_services(self, deploy: Deploy) -> None:
+        """They go last, so that the jobs which their new code submits exist. A node's start does not wait for them."""
+        generation = self.generation
+        self.error = None
+        installation = generation.installation or self._node.program.installation
+        self._node.services.follow(generation.config, installation, is_deploy=not deploy.is_first)
+        deploy.step = Step.SERVICES
+        if deploy.is_first:
+            self._finish(None)
+
     def _finish(self, error: str | None) -> None:
         if deploy := self.deploys.active:
             self.deploys.finish()
             self._previous = None
             self._report(deploy.request, error)
+
+
+def _summary(error: str) -> str:
+    """The first line says what failed, and the last line of a traceback says why."""
+    first, *rest = error.strip().splitlines()
+    return " ".join(first_line(line.strip(), 300) for line in (first, *rest[-1:]))

@@ -18,7 +18,7 @@ _HEALTHY_AFTER_S = 2.0
 _START_TIMEOUT_S = 60.0
 
 
-class ServiceState(Struct):
+class SingleChildState(Struct):
     child: ChildState | None
     is_wanted: bool
     is_ready: bool
@@ -27,7 +27,7 @@ class ServiceState(Struct):
     notes: list[str]
 
 
-class Service:
+class SingleChild:
     """With `silence_s`, one that sends nothing for that long is taken to hang."""
 
     def __init__(self, name: str, start: Callable[[], Child], silence_s: float = math.inf) -> None:
@@ -47,11 +47,13 @@ class Service:
         self._hangs = 0
         self._failed_starts = 0
 
-    def state(self) -> ServiceState:
+    def state(self) -> SingleChildState:
         child = self.child.state() if self.child else None
-        return ServiceState(child, self.is_wanted, self.is_ready, self._restarts, self.complaint, self.notes)
+        return SingleChildState(
+            child, self.is_wanted, self.is_ready, self._restarts, self.complaint, self.notes
+        )
 
-    def resume(self, state: ServiceState, child_processes: ChildProcesses, receives: Any) -> None:
+    def resume(self, state: SingleChildState, child_processes: ChildProcesses, receives: Any) -> None:
         self.child = child_processes.adopt(state.child, receives) if state.child else None
         self.is_wanted = state.is_wanted
         self.is_ready = state.is_ready

@@ -1,0 +1,1 @@
+"""Services: the long-lived programs of `[services]`."""

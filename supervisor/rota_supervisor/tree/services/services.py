@@ -1,0 +1,277 @@
+"""All of a node's services: following the config and the operator, in the order that `after` gives."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+import psutil
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota_protocol.errors import NotFound, Refused, suggest
+from rota_protocol.messages.services import ServiceInfo
+from rota_protocol.system import processes
+from rota_protocol.system.home import Home
+from rota_supervisor.config.services import check_count, order_mistakes
+from rota_supervisor.config.settings import Config
+from rota_supervisor.messages import SteerService
+from rota_supervisor.tree.children.child_processes import ChildProcesses, log
+from rota_supervisor.tree.deploy.installation import Installation
+from rota_supervisor.tree.services import orphans, overrides
+from rota_supervisor.tree.services.definition import Definition, Launcher
+from rota_supervisor.tree.services.instance import Host, Instance
+from rota_supervisor.tree.services.listeners import Listener, Listeners
+from rota_supervisor.tree.services.output import Output, Pipe
+from rota_supervisor.tree.services.overrides import Override
+from rota_supervisor.tree.services.service import Hold, Service, ServiceState
+
+_MEASURE_EVERY_S = 10.0
+_MEASURE_AFTER_CHANGE_S = 0.5
+_LAST_OUTPUT_S = 1.0
+
+
+class ServicesState(Struct):
+    services: list[ServiceState] = []
+    counts: list[int] = []
+    listeners: dict[str, Listener] = {}
+    pipes: list[Pipe] = []
+    goes_to_log: bool = False
+    # By the descriptor of a control connection, the service whose change it waits for.
+    askers: dict[int, str] = {}
+
+
+class Services:
+    def __init__(
+        self, home: Home, child_processes: ChildProcesses, open_files: int, state: ServicesState
+    ) -> None:
+        self.output = Output(home)
+        self.output.goes_to_log = state.goes_to_log
+        for pipe in state.pipes:
+            self.output.add(pipe)
+        launcher = Launcher(child_processes, open_files)
+        self._host = Host(home, child_processes, launcher, Listeners(state.listeners), self.output)
+        self._services = {one.definition.name: Service(self._host, one) for one in state.services}
+        for service, count in zip(self._services.values(), state.counts, strict=True):
+            service.count = count
+        self._overrides = overrides.read(home)
+        self._askers = state.askers
+        self._is_closing = False
+        self._memory: dict[int, int] = {}
+        self._measured: set[tuple[int, bool]] = set()
+        self._measure_at = self._measured_at = 0.0
+        child_processes.spare = self._spare
+
+    def state(self) -> ServicesState:
+        return ServicesState(
+            [service.handed_over() for service in self._services.values()],
+            [service.count for service in self._services.values()],
+            self._host.listeners.by_address,
+            list(self.output.pipes.copy().values()),
+            self.output.goes_to_log,
+            self._askers,
+        )
+
+    @property
+    def instances(self) -> list[Instance]:
+        return [instance for service in self._services.values() for instance in service.instances]
+
+    @property
+    def are_settled(self) -> bool:
+        return all(service.is_settled and not service.state.is_removed for service in self._services.values())
+
+    @property
+    def outcome(self) -> str | None:
+        """What went wrong in the last deploy, once it is settled."""
+        failed = [
+            f"service {name}: {one.state.outcome}"
+            for name, one in self._services.items()
+            if one.state.outcome
+        ]
+        return "\n".join(failed) or None
+
+    def follow(self, config: Config, installation: Installation, is_deploy: bool) -> None:
+        self.output.goes_to_log = config.log_output
+        mistakes = order_mistakes(config.services)
+        kept = {
+            name: self._overrides[name].against(settings.count)
+            for name, settings in config.services.items()
+            if name in self._overrides
+        }
+        try:
+            self._set_overrides(kept)
+        except Refused as error:
+            log.error("%s", error)
+            self._overrides = kept
+        for name, service in self._services.items():
+            service.state.is_removed = name not in config.services
+        for name, settings in config.services.items():
+            definition = Definition.of(name, config, self._host.home, installation)
+            if name not in self._services:
+                self._services[name] = Service(self._host, ServiceState(definition))
+            service = self._services[name]
+            count = self._count_of(definition)
+            service.resize(min(count, service.count))
+            service.follow(definition, is_deploy and settings.on_reload == "restart")
+            service.resize(count)
+            if (mistake := mistakes.get(name)) and mistake != service.state.mistake:
+                log.error("service %s: %s", name, mistake)
+            service.state.mistake = service.state.outcome = mistake
+
+    def steer(self, command: SteerService, asker: int | None) -> None:
+        """Raises Refused. `take_answers` tells the asker how it went."""
+        name = command.name
+        known = [name for name, service in self._services.items() if not service.state.is_removed]
+        if name not in known:
+            raise NotFound(f"there is no service {name!r}{suggest(name, known)}")
+        service = self._services[name]
+        configured = service.state.definition.settings.count
+        override = self._overrides.get(name, Override())
+        if command.action == "scale":
+            count = check_count(command.count)
+            override = Override() if count == configured else Override(False, count, configured)
+        else:
+            override = replace(override, is_stopped=command.action == "stop")
+            if not override.is_stopped and not override.count_for(configured):
+                raise Refused(
+                    f"service {name} has a count of 0; give it one with `rota service scale {name} 1`"
+                )
+        self._set_overrides(self._overrides | {name: override})
+        log.info(
+            "service %s: %s",
+            name,
+            command.action + (f" to {command.count}" if command.count is not None else ""),
+        )
+        if command.action == "restart":
+            service.restart()
+        service.resize(override.count_for(configured))
+        service.hurry()
+        if asker is not None:
+            self._askers[asker] = name
+
+    def take_answers(self) -> dict[int, str | None]:
+        """By asker, the error of each command that is over."""
+        answers = {}
+        for asker, name in list(self._askers.items()):
+            service = self._services.get(name)
+            if service is None or service.is_settled:
+                outcome = service.state.outcome if service else "a reload has removed it"
+                answers[asker] = outcome and f"service {self._askers[asker]}: {outcome}"
+                del self._askers[asker]
+        return answers
+
+    def forget_asker(self, asker: int) -> None:
+        self._askers.pop(asker, None)
+
+    def abandon_rolls(self, cause: str) -> None:
+        for service in self._services.values():
+            service.abandon_roll(cause)
+
+    def stop(self) -> None:
+        self._is_closing = True
+
+    def close(self) -> None:
+        """Call it once all instances are gone. Waits a moment for their last output."""
+        give_up_at = time.monotonic() + _LAST_OUTPUT_S
+        while not self.output.is_idle and time.monotonic() < give_up_at:
+            time.sleep(0.005)
+        self._host.listeners.keep_only({})
+
+    def reconcile(self) -> float:
+        """Returns when to look again."""
+        if not self._services:
+            return math.inf
+        look_at = min(service.advance_instances() for service in self._services.values())
+        before = self._progress()
+        self._stop_in_order()
+        for service in self._services.values():
+            look_at = min(look_at, service.advance(self._hold_on(service)))
+        look_at = min(look_at, orphans.sweep(self._host.child_processes, self.instances))
+        self._services = {
+            name: one
+            for name, one in self._services.items()
+            if not one.state.is_removed or one.count or one.instances
+        }
+        users = defaultdict(set)
+        for name, service in self._services.items():
+            for address in service.addresses:
+                users[address].add(name)
+        self._host.listeners.keep_only(users)
+        return min(look_at, self._measure()) if self._progress() == before else 0.0
+
+    def describe(self) -> list[ServiceInfo]:
+        return [
+            service.describe(
+                "removed from the config"
+                if service.state.is_removed
+                else self._overrides.get(name, Override()).note,
+                self._memory,
+            )
+            for name, service in self._services.items()
+        ]
+
+    def _progress(self) -> list[object]:
+        """A change in this may let another service, or the same one, take its next step."""
+        return [
+            (service.count, service.is_changing, [instance.is_stopping for instance in service.instances])
+            for service in self._services.values()
+        ]
+
+    def _count_of(self, definition: Definition) -> int:
+        return self._overrides.get(definition.name, Override()).count_for(definition.settings.count)
+
+    def _set_overrides(self, new: dict[str, Override]) -> None:
+        if new != self._overrides:
+            try:
+                overrides.write(self._host.home, new)
+            except OSError as error:
+                raise Refused(f"cannot write {self._host.home.service_overrides}: {error.strerror}") from None
+            self._overrides = new
+
+    def _stop_in_order(self) -> None:
+        leaving = [one for one in self._services.values() if self._is_closing or one.state.is_removed]
+        awaited = {
+            name for service in leaving if service.count or service.instances for name in _after(service)
+        }
+        for service in leaving:
+            if service.name not in awaited:
+                service.resize(0)
+
+    def _hold_on(self, service: Service) -> Hold | None:
+        if self._is_closing:
+            return Hold("the node is stopping", is_lasting=True)
+        for other in self._services.values():
+            # A service that was renamed must not run twice.
+            if other.state.is_removed and other is not service:
+                return Hold(f"it waits for the removed service {other.name} to end")
+        for name in _after(service):
+            first = self._services.get(name)
+            if first is None or not first.count:
+                return Hold(f"it comes after {name}, which is stopped", is_lasting=True, is_problem=True)
+            if first.is_changing or not (first.is_serving or first.error):
+                return Hold(f"it waits for {name} to be ready")
+            if not first.is_serving:
+                return Hold(f"it comes after {name}, which is not ready", is_lasting=True)
+        return None
+
+    def _spare(self, adopted: list[psutil.Process]) -> set[psutil.Process]:
+        return {
+            process for owned in orphans.by_instance(adopted, self.instances).values() for process in owned
+        }
+
+    def _measure(self) -> float:
+        """Memory is read seldom, as that takes a look at every process of the machine."""
+        now = time.monotonic()
+        present = {(one.state.pid, one.is_ready) for one in self.instances if one.state.exit_code is None}
+        if present - self._measured:
+            self._measure_at = min(self._measure_at, self._measured_at + _MEASURE_AFTER_CHANGE_S)
+        if present and now >= self._measure_at:
+            self._memory = processes.resident_bytes(pid for pid, _ in present)
+            self._measured, self._measured_at, self._measure_at = present, now, now + _MEASURE_EVERY_S
+        return self._measure_at if present else math.inf
+
+
+def _after(service: Service) -> Iterable[str]:
+    return () if service.state.mistake else service.state.definition.settings.after

@@ -1,0 +1,121 @@
+"""Connecting to one instance through the socket that it shares with others.
+
+The kernel gives a connection to whichever process asks first. So this connects without sending anything, asks the
+kernel which socket has the other end, and looks for that among the instance's descriptors. It needs Linux.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rota_protocol.system import processes
+from rota_protocol.system.home import reachable
+from rota_supervisor.config.services import tcp_address
+
+_NETLINK_SOCK_DIAG = 4
+_SOCK_DIAG_BY_FAMILY = 20
+_SHOW_PEER = 4
+_ANY = 2**32 - 1
+# Connections that come together give an instance that is slower to wake a chance at one.
+_MOST_AT_ONCE = 16
+_LONGEST_PAUSE_S = 0.05
+
+
+class NotReached(Exception):
+    def __init__(self, others_accept: bool) -> None:
+        super().__init__(
+            "only other instances took the connections" if others_accept else "it took no connection"
+        )
+        self.others_accept = others_accept
+
+
+def connect(listen: str, timeout_s: float) -> socket.socket:
+    if tcp := tcp_address(listen):
+        return socket.create_connection(
+            ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(tcp[0], tcp[0]), tcp[1]), timeout_s
+        )
+    with contextlib.ExitStack() as undo:
+        stream = undo.enter_context(socket.socket(socket.AF_UNIX))
+        stream.settimeout(timeout_s)
+        stream.connect(reachable(Path(listen)))
+        undo.pop_all()
+    return stream
+
+
+def connect_to_instance(listen: str, pid: int, timeout_s: float) -> socket.socket:
+    """A connection that this process, or a descendant, has accepted. Raises NotReached or OSError."""
+    give_up_at = time.monotonic() + timeout_s
+    others_accept = False
+    waiting: list[socket.socket] = []
+    at_once, pause_s = 1, 0.001
+    try:
+        while time.monotonic() < give_up_at:
+            if not waiting:
+                waiting.extend(connect(listen, timeout_s) for _ in range(at_once))
+                at_once = min(2 * at_once, _MOST_AT_ONCE)
+            time.sleep(pause_s)
+            pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
+            accepted = {stream: inode for stream in waiting if (inode := _other_end(stream)) != 0}
+            own = set(_open_files(pid)) if accepted else set()
+            for stream, inode in accepted.items():
+                waiting.remove(stream)
+                if f"socket:[{inode}]" in own:
+                    return stream
+                # One that was closed while the descriptors were listed may have been this instance's.
+                others_accept |= inode is not None and _other_end(stream) == inode
+                stream.close()
+        raise NotReached(others_accept)
+    finally:
+        for stream in waiting:
+            stream.close()
+
+
+def _open_files(pid: int) -> Iterator[str]:
+    for member in processes.tree_of(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            for entry in os.scandir(f"/proc/{member}/fd"):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    yield os.readlink(entry.path)
+
+
+def _other_end(stream: socket.socket) -> int | None:
+    """The inode of the server's socket: 0 until it is accepted, and None once the server has closed it."""
+    is_closed = select.poll()
+    is_closed.register(stream, select.POLLRDHUP)
+    if is_closed.poll(0):
+        return None
+    if stream.family == socket.AF_UNIX:
+        inode = os.fstat(stream.fileno()).st_ino
+        answer = _ask_kernel(
+            struct.pack("=BBHIIIII", stream.family, 0, 0, _ANY, inode, _SHOW_PEER, _ANY, _ANY)
+        )
+        return int(struct.unpack_from("=I", answer, 20)[0])
+    (server, server_port, *_), (client, client_port, *_) = stream.getpeername(), stream.getsockname()
+    addresses = (socket.inet_pton(stream.family, host) for host in (server, client))
+    answer = _ask_kernel(
+        struct.pack("=BBBBI", stream.family, socket.IPPROTO_TCP, 0, 0, _ANY)
+        + struct.pack(">HH16s16s", server_port, client_port, *addresses)
+        + struct.pack("=III", 0, _ANY, _ANY)
+    )
+    # While the handshake is unfinished, the answer describes the listening socket, which has no peer's port.
+    has_peer = struct.unpack_from(">H", answer, 6)[0]
+    return int(struct.unpack_from("=I", answer, 68)[0]) if has_peer else 0
+
+
+def _ask_kernel(request: bytes) -> bytes:
+    """One question of sock_diag(7)."""
+    header = struct.Struct("=IHHII")
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(header.pack(header.size + len(request), _SOCK_DIAG_BY_FAMILY, 1, 0, 0) + request)
+        answer = kernel.recv(4096)
+    if header.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
+        code = -struct.unpack_from("=i", answer, header.size)[0]
+        raise OSError(code, os.strerror(code))
+    return answer[header.size :]
