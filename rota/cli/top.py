@@ -53,6 +53,8 @@ def _screen(client: Client) -> RenderableType:
         Text(escape_controls("\n".join(node_summary.summary(info) + _throughput_lines(client))) + "\n"),
         _table(node_summary.WORKER_HEADINGS, node_summary.worker_rows(info)),
     ]
+    if info.services:
+        parts += [Text(""), _table(node_summary.SERVICE_HEADINGS, node_summary.service_rows(info.services))]
     latest = {
         "failures": latest_failures(client, _RUNS_SHOWN),
         "runs": client.runs(limit=_RUNS_SHOWN, brief=True),

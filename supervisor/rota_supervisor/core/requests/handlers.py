@@ -15,6 +15,7 @@ from rota_supervisor.core.reports.charts import Charts
 from rota_supervisor.core.reports.holdups import HoldupReports
 from rota_supervisor.core.reports.output import Outputs
 from rota_supervisor.core.reports.why import Why
+from rota_supervisor.core.requests import services
 from rota_supervisor.core.requests.change_runs import RunChanges
 from rota_supervisor.core.requests.deadlocks import Deadlocks
 from rota_supervisor.core.requests.jobs import JobRequests
@@ -108,6 +109,8 @@ def make_router(
             requests.GetHoldups: HoldupReports(context, catalog, dispatcher.starts).describe,
             requests.GetNearNames: partial(near_names.find, context, catalog),
             requests.GetTree: partial(tree.describe, context),
+            requests.GetServiceOutput: partial(services.output, context),
+            requests.RestartService: partial(services.restart, context),
             requests.GetStatus: lambda _: status.full_status(context, catalog, registry, pruning, pauses),
             requests.GetStats: stats,
         },
