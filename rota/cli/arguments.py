@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rota.cli.common import local_time
@@ -12,7 +11,7 @@ from rota_protocol.errors import Refused
 from rota_protocol.jobs import schema
 from rota_protocol.jobs.typed_text import from_text
 from rota_protocol.messages.requests import JobParameters
-from rota_protocol.values import codec
+
 
 def parse(words: Sequence[str], job: JobParameters) -> dict[str, Any]:
     """`NAME=VALUE` is converted by the parameter's schema, and `NAME:=JSON` is JSON."""
@@ -48,5 +47,3 @@ def _not_an_argument(word: str, job: JobParameters) -> Refused:
         return Refused("write each argument as NAME=VALUE")
     example = f"{next(iter(job.parameters))}={word}" if job.parameters else "NAME=VALUE"
     return Refused(f"write an argument as {example:.80}, not {word!r:.80}; put -- before a program")
-
-

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any
 
-from msgspec import Struct, field
-
-from rota_protocol.messages.model import State
-from rota_protocol.messages.steps import StepKind
+from msgspec import Struct
 
 
 class Schedule(Struct, frozen=True, kw_only=True):

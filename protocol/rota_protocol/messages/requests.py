@@ -342,6 +342,20 @@ class JobParameters(Struct):
     schema: dict[str, Any]
 
 
+class ListJobNames(Request, kw_only=True, tag="job_names"):
+    pass
+
+
+class GetJobDetails(Request, kw_only=True, tag="job_details"):
+    """Answered with the `JobDetails` of those that exist."""
+
+    jobs: Annotated[list[Name], Meta(max_length=MAX_PAGE)]
+
+
+class GetTimezone(Request, kw_only=True, tag="timezone"):
+    pass
+
+
 class AddJob(Change, kw_only=True, tag="add_job"):
     job: Name
     options: Raw
@@ -441,6 +455,7 @@ AnyRequest = (
     | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage | GetSpans
     | ListFailures | GetChart | GetHoldups | GetNearNames | GetTree | ListLatestFailures
     | GetServiceOutput | RestartService
+    | ListJobNames | GetJobDetails | GetTimezone
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

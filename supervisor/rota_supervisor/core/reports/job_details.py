@@ -30,9 +30,9 @@ def names(catalog: Catalog) -> list[str]:
     return sorted(catalog.names())
 
 
-def timezone(context: Context) -> str | None:
-    """The zone of the times in the node's sentences. None is the machine's."""
-    return context.config.timezone
+def timezone(context: Context) -> str:
+    """The zone of the times in the node's sentences. It is empty for the machine's."""
+    return context.config.timezone or ""
 
 
 def describe(context: Context, catalog: Catalog, request: requests.GetJobDetails) -> list[JobDetails]:
@@ -47,7 +47,9 @@ def _details(context: Context, catalog: Catalog, spec: JobSpec) -> JobDetails:
     owners: dict[str | None, JobSpec | None] = {None: spec}
     owners |= {group: catalog.present.get(group_schedule_name(group)) for group in spec.options.group}
     scheduled = {group: owner for group, owner in owners.items() if owner and owner.options.recurs}
-    upcoming = {at for owner in scheduled.values() if is_on and is_present for at in _upcoming(context, owner)}
+    upcoming = {
+        at for owner in scheduled.values() if is_on and is_present for at in _upcoming(context, owner)
+    }
     return JobDetails(
         name=spec.name,
         is_enabled=is_on,
@@ -77,6 +79,8 @@ def _schedule(spec: JobSpec, group: str | None) -> Schedule:
         words = options.schedule or in_words(calendar)
         return Schedule(words=words, cron=options.cron, timezone=str(calendar.zone), group=group)
     words = schedule_text(options) or ""
+    if options.fires_at_start:
+        words = "each time a node is started"
     if options.interval and options.interval_from == "end":
         words = f"{times.format_duration(options.interval)} after the last occurrence has ended"
     return Schedule(words=words, group=group)
@@ -85,11 +89,11 @@ def _schedule(spec: JobSpec, group: str | None) -> Schedule:
 def _upcoming(context: Context, spec: JobSpec) -> Iterator[float]:
     due = context.store.jobs.state(spec.name).next_due
     # Where a firing depends on how the one before goes, only the first is known.
-    for _ in range(1 if fire_times.counts_from_last(spec) or spec.schedule_error else _UPCOMING):
-        if due is None:
-            return
-        yield due
-        due = fire_times.after(spec, due) if not spec.schedule_error else None
+    is_regular = not (fire_times.counts_from_last(spec) or spec.schedule_error or spec.options.fires_at_start)
+    for _ in range(_UPCOMING):
+        if due is not None:
+            yield due
+            due = fire_times.after(spec, due) if is_regular else None
 
 
 def _options(options: Options) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence
-from rota_supervisor.core.reports import failures, near_names, spans, status
+from rota_supervisor.core.reports import failures, job_details, near_names, spans, status
 from rota_supervisor.core.reports.charts import Charts
 from rota_supervisor.core.reports.holdups import HoldupReports
 from rota_supervisor.core.reports.output import Outputs
@@ -95,6 +95,9 @@ def make_router(
             requests.ListPauses: pauses.describe,
             requests.ListJobs: jobs.describe,
             requests.GetParameters: jobs.parameters,
+            requests.ListJobNames: lambda _: job_details.names(catalog),
+            requests.GetJobDetails: partial(job_details.describe, context, catalog),
+            requests.GetTimezone: lambda _: job_details.timezone(context),
             requests.AddJob: jobs.add,
             requests.RemoveJob: jobs.remove,
             requests.SetEnabled: jobs.set_enabled,

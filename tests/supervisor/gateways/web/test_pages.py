@@ -3,11 +3,11 @@
 import re
 
 import pytest
+from rota_supervisor.gateways.web.dashboard.charts import Charts
+from rota_supervisor.gateways.web.dashboard.timeline import MAX_LANES, Timeline
 
 from rota_protocol.messages.model import State
 from rota_protocol.messages.stats import Histogram, Period, Span, Stats
-from rota_supervisor.gateways.web.dashboard.charts import Charts
-from rota_supervisor.gateways.web.dashboard.timeline import MAX_LANES, Timeline
 
 
 def test_pages_that_cannot_be_shown_say_why(site):

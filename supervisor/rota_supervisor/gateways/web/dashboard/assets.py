@@ -1,4 +1,4 @@
-"""The style and the script, and the policy that allows only them. They are inline, so signing in needs no open route."""
+"""The style and script, and the policy that allows only them. They are inline, so signing in needs no open route."""
 
 from __future__ import annotations
 
@@ -8,10 +8,23 @@ from pathlib import Path
 
 _FOLDER = Path(__file__).parent
 _STYLES = ("theme", "frame", "controls", "tables", "pictures", "details")
-_SCRIPTS = ("session", "times", "patch", "place", "messages", "terminal", "output", "loading", "actions", "start")
+_SCRIPTS = (
+    "session",
+    "times",
+    "patch",
+    "place",
+    "messages",
+    "terminal",
+    "output",
+    "loading",
+    "actions",
+    "start",
+)
 
 STYLE = "".join((_FOLDER / "styles" / f"{name}.css").read_text("utf-8") for name in _STYLES)
-SCRIPT = '"use strict";\n' + "".join((_FOLDER / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+SCRIPT = '"use strict";\n' + "".join(
+    (_FOLDER / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS
+)
 
 
 def _digest(source: str) -> str:

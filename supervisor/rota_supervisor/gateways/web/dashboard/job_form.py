@@ -104,7 +104,9 @@ class JobForm:
 
     def read(self, typed: Mapping[str, str]) -> codec.Call:
         """A field that was left empty is left out, so the job's default holds."""
-        if unknown := {name for name in typed if name.startswith("argument ")} - {f.name for f in self.fields}:
+        if unknown := {name for name in typed if name.startswith("argument ")} - {
+            f.name for f in self.fields
+        }:
             raise Refused(f"the job no longer has the {min(unknown):.80}; look at the form again")
         kwargs: dict[str, Any] = {}
         for field in self.fields:

@@ -19,7 +19,11 @@ from rota_supervisor.gateways.web.dashboard.links import Links
 
 
 def render(request: Request, template: str, status: int, values: dict[str, object]) -> HTMLResponse:
-    common = {"links": Links(request), "now": datetime.now(UTC), "csrf_header": request.scope.get(CSRF_HEADER)}
+    common = {
+        "links": Links(request),
+        "now": datetime.now(UTC),
+        "csrf_header": request.scope.get(CSRF_HEADER),
+    }
     return HTMLResponse(_templates.get_template(template).render(common | values), status)
 
 

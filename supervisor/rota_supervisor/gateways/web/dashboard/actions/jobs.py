@@ -40,7 +40,9 @@ async def trigger(press: Press) -> Response:
         cause = "its list of tasks is empty" if which.job else "its jobs are disabled, or have no tasks"
         raise Refused(f"{which} made no run: {cause}")
     if len(ids) == 1:
-        return press.done_to_run(f"Triggered {which}: run {ids[0]}.{await press.note_on_pause(ids[0])}", ids[0])
+        return press.done_to_run(
+            f"Triggered {which}: run {ids[0]}.{await press.note_on_pause(ids[0])}", ids[0]
+        )
     note = await press.note_on_pause(ids[0]) if which.job else ""
     link = press.links.page("/runs", job=which.job, before=max(ids) + 1)
     return press.done(f"Triggered {which}: {counted(len(ids), 'run')}.{note}", link, "Open the runs")
@@ -54,7 +56,9 @@ async def switch(press: Press) -> Response:
     jobs = await press.node.ask(requests.ListJobs(job=which.job, group=which.group), list[JobInfo])
     is_ending = any(job.status is Status.TERMINATING for job in jobs)
     if which.enabled:
-        message = f"Enabled {which}." + " Its schedule goes on once the current occurrence has ended." * is_ending
+        message = (
+            f"Enabled {which}." + " Its schedule goes on once the current occurrence has ended." * is_ending
+        )
     else:
         message = f"Disabled {which}. No schedule starts it, but runs that are submitted still start."
         message += " The current occurrence was left to end." * bool(under_way)
@@ -77,4 +81,6 @@ async def submit(press: Press) -> Response:
     (run_id,) = stored.ids
     if stored.existed:
         return press.done_to_run(f"Submitted nothing: run {run_id} already has that unique name.", run_id)
-    return press.done_to_run(f"Submitted run {run_id} of {job.name}.{await press.note_on_pause(run_id)}", run_id)
+    return press.done_to_run(
+        f"Submitted run {run_id} of {job.name}.{await press.note_on_pause(run_id)}", run_id
+    )

@@ -85,7 +85,11 @@ class ButtonPress:
         run = await self.node.run(run_id).info()
         has_paused_pool = any(pause.pool for pause in pauses) and not run.job.startswith("rota.")
         pool = (await self.node.job(run.job).info()).pool if has_paused_pool else None
-        own = {f"job {run.job}", *([f"key {run.key}"] if run.key else []), *([f"pool {pool}"] if pool else [])}
+        own = {
+            f"job {run.job}",
+            *([f"key {run.key}"] if run.key else []),
+            *([f"pool {pool}"] if pool else []),
+        }
         return next((pause for pause in pauses if str(pause) in own), None)
 
 

@@ -72,7 +72,9 @@ async def _in_words(press: Press, where: RunFilter) -> str:
     parts = [f"of {where.job}" if where.job else "of any job"]
     if where.cause:
         groups = (await press.node.ask(requests.ListFailures(cause=where.cause), Failures)).groups
-        parts = [f"of {group.job} whose last attempt failed with {group.error_type}" for group in groups] or parts
+        parts = [
+            f"of {group.job} whose last attempt failed with {group.error_type}" for group in groups
+        ] or parts
     named = {"the key": where.key, "the unique name": where.unique, "an error that has": where.error}
     parts += [f"with {what} “{text}”" for what, text in named.items() if text]
     if where.parent:

@@ -28,6 +28,6 @@ async def restart(press: Press) -> Response:
     if not asked.is_confirmed:
         detail = f"This replaces its {counted(service.count, 'instance')} on this node."
         return press.ask(f"Restart {service.name}?", detail, "Restart it", Restart(service.name, True))
-    await press.node.restart_service(service.name)
+    await press.change(requests.RestartService(name=service.name), object)
     link = press.links.page("/services", name=service.name)
     return press.done(f"Began to restart {service.name}.", link, "Follow it")

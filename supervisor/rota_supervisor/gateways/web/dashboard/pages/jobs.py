@@ -29,7 +29,9 @@ _FAILURES = 3
 
 
 @router.get("/jobs")
-async def jobs(frame: Frame, node: Node, group: Filter = "", name: Filter = "", after: Filter = "") -> Response:
+async def jobs(
+    frame: Frame, node: Node, group: Filter = "", name: Filter = "", after: Filter = ""
+) -> Response:
     name = name.strip()
     if name:
         found, has_more = await _containing(node, name, after)
@@ -54,7 +56,9 @@ async def jobs(frame: Frame, node: Node, group: Filter = "", name: Filter = "", 
 async def _containing(node: AsyncClient, text: str, after: str) -> tuple[list[JobInfo], bool]:
     names = await node.ask(requests.ListJobNames(), list[str])
     matches = [name for name in names if name > after and text.casefold() in name.casefold()]
-    return await asyncio.gather(*(node.job(name).info() for name in matches[:_MATCHES])), bool(matches[_MATCHES:])
+    return await asyncio.gather(*(node.job(name).info() for name in matches[:_MATCHES])), bool(
+        matches[_MATCHES:]
+    )
 
 
 async def describe(node: AsyncClient, name: str) -> tuple[JobInfo, JobDetails]:

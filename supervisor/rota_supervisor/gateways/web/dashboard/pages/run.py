@@ -13,7 +13,7 @@ from rota_protocol.client.aio import AsyncClient
 from rota_protocol.errors import NotFound
 from rota_protocol.messages import requests
 from rota_protocol.messages.history import Child, Tree
-from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
+from rota_protocol.messages.model import FINAL, RunInfo, State
 from rota_protocol.messages.steps import StepKind, StepPage
 from rota_supervisor.gateways.web.context import MAX_ID, Node, RunId
 from rota_supervisor.gateways.web.dashboard import sentences
@@ -39,7 +39,7 @@ async def run(
     why, earlier, output, tree = await asyncio.gather(
         handle.why(),
         handle.attempts(),
-        node.ask(requests.GetOutput(id=run_id, offset=MAX_ID), requests.OutputPart),
+        node.ask(requests.GetOutput(id=run_id, offset=MAX_ID, with_attempts=True), requests.OutputPart),
         node.ask(requests.GetTree(id=run_id, after=after, limit=_STEPS, children=_CHILDREN), Tree),
     )
     waits = [] if info.state in FINAL else tree.waits
@@ -52,7 +52,7 @@ async def run(
         earlier=earlier[-_ATTEMPTS:],
         attempts_left_out=len(earlier[:-_ATTEMPTS]),
         output=output,
-        headings=_output_headings(info, earlier),
+        headings=_output_headings(info, output.attempts, len(earlier)),
         can_retry=info.state in (State.FAILED, State.CANCELLED) or (is_in_back_off(info) and not waits),
         is_timer=info.state is State.SCHEDULED and not waits and not is_in_back_off(info),
         is_asleep=info.state is State.SCHEDULED
@@ -65,13 +65,14 @@ async def run(
     )
 
 
-def _output_headings(run: RunInfo, earlier: list[Attempt]) -> list[tuple[int, str]]:
+def _output_headings(run: RunInfo, ends: list[tuple[int, int]], earlier: int) -> list[tuple[int, str]]:
     """The offset at which each attempt's output begins, and what to call it."""
-    ends = [attempt.output_end for attempt in earlier if attempt.output_end is not None]
-    if not earlier or len(ends) < len(earlier):
+    if not ends:
         return []
-    numbers = [attempt.number for attempt in earlier] + [max(run.attempts, 1)]
-    return [(start, f"Attempt {number}") for start, number in zip([0, *ends], numbers, strict=True)]
+    titles = [f"Attempt {number}" for number, _ in ends] + [f"Attempt {max(run.attempts, 1)}"]
+    if len(ends) < earlier:  # an older version stored the first attempts, and not where their output ends
+        titles[0] += ", and those before it"
+    return list(zip([0, *(end for _, end in ends)], titles, strict=True))
 
 
 async def _subtrees(node: AsyncClient, tree: Tree) -> dict[int, Tree]:
@@ -98,4 +99,6 @@ async def _results(node: AsyncClient, tree: Tree) -> dict[int, Any]:
     if not 0 < tree.run.steps <= _STEPS:
         return {}
     page = await node.ask(requests.ListSteps(id=tree.run.id), StepPage)
-    return {step.position: step.result for step in page.steps if step.result is not None and not step.children}
+    return {
+        step.position: step.result for step in page.steps if step.result is not None and not step.children
+    }

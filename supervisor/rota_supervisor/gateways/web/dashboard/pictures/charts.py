@@ -52,7 +52,9 @@ class Charts:
         self.columns = [Column(period, index * self.width) for index, period in enumerate(periods)]
         self.total = Column(_sum(periods), 0)
         self.ticks = [chart.start, chart.start + length_s / 2, chart.start + length_s]
-        edges = [[100 * min(max(at - chart.start, 0), length_s) / length_s for at in gap] for gap in chart.gaps]
+        edges = [
+            [100 * min(max(at - chart.start, 0), length_s) / length_s for at in gap] for gap in chart.gaps
+        ]
         # Each as its left edge and its width.
         self.gaps = [(round(left, 2), round(right - left, 2)) for left, right in edges if right > left]
         self.top_attempts = _round_count(max(column.attempts for column in self.columns))

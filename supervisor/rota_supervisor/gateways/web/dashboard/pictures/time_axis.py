@@ -13,5 +13,7 @@ class TimeAxis:
 
     def place(self, started: float, ended: float) -> tuple[float, float]:
         """The left edge and the width of what lies on the axis."""
-        left, right = (min(100.0, max(0.0, 100 * (at - self.start) / self.length_s)) for at in (started, ended))
+        left, right = (
+            min(100.0, max(0.0, 100 * (at - self.start) / self.length_s)) for at in (started, ended)
+        )
         return round(left, 2), round(max(0.0, right - left), 2)

@@ -38,6 +38,7 @@ async function act(source) {
   const isForm = source.matches("form");
   const url = source.dataset.post;
   const body = { ...JSON.parse(source.dataset.body), ...(isForm && Object.fromEntries(fieldsOf(source))) };
+  const item = source.parentElement.closest("main [id]");
   isActing = true;
   markButtons();
   hideOutcome();
@@ -48,7 +49,7 @@ async function act(source) {
     showOutcome(answer.message ?? answer.failure, { link, linkText: answer.link_text, isFailure: !answer.message });
     if (isForm && answer.message) source.reset();
     await load();
-    if (document.activeElement === document.body) byId("toast").focus({ preventScroll: true });
+    if (document.activeElement === document.body) focusOn(item?.isConnected ? item : byId("toast"));
   }
   isActing = false;
   actionButtons().forEach(holdBack);

@@ -3,7 +3,6 @@
 const MOST_BYTES_AT_ONCE = 500_000;
 const SERVICE_TAIL_BYTES = 100_000;
 const MOST_LINES = 30_000;
-const OVERLAP_PROBE = 200;
 
 const followers = new WeakMap();
 
@@ -18,7 +17,7 @@ async function followOutput() {
   if (follower.isBusy) return;
   follower.isBusy = true;
   // After a failure the next refresh tries again.
-  const write = await (section.dataset.size ? fetchOfRun : fetchOfService)(section.dataset, follower).catch(() => null);
+  const write = await ("size" in section.dataset ? fetchOfRun : fetchOfService)(section.dataset, follower).catch(() => null);
   follower.isBusy = false;
   screen.classList.toggle("unreadable", write === null);
   if (!write) return;
@@ -73,27 +72,21 @@ function writeOfRun(follower, bytes, start, headings) {
   writeUpTo(end);
 }
 
-// A service's output has no offsets, so what is new is found by where two tails overlap.
 async function fetchOfService({ output }, follower) {
-  const bytes = await (await fetched(`${output}?tail=${SERVICE_TAIL_BYTES}`)).arrayBuffer();
-  const decoded = new TextDecoder().decode(bytes, { stream: true });
-  const text = bytes.byteLength < SERVICE_TAIL_BYTES ? decoded : decoded.slice(decoded.indexOf("\n") + 1);
-  const shown = follower.tail ?? "";
-  follower.tail = text;
-  const overlap = longestOverlap(shown, text);
-  return () => {
-    if (shown && !overlap) follower.terminal.note("Some output may be left out here.");
-    follower.terminal.write(text.slice(overlap));
-  };
-}
-
-function longestOverlap(earlier, later) {
-  if (later.startsWith(earlier)) return earlier.length;
-  const probe = later.slice(0, OVERLAP_PROBE);
-  for (let at = probe ? earlier.indexOf(probe) : -1; at >= 0; at = earlier.indexOf(probe, at + 1)) {
-    if (later.startsWith(earlier.slice(at))) return earlier.length - at;
+  const from = follower.cursor ? { cursor: follower.cursor } : { tail: SERVICE_TAIL_BYTES };
+  let response = await fetched(`${output}?${new URLSearchParams(from)}`);
+  let bytes = await response.arrayBuffer();
+  // A service may write faster than a page can follow.
+  const isBehind = bytes.byteLength > MOST_BYTES_AT_ONCE;
+  if (isBehind) {
+    response = await fetched(`${output}?tail=${SERVICE_TAIL_BYTES}`);
+    bytes = await response.arrayBuffer();
   }
-  return 0;
+  follower.cursor = response.headers.get("Rota-Cursor");
+  return () => {
+    if (isBehind) follower.terminal.note("Some output is left out here. Download has it.");
+    follower.terminal.write(follower.decoder.decode(bytes, { stream: true }));
+  };
 }
 
 function dropOldestLines(screen) {
@@ -102,10 +95,19 @@ function dropOldestLines(screen) {
   screen.prepend(element("span", { className: "note", textContent: "Earlier lines are left out. Download has them.\n" }));
 }
 
+// A run's output comes whole. A service's comes a megabyte at a time, with a cursor for the next part.
+async function allParts(url) {
+  const response = await fetched(url);
+  const part = await response.blob();
+  const cursor = response.headers.get("Rota-Cursor");
+  const isLast = !cursor || part.size < SERVICE_TAIL_BYTES;
+  return [part, ...(isLast ? [] : await allParts(`${url.split("?")[0]}?${new URLSearchParams({ cursor })}`))];
+}
+
 // A plain link could not carry the token.
 async function download({ download: url, file }) {
   try {
-    const href = URL.createObjectURL(await (await fetched(url)).blob());
+    const href = URL.createObjectURL(new Blob(await allParts(url)));
     element("a", { href, download: file }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60000);
   } catch {

@@ -37,6 +37,10 @@ function restorePlace(place) {
   scrollTo(0, place?.scrollY ?? 0);
   if (item) scrollBy(0, topOf(item) - place.top);
   const target = link || document.querySelector("#sign-in input") || document.querySelector("h1");
-  if (target?.matches("h1")) target.tabIndex = -1;
-  target?.focus({ preventScroll: true });
+  if (target) focusOn(target);
+}
+
+function focusOn(target) {
+  if (!target.matches("a, input")) target.tabIndex = -1;
+  target.focus({ preventScroll: true });
 }
