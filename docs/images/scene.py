@@ -64,7 +64,9 @@ def begin_incident(client: rota.Client) -> dict[str, str]:
     """Returns the pages of the runs that are worth a picture."""
     timers = client.submit_many(jobs.send_email, [["trial@example.com"]] * 340, delay="14d")
     jobs.send_email.submit("someone@example.invalid")
-    client.submit_many(jobs.push_stock, [[shop, item] for shop in ("north", "harbour") for item in range(300)])
+    client.submit_many(
+        jobs.push_stock, [[shop, item] for shop in ("north", "harbour") for item in range(300)]
+    )
     client.pause(key="user:77")
     client.submit_many(jobs.sync_contacts, [[77]] * 12)
     runs = {"run": jobs.export_invoices.submit(13), "workflow": jobs.onboard.submit(7), "timer": timers[0]}

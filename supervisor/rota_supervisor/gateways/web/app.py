@@ -24,6 +24,7 @@ from rota_supervisor.gateways.web.api import (
     services,
 )
 from rota_supervisor.gateways.web.dashboard import routes as dashboard
+from rota_supervisor.gateways.web.dashboard.refresh_pace import RefreshPace
 
 
 def create_app(
@@ -41,6 +42,7 @@ def create_app(
     app.state.endpoint = endpoint = Web(endpoint=endpoint).prefix()
     app.state.health = health.Probe(app.state.client)
     app.state.long_polls = long_poll.LongPolls()
+    app.state.refresh_pace = RefreshPace()
     app.state.channels_under_way = set()
     app.state.limits = memory_limits.Limits()
     # True only in the gateway's own process, where no other application's middleware surrounds it.

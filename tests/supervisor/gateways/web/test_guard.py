@@ -9,6 +9,8 @@ from rota_protocol.messages.work import ONE_OFF_JOB
 from support.nodes import TIMEOUT_S
 
 PAGES = ["/", "/ui/timeline", "/ui/jobs", "/ui/runs", "/ui/runs/1", "/metrics"]
+PAGES += ["/ui/failures", "/ui/waiting", "/ui/find?q=1", "/ui/job?name=yearly", "/ui/services"]
+ACTIONS = ["/ui/actions/cancel", "/ui/actions/trigger"]
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +32,7 @@ def test_only_healthz_is_open(site, routes):
     before = snapshot(site)
     for method, path in [
         *routes,
+        *(("POST", path) for path in ACTIONS),
         *(("GET", path) for path in [*PAGES, "/docs", "/healthz/", "/api/healthz"]),
     ]:
         response = site.anonymous.request(method, path)
@@ -58,7 +61,7 @@ def test_only_the_whole_token_in_its_header_admits(site):
 
 def test_no_get_changes_anything(site, routes):
     before = snapshot(site)
-    for path in [*PAGES, *(path for _, path in routes)]:
+    for path in [*PAGES, *ACTIONS, *(path for _, path in routes)]:
         assert site.http.get(path).status_code in (200, 404, 405)
     assert snapshot(site) == before
 

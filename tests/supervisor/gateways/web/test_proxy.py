@@ -22,10 +22,11 @@ def test_every_link_stays_under_the_prefix(site, nginx, run, prefix):
     root, links = f"{nginx}/{prefix}/", set()
     for path in ("", "ui/jobs", "ui/runs?state=scheduled", f"ui/runs/{run.id}", "ui/no/such/page"):
         found = re.findall(
-            r'(?:href|data-post|data-root)="(?!data:)([^"]*)"', site.http.get(root + path).text
+            r'(?:href|action|data-post|data-output|data-root)="(?!data:)([^"]*)"',
+            site.http.get(root + path).text,
         )
         links |= {urljoin(root + path, html.unescape(link)) for link in found}
-    assert {root, f"{root}ui/runs/{run.id}", f"{root}api/runs/{run.id}/cancel"} <= links
+    assert {root, f"{root}ui/runs/{run.id}", f"{root}ui/actions/cancel"} <= links
     assert all(re.fullmatch(rf"{root}(\?.*|ui/.*|api/.*)?", link) for link in links), links
 
     stored = site.http.post(f"{root}api/runs", json={"job": "echo"})

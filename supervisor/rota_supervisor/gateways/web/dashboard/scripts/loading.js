@@ -1,10 +1,7 @@
 // Fetches the page that the address names, and fetches it again while it is visible.
 
 const REFRESH_MS = 2000;
-// A page that is slow to make is asked for less often, so an open tab takes little of the node's time.
-const REST_PER_MS_TAKEN = 40;
-const LONGEST_REST_MS = 10000;
-const LONGEST_REST_OF_SEARCH_MS = 120000;
+const NOTABLE_REST_S = 5;
 const SLOW_AFTER_MS = 2000;
 const LONGEST_POINTER_HOLD_MS = 8000;
 
@@ -40,7 +37,6 @@ async function load({ yieldsToPointer = false } = {}) {
   }
   const response = await call(view.url).catch(() => null);
   const html = await response?.text().catch(() => "");
-  const tookMs = performance.now() - askedAt;
   if (thisLoad !== latestLoad) return;
   clearTimeout(slowTimer);
   while (yieldsToPointer && isPointerAiming() && performance.now() - askedAt < LONGEST_POINTER_HOLD_MS) {
@@ -57,8 +53,9 @@ async function load({ yieldsToPointer = false } = {}) {
     return refreshIn(REFRESH_MS);
   }
   show(page);
-  const longestMs = view.isSearch ? LONGEST_REST_OF_SEARCH_MS : LONGEST_REST_MS;
-  refreshIn(Math.max(REFRESH_MS, Math.min(longestMs, REST_PER_MS_TAKEN * tookMs)));
+  const restS = Number(response.headers.get("Rota-Refresh-After"));
+  if (restS >= NOTABLE_REST_S) document.querySelector(".live").append(`, every ${Math.round(restS)}s`);
+  refreshIn(1000 * restS || REFRESH_MS);
   finishPage();
 }
 
@@ -72,7 +69,8 @@ function showOutage(cause) {
   // Another view's content must not stand under this address.
   if (!view.isShown && !byId("sign-in")) document.querySelector("main").replaceChildren();
   const age = view.isShown ? ` This page is from ${formatTime(view.shownAt, "short")}.` : "";
-  showConnection("lost", `No connection${cause ? `: ${cause}` : " to the node"}.${age} Trying again…`);
+  const what = cause ? `The node cannot give this page: ${cause}` : "No connection to the node";
+  showConnection("lost", `${what}.${age} Trying again…`);
 }
 
 function show(page) {
