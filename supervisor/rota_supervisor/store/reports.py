@@ -40,11 +40,12 @@ _GROUPS = """
     group by cause having sum(failed) + sum(retrying) > 0
 """
 _OF_CAUSE = "from runs {by:runs_by_failure} where cause = page.cause order by failed_at"
+# Runs are looked up in subqueries and never joined, as PostgreSQL might plan a join while the table is small.
 _CAUSES = f"""
-    select found.cause, found.job, failed, retrying, first, failed_at, id, error from (
-        select page.*, (select failed_at {_OF_CAUSE} limit 1) as first, (select id {_OF_CAUSE} desc limit 1) as run
-        from ({_GROUPS} order by max(latest) desc, cause limit :limit offset :offset) page limit :limit) found
-    cross join runs where id = run
+    select cause, job, failed, retrying, first, (select failed_at from runs where id = run), run,
+           (select error from runs where id = run)
+    from (select page.*, (select failed_at {_OF_CAUSE} limit 1) as first, (select id {_OF_CAUSE} desc limit 1) as run
+          from ({_GROUPS} order by max(latest) desc, cause limit :limit offset :offset) page limit :limit) found
 """
 _CAUSE_TOTALS = f"""
     select count(*),
@@ -94,8 +95,9 @@ _SAMPLE = f"""
 _LINE = """
     select (select count(*) from (
                select 1 from runs {by:runs_at_gate} where gate = :gate order by line limit :most) line),
-           id, job, state, started
-    from (select (select run from gate_holders where gate = :gate) as holder) held left join runs on id = holder
+           holder, (select job from runs where id = holder), (select state from runs where id = holder),
+           (select started from runs where id = holder)
+    from (select (select run from gate_holders where gate = :gate) as holder) held
 """
 _GATE_RECORDS = """
     select * from (select name, state, 0 from gates where forget_at is null limit :limit) lined union all

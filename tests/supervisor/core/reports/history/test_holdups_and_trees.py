@@ -88,7 +88,7 @@ def test_a_tree_has_times_waits_and_the_children_that_matter(app, start, monkeyp
         return node.client.ask(requests.GetTree(id=run.id, **which), Tree)
 
     charge, first, approval = describe(children=3).branches
-    assert (charge.step.ended - charge.step.started).total_seconds() == 5
+    assert node.seconds(charge.step.ended) == first.children[0].started - node.began.timestamp() == 5
     assert [child.state for child in first.children] == ["succeeded", "succeeded", "failed"]
     assert (first.step.children, first.unfinished, first.is_awaited) == (12, 0, False)
     page = describe(limit=1)
