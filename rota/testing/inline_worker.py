@@ -41,7 +41,7 @@ class InlineWorker:
         self.id, self.pool, self._home, self._clock = worker_id, pool, home, clock
         layout.create(home.journal(worker_id), 1)
         self._journal = JournalWriter(home.journal(worker_id))
-        self._printed: IO[str] = tempfile.TemporaryFile("a+", 1, "utf-8", errors="backslashreplace")  # noqa: SIM115
+        self._printed: IO[str] = tempfile.TemporaryFile("w+", 1, "utf-8", errors="backslashreplace")  # noqa: SIM115
         baseline = _baselines.setdefault(home, Baseline())
         self.runner = Runner(app, Programs(folder, baseline, self._printed.fileno()), baseline)
 
@@ -82,7 +82,9 @@ class InlineWorker:
     def _keep_output(self, seq: int) -> bool:
         self._printed.seek(0)
         if text := self._printed.read():
-            self._printed.truncate(0)
+            # A temporary file is never opened for appending, so the next write would land behind a hole.
+            self._printed.seek(0)
+            self._printed.truncate()
             with contextlib.closing(Spool(self._home.spool(self.id, seq))) as spool:
                 spool.write(text.encode())
         return bool(text)

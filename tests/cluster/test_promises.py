@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rota
+from rota_protocol.messages import requests
+from rota_protocol.messages.history import Chart, Spans
 from support.nodes import until
 
 WORK = """
@@ -161,12 +163,40 @@ def test_a_copy_of_a_nodes_home_is_reported(nodes):
     assert "2 nodes are named" in b.start().status().problems[0]
 
 
-def test_logs_says_when_the_output_is_on_another_node(nodes):
-    (a,) = nodes.serve("a")
-    run = a.client.submit("held", ["there"])
-    a.await_mark("start there")
-    (b,) = nodes.serve("b")
-    assert [bool(node.rota("logs", run.id).stderr) for node in (a, b)] == [False, True]
+def test_output_failures_charts_and_workers_show_on_every_node(nodes):
+    code = """
+    @app.job
+    def chatty():
+        print("first")
+        rota.current().progress(3, 4)
+        await_gate("more")
+        print("second")
+        await_gate("end")
+        raise KeyError(7)
+    """
+    (a,) = nodes.serve("a", code)
+    run_id = a.client.submit("chatty").id
+    until(lambda: a.client.run(run_id).info().progress)
+    (b,) = nodes.serve("b", code)
+    part = b.client.ask(requests.GetOutput(id=run_id), requests.OutputPart)
+    assert (part.data, part.is_awaited) == (b"", True)
+    assert b.rota("logs", run_id).stdout == "first\n"
+    a.open_gate("more")
+    following = requests.GetOutput(id=run_id, offset=len("first\n"))
+    until(lambda: b.client.ask(following, requests.OutputPart).data == b"second\n")
+    assert b.client.ask(following, requests.OutputPart).progress == (3, 4)
+    a.open_gate("end")
+    ended = b.client.run(run_id).wait(30)
+    worker = next(one for one in a.client.status().workers if one.id == ended.worker)
+    a.stop()
+    b.client.submit("where").result(30)
+    assert b.client.run(run_id).output() == "first\nsecond\n"
+    assert [(group.run, sum(group.trend)) for group in b.client.failures()] == [(run_id, 1)]
+    periods = b.client.ask(requests.GetChart(), Chart).periods
+    assert (sum(one.failed for one in periods), sum(one.succeeded for one in periods)) == (1, 1)
+    names = b.client.ask(requests.GetSpans(), Spans).workers
+    assert names[worker.id].pid == worker.pid
+    assert len({name.node for name in names.values()}) == 2
 
 
 def test_nodes_in_different_zones_are_told_so_and_agree_on_one(nodes):

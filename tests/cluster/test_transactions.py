@@ -179,6 +179,7 @@ def test_migrate_moves_everything_or_nothing(project, postgres):
     client.add_job("hourly", method="echo", interval="1h")
     client.job("echo").disable()
     before = (client.runs()[1:], client.jobs(), broken.attempts(), broken.output(), client.status().runs)
+    (group,) = client.failures()
     url = postgres.url(postgres.new_database())
     assert "stop it first" in project.rota("migrate", "--to", url, code=2).stderr
     project.stop()
@@ -198,6 +199,7 @@ def test_migrate_moves_everything_or_nothing(project, postgres):
     project.env["ROTA_DATABASE"] = url
     client = project.start()
     after = (client.runs()[1:], client.jobs(), broken.attempts(), broken.output(), client.status().runs)
+    assert [(one.cause, one.failed, sum(one.trend)) for one in client.failures()] == [(group.cause, 1, 2)]
     assert after[:1] + after[2:] == before[:1] + before[2:]
     assert [(job.name, job.status, job.next_due) for job in after[1]] == [
         (job.name, job.status, job.next_due) for job in before[1]

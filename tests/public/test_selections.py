@@ -86,6 +86,28 @@ def test_over_http(site):
     assert rota.Client(url=f"{site.url}/api", token=site.token).cancel_many(key="frames") == 1000
 
 
+def test_failures_by_cause_over_http_and_on_the_command_line(site):
+    project, client = site.project, site.client
+    client.add_job("exits", command=["sh", "-c", "exit {status}"], params=["status"])
+    runs = [client.submit("exits", [status]).wait() for status in (3, 4, 3)]
+    response = site.http.get("/api/failures?job=exits&limit=1")
+    groups = response.json() + site.http.get(response.links["next"]["url"]).json()
+    assert [(one["place"], one["failed"]) for one in groups] == [("exit status 3", 2), ("exit status 4", 1)]
+    cause = groups[0]["cause"]
+    assert [one["cause"] for one in project.json("failures", "--job", "exits", "-n", "1")] == [cause]
+    assert project.rota("failures", "--job", "exits").stdout.splitlines()[1].split()[:4] == [
+        cause,
+        "exits",
+        "2",
+        "0",
+    ]
+    assert [run["id"] for run in site.api(f"GET /runs?cause={cause}")] == [runs[2].id, runs[0].id]
+    assert site.api("POST /runs/retry", {"cause": cause, "dry_run": True})["count"] == 2
+    assert project.json("retry", "--cause", cause) == {"count": 2}
+    site.api("GET /runs?cause=x", status=400)
+    site.api(f"POST /runs/{runs[1].id}/retry?if_state=cancelled", status=409)
+
+
 def test_the_command_line_asks_only_on_a_terminal(site):
     project, client = site.project, site.client
     timers(client, 3, "asked")

@@ -28,7 +28,7 @@ from rota_protocol.values.times import Duration, Time
 T = TypeVar("T")
 
 # A search for a page begins no further step after this long.
-_BUDGET_S = 0.04
+_BUDGET_S = 0.03
 
 
 class Client(BaseClient):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from rota_protocol.messages.model import FINAL, State
+from rota_supervisor.store import columns
 
 # A step ends once the errors of its matches come to this.
 ERROR_BYTES = 4 * 2**20
@@ -40,6 +42,19 @@ class Scan(Struct, kw_only=True):
         return "parent" if self.parent is not None else "cause" if self.cause is not None else None
 
     @property
+    def kinds_in_time(self) -> list[int]:
+        """The kinds of ended run that can match, if it is worth asking how many ended between the times."""
+        if self.since == -math.inf or FINAL.isdisjoint(self.states):
+            return []
+        is_failed = {state is State.FAILED for state in self.states if state in FINAL}
+        return [kind for kind in columns.KINDS_WITH_CHILDREN if bool(kind & columns.FAILED) in is_failed]
+
+    @property
+    def most_in_time(self) -> int:
+        """If fewer have ended between the times, each step sorts those, and passes over all the others."""
+        return 3 * self.limit
+
+    @property
     def openness(self) -> list[int]:
         """The values of `IS_OPEN` that a match can have."""
         return sorted({int(state not in FINAL) for state in self.states})
@@ -54,13 +69,11 @@ class Scanned(NamedTuple):
     share: float
 
 
-def merged(jobs: Sequence[str], states: Sequence[State]) -> dict[str, str] | None:
-    """Each pair of a job and a state, as numbered parameters. None if there are too many."""
-    if len(jobs) * len(states) > MOST_MERGED:
-        return None
+def numbered(pairs: Iterable[Sequence[str]]) -> dict[str, str]:
+    """Each pair of a job and a state, as numbered parameters."""
     given: dict[str, str] = {}
-    for number, (job, state) in enumerate((job, state) for job in jobs for state in states):
-        given |= {f"job{number}": job, f"state{number}": state.value}
+    for number, (job, state) in enumerate(pairs):
+        given |= {f"job{number}": job, f"state{number}": state}
     return given
 
 

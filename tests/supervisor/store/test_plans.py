@@ -42,6 +42,8 @@ def live_a_little(db, key):
     reports.line("key:deep", 5).get()
     reports.keys_around("deep", 2).get()
     reports.children(StepRow(timer, "all", 0, 1, "gather", NOW, first_child=1, last_child=2**62), 5, 5).get()
+    recent = ANY_RUN | {"since": NOW, "job": "small", "key": None, "newest_first": True}
+    db.history.scan(Scan(states=list(State), **recent, limit=100))
     for which in ({"cause": group.cause}, {"unique": key}):
         db.history.scan(
             Scan(states=list(State), job=None, key=None, newest_first=True, **which, **ANY_RUN, limit=5)

@@ -103,3 +103,12 @@ def test_a_sleeping_workflow_is_not_counted_as_in_back_off(app, start):
     client = start().client
     assert client.submit("nap").info().state == "scheduled"
     assert client.retry_many(state="scheduled", dry_run=True) == 0
+
+
+def test_output_says_where_each_earlier_attempt_ends(node):
+    run = node.client.submit("patient", [0, True])
+    run.wait()
+    run.retry().wait()
+    part = node.client.ask(requests.GetOutput(id=run.id, with_attempts=True), requests.OutputPart)
+    assert part.attempts == [(number, number * len("working\n")) for number in (1, 2, 3)]
+    assert run.output() == "working\n" * 4

@@ -147,6 +147,26 @@ def test_a_search_that_is_cut_short_says_how_far_it_got(broken, start, monkeypat
     assert client.ask(requests.GetNearNames(job="billing", key="shop"), NearNames) == NearNames([], [])
 
 
+def test_a_narrow_range_of_time_is_found_without_walking_the_runs_outside_it(broken, start, monkeypatch):
+    monkeypatch.setattr(search, "LOOKED_AT_PER_STEP", 5)
+    node = start()
+    client = node.client
+    timer = client.submit("push", ["first"], delay="1h")
+    client.submit_many("push", [["first"]] * 20)
+    node.advance("1h")
+    inside = client.submit("push")
+    node.advance("1h")
+    client.submit_many("push", [["first"]] * 20)
+    client.pause(job="patient")
+    overdue = client.submit("patient", at=timer.info().due)
+    where = RunFilter(since_ago=4000, until_ago=3000)
+    page = find_within(client, where, 10, True, budget_s=0)
+    assert ([run.id for run in page.runs], page.before) == ([overdue.id, inside.id, timer.id], None)
+    counted = count_within(client, "retry", where, budget_s=0)
+    assert (counted.count, counted.before) == (1, None)
+    assert client.retry_many(since=4000, until=3000) == 1
+
+
 def test_an_action_is_refused_once_the_run_is_not_as_expected(broken, start):
     client = start().client
     timer = client.submit("push", delay="30d")
