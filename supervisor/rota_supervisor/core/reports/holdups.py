@@ -25,7 +25,7 @@ COUNTED_WHOLE = 3000
 _PROBES = 300
 _JOBS_SAMPLED = 20
 # The lines that are counted share this many runs, by how often the sample met each.
-_COUNTED = 20_000
+_COUNTED = 10_000
 _LEAST_COUNTED = 100
 _RECORDS_READ = 300
 _PREFIXES = (KEY_GATE_PREFIX, limits.GATE_PREFIX)
