@@ -1,11 +1,11 @@
 """The dashboard over a large store: how long its pages take, and what open tabs cost dispatch.
 
-    python -m bench.dashboard [--runs 1000000]
+    python -m bench.dashboard [--runs 1000000] [--stores sqlite postgres] [--round-trip-ms 0]
 
 The store is filled by a real node. A tenth of the runs are timers, a tenth are blocked behind one key, a tenth
-have succeeded under 10,000 keys, 1% have failed, and the rest have succeeded. Dispatch is then measured in turns
-with no tab open, and with one tab on each of five pages, each asking as often as the dashboard's script does.
-Exits 1 if a page's median is over 200 ms.
+have succeeded under 10,000 keys, 1% have failed, 1% are the children of a workflow, and the rest have succeeded.
+Dispatch is then measured in turns with no tab open, and with one tab on each of five pages, each asking as often
+as the dashboard's script does. Exits 1 if a page's median is over 100 ms, or the tabs cost 5% or more.
 """
 
 from __future__ import annotations
@@ -14,9 +14,7 @@ import argparse
 import contextlib
 import os
 import secrets
-import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
@@ -27,10 +25,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rota
+from bench.harness.delay_proxy import DelayProxy
+from bench.migration import Postgres, serving
+from rota_supervisor.gateways.web.dashboard import refresh_pace
+from tests.support.postgres import free_port
 
-PAGE_LIMIT_MS = 200
-REFRESH_S = 2.0
+PAGE_LIMIT_MS = 100
+COST_LIMIT = 0.05
 CHUNK = 20_000
+BURST = 2000
 
 APP = """
 import time
@@ -39,16 +42,21 @@ import rota
 app = rota.App()
 
 @app.job
-def nothing(): pass
+def echo(): pass
 
 @app.job(key="user:{user_id}")
 def keyed(user_id): pass
 
 @app.job
-def failing(): raise ValueError("on purpose")
+def failing(number): raise type(f"Error{number % 40}", (Exception,), {})("on purpose")
 
 @app.job
-def stamp(): return time.monotonic()
+def flow(count):
+    rota.gather("all", echo, [[]] * count)
+    rota.receive("never")
+
+for number in range(50):
+    app.job(name=f"nightly{number}", cron="0 3 1 1 *")(lambda: None)
 
 @app.job(pool="aside")
 def holding():
@@ -57,15 +65,21 @@ def holding():
 """
 CONFIG = """
 app = "dashboard_jobs:app"
+log_level = "critical"
+keep_size = "100GB"
+{store}
 [pools.default]
 max = 2
 [pools.aside]
 max = 1
 [web]
 listen = "127.0.0.1:{port}"
+[services.idle]
+command = "exec sleep 3600"
 """
 
-Fetch = Callable[[str], float]
+# For a path: the milliseconds that it took, and the seconds after which a tab would ask again.
+Fetch = Callable[[str], tuple[float, float]]
 
 
 def submit_and_wait(
@@ -76,32 +90,48 @@ def submit_and_wait(
         runs[-1].wait()
 
 
-def fill(client: rota.Client, total: int) -> int:
-    """Returns the id of the last run in the long line."""
-    tenth = total // 10
+def fill(client: rota.Client, total: int) -> tuple[int, int]:
+    """Returns the ids of the last run in the long line, and of the workflow."""
+    tenth, hundredth = total // 10, total // 100
     last = client.submit("holding", key="busy")
-    submit_and_wait(client, "failing", total // 100)
+    workflow = client.submit("flow", [hundredth])
+    submit_and_wait(client, "failing", hundredth, lambda n: [n])
     submit_and_wait(client, "keyed", tenth, lambda n: [n % 10_000])
     for first in range(0, tenth, CHUNK):
         calls: list[list[int]] = [[]] * min(CHUNK, tenth - first)
-        client.submit_many("nothing", calls, delay="30d")
-        last = client.submit_many("nothing", calls, key="busy")[-1]
-    submit_and_wait(client, "nothing", total - 3 * tenth - total // 100)
-    return last.id
+        client.submit_many("echo", calls, delay="30d")
+        last = client.submit_many("echo", calls, key="busy")[-1]
+    submit_and_wait(client, "echo", total - 3 * tenth - 2 * hundredth)
+    return last.id, workflow.id
+
+
+def time_pages(fetch: Fetch, paths: list[str]) -> bool:
+    """Whether every page kept to the limit."""
+    print("\n| Page | Median ms | Slowest ms |\n|---|---|---|")
+    medians = []
+    for path in paths:
+        fetch(path)  # the first request compiles its templates
+        times_ms = [fetch(path)[0] for _ in range(7)]
+        medians.append(statistics.median(times_ms))
+        print(f"| `{path}` | {medians[-1]:.0f} | {max(times_ms):.0f} |", flush=True)
+    return max(medians) <= PAGE_LIMIT_MS
 
 
 @contextlib.contextmanager
-def open_tabs(fetch: Fetch, paths: list[str]) -> Iterator[None]:
+def open_tabs(fetch: Fetch, rests_s: dict[str, float]) -> Iterator[None]:
+    """`rests_s` has how long each tab still waits. It is kept up to date, so a tab goes on where it left off."""
     closing = threading.Event()
 
-    def tab(index: int) -> None:
-        pause_s = REFRESH_S * index / len(paths)
-        while not closing.wait(pause_s):
-            fetch(paths[index])
-            pause_s = REFRESH_S
+    def tab(path: str) -> None:
+        while True:
+            began = time.monotonic()
+            if closing.wait(rests_s[path]):
+                rests_s[path] -= time.monotonic() - began
+                return
+            rests_s[path] = fetch(path)[1]
 
-    with ThreadPoolExecutor(max(1, len(paths))) as threads:
-        tabs = [threads.submit(tab, index) for index in range(len(paths))]
+    with ThreadPoolExecutor(max(1, len(rests_s))) as threads:
+        tabs = [threads.submit(tab, path) for path in rests_s]
         try:
             yield
         finally:
@@ -110,82 +140,103 @@ def open_tabs(fetch: Fetch, paths: list[str]) -> Iterator[None]:
         one.result()
 
 
-def measure_dispatch(client: rota.Client, length_s: float) -> tuple[float, float, float]:
-    """Runs a second in bursts; then the median and 99th percentile, in ms, from a lone submit to its start."""
+def runs_a_second(client: rota.Client, length_s: float) -> float:
+    """One burst is submitted before the last has ended, so the node is never idle."""
     began = time.monotonic()
-    done = 0
-    while (took_s := time.monotonic() - began) < length_s:
-        submit_and_wait(client, "nothing", 5000)
-        done += 5000
-    waits_ms: list[float] = []
-    while len(waits_ms) < 2 or time.monotonic() < began + took_s + length_s:
-        sent = time.monotonic()
-        waits_ms.append(1000 * (client.submit("stamp").result() - sent))
-        time.sleep(0.005)
-    return (
-        done / took_s,
-        statistics.median(waits_ms),
-        statistics.quantiles(waits_ms, n=100, method="inclusive")[98],
-    )
+    awaited, done = client.submit_many("echo", [[]] * BURST)[-1], BURST
+    while time.monotonic() - began < length_s:
+        following = client.submit_many("echo", [[]] * BURST)[-1]
+        awaited.wait()
+        awaited, done = following, done + BURST
+    awaited.wait()
+    return done / (time.monotonic() - began)
+
+
+def time_tabs(client: rota.Client, fetch: Fetch, paths: list[str], options: argparse.Namespace) -> bool:
+    """Whether their cost kept to the limit."""
+    rests_s = {path: options.seconds * index / len(paths) for index, path in enumerate(paths)}
+    rates: dict[bool, list[float]] = {False: [], True: []}
+    # The order alternates, so that a store which slows as it grows weighs on both alike.
+    for repeat in range(options.repeats):
+        for are_open in (False, True) if repeat % 2 else (True, False):
+            with open_tabs(fetch, rests_s if are_open else {}):
+                rates[are_open].append(runs_a_second(client, options.seconds))
+    print("\n| Open tabs | Runs a second | Lowest | Highest |\n|---|---|---|---|")
+    for are_open, own in rates.items():
+        print(
+            f"| {len(paths) * are_open} | {statistics.mean(own):,.0f} | {min(own):,.0f} | {max(own):,.0f} |"
+        )
+    cost = 1 - sum(rates[True]) / sum(rates[False])
+    print(f"\nThe tabs cost {cost:.1%}.\n", flush=True)
+    return cost < COST_LIMIT
 
 
 def report(client: rota.Client, fetch: Fetch, options: argparse.Namespace) -> bool:
-    """Whether every page kept to the limit."""
-    last_in_line = fill(client, options.runs)
-    tabs = ["/", "/ui/timeline", "/ui/jobs", "/ui/runs", f"/ui/runs/{last_in_line}"]
-    filters = ["state=failed", "job=keyed", "key=user:7", "key=busy&state=failed", "before=1000"]
-    others = ["/ui/timeline?by=key&window=24h", *(f"/ui/runs?{query}" for query in filters), "/metrics"]
-    print(
-        f"{sum(client.status().runs.values()):,} runs stored\n\n| Page | Median ms | Slowest ms |\n|---|---|---|"
-    )
-    medians = []
-    for path in tabs + others:
-        times_ms = [fetch(path) for _ in range(15)]
-        medians.append(statistics.median(times_ms))
-        print(f"| `{path}` | {medians[-1]:.0f} | {max(times_ms):.0f} |")
-    trials: dict[int, list[tuple[float, float, float]]] = {0: [], len(tabs): []}
-    for _ in range(options.repeats):
-        for count, found in trials.items():
-            with open_tabs(fetch, tabs[:count]):
-                found.append(measure_dispatch(client, options.seconds))
-    print(
-        "\n| Open tabs | Runs a second | Submit to start, median ms | 99th percentile ms |\n|---|---|---|---|"
-    )
-    for count, found in trials.items():
-        rate, median_ms, tail_ms = map(statistics.median, zip(*found, strict=True))
-        print(f"| {count} | {rate:,.0f} | {median_ms:.2f} | {tail_ms:.2f} |")
-    return max(medians) <= PAGE_LIMIT_MS
+    last_in_line, workflow = fill(client, options.runs)
+    print(f"{sum(client.status().runs.values()):,} runs stored")
+    tabs = ["/", "/ui/failures", "/ui/waiting", "/ui/runs", "/ui/timeline"]
+    filters = ["state=failed", "job=keyed", "key=user:7", "key=busy&state=failed", "before=1000", "job=keyd"]
+    filters += [
+        "unique=none",
+        "error=never",
+        "since=2h&until=1h",
+        f"cause={client.failures(limit=1)[0].cause}",
+    ]
+    others = [
+        "/?window=7d",
+        "/ui/timeline?by=key&window=24h",
+        *(f"/ui/runs?{query}" for query in [*filters, f"parent={workflow}"]),
+        *(f"/ui/runs/{run_id}" for run_id in (last_in_line, workflow)),
+        *(
+            "/ui/find?q=user:7",
+            "/ui/jobs",
+            "/ui/jobs?name=night",
+            "/ui/job?name=echo",
+            "/ui/job?name=failing",
+        ),
+        "/ui/services?name=idle",
+    ]
+    return all([time_pages(fetch, tabs + others), time_tabs(client, fetch, tabs, options)])
+
+
+def measure(store: str, options: argparse.Namespace) -> bool:
+    port, token = free_port(), secrets.token_urlsafe()
+    # A million runs must not land in a store that is in use.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ROTA_")}
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = [("Authorization", f"Bearer {token}")]
+
+    def fetch(path: str) -> tuple[float, float]:
+        began = time.monotonic()
+        with opener.open(f"http://127.0.0.1:{port}{path}", timeout=60) as response:
+            response.read()
+        return 1000 * (time.monotonic() - began), float(response.headers[refresh_pace.HEADER])
+
+    with contextlib.ExitStack() as exits:
+        setting = ""
+        if store == "postgres":
+            server = exits.enter_context(contextlib.closing(Postgres()))
+            delay_s = options.round_trip_ms / 1000
+            server_port = exits.enter_context(DelayProxy(server.port, delay_s)).port if delay_s else None
+            setting = f'database = "{server.url(server.new_database(), server_port)}"'
+        folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="rota_bench_")))
+        (folder / "dashboard_jobs.py").write_text(APP)
+        (folder / "rota.toml").write_text(CONFIG.format(port=port, store=setting))
+        client = exits.enter_context(serving(sys.executable, folder, env | {"ROTA_TOKEN": token}))
+        print(f"## {store}\n", flush=True)
+        return report(client, fetch, options)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--stores", nargs="+", choices=["sqlite", "postgres"], default=["sqlite", "postgres"])
+    parser.add_argument("--round-trip-ms", type=float, default=0, help="added on the way to PostgreSQL")
+    parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=4.0, help="of each measurement of dispatch")
     options = parser.parse_args()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    os.environ.pop("ROTA_DATABASE", None)  # a million runs must not land in a store that is in use
-    os.environ["ROTA_TOKEN"] = token = secrets.token_urlsafe()
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    opener.addheaders = [("Authorization", f"Bearer {token}")]
-
-    def fetch(path: str) -> float:
-        began = time.monotonic()
-        with opener.open(f"http://127.0.0.1:{port}{path}", timeout=60) as response:
-            response.read()
-        return 1000 * (time.monotonic() - began)
-
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "dashboard_jobs.py").write_text(APP)
-        Path(folder, "rota.toml").write_text(CONFIG.format(port=port))
-        command = [sys.executable, "-m", "rota", "serve", f"--home={folder}/home"]
-        # The node logs each of the failures.
-        with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as node:
-            try:
-                return 0 if report(rota.Client(Path(folder, "home"), timeout=60), fetch, options) else 1
-            finally:
-                node.terminate()
+    results = [measure(store, options) for store in options.stores]
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -20,8 +20,6 @@ class Schedule(Struct, frozen=True, kw_only=True):
 
 class JobDetails(Struct, frozen=True, kw_only=True):
     name: str
-    # A job that was enabled again is still `terminating` until its occurrence ends.
-    is_enabled: bool
     is_program: bool
     # Whether a trigger with no tasks can call it.
     can_trigger: bool

@@ -52,7 +52,6 @@ def _details(context: Context, catalog: Catalog, spec: JobSpec) -> JobDetails:
     }
     return JobDetails(
         name=spec.name,
-        is_enabled=is_on,
         is_program=isinstance(spec.work, RunProgram),
         can_trigger=is_present and _can_trigger(spec),
         schedules=[_schedule(owner, group) for group, owner in scheduled.items()],

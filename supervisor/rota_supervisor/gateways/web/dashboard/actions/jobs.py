@@ -10,7 +10,6 @@ from msgspec import Struct
 from rota_protocol.client import conversions
 from rota_protocol.errors import Refused
 from rota_protocol.messages import requests
-from rota_protocol.messages.model import JobInfo, Status
 from rota_protocol.values import codec
 from rota_protocol.values.text import counted
 from rota_supervisor.gateways.web.dashboard.actions.press import Press
@@ -53,11 +52,9 @@ async def switch(press: Press) -> Response:
     which = await press.read(Switch)
     change = requests.SetEnabled(job=which.job, group=which.group, enabled=which.enabled)
     under_way = await press.change(change, dict[str, int])
-    jobs = await press.node.ask(requests.ListJobs(job=which.job, group=which.group), list[JobInfo])
-    is_ending = any(job.status is Status.TERMINATING for job in jobs)
     if which.enabled:
-        message = (
-            f"Enabled {which}." + " Its schedule goes on once the current occurrence has ended." * is_ending
+        message = f"Enabled {which}." + " Its schedule goes on once the current occurrence has ended." * bool(
+            under_way
         )
     else:
         message = f"Disabled {which}. No schedule starts it, but runs that are submitted still start."
