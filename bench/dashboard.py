@@ -15,6 +15,7 @@ import contextlib
 import os
 import secrets
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -26,9 +27,10 @@ from pathlib import Path
 
 import rota
 from bench.harness.delay_proxy import DelayProxy
-from bench.migration import Postgres, serving
+from rota_protocol.client.locating import by_socket
+from rota_protocol.system.home import Home
 from rota_supervisor.gateways.web.dashboard import refresh_pace
-from tests.support.postgres import free_port
+from tests.support.postgres import Postgres, free_port
 
 PAGE_LIMIT_MS = 100
 COST_LIMIT = 0.05
@@ -65,7 +67,6 @@ def holding():
 """
 CONFIG = """
 app = "dashboard_jobs:app"
-log_level = "critical"
 keep_size = "100GB"
 {store}
 [pools.default]
@@ -201,8 +202,6 @@ def report(client: rota.Client, fetch: Fetch, options: argparse.Namespace) -> bo
 
 def measure(store: str, options: argparse.Namespace) -> bool:
     port, token = free_port(), secrets.token_urlsafe()
-    # A million runs must not land in a store that is in use.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("ROTA_")}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     opener.addheaders = [("Authorization", f"Bearer {token}")]
 
@@ -222,7 +221,15 @@ def measure(store: str, options: argparse.Namespace) -> bool:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="rota_bench_")))
         (folder / "dashboard_jobs.py").write_text(APP)
         (folder / "rota.toml").write_text(CONFIG.format(port=port, store=setting))
-        client = exits.enter_context(serving(sys.executable, folder, env | {"ROTA_TOKEN": token}))
+        command = [sys.executable, "-m", "rota", "serve"]
+        # The node logs each of the failures.
+        node = subprocess.Popen(
+            command, cwd=folder, env=os.environ | {"ROTA_TOKEN": token}, stderr=subprocess.DEVNULL
+        )
+        exits.enter_context(node)
+        exits.callback(node.terminate)
+        # It waits for this node to start, where a plain client would turn to the database.
+        client = exits.enter_context(rota.Client.over(by_socket(Home(folder / ".rota").socket), 60))
         print(f"## {store}\n", flush=True)
         return report(client, fetch, options)
 
@@ -235,6 +242,8 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=4.0, help="of each measurement of dispatch")
     options = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith("ROTA_")]:
+        del os.environ[name]  # a million runs must not land in a store that is in use
     results = [measure(store, options) for store in options.stores]
     return 0 if all(results) else 1
 
