@@ -278,7 +278,7 @@ class GetSpans(Request, kw_only=True, tag="timeline"):
 
 
 class ListFailures(Request, kw_only=True, tag="failures"):
-    """Answered with `Failures`. Each trend covers at least `trend_s`, up to now."""
+    """Answered with `Failures`. Each trend covers about the last `trend_s`."""
 
     job: Name | None = None
     cause: Cause | None = None

@@ -29,7 +29,7 @@ from rota_supervisor.store.workflows import StepRow
 
 Rows = list[Any]
 
-UPTIMES_KEPT_S = 7 * 86400.0
+UPTIMES_KEPT_S = 9 * 86400.0
 WORKERS_KEPT = 10_000
 FORGOTTEN_AT_ONCE = 2000
 

@@ -24,11 +24,13 @@ class Resolution(NamedTuple):
     window_s: int
 
 
-FINE = Resolution(PERIOD_S, 3600)
-COARSE = Resolution(300, 7 * 86400)
-OF_JOBS = Resolution(3600, 86400)
-OF_CAUSES = Resolution(300, 86400)
+# Each kind of series is stored at these, finest first.
+_OF_ALL_JOBS = (Resolution(PERIOD_S, 3600), Resolution(300, 7 * 86400))
+_OF_A_JOB = (Resolution(3600, 86400),)
+OF_A_CAUSE = (Resolution(300, 6 * 3600), Resolution(3600, 86400))
 
+# A chart's first column may begin somewhat before its window.
+_WINDOWS_KEPT = 1.25
 _ALL_JOBS = ""
 _STORE_EVERY_S = 0.9
 # With nothing else to store, a scheduler still says that it is alive. In a cluster the others' charts rest on that.
@@ -49,7 +51,8 @@ class Columns(NamedTuple):
     number: int
 
     @staticmethod
-    def up_to(now: float, window_s: float, most: int, resolution: Resolution) -> Columns:
+    def up_to(now: float, window_s: float, most: int, stored: Sequence[Resolution]) -> Columns:
+        resolution = next((one for one in stored if window_s <= one.window_s), stored[-1])
         window_s = min(window_s, resolution.window_s)
         width = resolution.step_s * math.ceil(window_s / most / resolution.step_s)
         number = math.ceil(window_s / width)
@@ -83,8 +86,8 @@ class Charts:
             self.add_failure(cause, figures.start)
 
     def add_failure(self, cause: int, at: float) -> None:
-        if at > self._context.now.wall - OF_CAUSES.window_s:
-            self._add(series_of_cause(cause), Period(at, unsuccessful=1))
+        if at > self._context.now.wall - OF_A_CAUSE[-1].window_s:
+            self._add(series_of_cause(cause), Period(at - at % OF_A_CAUSE[0].step_s, unsuccessful=1))
 
     def _add(self, series: str, figures: Period) -> None:
         key = series, int(figures.start // PERIOD_S) * PERIOD_S
@@ -113,8 +116,8 @@ class Charts:
             workers.update(worker for worker in self._registry.workers if worker.pid)
             context.when_committed(reports.forget(now.wall), self._note_forgotten)
         rows = [
-            PeriodRow(series, resolution.step_s, start, start + _kept_s(resolution), *astuple(period)[1:])
-            for (series, resolution, start), period in self._by_resolution().items()
+            PeriodRow(series, step_s, start, start + _WINDOWS_KEPT * window_s, *astuple(period)[1:])
+            for (series, (step_s, window_s), start), period in self._by_resolution().items()
         ]
         names = {one.id: WorkerRow(one.id, one.pid, one.pool, self._node, now.wall) for one in workers}
         uptime = UptimeRow(f"{self._node}/{self._since}", self._since, now.wall)
@@ -156,26 +159,19 @@ class Charts:
 
     def chart(self, request: requests.GetChart) -> Chart:
         now = self._context.now.wall
-        if request.job is None:
-            series, resolution = _ALL_JOBS, FINE if request.window_s <= FINE.window_s else COARSE
-        else:
-            series, resolution = _series_of_job(request.job), OF_JOBS
-        columns = Columns.up_to(now, request.window_s, request.columns, resolution)
+        series = _ALL_JOBS if request.job is None else _series_of_job(request.job)
+        stored = _OF_ALL_JOBS if request.job is None else _OF_A_JOB
+        columns = Columns.up_to(now, request.window_s, request.columns, stored)
         uptimes = self._context.store.reports.uptimes(columns.start)
         periods = self.read([series], columns).get()[series]
         gaps = list(_gaps(columns.start, now, [*uptimes.get(), (self._since, now)]))
         return Chart(now=now, start=columns.start, step_s=columns.width, periods=periods, gaps=gaps)
 
 
-def _kept_s(resolution: Resolution) -> int:
-    """A chart's first column may begin up to a column's width before its window."""
-    return 2 * resolution.window_s if resolution is FINE else resolution.window_s + 7200
-
-
 def _stored_as(series: str) -> list[tuple[str, Resolution]]:
     if series.startswith(_series_of_job("")):
-        return [(series, OF_JOBS), (_ALL_JOBS, FINE), (_ALL_JOBS, COARSE)]
-    return [(series, OF_CAUSES)]
+        return [(series, one) for one in _OF_A_JOB] + [(_ALL_JOBS, one) for one in _OF_ALL_JOBS]
+    return [(series, one) for one in OF_A_CAUSE]
 
 
 def _gaps(start: float, now: float, uptimes: list[tuple[float, float]]) -> Iterator[tuple[float, float]]:

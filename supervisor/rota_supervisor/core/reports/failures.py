@@ -12,7 +12,7 @@ from rota_protocol.messages.stats import Period
 from rota_protocol.values import times
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.deadlines import Deadline
-from rota_supervisor.core.reports.charts import OF_CAUSES, Charts, Columns, series_of_cause
+from rota_supervisor.core.reports.charts import OF_A_CAUSE, Charts, Columns, series_of_cause
 from rota_supervisor.core.runs import causes, transitions
 from rota_supervisor.store.report_records import CauseRow
 from rota_supervisor.store.scans import Scan
@@ -28,7 +28,7 @@ def groups(context: Context, charts: Charts, request: requests.ListFailures) -> 
     cause = causes.number_of(request.cause)
     rows, totals = context.store.reports.causes(request.job, cause, request.offset, request.limit).get()
     rows.sort(key=lambda row: row.last, reverse=True)
-    columns = Columns.up_to(context.now.wall, request.trend_s, TREND_COLUMNS, OF_CAUSES)
+    columns = Columns.up_to(context.now.wall, request.trend_s, TREND_COLUMNS, OF_A_CAUSE)
     trends = charts.read([series_of_cause(row.cause) for row in rows], columns).get() if rows else {}
     return Failures(
         groups=[_group(row, trends[series_of_cause(row.cause)]) for row in rows],

@@ -35,7 +35,8 @@ _FORGET_WORKERS = _DELETE.format(
     "workers",
     f"where seen <= (select seen from workers order by seen desc offset {reports.WORKERS_KEPT} limit 1)",
 )
-_OLD_PERIODS = f"where forget_at < %s::float8 order by forget_at limit {reports.FORGOTTEN_AT_ONCE}"
+_OLD_PERIODS = f"""where forget_at > '-infinity' and forget_at < %s::float8
+                   order by forget_at limit {reports.FORGOTTEN_AT_ONCE}"""
 _FORGET_PERIODS = f"""
     with forgotten as ({_DELETE.format("periods", _OLD_PERIODS)} returning 1) select count(*) from forgotten
 """

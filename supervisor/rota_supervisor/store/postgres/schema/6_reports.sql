@@ -30,7 +30,8 @@ create table periods(
     duration_sum_s float8 not null, writer bigint not null,
     primary key (series, step, start, writer)
 ) with (fillfactor = 80);
-create index periods_by_time on periods(forget_at);
+-- The condition is always true. It keeps a plan for a chart that is made while the table is small off this index.
+create index periods_by_time on periods(forget_at) where forget_at > '-infinity';
 create table uptimes(name text collate "C" primary key, since float8 not null, until float8 not null)
 with (fillfactor = 50);
 create table workers(

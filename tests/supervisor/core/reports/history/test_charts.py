@@ -53,7 +53,7 @@ def test_charts_outlive_restarts_and_tell_downtime_from_zero(node):
     node.advance("23h")
     assert totals(chart(node, window_s=86400, columns=24))[:3] == [1, 3, 2]
     assert (totals(chart(node)), chart(node).gaps) == ([0] * 5, [])
-    node.advance("8d")
+    node.advance("10d")
     assert (node.rows("periods"), node.rows("uptimes")) == (0, 1)
 
 
