@@ -57,8 +57,9 @@ def flow(count):
     rota.gather("all", echo, [[]] * count)
     rota.receive("never")
 
-for number in range(50):
+for number in range(25):
     app.job(name=f"nightly{number}", cron="0 3 1 1 *")(lambda: None)
+    app.job(name=f"asked{number}")(lambda: None)
 
 @app.job(pool="aside")
 def holding():
@@ -96,6 +97,8 @@ def fill(client: rota.Client, total: int) -> tuple[int, int]:
     tenth, hundredth = total // 10, total // 100
     last = client.submit("holding", key="busy")
     workflow = client.submit("flow", [hundredth])
+    for number in range(25):
+        client.submit(f"asked{number}")
     submit_and_wait(client, "failing", hundredth, lambda n: [n])
     submit_and_wait(client, "keyed", tenth, lambda n: [n % 10_000])
     for first in range(0, tenth, CHUNK):

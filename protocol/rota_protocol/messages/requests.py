@@ -342,8 +342,12 @@ class JobParameters(Struct):
     schema: dict[str, Any]
 
 
-class ListJobNames(Request, kw_only=True, tag="job_names"):
-    pass
+class FindJobs(Request, kw_only=True, tag="find_jobs"):
+    """As `ListJobs`, of the jobs whose names have this text in any case."""
+
+    text: Name
+    after: Name = ""
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
 
 
 class GetJobDetails(Request, kw_only=True, tag="job_details"):
@@ -455,7 +459,7 @@ AnyRequest = (
     | WaitSelection | ListSteps | ListChildren | GetResults | SaveStep | CheckWait | SendMessage | GetSpans
     | ListFailures | GetChart | GetHoldups | GetNearNames | GetTree | ListLatestFailures
     | GetServiceOutput | RestartService
-    | ListJobNames | GetJobDetails | GetTimezone
+    | FindJobs | GetJobDetails | GetTimezone
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -1,4 +1,4 @@
-"""A job's schedules, next firings and options, for people to read."""
+"""Finding jobs by a part of their names, and describing their schedules, next firings and options for people."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import OWNER_OPTIONS, SCHEDULE_OPTIONS, Options
 from rota_protocol.messages import requests
 from rota_protocol.messages.job_details import JobDetails, Schedule
+from rota_protocol.messages.model import JobInfo, State
 from rota_protocol.messages.work import RunProgram
 from rota_protocol.schedules.cron_words import in_words
 from rota_protocol.values import codec, times
@@ -19,6 +20,7 @@ from rota_supervisor.core.jobs import fire_times
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import is_enabled
 from rota_supervisor.core.reports.run_info import schedule_text
+from rota_supervisor.core.requests.jobs import JobRequests
 
 _UPCOMING = 5
 _DEFAULTS = Options()
@@ -26,8 +28,14 @@ _SHOWN_OTHERWISE = (*SCHEDULE_OPTIONS, "interval_from", "timezone", "group", "en
 _MAY_HOLD_SECRETS = (*OWNER_OPTIONS, "args", "kwargs")
 
 
-def names(catalog: Catalog) -> list[str]:
-    return sorted(catalog.names())
+def find(context: Context, catalog: Catalog, jobs: JobRequests, request: requests.FindJobs) -> list[JobInfo]:
+    text = request.text.casefold()
+    page = sorted(name for name in catalog.names() if name > request.after and text in name.casefold())
+    if not (page := page[: request.limit]):
+        return []
+    context.store.jobs.load(page)
+    counts = context.store.history.counts_by_job(page).get()
+    return [jobs.info(catalog.known[name], dict.fromkeys(State, 0) | counts.get(name, {})) for name in page]
 
 
 def timezone(context: Context) -> str:

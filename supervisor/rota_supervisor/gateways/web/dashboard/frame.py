@@ -9,7 +9,7 @@ from typing import Annotated
 from fastapi import Depends, Request, Response
 
 from rota_protocol.errors import Unavailable
-from rota_protocol.messages.model import NodeInfo, State
+from rota_protocol.messages.model import NodeInfo
 from rota_supervisor.gateways.web.context import Node
 from rota_supervisor.gateways.web.dashboard import refresh_pace, rendering, sentences
 
@@ -26,7 +26,7 @@ class PageFrame:
         response = rendering.render(self.request, template, status, own | values)
         pace: refresh_pace.RefreshPace = self.request.app.state.refresh_pace
         now = time.monotonic()
-        rest_s = pace.rest_s(now, now - self.began, is_busy=self.info.runs.get(State.READY, 0) > 0)
+        rest_s = pace.rest_s(now, now - self.began, refresh_pace.has_backlog(self.info))
         response.headers[refresh_pace.HEADER] = f"{rest_s:.1f}"
         return response
 

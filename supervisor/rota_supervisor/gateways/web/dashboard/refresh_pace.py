@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from rota_protocol.messages.model import NodeInfo, State
+
 HEADER = "Rota-Refresh-After"
 
 _SHORTEST_S = 2.0
@@ -10,15 +12,25 @@ _SHARE_OF_A_BUSY_NODE = 0.03
 _SHARE_OF_ONE_TAB = 0.1
 
 
+def has_backlog(info: NodeInfo) -> bool:
+    """Without one, a page takes no time from any run. Short runs wait in workers' batches, and count as running."""
+    return info.runs.get(State.READY, 0) > 0 or any(
+        len(one.runs) > len(one.activity) + 1 for one in info.workers
+    )
+
+
 class RefreshPace:
     def __init__(self) -> None:
         # By this time the pages made so far will have taken no more than their share.
         self._within_share_at = 0.0
+        self._busy_until = 0.0
 
     def rest_s(self, now: float, took_s: float, is_busy: bool) -> float:
-        """A node is busy while runs are ready. Otherwise a page takes no time from any run."""
         rest_s = max(_SHORTEST_S, took_s / _SHARE_OF_ONE_TAB)
-        if not is_busy:
+        # A page sees one moment, and even a busy node has some in which no run waits.
+        if is_busy:
+            self._busy_until = now + _LONGEST_S
+        if now >= self._busy_until:
             return rest_s
         owed_s = max(0.0, self._within_share_at - now) + took_s / _SHARE_OF_A_BUSY_NODE
         self._within_share_at = now + min(owed_s, _LONGEST_S)

@@ -13,7 +13,6 @@ from rota_protocol.messages.history import Failures, NearNames, Spans
 from rota_protocol.messages.job_details import JobDetails
 from rota_protocol.messages.model import JobInfo
 from rota_protocol.messages.stats import Stats
-from rota_supervisor.gateways.web.api.jobs import page_of_jobs
 from rota_supervisor.gateways.web.api.runs import Filter
 from rota_supervisor.gateways.web.context import Node
 from rota_supervisor.gateways.web.dashboard import sentences
@@ -24,7 +23,6 @@ from rota_supervisor.gateways.web.dashboard.pictures import durations
 router = APIRouter()
 
 _ROWS = 50
-_MATCHES = 20
 _FAILURES = 3
 
 
@@ -33,10 +31,11 @@ async def jobs(
     frame: Frame, node: Node, group: Filter = "", name: Filter = "", after: Filter = ""
 ) -> Response:
     name = name.strip()
-    if name:
-        found, has_more = await _containing(node, name, after)
-    else:
-        found, has_more = await page_of_jobs(node, group, after, _ROWS)
+    asked = requests.ListJobs(group=group or None, after=after, limit=_ROWS + 1)
+    found = await node.ask(
+        requests.FindJobs(text=name, after=after, limit=_ROWS + 1) if name else asked, list[JobInfo]
+    )
+    found, has_more = found[:_ROWS], len(found) > _ROWS
     near = await node.ask(requests.GetNearNames(job=name), NearNames) if name and not found else None
     details = await node.ask(requests.GetJobDetails(jobs=[job.name for job in found]), list[JobDetails])
     by_name = {one.name: one for one in details}
@@ -50,14 +49,6 @@ async def jobs(
         group="" if name else group,
         name=name,
         after=after,
-    )
-
-
-async def _containing(node: AsyncClient, text: str, after: str) -> tuple[list[JobInfo], bool]:
-    names = await node.ask(requests.ListJobNames(), list[str])
-    matches = [name for name in names if name > after and text.casefold() in name.casefold()]
-    return await asyncio.gather(*(node.job(name).info() for name in matches[:_MATCHES])), bool(
-        matches[_MATCHES:]
     )
 
 
