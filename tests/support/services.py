@@ -82,6 +82,10 @@ def running(project, name, count=1, but=()):
     return until(found, f"{count} running instances of {name}")
 
 
+def steer(project, *words):
+    return json.loads(project.rota("service", *words, "--json").stdout)
+
+
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         return f"127.0.0.1:{taken.getsockname()[1]}"

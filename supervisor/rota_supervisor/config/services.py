@@ -137,7 +137,7 @@ def _read_pause(duration: Any, key: str) -> float:
 def _read_address(address: Any, folder: str) -> str:
     text = str(address).strip()
     if (
-        (text.startswith("unix:") or "/" in text)
+        (text.startswith("unix:") or text.endswith(".sock") or "/" in text)
         and "://" not in text.removeprefix("unix:")
         and "\0" not in text
     ):

@@ -7,6 +7,7 @@ import errno
 import grp
 import os
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -65,3 +66,13 @@ def bind(path: Path, gid: int | None) -> tuple[socket.socket, BoundSocket]:
         status = path.stat()
         undo.pop_all()
     return listener, BoundSocket(str(path), listener.fileno(), (status.st_dev, status.st_ino), gid)
+
+
+@contextlib.contextmanager
+def borrowed(fd: int) -> Iterator[socket.socket]:
+    """A socket object for a descriptor of any family, which stays open."""
+    stream = socket.socket(fileno=fd)
+    try:
+        yield stream
+    finally:
+        stream.detach()

@@ -24,7 +24,7 @@ from rota_supervisor.tree import systemd
 from rota_supervisor.tree.children.child_processes import ChildProcesses, log
 from rota_supervisor.tree.services import notifications, probes
 from rota_supervisor.tree.services.definition import Definition, Launcher
-from rota_supervisor.tree.services.listeners import Listeners
+from rota_supervisor.tree.services.listeners import Listeners, Target
 from rota_supervisor.tree.services.output import Output, Pipe
 
 _PROBE_POLL_S = 0.01
@@ -43,8 +43,8 @@ class Host(NamedTuple):
     output: Output
 
 
-class Start(NamedTuple):
-    """`replaces` says that an instance was serving in its place, and `overlaps` that this one still is."""
+class Start(Struct, frozen=True):
+    """`replaces` says that it takes the place of one that works, and `overlaps` that both have the same address."""
 
     definition: Definition
     number: int
@@ -65,6 +65,7 @@ class InstanceState(Struct):
     has_notified: bool = False
     checks_passed: int = 0
     ready_at: float | None = None
+    has_taken_over: bool = False
     probe_at: float = 0.0
     probe_pid: int | None = None
     probe_error: str | None = None
@@ -94,7 +95,7 @@ class Instance:
         """Raises Refused or OSError."""
         definition, account = start.definition, start.account
         settings = definition.settings
-        listen_fd = host.listeners.descriptor(definition, account)
+        listen_fd = host.listeners.descriptor(definition, account, start.overlaps)
         mark = f"{host.child_processes.mark}/{os.urandom(4).hex()}"
         variables, notify_fd = {processes.MARK: mark}, None
         with contextlib.ExitStack() as always, contextlib.ExitStack() as undo:
@@ -132,12 +133,20 @@ class Instance:
         return self.state.kill_at < math.inf
 
     @property
-    def last_line(self) -> str:
-        return self._pipe.last_line if self._pipe else ""
-
-    @property
     def must_be_killed(self) -> bool:
         return time.monotonic() >= self.state.kill_at
+
+    @property
+    def cause(self) -> str:
+        """Of its failure. After a kill or a hang, the last line that it printed explains nothing."""
+        code = self.state.exit_code
+        line = self._pipe.last_line if self._pipe and code is not None and code >= 0 else ""
+        return f"it {self.state.failure}" + (f": {line}" if line else "")
+
+    def note_taken_over(self) -> None:
+        """A probe that is under way may be aimed at the socket that has just become the old one."""
+        self.state.has_taken_over = True
+        self._cancel_probe()
 
     def stop(self) -> None:
         """Only the program itself is told, so that it can stop its own children in order."""
@@ -192,6 +201,7 @@ class Instance:
         state = self.state
         state.exit_code = self._host.child_processes.programs.pop(state.pid)
         state.exited_at = now
+        self._cancel_probe()
         if state.notify_fd is not None:
             os.close(state.notify_fd)
             state.notify_fd = None
@@ -270,6 +280,7 @@ class Instance:
     def _begin(self, probe: Probe | None, now: float, is_shared: bool) -> None:
         state, start = self.state, self.state.start
         listen = start.definition.settings.listen
+        target = Target(listen, start.overlaps and not state.has_taken_over) if listen else None
         timeout_s = (probe or Probe()).timeout
         if probe and probe.command:
             variables = {processes.MARK: str(self._host.child_processes.mark), "MAINPID": str(state.pid)}
@@ -280,9 +291,10 @@ class Instance:
             return
         if probe and probe.http:
             pid = state.pid if is_shared else None
-            check = functools.partial(probes.get, probe.http, start.number, listen, pid, timeout_s)
+            check = functools.partial(probes.get, probe.http, start.number, target, pid, timeout_s)
         else:
-            check = functools.partial(probes.takes_connections, str(listen), state.pid)
+            assert target
+            check = functools.partial(probes.takes_connections, target, state.pid)
         self._probing = threads.call(check, log.error)
         # Connecting and answering each have the timeout, and the thread's own error says more than ours.
         self._probe_ends_at = now + 2 * timeout_s + 1

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import struct
 
 from rota_protocol.system import processes
+from rota_supervisor.tree.unix_sockets import borrowed
 
 _CREDENTIALS = struct.Struct("iII")
 _MESSAGE_BYTES = 4096
@@ -25,17 +27,12 @@ def open_socket() -> tuple[int, str]:
 
 def says_ready(fd: int, uid: int, session: int) -> bool:
     """Takes the waiting messages. Anyone can send to such a socket, so only those of that account or session count."""
-    receiver = socket.socket(fileno=fd)
     is_ready = False
-    try:
+    room = socket.CMSG_SPACE(_CREDENTIALS.size)
+    with borrowed(fd) as receiver, contextlib.suppress(BlockingIOError):
         for _ in range(_MESSAGES_AT_ONCE):
-            room = socket.CMSG_SPACE(_CREDENTIALS.size)
             message, extras, _, _ = receiver.recvmsg(_MESSAGE_BYTES, room, socket.MSG_DONTWAIT)
             pid, sender, _ = _CREDENTIALS.unpack(extras[0][2])
             if b"READY=1" in message.split(b"\n"):
                 is_ready |= sender in (0, uid) or processes.session_of(pid) == session
-    except BlockingIOError:
-        pass
-    finally:
-        receiver.detach()
     return is_ready

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from rota_supervisor.config.services import INSTANCE_FIELD, tcp_address
 from rota_supervisor.tree.services import shared_socket
+from rota_supervisor.tree.services.listeners import Target
 from rota_supervisor.tree.services.shared_socket import NotReached
 
 _ACCEPT_TIMEOUT_S = 1.0
@@ -26,15 +27,15 @@ def goes_through(url: str, listen: str | None) -> bool:
     return is_same_host and (parts.port or 80) == tcp[1]
 
 
-def get(url: str, number: int, listen: str | None, pid: int | None, timeout_s: float) -> str | None:
+def get(url: str, number: int, target: Target | None, pid: int | None, timeout_s: float) -> str | None:
     """With `pid`, the socket is shared, and only that instance's answer counts."""
     parts = urlsplit(url.replace(INSTANCE_FIELD, str(number)))
     connection = http.client.HTTPConnection(parts.hostname or "localhost", parts.port, timeout_s)
     try:
-        if listen and goes_through(url, listen):
-            connection.sock = _connect(listen, pid, timeout_s)
-        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        connection.request("GET", target, headers={"Connection": "close", "User-Agent": "rota-probe"})
+        if target and goes_through(url, target.address):
+            connection.sock = _connect(target, pid, timeout_s)
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        connection.request("GET", path, headers={"Connection": "close", "User-Agent": "rota-probe"})
         with connection.getresponse() as response:
             # Closing with the body unread would reset the connection, which servers log as an error.
             response.read(2**16)
@@ -45,23 +46,26 @@ def get(url: str, number: int, listen: str | None, pid: int | None, timeout_s: f
         connection.close()
 
 
-def takes_connections(listen: str, pid: int) -> str | None:
+def takes_connections(target: Target, pid: int) -> str | None:
     """A server may report that it is ready before it has loaded its code, as gunicorn does.
 
-    Only a connection that another instance took is evidence against this one.
+    It is held against this instance only if others do take connections, such as those that it is to replace.
     """
-    try:
-        with contextlib.suppress(OSError):
-            shared_socket.connect_to_instance(listen, pid, _ACCEPT_TIMEOUT_S).close()
-    except NotReached as error:
-        if error.others_accept:
-            return f"it takes no connection on {listen}, which it gets as descriptor 3"
+    with contextlib.suppress(OSError):
+        try:
+            shared_socket.connect_to_instance(target, pid, _ACCEPT_TIMEOUT_S).close()
+        except NotReached as error:
+            if error.others_accept or (
+                not shared_socket.is_served(target, _ACCEPT_TIMEOUT_S)
+                and shared_socket.is_served(Target(target.address), _ACCEPT_TIMEOUT_S)
+            ):
+                return f"it takes no connection on {target.address}, which it gets as descriptor 3"
     return None
 
 
-def _connect(listen: str, pid: int | None, timeout_s: float) -> socket.socket:
+def _connect(target: Target, pid: int | None, timeout_s: float) -> socket.socket:
     if pid is not None:
         # A sandbox may hide who holds a socket. That must not make a healthy instance fail.
         with contextlib.suppress(OSError):
-            return shared_socket.connect_to_instance(listen, pid, timeout_s)
-    return shared_socket.connect(listen, timeout_s)
+            return shared_socket.connect_to_instance(target, pid, timeout_s)
+    return target.connect(timeout_s)

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from rota_protocol.errors import Refused
 from rota_protocol.messages.services import ServiceInfo
-from rota_protocol.system import threads
-from rota_protocol.system.accounts import Account, find_account
 from rota_protocol.values.text import counted
 from rota_supervisor.tree.children.child_processes import log
+from rota_supervisor.tree.services import account_lookup
+from rota_supervisor.tree.services.account_lookup import AccountLookup
 from rota_supervisor.tree.services.definition import Definition
 from rota_supervisor.tree.services.instance import Host, Instance, InstanceState
 from rota_supervisor.tree.services.slot import Slot, SlotState, TrialFailed
+from rota_supervisor.tree.services.takeover import Takeover, TakeoverState
 
-_LOOKUP_POLL_S = 0.01
 # Starting a process takes a millisecond or two, during which the supervisor enforces nothing.
 _STARTS_AT_ONCE = 20
 
@@ -51,6 +49,7 @@ class ServiceState(Struct):
     is_removed: bool = False
     slots: list[SlotState] = []
     instances: list[InstanceState] = []
+    takeover: TakeoverState | None = None
 
 
 class Service:
@@ -66,12 +65,13 @@ class Service:
             slot.follow(slot.state.definition)
         self.count = 0
         self._hold: Hold | None = None
-        # Accounts are looked up in a thread, since a directory server may hang.
-        self._accounts: dict[str, Future[Account]] = {}
+        self._accounts = AccountLookup()
+        self._takeover = Takeover(host, state.takeover) if state.takeover else None
 
     def handed_over(self) -> ServiceState:
         self.state.slots = [slot.handed_over() for slot in self._slots.values()]
-        self.state.instances = [instance.state for instance in self.instances]
+        self.state.instances = [instance.state for instance in self._in_slots]
+        self.state.takeover = self._takeover.handed_over() if self._takeover else None
         return self.state
 
     @property
@@ -80,11 +80,12 @@ class Service:
 
     @property
     def instances(self) -> list[Instance]:
-        return [one for slot in self._slots.values() for one in slot.instances if not one.is_gone]
+        return self._in_slots + self._successors
 
     @property
     def addresses(self) -> set[str]:
         definitions = [slot.state.definition for slot in self._wanted]
+        definitions += [self._takeover.state.definition] if self._takeover else []
         definitions += [instance.state.start.definition for instance in self.instances]
         return {listen for definition in definitions if (listen := definition.settings.listen)}
 
@@ -99,7 +100,7 @@ class Service:
     @property
     def is_settled(self) -> bool:
         """Whether the last command or deploy is over."""
-        return not self.is_changing and not any(instance.is_stopping for instance in self.instances)
+        return not (self.is_changing or self._takeover or any(one.is_stopping for one in self.instances))
 
     @property
     def error(self) -> str | None:
@@ -132,7 +133,9 @@ class Service:
         state = self.state
         state.revision += 1
         state.is_rolling, state.is_proven, state.outcome = True, False, None
-        self._accounts.clear()
+        self._accounts = AccountLookup()
+        if self._takeover:
+            self._takeover.give_up()
 
     def hurry(self) -> None:
         """Ends the pauses of the instances that keep failing, so that a command can tell how their next start goes."""
@@ -142,10 +145,8 @@ class Service:
                 slot.state.is_on_trial, slot.state.start_at = True, 0.0
 
     def resize(self, count: int) -> None:
-        serving = [slot.state.definition for slot in self._wanted if slot.is_serving]
-        # After a roll has failed, more instances mean more of the version that works.
-        goes_on_as_before = self.state.roll_error and serving and not self.state.is_rolling
-        definition = serving[-1] if goes_on_as_before else self.state.definition
+        has_failed = self.state.roll_error and not self.state.is_rolling
+        definition = self._working_definition if has_failed else self.state.definition
         for number in range(self.count, count):
             former = self._slots.get(number)
             state = SlotState(number, definition, self.state.revision)
@@ -155,6 +156,8 @@ class Service:
         self.count = count
         if not count:
             self.state.roll_error = None
+            if self._takeover:
+                self._takeover.give_up()
 
     def abandon_roll(self, cause: str) -> None:
         if self.is_changing:
@@ -181,18 +184,23 @@ class Service:
             self.abandon_roll(state.mistake)
         if state.is_rolling and (hold is None or hold.is_lasting):
             self._roll()
-        look_at = self._start_what_is_missing(hold)
-        if state.is_rolling and not self._outdated and not any(s.state.is_on_trial for s in self._wanted):
+        look_at = min(self._advance_takeover(), self._start_what_is_missing(hold))
+        is_on_trial = any(slot.state.is_on_trial for slot in self._wanted)
+        if state.is_rolling and not (self._outdated or is_on_trial or self._takeover):
             state.is_rolling, state.roll_error = False, None
         return look_at
 
     def describe(self, note: str | None, memory: dict[int, int]) -> ServiceInfo:
         settings = self.state.definition.settings
-        slots = sorted(self._slots.items())
+        successors = self._successors
+        instances = []
+        for number, slot in sorted(self._slots.items()):
+            own = [one for one in successors if one.state.start.number == number]
+            instances += slot.describe(number < self.count, own, memory)
         return ServiceInfo(
             name=self.name,
             count=self.count,
-            instances=[info for number, slot in slots for info in slot.describe(number < self.count, memory)],
+            instances=instances,
             listen=settings.listen,
             error=self.error,
             note=self._hold.reason if self._hold and not self.error else note,
@@ -201,15 +209,38 @@ class Service:
         )
 
     @property
+    def _in_slots(self) -> list[Instance]:
+        return [one for slot in self._slots.values() for one in slot.instances if not one.is_gone]
+
+    @property
+    def _successors(self) -> list[Instance]:
+        return [one for one in self._takeover.successors if not one.is_gone] if self._takeover else []
+
+    @property
     def _wanted(self) -> list[Slot]:
         return [self._slots[number] for number in range(self.count)]
+
+    @property
+    def _working_definition(self) -> Definition:
+        """After a roll has failed, more instances mean more of the version that works."""
+        serving = [slot.state.definition for slot in self._wanted if slot.is_serving]
+        return serving[-1] if serving else self.state.definition
 
     @property
     def _outdated(self) -> list[Slot]:
         return [slot for slot in self._wanted if slot.state.revision != self.state.revision]
 
     def _roll(self) -> None:
-        """The first instance goes alone, so that a broken version costs one at most. Then a quarter go at once."""
+        state = self.state
+        if self._takeover or not self._outdated:
+            return
+        listened = {slot.state.definition.settings.listen for slot in self._wanted if slot.is_serving}
+        if (listen := state.definition.settings.listen) and listened and None not in listened:
+            self._takeover = Takeover(
+                self._host, TakeoverState(state.definition, state.revision, listen in listened)
+            )
+            return
+        # The first instance goes alone, so that a broken version costs one at most. Then a quarter go at once.
         room = max(1, self.count // 4) if self.state.is_proven else 1
         room -= sum(bool(slot.state.fallback) for slot in self._wanted)
         for slot in self._outdated:
@@ -218,12 +249,26 @@ class Service:
             room -= slot.is_serving
             slot.move_to(self.state.definition, self.state.revision)
 
+    def _advance_takeover(self) -> float:
+        if self._takeover is None:
+            return math.inf
+        if self._takeover.finish(self._in_slots):
+            self._takeover = None
+            return 0.0
+        try:
+            return self._takeover.advance(self._wanted, self._accounts)
+        except TrialFailed as failure:
+            self._fail_roll(str(failure), self.count)
+            return 0.0
+
     def _start_what_is_missing(self, hold: Hold | None) -> float:
         """Only a first start waits for other services. An instance that dies is replaced whatever they do."""
         look_at, starts = math.inf, 0
         self._hold = None
         for slot in filter(lambda slot: slot.wants_start, self._wanted):
             now = time.monotonic()
+            if self._takeover and self._takeover.is_undecided and not slot.state.has_started:
+                continue  # it gets one of the successors
             if hold and not slot.state.has_started:
                 self._hold = hold
                 if hold.is_lasting and slot.state.is_on_trial:
@@ -237,21 +282,18 @@ class Service:
                 starts += 1
                 look_at = now
             else:
-                look_at = min(look_at, now + _LOOKUP_POLL_S)
+                look_at = min(look_at, now + account_lookup.POLL_S)
         return look_at
 
     def _start(self, slot: Slot) -> bool:
         """False while its account is being looked up."""
         user = slot.state.definition.settings.user
-        if user and user not in self._accounts:
-            self._accounts[user] = threads.call(functools.partial(find_account, user), log.error)
-        if user and not self._accounts[user].done():
+        if not self._accounts.has_answer(user):
             return False
         with self._noting_failure(slot):
             try:
-                account = self._accounts[user].result() if user else None
+                account = self._accounts.answer(user)
             except (Refused, OSError) as error:
-                self._accounts.clear()
                 slot.fail(str(error), None)
             else:
                 slot.start(account)
@@ -265,21 +307,30 @@ class Service:
             state = self.state
             if slot.state.revision != state.revision:  # a newer roll has begun since
                 return
-            if not state.is_rolling:
+            if state.is_rolling and (failure.has_gone_back or not self._takeover):
+                self._fail_roll(str(failure), len(self._outdated) + failure.has_gone_back)
+            else:
                 state.outcome = state.outcome or str(failure)
-                return
-            old = len(self._outdated) + failure.has_gone_back
-            self._end_roll(str(failure))
-            if old:
-                kept = (
-                    "the old version stays"
-                    if old == self.count
-                    else f"{old} of {self.count} instances stay on the old version"
-                )
-                state.roll_error = state.outcome = f"a new instance failed, and {kept}: {failure}"
-                log.error("service %s: %s", self.name, state.roll_error)
+
+    def _fail_roll(self, cause: str, left_as_they_were: int) -> None:
+        self._end_roll(cause)
+        for slot in self._wanted:
+            if not slot.state.has_started:
+                slot.follow(self._working_definition)
+        if left_as_they_were:
+            where = (
+                ""
+                if left_as_they_were == self.count
+                else f" in {left_as_they_were} of {self.count} instances"
+            )
+            self.state.roll_error = self.state.outcome = (
+                f"the old version stays{where}, as the new one failed: {cause}"
+            )
+            log.error("service %s: %s", self.name, self.state.roll_error)
 
     def _end_roll(self, cause: str) -> None:
+        if self._takeover:
+            self._takeover.give_up()
         for slot in self._outdated:
             if not slot.state.has_started:
                 slot.follow(self.state.definition)

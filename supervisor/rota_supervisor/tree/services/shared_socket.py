@@ -13,11 +13,9 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from rota_protocol.system import processes
-from rota_protocol.system.home import reachable
-from rota_supervisor.config.services import tcp_address
+from rota_supervisor.tree.services.listeners import Target
 
 _NETLINK_SOCK_DIAG = 4
 _SOCK_DIAG_BY_FAMILY = 20
@@ -25,7 +23,8 @@ _SHOW_PEER = 4
 _ANY = 2**32 - 1
 # Connections that come together give an instance that is slower to wake a chance at one.
 _MOST_AT_ONCE = 16
-_LONGEST_PAUSE_S = 0.05
+_LOOK_EVERY_S = 0.002
+_LONGEST_PAUSE_S = 0.1
 
 
 class NotReached(Exception):
@@ -36,32 +35,29 @@ class NotReached(Exception):
         self.others_accept = others_accept
 
 
-def connect(listen: str, timeout_s: float) -> socket.socket:
-    if tcp := tcp_address(listen):
-        return socket.create_connection(
-            ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(tcp[0], tcp[0]), tcp[1]), timeout_s
-        )
-    with contextlib.ExitStack() as undo:
-        stream = undo.enter_context(socket.socket(socket.AF_UNIX))
-        stream.settimeout(timeout_s)
-        stream.connect(reachable(Path(listen)))
-        undo.pop_all()
-    return stream
+def is_served(target: Target, timeout_s: float) -> bool:
+    """Whether any process accepts a connection."""
+    give_up_at = time.monotonic() + timeout_s
+    with target.connect(timeout_s) as stream:
+        while (is_waiting := _other_end(stream) == 0) and time.monotonic() < give_up_at:
+            time.sleep(_LOOK_EVERY_S)
+    return not is_waiting
 
 
-def connect_to_instance(listen: str, pid: int, timeout_s: float) -> socket.socket:
+def connect_to_instance(target: Target, pid: int, timeout_s: float) -> socket.socket:
     """A connection that this process, or a descendant, has accepted. Raises NotReached or OSError."""
     give_up_at = time.monotonic() + timeout_s
     others_accept = False
     waiting: list[socket.socket] = []
-    at_once, pause_s = 1, 0.001
+    rounds = 0
     try:
         while time.monotonic() < give_up_at:
             if not waiting:
-                waiting.extend(connect(listen, timeout_s) for _ in range(at_once))
-                at_once = min(2 * at_once, _MOST_AT_ONCE)
-            time.sleep(pause_s)
-            pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
+                # Each connection keeps another instance's worker busy for a moment, so they come seldom.
+                time.sleep(min(rounds * _LOOK_EVERY_S, _LONGEST_PAUSE_S))
+                waiting.extend(target.connect(timeout_s) for _ in range(min(2**rounds, _MOST_AT_ONCE)))
+                rounds += 1
+            time.sleep(_LOOK_EVERY_S)
             accepted = {stream: inode for stream in waiting if (inode := _other_end(stream)) != 0}
             own = set(_open_files(pid)) if accepted else set()
             for stream, inode in accepted.items():

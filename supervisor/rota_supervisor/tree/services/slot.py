@@ -41,9 +41,8 @@ class SlotState(Struct):
     last_exit: str | None = None
     last_exit_code: int | None = None
     last_exit_at: float | None = None
-    # Pids, for a handover.
+    # The pid of the current instance, for a handover.
     current: int | None = None
-    predecessor: int | None = None
 
 
 class TrialFailed(Exception):
@@ -58,20 +57,16 @@ class Slot:
         self.state = state
         # Those that are stopping too.
         self.instances = instances
-        by_pid = {instance.state.pid: instance for instance in instances}
-        self._current = by_pid.get(state.current or 0)
-        # It serves until its successor, the current one, is ready.
-        self._predecessor = by_pid.get(state.predecessor or 0)
+        self._current = next((one for one in instances if one.state.pid == state.current), None)
         self._logged_error: str | None = None
 
     def handed_over(self) -> SlotState:
         self.state.current = self._current.state.pid if self._current else None
-        self.state.predecessor = self._predecessor.state.pid if self._predecessor else None
         return self.state
 
     @property
     def is_serving(self) -> bool:
-        return any(one and one.is_ready for one in (self._current, self._predecessor))
+        return bool(self._current and self._current.is_ready)
 
     @property
     def wants_start(self) -> bool:
@@ -87,21 +82,30 @@ class Slot:
             self._current.settings = definition.settings
 
     def move_to(self, definition: Definition, revision: int) -> None:
-        state, old = self.state, self._current
+        """Stops the current instance, so that one of this version starts."""
+        state = self.state
         state.fallback = state.definition if self.is_serving else None
-        if old and old.is_ready and old.settings.listen and definition.settings.listen:
-            self._predecessor = old
-        elif old:
-            old.stop()
-        self._current = None
+        self.stop()
         state.definition, state.revision, state.is_on_trial = definition, revision, True
         state.failures, state.start_at = 0, 0.0
 
-    def stop(self) -> None:
-        self._current = self._predecessor = None
-        self.state.is_on_trial = False
+    def take(self, successor: Instance, revision: int) -> None:
+        """The instance that it replaces goes on until `stop_replaced`."""
+        state = self.state
+        state.definition, state.revision, state.has_started = successor.state.start.definition, revision, True
+        state.is_on_trial, state.fallback, state.failures, state.error = False, None, 0, None
+        self._current = successor
+        self.instances.append(successor)
+
+    def stop_replaced(self) -> None:
         for instance in self.instances:
-            instance.stop()
+            if instance is not self._current:
+                instance.stop()
+
+    def stop(self) -> None:
+        self._current = None
+        self.state.is_on_trial = False
+        self.stop_replaced()
 
     def start(self, account: Account | None) -> None:
         """Raises TrialFailed."""
@@ -109,7 +113,7 @@ class Slot:
         # Doubled after each timeout, so that a program which is merely slow gets to start in the end.
         timeout_s = state.definition.settings.ready_timeout * 2 ** min(state.timeouts, 10)
         start = Start(
-            state.definition, state.number, account, timeout_s, bool(state.fallback), bool(self._predecessor)
+            state.definition, state.number, account, timeout_s, bool(state.fallback), overlaps=False
         )
         state.has_started = True
         try:
@@ -124,30 +128,19 @@ class Slot:
 
     def advance(self) -> None:
         """Acts on what has become of its instances. Raises TrialFailed."""
-        state, current, old = self.state, self._current, self._predecessor
+        state, current = self.state, self._current
         self.instances = [instance for instance in self.instances if not instance.is_gone]
-        if old and old.state.failure:
-            self._note_exit(old)
-            self._predecessor = None
         if current and current.state.failure:
             self._current = None
-            self._note_exit(current)
+            current.stop()
+            state.last_exit, state.last_exit_code = current.state.failure, current.state.exit_code
+            state.last_exit_at = time.time()
+            state.restarts += 1
             state.timeouts += current.has_timed_out and not state.fallback
-            # After a kill or a hang, the last line says nothing of the cause.
-            is_told = (
-                current.last_line
-                and (current.state.exit_code or 0) >= 0
-                and current.state.exit_code is not None
-            )
             ready_at = current.state.ready_at
-            self.fail(
-                f"it {current.state.failure}" + (f": {current.last_line}" if is_told else ""),
-                None if ready_at is None else time.monotonic() - ready_at,
-            )
+            self.fail(current.cause, None if ready_at is None else time.monotonic() - ready_at)
         elif current and current.state.ready_at is not None:
-            if self._predecessor:
-                self._predecessor.stop()
-            state.is_on_trial, state.fallback, self._predecessor = False, None, None
+            state.is_on_trial, state.fallback = False, None
             if state.error and time.monotonic() >= current.state.ready_at + state.recovery_s:
                 state.error = self._logged_error = None
                 self._report(logging.INFO, "works again")
@@ -158,7 +151,6 @@ class Slot:
         was_on_trial, state.is_on_trial = state.is_on_trial, False
         if state.fallback:
             state.definition, state.fallback = state.fallback, None
-            self._current, self._predecessor = self._predecessor, None
             raise TrialFailed(cause, has_gone_back=True)
         state.failures = 1 if served_s and served_s >= _STABLE_AFTER_S else state.failures + 1
         pauses = state.failures - (served_s is not None)
@@ -172,7 +164,9 @@ class Slot:
         if was_on_trial:
             raise TrialFailed(cause, has_gone_back=False)
 
-    def describe(self, is_wanted: bool, memory: dict[int, int]) -> list[shown.InstanceInfo]:
+    def describe(
+        self, is_wanted: bool, successors: list[Instance], memory: dict[int, int]
+    ) -> list[shown.InstanceInfo]:
         state = self.state
         facts: dict[str, Any] = {
             "number": state.number,
@@ -181,7 +175,7 @@ class Slot:
             "last_exit_code": state.last_exit_code,
             "last_exit_at": times.moment(state.last_exit_at) if state.last_exit_at else None,
         }
-        living = [instance for instance in self.instances if instance.state.exit_code is None]
+        living = [one for one in (*self.instances, *successors) if one.state.exit_code is None]
         if not living:
             if not is_wanted:
                 idle = shown.InstanceState.STOPPING if self.instances else shown.InstanceState.STOPPED
@@ -190,7 +184,7 @@ class Slot:
             return [shown.InstanceInfo(state=idle, **facts)]
         return [
             shown.InstanceInfo(
-                state=_state_of(one),
+                state=self._state_of(one, one in successors),
                 pid=one.state.pid,
                 started=times.moment(one.state.started_wall),
                 memory=memory.get(one.state.pid),
@@ -198,13 +192,6 @@ class Slot:
             )
             for one in living
         ]
-
-    def _note_exit(self, instance: Instance) -> None:
-        instance.stop()
-        state = self.state
-        state.restarts += not (state.fallback and instance is not self._predecessor)
-        state.last_exit, state.last_exit_code = instance.state.failure, instance.state.exit_code
-        state.last_exit_at = time.time()
 
     def _report(self, level: int, text: str) -> None:
         name, number = self.state.definition.name, self.state.number
@@ -217,8 +204,11 @@ class Slot:
             extra={"fields": {"service": name, "instance": number}},
         )
 
-
-def _state_of(instance: Instance) -> shown.InstanceState:
-    if instance.is_stopping:
-        return shown.InstanceState.STOPPING
-    return shown.InstanceState.RUNNING if instance.is_ready else shown.InstanceState.STARTING
+    def _state_of(self, instance: Instance, is_successor: bool) -> shown.InstanceState:
+        if instance.is_stopping or not (is_successor or instance is self._current):
+            return shown.InstanceState.STOPPING
+        return (
+            shown.InstanceState.RUNNING
+            if instance.is_ready and not is_successor
+            else shown.InstanceState.STARTING
+        )

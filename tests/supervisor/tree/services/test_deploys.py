@@ -1,0 +1,208 @@
+"""Rolling services onto new versions."""
+
+import contextlib
+import threading
+
+import pytest
+
+from support.nodes import is_alive, until
+from support.services import free_address, get, pids, running, server, service, steer, table, write
+
+APPS = """
+VERSION = open("version").read()
+if VERSION == "broken":
+    import time
+    time.sleep(0.5)
+    raise ImportError("no module named shop")
+
+def wsgi(environ, start_response):
+    start_response("200 OK", [("Content-Length", "1")])
+    return [VERSION.encode()]
+
+async def asgi(scope, receive, send):
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"1")]})
+    await send({"type": "http.response.body", "body": VERSION.encode()})
+"""
+
+
+@contextlib.contextmanager
+def load(address, clients=2):
+    """Yields the answers, among which any error stands as itself."""
+    answers, is_over = [], threading.Event()
+
+    def ask():
+        while not is_over.wait(0.005):
+            try:
+                answers.append(get(address).split()[0])
+            except OSError as error:
+                answers.append(repr(error))
+
+    threads = [threading.Thread(target=ask) for _ in range(clients)]
+    for thread in threads:
+        thread.start()
+    try:
+        until(lambda: answers)
+        yield answers
+    finally:
+        is_over.set()
+        for thread in threads:
+            thread.join()
+
+
+@pytest.mark.parametrize(
+    ("command", "ready", "is_unix"),
+    [
+        ("gunicorn apps:wsgi", "notify", False),
+        (["uvicorn", "apps:asgi", "--fd", "3", "--lifespan", "off"], {"http": "/"}, True),
+    ],
+    ids=["gunicorn", "uvicorn"],
+)
+def test_a_real_server_is_deployed_with_no_failed_request_and_a_broken_release_is_not(
+    project, command, ready, is_unix
+):
+    address = str(project.folder / "web.sock") if is_unix else free_address()
+    project.env["PATH"] = "/usr/bin:/bin"
+    (project.folder / "apps.py").write_text(APPS)
+    write(project, table("web", command=command, listen=address, ready=ready)).start()
+    running(project, "web")
+    with load(address) as answers:
+        (project.folder / "version").write_text("2")
+        project.rota("reload")
+        assert get(address) == "2"
+        (good,) = pids(project, "web")
+        (project.folder / "version").write_text("broken")
+        assert "service web: the old version stays" in project.rota("reload", code=1).stderr
+        assert pids(project, "web") == [good]
+    assert set(answers) == {"1", "2"}
+    assert "no module named shop" in project.rota("logs", "web").stdout
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::]", None], ids=["IPv4", "both families", "Unix"])
+def test_a_new_version_serves_nobody_until_all_its_instances_are_ready(project, host):
+    address = free_address() if host else str(project.folder / "web.sock")
+    listen = address.replace("127.0.0.1", host or "")
+    settings = {"listen": listen, "count": 2, "health": {"http": "/up"}}
+    write(project, server("web", ready_timeout=60, **settings)).start()
+    old = running(project, "web", 2)
+    with load(address) as answers:
+        write(project, server("web", ready_timeout=1.5, **settings), version="sick")
+        assert "the old version stays" in project.rota("reload", code=1).stderr
+        assert pids(project, "web") == old
+        (problem,) = project.client.status().problems
+        assert problem.startswith("service web: the old version stays")
+        for version in "23":
+            write(project, server("web", **settings | {"count": int(version)}), version=version).rota(
+                "reload"
+            )
+            assert get(address).split()[0] == version
+    assert set(answers) == {"1", "2", "3"}
+    assert not any(map(is_alive, old))
+    assert sum(mark.startswith("start") for mark in project.marks) <= 2 + 1 + 2 + 3
+    assert project.client.status().problems == []
+    project.stop()
+    assert list(project.folder.glob("web.sock*")) == []
+
+
+@pytest.mark.parametrize(
+    ("version", "timeout_s", "cause"),
+    [
+        ("never ready", 0.5, "it sent no READY=1"),
+        ("broken", 30, "exited with status 1: ImportError: no module named shop"),
+        ("deaf", 3.5, "was not ready within 3.5s"),
+    ],
+)
+def test_a_successor_that_fails_leaves_the_old_one_serving(project, version, timeout_s, cause):
+    address = free_address()
+    write(project, server("web", listen=address)).start()
+    (old,) = running(project, "web")
+    write(project, server("web", listen=address, ready_timeout=timeout_s), version=version)
+    assert cause in project.rota("reload", code=1).stderr
+    assert get(address) == f"1 {old} 0"
+    assert pids(project, "web") == [old]
+
+
+def test_without_a_socket_each_instance_stops_before_its_successor_starts_and_a_broken_one_costs_one(project):
+    write(project, server("consumer", count=2, env={"RELEASE": "1"})).start()
+    old = running(project, "consumer", 2)
+    project.rota("service", "restart", "consumer")
+    new = pids(project, "consumer")
+    assert project.marks[4:] == [
+        f"{event} consumer {pid}" for was, now in zip(old, new, strict=True)
+        for event, pid in (("stop", was), ("start", now), ("ready", now))
+    ]  # fmt: skip
+
+    write(project, server("consumer", count=2, command=["no-such-program"]))
+    assert "there is no program no-such-program" in project.rota("reload", code=1).stderr
+    assert running(project, "consumer", 2, but=new[:1])[1] == new[1]
+
+
+def test_a_reload_follows_added_changed_kept_renamed_and_removed_services(project):
+    address = free_address()
+    kept = server("kept", on_reload="keep")
+    write(
+        project, kept, server("changed", on_reload="keep"), server("web", listen=address), server("removed")
+    ).start()
+    before = {name: running(project, name) for name in ("kept", "changed", "web", "removed")}
+    changed = server("changed", on_reload="keep", env={"NEW": "1"})
+    with load(address) as answers:
+        write(project, kept + "count = 2\n", changed, server("site", listen=address), server("added")).rota(
+            "reload"
+        )
+    assert set(answers) == {"1"}
+    after = {one.name: one.instances for one in project.client.status().services}
+    assert {name: [one.state for one in instances] for name, instances in after.items()} == {
+        "kept": ["running", "running"], "changed": ["running"], "site": ["running"], "added": ["running"]
+    }  # fmt: skip
+    assert [name for name, (pid,) in before.items() if is_alive(pid)] == ["kept"]
+
+
+def test_the_supervisors_replacement_keeps_processes_sockets_and_output_and_rolls_the_rest(project):
+    kept, rolled = free_address(), free_address()
+    ticker = table(
+        "ticker", command="i=0; while sleep 0.02; do echo $((i+=1)); done", on_reload="keep", ready=0
+    )
+    write(
+        project, server("kept", listen=kept, on_reload="keep"), server("rolled", listen=rolled), ticker
+    ).start()
+    before = {name: running(project, name) for name in ("kept", "rolled", "ticker")}
+    with load(rolled) as answers:
+        (project.folder / "version").write_text("2")
+        project.rota("restart")
+    assert set(answers) == {"1", "2"}
+    assert [name for name, old in before.items() if pids(project, name) == old] == ["kept", "ticker"]
+    seen = len(project.client.service_output("ticker"))
+    lines = until(lambda: len(output := project.client.service_output("ticker")) > seen and output).split()
+    assert list(map(int, lines)) == list(range(1, len(lines) + 1))
+    project.kill(before["kept"][0])
+    until(lambda: not is_alive(before["kept"][0]))
+    assert get(kept).startswith("2 ")
+
+
+def test_an_operators_stop_and_scale_outlast_restarts_until_the_config_says_otherwise(project):
+    address = free_address()
+    write(project, server("web", listen=address), server("consumer")).start()
+    (first,) = running(project, "consumer")
+    assert steer(project, "scale", "consumer", 3)["instances"][0]["pid"] == first
+    project.rota("service", "stop", "web")
+    with pytest.raises(ConnectionRefusedError):
+        get(address)
+    project.stop()
+
+    project.start()
+    running(project, "consumer", 3)
+    assert (service(project, "web").instances, project.client.status().problems) == ([], [])
+    assert "service web: stopped by `rota service stop`" in project.rota("status").stdout
+    write(project, server("web", listen=address), server("consumer", count=2)).rota("reload")
+    assert (len(pids(project, "consumer")), pids(project, "web")) == (2, [])
+    project.rota("service", "start", "web")
+    assert get(address).startswith("1 ")
+    assert "did you mean 'web'" in project.rota("service", "stop", "wep", code=2).stderr
+
+
+def test_a_failed_reload_is_a_problem_until_one_succeeds(project):
+    client = write(project).start()
+    write(project, top="grace = ").rota("reload", code=1)
+    (problem,) = until(lambda: client.status().problems)
+    assert problem.startswith("the last reload failed: ") and "rota.toml" in problem
+    write(project).rota("reload")
+    assert client.status().problems == []
