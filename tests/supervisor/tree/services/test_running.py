@@ -177,7 +177,7 @@ def test_services_go_on_and_can_be_steered_and_read_without_scheduler_or_store(
     listed = steer(project, "scale", "web", 3)["instances"]
     assert [(one["state"], one["pid"] == first) for one in listed] == [("running", n == 0) for n in range(3)]
     until(lambda: project.rota("logs", "web").stdout == "hello\n" * 4)
-    assert project.json("status", code=3)["services"][0]["instances"][0]["pid"] == first
+    assert steer(project, "list")[0]["instances"][0]["pid"] == first
 
 
 def test_the_environment_and_stop_signal_of_an_instance(project):
