@@ -82,7 +82,8 @@ class InlineWorker:
     def _keep_output(self, seq: int) -> bool:
         self._printed.seek(0)
         if text := self._printed.read():
-            self._printed.truncate(0)
+            self._printed.seek(0)
+            self._printed.truncate()
             with contextlib.closing(Spool(self._home.spool(self.id, seq))) as spool:
                 spool.write(text.encode())
         return bool(text)

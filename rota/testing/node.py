@@ -66,6 +66,7 @@ class Node:
             )
         self._app = app
         self._now = time.time() if now is None else times.epoch(now, "now")
+        self._started = -math.inf
         self._config = _test_config(config, now)
         self._exits = contextlib.ExitStack()
         self._core: Core | None = None
@@ -126,7 +127,9 @@ class Node:
         config = msgspec.structs.replace(self._config, pools=dict.fromkeys(pools, _ONE_WORKER))
         self._generation = generation = Generation(1, config)
         generation.check(msgspec.Raw(msgspec.msgpack.encode(catalog)))
-        setup = messages.Setup(config, 1, generation.functions, os.getpid(), self._now)
+        # A start is known by its time, so two at one instant must differ.
+        self._started = max(self._now, math.nextafter(self._started, math.inf))
+        setup = messages.Setup(config, 1, generation.functions, os.getpid(), self._started)
         self._core = Core(self._store, HomeFiles(self._home), setup, self._clocks())
         outside_any_loop(self._add_worker("default").runner.start)
         self._events.append(setup)

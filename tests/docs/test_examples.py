@@ -32,8 +32,8 @@ from support.postgres import free_port
 
 MARK = "<!-- The examples on this page are run by tests/docs. -->"
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if MARK in page.read_text()]
-# These stand for a database and a gateway, which the test provides.
-DATABASE, GATEWAY = "rota@db/app", "https://jobs.example.com"
+# These stand for a database, a gateway and a free port, which the test provides.
+DATABASE, GATEWAY, SERVICE = "rota@db/app", "https://jobs.example.com", "127.0.0.1:8000"
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 PRELUDE = """
@@ -119,13 +119,14 @@ def test_the_pages_examples_work(project, page, request):
     text = page.read_text()
     if DATABASE in text:
         text = text.replace(DATABASE, request.getfixturevalue("database_url").partition("://")[2])
+    text = text.replace(SERVICE, f"127.0.0.1:{free_port()}")
     if GATEWAY in text:
         port = free_port()
         text = text.replace(GATEWAY, f"http://127.0.0.1:{port}")
         project.env["ROTA_TOKEN"] = "TOKEN"
         (project.folder / "rota.toml").write_text(f'[web]\nlisten = "127.0.0.1:{port}"')
     Reader(project).follow(text)
-    assert project.client.runs("succeeded")
+    assert project.client.runs("succeeded") or project.client.status().services
 
 
 def test_the_manual_takes_part():

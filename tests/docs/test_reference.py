@@ -11,7 +11,7 @@ from rota.cli import commands
 from rota_protocol.jobs.options import Options
 from rota_protocol.jobs.submit_options import SubmitOptions
 from rota_protocol.messages import requests
-from rota_supervisor.config.settings import Pool, Settings
+from rota_supervisor.config.settings import Pool, Probe, Service, Settings
 from support.paths import ROOT
 
 DOCS = ROOT / "docs"
@@ -29,10 +29,26 @@ def test_each_operation_is_listed_with_its_fields(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", [Options, SubmitOptions, Settings, Pool, rota.RunInfo, rota.JobInfo, rota.NodeInfo]
+    "kind",
+    [
+        Options,
+        SubmitOptions,
+        Settings,
+        Pool,
+        rota.RunInfo,
+        rota.JobInfo,
+        rota.NodeInfo,
+        rota.ServiceInfo,
+        rota.InstanceInfo,
+    ],
 )
 def test_each_option_and_field_is_in_the_reference(kind):
     assert set(kind.__struct_fields__) <= set(re.findall(r"`\[?(\w+)(?:\.NAME)?\]?`", REFERENCE))
+
+
+def test_each_setting_of_a_service_is_on_its_page():
+    named = set(re.findall(r"`(\w+)`", (DOCS / "services.md").read_text()))
+    assert {*Service.__struct_fields__, *Probe.__struct_fields__} <= named
 
 
 def test_each_command_is_in_the_reference():

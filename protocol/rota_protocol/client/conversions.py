@@ -155,7 +155,7 @@ def encode_job_options(given: Mapping[str, Any]) -> Raw:
     for name, value in given.items():
         if isinstance(value, timedelta):
             plain[name] = value.total_seconds()
-        elif name in ("method", "on_failure", "limit"):
+        elif name in ("method", "on_failure", "on_output", "limit"):
             plain[name] = getattr(value, "name", value)
         elif name in ("cwd", "timezone") and value is not None:
             plain[name] = str(value)

@@ -34,7 +34,9 @@ from rota_supervisor.config.tables import as_table, read_each, read_struct
 
 MAX_SLOTS = 10_000
 MAX_THREADS = 1_000
-_TABLE_JOB_OPTIONS = ("command", "timeout", "kill_after", "pool", "cwd", "env", "concurrency", "on_failure")
+_TABLE_JOB_OPTIONS = (
+    "command", "timeout", "kill_after", "pool", "cwd", "env", "user", "concurrency", "on_failure", "on_output",
+)  # fmt: skip
 
 
 class Source(Struct, frozen=True):
@@ -120,7 +122,7 @@ def _syntax_hint(text: str, error: str) -> str:
     if "\\%" in line:
         return "; only a crontab needs \\%, so write a plain %"
     if re.match(r"\s*(@\w+|[\d*][\d*,/-]*\s+[\d*])", line):
-        return "; a crontab's line becomes a [jobs.NAME] table with `cron` and `command`"
+        return "; a crontab's line becomes a [jobs.NAME] table, which `rota import-crontab` writes"
     if error.startswith(("Invalid value", "Expected newline")) and re.match(r"""[^=]+=\s*[^\s"'\[{]""", line):
         return "; text needs quotes"
     if error.startswith(("Unescaped", "Expected newline")) and re.match(r"""[^=]+=\s*["']""", line):

@@ -16,6 +16,9 @@ def test_it_fires_at_each_start_while_it_is_enabled(app, start):
     node.restart(downtime=10)
     job.enable()
     assert (node.starts("nothing"), node.starts("member")) == ([0, 110], [0, 110, 120])
+    node.restart()
+    node.restart()
+    assert node.starts("nothing") == [0, 110, 120, 120]
     assert (job.info().schedule, job.next_due) == ("@reboot", None)
     assert job.why() == "Job nothing runs each time the node is started."
 

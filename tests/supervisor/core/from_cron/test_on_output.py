@@ -46,10 +46,9 @@ def test_a_command_gets_even_a_huge_binary_output(start):
             "command": "cat",
             "params": ["job", "output"],
             "stdin": "{job} {unknown}: {output}",
-            "pool": "b",
         },
     }
-    node = start(config={"jobs": jobs, "pools": {"b": {}}})
+    node = start(config={"jobs": jobs})
     node.client.submit("noisy").wait()
     shown = node.client.run(node.client.runs("succeeded", "show")[0].id).output()
     assert shown.startswith("noisy {unknown}: first\n\ufffd")
