@@ -13,6 +13,7 @@ import click
 
 from rota.cli import common
 from rota.cli.common import print_error, report, say
+from rota.cli.control_socket import ask_supervisor, describe_children
 from rota.cli.node_summary import SERVICE_HEADINGS, WORKER_HEADINGS, service_rows, summary, worker_rows
 from rota_protocol import version
 from rota_protocol.client.ipc import IpcTransport
@@ -29,7 +30,6 @@ from rota_protocol.values.text import counted
 if TYPE_CHECKING:
     from rota_supervisor.config.specs import JobSpec
     from rota_supervisor.config.toml_file import Source
-    from rota_supervisor.messages import Answer, Children, Command
 
 _app_name = click.argument("app", metavar="[MODULE:APP]", required=False)
 _grace = click.option("--grace", metavar="DURATION", help="End jobs that a drain has waited for this long.")
@@ -151,16 +151,6 @@ def _deploy(restart: bool, as_json: bool, home: homes.Home) -> None:
     report(as_json, {"status": Status.ACTIVE}, text)
 
 
-def ask_supervisor(home: homes.Home, command: Command, timeout_s: float | None = None) -> Answer:
-    from rota_supervisor.tree import control
-
-    connection = control.connect(home)
-    connection.send(command)
-    for answer in connection.wait(timeout_s):
-        return answer
-    raise Unavailable(f"the node in {home.path} did not answer")
-
-
 @common.command()
 def status(as_json: bool) -> None:
     """Show the node, its workers and its runs. Exits 0 once the node is ready."""
@@ -195,14 +185,6 @@ def _await_status(client: Client) -> NodeInfo:
         if children and children.scheduler.error and children.scheduler.restarts > 1:
             raise
     return client.status()
-
-
-def describe_children(home: homes.Home) -> Children | None:
-    from rota_supervisor.messages import Describe
-
-    with contextlib.suppress(Unavailable):
-        return ask_supervisor(home, Describe(), 2.0).children
-    return None
 
 
 def _peer_row(peer: PeerInfo) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from typing import Literal
 import click
 
 from rota.cli import common
-from rota.cli.node import ask_supervisor, describe_children
+from rota.cli.control_socket import ask_supervisor, describe_children
 from rota.cli.node_summary import SERVICE_HEADINGS, service_rows
 from rota_protocol.errors import Error, NotFound, Refused
 from rota_protocol.messages.requests import GetServiceOutput
