@@ -42,14 +42,10 @@ async def list_jobs(
     request: Request, node: Node, group: Filter = "", after: Filter = "", limit: Limit = requests.MAX_PAGE
 ) -> Response:
     """By name. While there are more, the Link header has the address of the next page."""
-    jobs, has_more = await page_of_jobs(node, group, after, limit)
-    return reply(jobs, headers=next_page(request, after=jobs[-1].name) if has_more else None)
-
-
-async def page_of_jobs(node: AsyncClient, group: str, after: str, limit: int) -> tuple[list[JobInfo], bool]:
-    """Also says whether there are more."""
     jobs = await node.ask(requests.ListJobs(group=group or None, after=after, limit=limit + 1), list[JobInfo])
-    return jobs[:limit], len(jobs) > limit
+    return reply(
+        jobs[:limit], headers=next_page(request, after=jobs[limit - 1].name) if jobs[limit:] else None
+    )
 
 
 @router.get("/jobs/{name:path}/why", **described(Explanation))
