@@ -27,6 +27,8 @@ class PageFrame:
         pace: refresh_pace.RefreshPace = self.request.app.state.refresh_pace
         now = time.monotonic()
         rest_s = pace.rest_s(now, now - self.began, refresh_pace.has_backlog(self.info))
+        if "whole" in self.request.query_params:
+            rest_s = max(rest_s, pace.rest_after_search_s(now - self.began))
         response.headers[refresh_pace.HEADER] = f"{rest_s:.1f}"
         return response
 

@@ -9,7 +9,7 @@ HEADER = "Rota-Refresh-After"
 _SHORTEST_S = 2.0
 _LONGEST_S = 15.0
 _SHARE_OF_A_BUSY_NODE = 0.03
-_SHARE_OF_ONE_TAB = 0.1
+_SHARE_OF_A_SEARCH = 0.05
 
 
 def has_backlog(info: NodeInfo) -> bool:
@@ -26,12 +26,15 @@ class RefreshPace:
         self._busy_until = 0.0
 
     def rest_s(self, now: float, took_s: float, is_busy: bool) -> float:
-        rest_s = max(_SHORTEST_S, took_s / _SHARE_OF_ONE_TAB)
         # A page sees one moment, and even a busy node has some in which no run waits.
         if is_busy:
             self._busy_until = now + _LONGEST_S
         if now >= self._busy_until:
-            return rest_s
+            return _SHORTEST_S
         owed_s = max(0.0, self._within_share_at - now) + took_s / _SHARE_OF_A_BUSY_NODE
         self._within_share_at = now + min(owed_s, _LONGEST_S)
-        return max(rest_s, min(owed_s, _LONGEST_S))
+        return max(_SHORTEST_S, min(owed_s, _LONGEST_S))
+
+    def rest_after_search_s(self, took_s: float) -> float:
+        """One of the whole history may take seconds."""
+        return max(_SHORTEST_S, took_s / _SHARE_OF_A_SEARCH)

@@ -47,7 +47,11 @@ async function act(source) {
   if (!byId("sign-in") && (answer.message || answer.failure)) {
     const link = answer.link && new URL(answer.link, new URL(url, location));
     showOutcome(answer.message ?? answer.failure, { link, linkText: answer.link_text, isFailure: !answer.message });
-    if (isForm && answer.message) source.reset();
+    if (isForm && answer.message) {
+      source.reset();
+      // A field with the focus would keep a form on the page that has done its work.
+      if (source.contains(document.activeElement)) source.querySelector("button").focus();
+    }
     await load();
     if (document.activeElement === document.body) focusOn(item?.isConnected ? item : byId("toast"));
   }

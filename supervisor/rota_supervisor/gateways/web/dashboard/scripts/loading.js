@@ -52,11 +52,12 @@ async function load({ yieldsToPointer = false } = {}) {
     showOutage(page.getElementById("problem")?.textContent);
     return refreshIn(REFRESH_MS);
   }
+  const isFirst = !view.isShown;
   show(page);
   const restS = Number(response.headers.get("Rota-Refresh-After"));
   if (restS >= NOTABLE_REST_S) document.querySelector(".live").append(`, every ${Math.round(restS)}s`);
   refreshIn(1000 * restS || REFRESH_MS);
-  finishPage();
+  finishPage(isFirst);
 }
 
 function refuseToken() {
@@ -104,9 +105,9 @@ function prepare(page) {
   }
 }
 
-function finishPage() {
+function finishPage(isFirst) {
   followOutput();
-  const only = document.querySelector("[data-replaces-page]");
+  const only = isFirst && document.querySelector("[data-replaces-page]");
   const rest = document.querySelector("[data-continues]");
   if (only) {
     history.replaceState(null, "", only.href);

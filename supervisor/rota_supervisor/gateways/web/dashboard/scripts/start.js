@@ -47,7 +47,7 @@ markSignedIn();
 if (!byId("sign-in")) {
   if (history.state) restorePlace(history.state);
   refreshIn(REFRESH_MS);
-  finishPage();
+  finishPage(true);
 } else if (storedToken()) {
   // The browser asked for this page without the token.
   document.querySelector("main").replaceChildren();
