@@ -48,7 +48,7 @@ PAGES = {
     "waiting": "/ui/waiting",
     "runs": "/ui/runs",
     "runs-near": "/ui/runs?job=sync",
-    "search": "/ui/find?q=502",
+    "search": "/ui/find?q=gateway",
     "jobs": "/ui/jobs",
     "job": "/ui/job?name=charge",
     "job-scheduled": "/ui/job?name=send_digest",
