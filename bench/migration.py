@@ -89,7 +89,11 @@ def serving(python: Path | str, folder: Path, env: dict[str, str]) -> Iterator[r
 
 
 def _answers(folder: Path) -> bool:
-    with contextlib.suppress(rota.Unavailable), rota.Client(folder / ".rota", timeout=0.5) as client:
+    """Until the node listens, the client asks the database, and refuses the schema of the release."""
+    with (
+        contextlib.suppress(rota.Unavailable, rota.Refused),
+        rota.Client(folder / ".rota", timeout=0.5) as client,
+    ):
         return client.status().store_error is None
     return False
 

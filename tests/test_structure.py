@@ -9,7 +9,7 @@ import re
 import grimp
 
 from rota_supervisor.core.workers.worker import Worker
-from rota_supervisor.store import cluster, interface, workflows
+from rota_supervisor.store import cluster, interface, reports, workflows
 from support.paths import ROOT
 
 CORE = ROOT / "supervisor/rota_supervisor/core"
@@ -72,6 +72,7 @@ def test_the_stores_interface_stays_small():
     ]
     assert "apply" in methods
     assert len(methods) < 64
+    assert len([name for name in vars(reports.Reports) if name[0] != "_"]) < 20
     assert len([name for name in vars(workflows.Workflows) if name[0] != "_"]) < 12
 
 
