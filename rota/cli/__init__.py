@@ -47,6 +47,10 @@ class _Commands(click.Group):
                 hint = "A job's argument is NAME=VALUE, and a program goes after --."
                 raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
             raise
+        except click.UsageError as error:
+            if ctx.invoked_subcommand in ("stop", "restart") and "extra argument" in error.message:
+                error.message += f". For one service, run `rota service {ctx.invoked_subcommand} NAME`."
+            raise
 
 
 @with_path_options

@@ -130,7 +130,13 @@ def logs(which: str, follow: bool, as_json: bool) -> None:
         return
     client = common.connect()
     with common.as_action():
-        run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
+        try:
+            run = client.run(int(which)) if _is_id(which) else _latest_run(client, which)
+        except NotFound:
+            if not (read := services.find_files(which)):
+                raise
+            services.print_output(which, read, follow, as_json)
+            return
         print_output(run, follow, as_json)
         if not follow and _runs_elsewhere(run):
             common.print_error(

@@ -71,6 +71,7 @@ def scale(name: str, count: int, as_json: bool) -> None:
 
 for _command in (list_services, start, stop, restart, scale):
     service.add_command(_command)
+service.add_command(list_services, "status")
 
 
 def _steer(
@@ -98,15 +99,21 @@ def _show(value: object, services: list[ServiceInfo], as_json: bool) -> None:
             common.say(f"{one.name}: {text}")
 
 
+def find_files(name: str) -> ReadOutput | None:
+    """What a service has left, even if it has been removed or no node runs."""
+    folder = common.find_home().logs
+    is_there = not common.has_url_option() and service_logs.exists(folder, name)
+    return functools.partial(service_logs.read, folder, name) if is_there else None
+
+
 def find_output(name: str) -> ReadOutput | None:
     """None if no service has that name. This machine's files are read directly, so they need no scheduler."""
     home = common.find_home()
-    read_files = functools.partial(service_logs.read, home.logs, name)
-    if not common.has_url_option():
-        if children := describe_children(home):
-            return read_files if any(one.name == name for one in children.services) else None
-        if service_logs.exists(home.logs, name):
-            return read_files
+    if not common.has_url_option() and (children := describe_children(home)):
+        is_service = any(one.name == name for one in children.services)
+        return functools.partial(service_logs.read, home.logs, name) if is_service else None
+    if files := find_files(name):
+        return files
     client = common.connect()
 
     def ask(cursor: str | None, tail: int | None) -> ServiceOutput:

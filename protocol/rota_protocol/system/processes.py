@@ -215,14 +215,16 @@ def _trees(table: dict[int, _ProcessStat], roots: Iterable[int]) -> dict[int, li
     return trees
 
 
-def record(work_folder: Path, pid: int) -> None:
-    """Notes a child for `recorded`. A program can wipe the mark from its environment, as nginx does."""
+def record(work_folder: Path, pid: int) -> str:
+    """Notes a child for `recorded`, and returns the file. A program can wipe its mark, as nginx does."""
+    path = work_folder / f"{pid}.{start_ticks(pid) or 0}.{boot_id()}{_RECORD_SUFFIX}"
     with contextlib.suppress(OSError):
-        (work_folder / f"{pid}.{start_ticks(pid) or 0}.{boot_id()}{_RECORD_SUFFIX}").touch()
+        path.touch()
+    return str(path)
 
 
-def forget(work_folder: Path, pid: int | None = None) -> None:
-    for path in work_folder.glob(f"{pid or '*'}.*{_RECORD_SUFFIX}"):
+def forget_recorded(work_folder: Path) -> None:
+    for path in work_folder.glob(f"*{_RECORD_SUFFIX}"):
         path.unlink(missing_ok=True)
 
 

@@ -7,12 +7,6 @@ import signal
 import traceback
 from _thread import start_new_thread
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-T = TypeVar("T")
 
 _EXIT_STATUS = 70
 
@@ -34,22 +28,6 @@ def start(work: Callable[[], object], on_error: Callable[[str], object]) -> None
                 os._exit(_EXIT_STATUS)
 
     start_new_thread(run, ())
-
-
-def call(function: Callable[[], T], on_error: Callable[[str], object]) -> Future[T]:
-    """For a call that may hang, as on a network mount, where the calling loop must not."""
-    from concurrent.futures import Future
-
-    outcome = Future[T]()
-
-    def work() -> None:
-        try:
-            outcome.set_result(function())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    start(work, on_error)
-    return outcome
 
 
 # A thread that blocked these would die without the stack that `faulthandler` prints.

@@ -113,6 +113,8 @@ def _read_service(folder: str, table: dict[str, Any], where: str) -> Service:
         "log_size": _read_log_size,
     }
     service = read_struct(table, Service, readers, where)
+    if found := re.search(r"%\((process_num|program_name|here|ENV_\w+)\)\d*[sd]", str(service.command)):
+        raise Refused(f"{where}: {found[0]} is supervisord's; write {INSTANCE_FIELD}, or a shell's $NAME")
     if service.listen_group and not (service.listen or "").startswith("/"):
         raise Refused(f"{where}: listen_group is for a `listen` that is the path of a Unix socket")
     for probe in (service.ready, service.health):

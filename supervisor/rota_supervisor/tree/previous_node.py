@@ -25,7 +25,7 @@ def end_earlier_nodes(home: Home, home_id: str) -> int:
             recorded += filter(None, (processes.find(*identity) for identity in journal.recorded_processes()))
             journal.close()
     ended = processes.kill_all(lambda: [*recorded, *processes.marked(f"{home_id}:")])
-    processes.forget(home.work)
+    processes.forget_recorded(home.work)
     return ended
 
 

@@ -52,6 +52,7 @@ def test_a_setting_is_read_as_people_write_it(lines, key, value):
         ('on_reload = "roll"', "takes restart or keep"),
         ("numprocs = 2", "write `count`"),
         ('listen_group = "www-data"', "Unix socket"),
+        ('[services.other]\ncommand = "serve %(process_num)02d"', "write {instance}"),
         ("[services.other]", "command is missing"),
         ('[services."../x"]', "a name is up to 64"),
     ],

@@ -83,7 +83,8 @@ def test_a_broken_deploy_leaves_the_old_workers(node, command, code, config, cau
     assert cause in node.rota(command, code=1).stderr
     assert current(node) == 1
     after = node.client.status()
-    assert (after.scheduler.pid, after.problems) == (before.scheduler.pid, [])
+    assert (after.scheduler.pid, len(after.problems)) == (before.scheduler.pid, 1)
+    assert after.problems[0].startswith(f"the last {command} failed: ")
     assert {worker.pid for worker in after.workers} == {worker.pid for worker in before.workers}
 
 

@@ -11,17 +11,20 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 from msgspec import Struct
 
 from rota_protocol.messages.launch import Quit
-from rota_protocol.system import processes, signals
+from rota_protocol.system import processes, signals, threads
 from rota_protocol.system.framed_socket import FramedSocket, FramedSocketState
 from rota_supervisor.tree import systemd
 from rota_supervisor.tree.deploy.installation import Installation, with_search_path
+
+T = TypeVar("T")
 
 log = logging.getLogger("rota.supervisor")
 
@@ -37,6 +40,21 @@ WITHHELD = (systemd.VARIABLE, "ROTA_SOCKET", "ROTA_CALLER", "ROTA_DATABASE")
 def inherited_environment() -> dict[str, str]:
     """Children are told the database by message, so its password is in none of their environments."""
     return {name: value for name, value in os.environ.items() if name not in WITHHELD}
+
+
+def call_in_thread(function: Callable[[], T]) -> Future[T]:
+    """For a call that may hang, where the supervisor must not. Its end wakes the loop, as a child's does."""
+    outcome = Future[T]()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+        os.kill(os.getpid(), signal.SIGCHLD)
+
+    threads.start(work, log.error)
+    return outcome
 
 
 class ChildState(Struct):

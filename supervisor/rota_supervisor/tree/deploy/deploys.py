@@ -12,15 +12,13 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from rota_protocol.errors import Refused
-from rota_protocol.system import threads
 from rota_supervisor.config.settings import Config
-from rota_supervisor.tree.children.child_processes import log
+from rota_supervisor.tree.children.child_processes import call_in_thread, log
 from rota_supervisor.tree.children.workers import Workers
 from rota_supervisor.tree.deploy.generation import Generation
 from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.deploy.trial import Trial
 
-_LOOK_AGAIN_S = 0.002
 _READ_TIMEOUT_S = 120.0
 
 
@@ -136,7 +134,7 @@ class Deploys:
         except Exception as error:  # Rota's own files may have been replaced under this process
             log.exception("the deploy met an unexpected error")
             deploy.fail(f"{error!r}; if Rota was upgraded, run `rota restart`")
-        return time.monotonic() + _LOOK_AGAIN_S if deploy.step is Step.READING else math.inf
+        return deploy.began + _READ_TIMEOUT_S if deploy.step is Step.READING else math.inf
 
     def discard_unused(self) -> None:
         """Ends whatever the active deploy has started and the node has not switched to."""
@@ -160,7 +158,7 @@ class Deploys:
 
     def _follow_reading(self, deploy: Deploy) -> None:
         if deploy.config is None:
-            deploy.config = threads.call(self._read_config, log.error)
+            deploy.config = call_in_thread(self._read_config)
         if deploy.config.done():
             self._count += 1
             deploy.generation = generation = Generation(self._count, *deploy.config.result())

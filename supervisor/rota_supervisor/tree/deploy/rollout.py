@@ -143,7 +143,10 @@ class Rollout:
             self._roll_services(deploy)
         elif step is Step.SERVICES and self._node.services.are_settled:
             error = self._node.services.outcome
-            self._finish(error and f"{error}\nJobs, and any other service, are on the new code.")
+            self._finish(
+                error
+                and f"{error}\nThe rest of the deploy is done. `rota logs SERVICE` shows what a service printed."
+            )
         else:
             return False
         return True

@@ -5,11 +5,8 @@ from __future__ import annotations
 import functools
 from concurrent.futures import Future
 
-from rota_protocol.system import threads
 from rota_protocol.system.accounts import Account, find_account
-from rota_supervisor.tree.children.child_processes import log
-
-POLL_S = 0.01
+from rota_supervisor.tree.children.child_processes import call_in_thread
 
 
 class AccountLookup:
@@ -18,7 +15,7 @@ class AccountLookup:
 
     def has_answer(self, user: str | None) -> bool:
         if user and user not in self._by_user:
-            self._by_user[user] = threads.call(functools.partial(find_account, user), log.error)
+            self._by_user[user] = call_in_thread(functools.partial(find_account, user))
         return not user or self._by_user[user].done()
 
     def answer(self, user: str | None) -> Account | None:

@@ -72,18 +72,19 @@ class Launcher:
         number: int,
         account: Account | None,
         variables: dict[str, str],
-        output_fd: int = subprocess.DEVNULL,
+        output_fd: int | None = None,
         listen_fd: int | None = None,
     ) -> int:
-        """Returns the pid."""
+        """Returns the pid. A command with no `output_fd` is a probe, which outlasts the deletion of its folder."""
         given = {name: value for name, value in definition.settings.env.items() if name != "PATH"}
         environment = definition.environment | (account.environment if account else {}) | given
         environment |= {"ROTA_INSTANCE": str(number)} | variables
         # A shell drops the variables whose names it cannot spell.
         others = [f"{name}={value}" for name, value in given.items() if not _SHELL_NAME.fullmatch(name)]
         folder = shlex.quote(definition.cwd)
+        refusal = f"{{ printf 'cannot enter the folder %s\\n' {folder}; exit 126; }}"
         script = [
-            f"cd {folder} 2>/dev/null || {{ printf 'cannot enter the folder %s\\n' {folder}; exit 126; }}",
+            f"cd {folder} 2>/dev/null || {':' if output_fd is None else refusal}",
             'command -v -- "$1" >/dev/null || { printf \'there is no program %s\\n\' "$1"; exit 127; }',
             f"unset OLDPWD LISTEN_PID LISTEN_FDS LISTEN_FDNAMES; ulimit -S -n {self._open_files}",
         ]
@@ -104,8 +105,8 @@ class Launcher:
             ],
             env=environment,
             stdin=subprocess.DEVNULL if listen_fd is None else listen_fd,
-            stdout=output_fd,
-            stderr=output_fd,
+            stdout=subprocess.DEVNULL if output_fd is None else output_fd,
+            stderr=subprocess.STDOUT,
             **options,
         )
 
@@ -113,6 +114,7 @@ class Launcher:
 def _words(command: str | list[str], number: int, shell: str) -> list[str]:
     if isinstance(command, list):
         return [word.replace(INSTANCE_FIELD, str(number)) for word in command]
+    command = re.sub(rf"(?<!\$){re.escape(INSTANCE_FIELD)}", str(number), command)
     line = command.strip()
     first = line.split(maxsplit=1)[0] if line else ":"
     # Some shells stay as the parent of even a single command, and would take its signals and its socket.

@@ -14,20 +14,19 @@ from typing import NamedTuple
 import psutil
 from msgspec import Struct
 
-from rota_protocol.system import processes, threads
+from rota_protocol.system import processes
 from rota_protocol.system.accounts import Account
 from rota_protocol.system.home import Home
 from rota_protocol.values import times
 from rota_protocol.values.text import counted
 from rota_supervisor.config.settings import Probe, Service
 from rota_supervisor.tree import systemd
-from rota_supervisor.tree.children.child_processes import ChildProcesses, log
+from rota_supervisor.tree.children.child_processes import ChildProcesses, call_in_thread
 from rota_supervisor.tree.services import notifications, probes
 from rota_supervisor.tree.services.definition import Definition, Launcher
 from rota_supervisor.tree.services.listeners import Listeners, Target
 from rota_supervisor.tree.services.output import Output, Pipe
 
-_PROBE_POLL_S = 0.01
 _RETRY_CHECK_S = 0.1
 # The last line that a program printed is the best explanation of its death, and is worth this wait.
 _LAST_OUTPUT_S = 0.05
@@ -59,6 +58,8 @@ class InstanceState(Struct):
     pid: int
     # The value of `processes.MARK` in its processes.
     mark: str
+    # The file by which it is found if the supervisor is killed.
+    record: str
     started: float
     started_wall: float
     notify_fd: int | None
@@ -83,8 +84,8 @@ class Instance:
         self._host = host
         self.state = state
         self._pipe = pipe
-        # Unlike the settings that it was started with, these follow the config.
-        self.settings: Service = state.start.definition.settings
+        # Unlike the one that it was started from, this follows the changes that need no restart.
+        self.definition = state.start.definition
         self._probing: Future[str | None] | None = None
         self._probe_ends_at = 0.0
         self.has_timed_out = False
@@ -111,9 +112,11 @@ class Instance:
                 settings.command, definition, start.number, account, variables, write_fd, listen_fd
             )
             undo.pop_all()
-        processes.record(host.home.work, pid)
+        record = processes.record(host.home.work, pid)
         host.output.add(pipe := Pipe(read_fd, definition.name, start.number, pid, settings.log_size))
-        return cls(host, InstanceState(start, pid, mark, time.monotonic(), time.time(), notify_fd), pipe)
+        return cls(
+            host, InstanceState(start, pid, mark, record, time.monotonic(), time.time(), notify_fd), pipe
+        )
 
     @classmethod
     def resume(cls, host: Host, state: InstanceState) -> Instance:
@@ -123,6 +126,10 @@ class Instance:
         instance = cls(host, state, pipe)
         instance._cancel_probe()
         return instance
+
+    @property
+    def settings(self) -> Service:
+        return self.definition.settings
 
     @property
     def is_ready(self) -> bool:
@@ -138,9 +145,11 @@ class Instance:
 
     @property
     def cause(self) -> str:
-        """Of its failure. After a kill or a hang, the last line that it printed explains nothing."""
+        """Of its failure. What it printed last explains nothing after a kill, or a hang."""
         code = self.state.exit_code
-        line = self._pipe.last_line if self._pipe and code is not None and code >= 0 else ""
+        if code == 0:
+            return "it exited with status 0, but a service must keep running, in the foreground"
+        line = self._pipe.telling_line if self._pipe and (self.has_timed_out or (code or 0) > 0) else ""
         return f"it {self.state.failure}" + (f": {line}" if line else "")
 
     def note_taken_over(self) -> None:
@@ -168,7 +177,8 @@ class Instance:
 
     def close(self) -> None:
         self.is_gone = True
-        processes.forget(self._host.home.work, self.state.pid)
+        with contextlib.suppress(OSError):
+            os.unlink(self.state.record)
 
     def advance(self, is_shared: bool) -> float:
         """`is_shared` says that other instances have its socket. Returns when to look again."""
@@ -212,7 +222,8 @@ class Instance:
         alive_at = state.started + (ready if isinstance(ready, float) else 0.0)
         is_notified = state.has_notified or ready != "notify"
         if now >= alive_at + start.timeout_s:
-            cause = state.probe_error or ("no probe ended" if is_notified else "it sent no READY=1")
+            silence = probes.NO_CONNECTION if self.settings.listen else "no probe has ended"
+            cause = state.probe_error or (silence if is_notified else "it sent no READY=1")
             state.failure = f"was not ready within {times.format_duration(start.timeout_s)} ({cause})"
             self.has_timed_out = True
             return math.inf
@@ -274,7 +285,7 @@ class Instance:
             if state.probe_pid:
                 self._cancel_probe()
         else:
-            return now + _PROBE_POLL_S if self._probing else self._probe_ends_at
+            return self._probe_ends_at
         return None
 
     def _begin(self, probe: Probe | None, now: float, is_shared: bool) -> None:
@@ -285,7 +296,7 @@ class Instance:
         if probe and probe.command:
             variables = {processes.MARK: str(self._host.child_processes.mark), "MAINPID": str(state.pid)}
             state.probe_pid = self._host.launcher.start(
-                probe.command, start.definition, start.number, start.account, variables
+                probe.command, self.definition, start.number, start.account, variables
             )
             self._probe_ends_at = now + timeout_s
             return
@@ -295,7 +306,7 @@ class Instance:
         else:
             assert target
             check = functools.partial(probes.takes_connections, target, state.pid)
-        self._probing = threads.call(check, log.error)
+        self._probing = call_in_thread(check)
         # Connecting and answering each have the timeout, and the thread's own error says more than ours.
         self._probe_ends_at = now + 2 * timeout_s + 1
 

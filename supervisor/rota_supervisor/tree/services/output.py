@@ -9,6 +9,7 @@ import contextlib
 import logging
 import math
 import os
+import re
 import select
 import threading
 import time
@@ -25,6 +26,8 @@ from rota_supervisor.tree.children.child_processes import log
 from rota_supervisor.tree.output_log import LINE_BYTES, LOGGER, split_lines
 
 _READ_BYTES = 2**16
+_LAST_BYTES = 2000
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception): ")
 # Instances share a file, so the start of a line waits this long for its end.
 _REST_OF_LINE_S = 0.25
 # The log gets a few thousand lines in each such time, and this much may wait for it.
@@ -48,8 +51,12 @@ class Pipe(Struct, eq=False):
     has_ended: bool = False
 
     @property
-    def last_line(self) -> str:
-        return first_line(self.last_output.decode(errors="replace").strip().rpartition("\n")[2].strip())
+    def telling_line(self) -> str:
+        """The last that names an exception, which a server may follow with its farewells, or else the last."""
+        lines = self.last_output.decode(errors="replace").strip().splitlines() or [""]
+        return first_line(
+            next((line for line in reversed(lines[-12:]) if _EXCEPTION.match(line)), lines[-1]).strip()
+        )
 
 
 class Output:
@@ -122,7 +129,7 @@ class Output:
 
     def _read(self, pipe: Pipe, now: float) -> None:
         data = os.read(pipe.fd, _READ_BYTES)
-        pipe.last_output = (pipe.last_output + data[-1000:])[-1000:]
+        pipe.last_output = (pipe.last_output + data[-_LAST_BYTES:])[-_LAST_BYTES:]
         if not data and pipe.unfinished_line:
             pipe.unfinished_line += b"\n"
         pipe.unfinished_line = gathered = pipe.unfinished_line + data

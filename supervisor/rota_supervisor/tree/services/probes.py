@@ -12,6 +12,7 @@ from rota_supervisor.tree.services import shared_socket
 from rota_supervisor.tree.services.listeners import Target
 from rota_supervisor.tree.services.shared_socket import NotReached
 
+NO_CONNECTION = "no answer on its socket; it must take descriptor 3, and a shell must start it with `exec`"
 _ACCEPT_TIMEOUT_S = 1.0
 
 
@@ -40,7 +41,9 @@ def get(url: str, number: int, target: Target | None, pid: int | None, timeout_s
             # Closing with the body unread would reset the connection, which servers log as an error.
             response.read(2**16)
             return None if response.status < 400 else f"{url} answered {response.status}"
-    except (OSError, NotReached, http.client.HTTPException) as error:
+    except NotReached as error:
+        return f"{url}: only other instances answer" if error.others_accept else NO_CONNECTION
+    except (OSError, http.client.HTTPException) as error:
         return f"{url}: {getattr(error, 'strerror', None) or error}"
     finally:
         connection.close()
@@ -59,7 +62,7 @@ def takes_connections(target: Target, pid: int) -> str | None:
                 not shared_socket.is_served(target, _ACCEPT_TIMEOUT_S)
                 and shared_socket.is_served(Target(target.address), _ACCEPT_TIMEOUT_S)
             ):
-                return f"it takes no connection on {target.address}, which it gets as descriptor 3"
+                return NO_CONNECTION
     return None
 
 

@@ -14,7 +14,6 @@ from rota_protocol.errors import Refused
 from rota_protocol.messages.services import ServiceInfo
 from rota_protocol.values.text import counted
 from rota_supervisor.tree.children.child_processes import log
-from rota_supervisor.tree.services import account_lookup
 from rota_supervisor.tree.services.account_lookup import AccountLookup
 from rota_supervisor.tree.services.definition import Definition
 from rota_supervisor.tree.services.instance import Host, Instance, InstanceState
@@ -41,6 +40,8 @@ class ServiceState(Struct):
     is_rolling: bool = False
     # Whether this roll has had a success, after which several instances are replaced at once.
     is_proven: bool = False
+    # Whether it is part of a deploy, and not an operator's restart of this service alone.
+    is_deploy: bool = False
     # What went wrong since the last command or deploy.
     outcome: str | None = None
     roll_error: str | None = None
@@ -123,15 +124,16 @@ class Service:
         state = self.state
         state.definition, state.outcome, state.is_removed = definition, None, False
         if restarts or not all(slot.state.definition.starts_like(definition) for slot in self._wanted):
-            self.restart()
+            self.restart(is_deploy=True)
         else:
             for slot in self._wanted:
                 slot.follow(definition)
             state.roll_error = None
 
-    def restart(self) -> None:
+    def restart(self, is_deploy: bool = False) -> None:
         state = self.state
         state.revision += 1
+        state.is_deploy = is_deploy
         state.is_rolling, state.is_proven, state.outcome = True, False, None
         self._accounts = AccountLookup()
         if self._takeover:
@@ -162,6 +164,11 @@ class Service:
     def abandon_roll(self, cause: str) -> None:
         if self.is_changing:
             self._end_roll(cause)
+
+    def stay_behind(self, failed: str) -> None:
+        """A deploy has failed in a service that this one comes after, whose new version it may need."""
+        if self.state.is_rolling and self.state.is_deploy and self.is_serving:
+            self._fail_roll(f"it comes after {failed}, which was not deployed", self.count)
 
     def advance_instances(self) -> float:
         instances = self.instances
@@ -258,7 +265,7 @@ class Service:
         try:
             return self._takeover.advance(self._wanted, self._accounts)
         except TrialFailed as failure:
-            self._fail_roll(str(failure), self.count)
+            self._fail_roll(f"a new instance failed: {failure}", self.count)
             return 0.0
 
     def _start_what_is_missing(self, hold: Hold | None) -> float:
@@ -281,8 +288,6 @@ class Service:
             elif self._start(slot):
                 starts += 1
                 look_at = now
-            else:
-                look_at = min(look_at, now + account_lookup.POLL_S)
         return look_at
 
     def _start(self, slot: Slot) -> bool:
@@ -308,7 +313,9 @@ class Service:
             if slot.state.revision != state.revision:  # a newer roll has begun since
                 return
             if state.is_rolling and (failure.has_gone_back or not self._takeover):
-                self._fail_roll(str(failure), len(self._outdated) + failure.has_gone_back)
+                self._fail_roll(
+                    f"a new instance failed: {failure}", len(self._outdated) + failure.has_gone_back
+                )
             else:
                 state.outcome = state.outcome or str(failure)
 
@@ -323,9 +330,7 @@ class Service:
                 if left_as_they_were == self.count
                 else f" in {left_as_they_were} of {self.count} instances"
             )
-            self.state.roll_error = self.state.outcome = (
-                f"the old version stays{where}, as the new one failed: {cause}"
-            )
+            self.state.roll_error = self.state.outcome = f"the old version stays{where}: {cause}"
             log.error("service %s: %s", self.name, self.state.roll_error)
 
     def _end_roll(self, cause: str) -> None:

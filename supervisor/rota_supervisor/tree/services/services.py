@@ -187,6 +187,9 @@ class Services:
         before = self._progress()
         self._stop_in_order()
         for service in self._services.values():
+            for first in filter(None, map(self._services.get, _after(service))):
+                if first.state.roll_error and not first.is_changing:
+                    service.stay_behind(first.name)
             look_at = min(look_at, service.advance(self._hold_on(service)))
         look_at = min(look_at, orphans.sweep(self._host.child_processes, self.instances))
         self._services = {

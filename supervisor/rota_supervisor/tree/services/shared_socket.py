@@ -14,6 +14,8 @@ import struct
 import time
 from collections.abc import Iterator
 
+import psutil
+
 from rota_protocol.system import processes
 from rota_supervisor.tree.services.listeners import Target
 
@@ -22,16 +24,14 @@ _SOCK_DIAG_BY_FAMILY = 20
 _SHOW_PEER = 4
 _ANY = 2**32 - 1
 # Connections that come together give an instance that is slower to wake a chance at one.
-_MOST_AT_ONCE = 16
+_MOST_AT_ONCE = 8
+_ROUNDS_OF_EVIDENCE = 16
 _LOOK_EVERY_S = 0.002
 _LONGEST_PAUSE_S = 0.1
 
 
 class NotReached(Exception):
     def __init__(self, others_accept: bool) -> None:
-        super().__init__(
-            "only other instances took the connections" if others_accept else "it took no connection"
-        )
         self.others_accept = others_accept
 
 
@@ -45,21 +45,32 @@ def is_served(target: Target, timeout_s: float) -> bool:
 
 
 def connect_to_instance(target: Target, pid: int, timeout_s: float) -> socket.socket:
-    """A connection that this process, or a descendant, has accepted. Raises NotReached or OSError."""
+    """A connection that this process, or a descendant, has accepted. Raises NotReached or OSError.
+
+    One that wakes for most connections but is always too late for them is not hung. A sibling then answers for it.
+    """
     give_up_at = time.monotonic() + timeout_s
+    tree = processes.tree_of(pid)
+    wakes_before = _wakes(tree)
     others_accept = False
     waiting: list[socket.socket] = []
     rounds = 0
     try:
         while time.monotonic() < give_up_at:
             if not waiting:
+                if others_accept and rounds >= _ROUNDS_OF_EVIDENCE:
+                    wakes = _wakes(tree)
+                    if any(
+                        2 * (wakes[one] - wakes_before[one]) >= rounds for one in wakes.keys() & wakes_before
+                    ):
+                        return target.connect(timeout_s)
                 # Each connection keeps another instance's worker busy for a moment, so they come seldom.
                 time.sleep(min(rounds * _LOOK_EVERY_S, _LONGEST_PAUSE_S))
                 waiting.extend(target.connect(timeout_s) for _ in range(min(2**rounds, _MOST_AT_ONCE)))
                 rounds += 1
             time.sleep(_LOOK_EVERY_S)
             accepted = {stream: inode for stream in waiting if (inode := _other_end(stream)) != 0}
-            own = set(_open_files(pid)) if accepted else set()
+            own = set(_open_files(tree)) if accepted else set()
             for stream, inode in accepted.items():
                 waiting.remove(stream)
                 if f"socket:[{inode}]" in own:
@@ -67,18 +78,29 @@ def connect_to_instance(target: Target, pid: int, timeout_s: float) -> socket.so
                 # One that was closed while the descriptors were listed may have been this instance's.
                 others_accept |= inode is not None and _other_end(stream) == inode
                 stream.close()
+            if accepted and rounds % _ROUNDS_OF_EVIDENCE == 0:
+                tree = processes.tree_of(pid)  # it may have forked a worker since
         raise NotReached(others_accept)
     finally:
         for stream in waiting:
             stream.close()
 
 
-def _open_files(pid: int) -> Iterator[str]:
-    for member in processes.tree_of(pid):
+def _open_files(pids: list[int]) -> Iterator[str]:
+    for pid in pids:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            for entry in os.scandir(f"/proc/{member}/fd"):
+            for name in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                    yield os.readlink(entry.path)
+                    yield os.readlink(f"/proc/{pid}/fd/{name}")
+
+
+def _wakes(pids: list[int]) -> dict[int, int]:
+    """How often the main thread of each has gone to sleep."""
+    counts = {}
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            counts[pid] = psutil.Process(pid).num_ctx_switches().voluntary
+    return counts
 
 
 def _other_end(stream: socket.socket) -> int | None:

@@ -79,7 +79,7 @@ class Slot:
         """For a change that needs no restart."""
         self.state.definition = definition
         if self._current:
-            self._current.settings = definition.settings
+            self._current.definition = definition
 
     def move_to(self, definition: Definition, revision: int) -> None:
         """Stops the current instance, so that one of this version starts."""
@@ -177,11 +177,11 @@ class Slot:
         }
         living = [one for one in (*self.instances, *successors) if one.state.exit_code is None]
         if not living:
-            if not is_wanted:
-                idle = shown.InstanceState.STOPPING if self.instances else shown.InstanceState.STOPPED
-            else:
+            if is_wanted:
                 idle = shown.InstanceState.BACKOFF if state.failures else shown.InstanceState.WAITING
-            return [shown.InstanceInfo(state=idle, **facts)]
+                return [shown.InstanceInfo(state=idle, **facts)]
+            if not all(instance.is_gone for instance in self.instances):
+                return [shown.InstanceInfo(state=shown.InstanceState.STOPPING, **facts)]
         return [
             shown.InstanceInfo(
                 state=self._state_of(one, one in successors),

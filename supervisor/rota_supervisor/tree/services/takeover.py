@@ -8,7 +8,6 @@ import time
 from msgspec import Struct
 
 from rota_protocol.errors import Refused
-from rota_supervisor.tree.services import account_lookup
 from rota_supervisor.tree.services.account_lookup import AccountLookup
 from rota_supervisor.tree.services.definition import Definition
 from rota_supervisor.tree.services.instance import Host, Instance, InstanceState, Start
@@ -92,7 +91,7 @@ class Takeover:
         # The first goes alone, so that a broken version is started only once.
         if missing and (not by_number or any(one.is_ready for one in by_number.values())):
             if not accounts.has_answer(settings.user):
-                return time.monotonic() + account_lookup.POLL_S
+                return math.inf
             account = accounts.answer(settings.user)
             start = Start(
                 definition, missing[0], account, settings.ready_timeout, True, self.state.has_same_address

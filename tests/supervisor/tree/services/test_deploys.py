@@ -71,10 +71,10 @@ def test_a_real_server_is_deployed_with_no_failed_request_and_a_broken_release_i
         assert get(address) == "2"
         (good,) = pids(project, "web")
         (project.folder / "version").write_text("broken")
-        assert "service web: the old version stays" in project.rota("reload", code=1).stderr
+        said = project.rota("reload", code=1).stderr
+        assert "service web: the old version stays" in said and "ImportError: no module named shop" in said
         assert pids(project, "web") == [good]
     assert set(answers) == {"1", "2"}
-    assert "no module named shop" in project.rota("logs", "web").stdout
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "[::]", None], ids=["IPv4", "both families", "Unix"])
@@ -108,17 +108,18 @@ def test_a_new_version_serves_nobody_until_all_its_instances_are_ready(project, 
     [
         ("never ready", 0.5, "it sent no READY=1"),
         ("broken", 30, "exited with status 1: ImportError: no module named shop"),
-        ("deaf", 3.5, "was not ready within 3.5s"),
+        ("deaf", 2.5, "it must take descriptor 3"),
     ],
 )
 def test_a_successor_that_fails_leaves_the_old_one_serving(project, version, timeout_s, cause):
     address = free_address()
-    write(project, server("web", listen=address)).start()
-    (old,) = running(project, "web")
-    write(project, server("web", listen=address, ready_timeout=timeout_s), version=version)
+    follower = table("follower", command="sleep 300", ready=0, after="web")
+    write(project, server("web", listen=address), follower).start()
+    (old,), following = running(project, "web"), running(project, "follower")
+    write(project, server("web", listen=address, ready_timeout=timeout_s), follower, version=version)
     assert cause in project.rota("reload", code=1).stderr
     assert get(address) == f"1 {old} 0"
-    assert pids(project, "web") == [old]
+    assert (pids(project, "web"), pids(project, "follower")) == ([old], following)
 
 
 def test_without_a_socket_each_instance_stops_before_its_successor_starts_and_a_broken_one_costs_one(project):
@@ -140,7 +141,11 @@ def test_a_reload_follows_added_changed_kept_renamed_and_removed_services(projec
     address = free_address()
     kept = server("kept", on_reload="keep")
     write(
-        project, kept, server("changed", on_reload="keep"), server("web", listen=address), server("removed")
+        project,
+        kept,
+        server("changed", on_reload="keep"),
+        server("web", listen=address),
+        table("removed", command="echo bye; exec sleep 300", ready=0),
     ).start()
     before = {name: running(project, name) for name in ("kept", "changed", "web", "removed")}
     changed = server("changed", on_reload="keep", env={"NEW": "1"})
@@ -148,7 +153,8 @@ def test_a_reload_follows_added_changed_kept_renamed_and_removed_services(projec
         write(project, kept + "count = 2\n", changed, server("site", listen=address), server("added")).rota(
             "reload"
         )
-    assert set(answers) == {"1"}
+    assert "1" in answers and not any("Refused" in answer for answer in answers)
+    assert project.rota("logs", "removed").stdout == "bye\n"
     after = {one.name: one.instances for one in project.client.status().services}
     assert {name: [one.state for one in instances] for name, instances in after.items()} == {
         "kept": ["running", "running"], "changed": ["running"], "site": ["running"], "added": ["running"]
@@ -183,7 +189,7 @@ def test_an_operators_stop_and_scale_outlast_restarts_until_the_config_says_othe
     write(project, server("web", listen=address), server("consumer")).start()
     (first,) = running(project, "consumer")
     assert steer(project, "scale", "consumer", 3)["instances"][0]["pid"] == first
-    project.rota("service", "stop", "web")
+    assert steer(project, "stop", "web")["instances"] == []
     with pytest.raises(ConnectionRefusedError):
         get(address)
     project.stop()

@@ -107,6 +107,17 @@ def test_a_command_probes_readiness_and_health_of_each_instance(project):
     assert ended == "failed 3 health probes (its command exited with status 1)"
 
 
+def test_a_probe_goes_on_working_once_the_folder_of_its_instance_is_deleted(project):
+    (project.folder / "release").mkdir()
+    health = {"command": f"echo probe {{instance}} >> {project.folder}/marks", "every": 0.02, "failures": 1}
+    write(project, table("cache", command="sleep 300", cwd="release", ready=0, health=health)).start()
+    project.await_mark("probe 0")
+    before = pids(project, "cache")
+    (project.folder / "release").rmdir()
+    project.await_mark("probe 0", len(project.marks) + 3)
+    assert pids(project, "cache") == before
+
+
 def test_dependants_wait_for_readiness_and_all_stop_in_reverse_after_the_jobs(project):
     tables = server("web", after=["api"]) + server("api", after="cache") + server("cache")
     (project.folder / "wait-cache").touch()
