@@ -49,7 +49,8 @@ class _Commands(click.Group):
             raise
         except click.UsageError as error:
             if ctx.invoked_subcommand in ("stop", "restart") and "extra argument" in error.message:
-                error.message += f". For one service, run `rota service {ctx.invoked_subcommand} NAME`."
+                hint = f"For one service, run `rota service {ctx.invoked_subcommand} NAME`."
+                raise click.UsageError(f"{error.message}. {hint}", error.ctx) from None
             raise
 
 
