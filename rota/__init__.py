@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rota_protocol.client.sync import Client, Group, JobHandle, Run
     from rota_protocol.errors import Error, Forbidden, NotFound, Refused, RunCancelled, RunFailed, Unavailable
     from rota_protocol.jobs.limits import Limit
+    from rota_protocol.messages.history import FailureGroup
     from rota_protocol.messages.model import (
         Attempt,
         ErrorInfo,
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "App", "AsyncClient", "AsyncGroup", "AsyncJobHandle", "AsyncRun", "Attempt", "Client", "Current", "Error",
-    "ErrorInfo", "Fail", "Forbidden",
+    "ErrorInfo", "Fail", "FailureGroup", "Forbidden",
     "Group", "InstanceInfo", "Interrupted", "Job", "JobHandle", "JobInfo", "Limit", "NodeInfo", "NotFound", "Pause",
     "Periodic", "Previous", "Refused", "ReminderTable", "Retry", "Run", "RunCancelled", "RunFailed",
     "RunInfo", "ServiceInfo", "State", "Status", "Step", "Throttled", "Unavailable", "WorkflowError", "__version__",
@@ -66,6 +67,7 @@ _MODULES = {
     "rota_workers.api.app": "App",
     "rota_workers.api.current": "Current Fail Interrupted Retry Throttled current",
     "rota_workers.api.job": "Job",
+    "rota_protocol.messages.history": "FailureGroup",
     "rota_protocol.messages.services": "InstanceInfo ServiceInfo",
     "rota_protocol.messages.steps": "Step",
     "rota_workers.workflows.state": "WorkflowError",

@@ -29,7 +29,7 @@ _TIMEOUT_S = 600.0
 # One-off programs stay with their node, so in a cluster their job bears its name.
 _JOB = f"iif(job = '{ONE_OFF_JOB}', :one_off, job)"
 _TABLES = {
-    f"attempts({columns.ATTEMPT})": f"select {columns.ATTEMPT} from attempts order by rowid",
+    f"attempts({columns.ATTEMPT}, output_end)": f"select {columns.ATTEMPT}, output_end from attempts order by rowid",
     "gates(name, state, forget_at)": "select name, state, forget_at from gates",
     "gate_holders(gate, run)": "select gate, run from gate_holders",
     "wakeups(at, gate)": "select at, gate from wakeups",
@@ -39,6 +39,11 @@ _TABLES = {
     "cascades(run, action, after)": "select run, action, after from cascades",
     "outputs(run, total, data)": "select run, total, data from outputs",
     "counts(writer, job, state, runs, bytes)": f"select 0, {_JOB}, state, runs, bytes from counts",
+    "causes": f"select cause, {_JOB}, failed, retrying, latest, 0 from causes",
+    "backfill": "select * from backfill",
+    "periods": "select *, 0 from periods",
+    "uptimes": "select * from uptimes",
+    "workers": "select * from workers",
     "job_states(name, next_due, state)": f"select name, next_due, state from job_states where name <> '{ONE_OFF_JOB}'",
     "receipts(channel, seq, at, answer)": "select channel, seq, at, answer from receipts",
 }
@@ -97,7 +102,7 @@ def _copy(source: sqlite3.Connection, target: Session, one_off: str) -> Moved:
         )
     if target.value("select exists (select from nodes where status <> 'inactive' and expires > now())"):
         raise Refused(f"a node is running on {target.location}; stop it first")
-    target.script("truncate nodes, declarations, jobs, job_states, counts, receipts")
+    target.script("truncate nodes, declarations, jobs, job_states, counts, receipts, causes, backfill")
     names = ", ".join(
         name for (name,) in source.execute("select name from pragma_table_info('runs') where name <> 'job'")
     )

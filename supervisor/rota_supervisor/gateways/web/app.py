@@ -23,7 +23,8 @@ from rota_supervisor.gateways.web.api import (
     selections,
     services,
 )
-from rota_supervisor.gateways.web.dashboard import pages
+from rota_supervisor.gateways.web.dashboard import routes as dashboard
+from rota_supervisor.gateways.web.dashboard.refresh_pace import RefreshPace
 
 
 def create_app(
@@ -41,13 +42,14 @@ def create_app(
     app.state.endpoint = endpoint = Web(endpoint=endpoint).prefix()
     app.state.health = health.Probe(app.state.client)
     app.state.long_polls = long_poll.LongPolls()
+    app.state.refresh_pace = RefreshPace()
     app.state.channels_under_way = set()
     app.state.limits = memory_limits.Limits()
     # True only in the gateway's own process, where no other application's middleware surrounds it.
     app.state.is_standalone = False
     for router in (selections.router, runs.router, jobs.router, node.router, services.router, frames.router):
         app.include_router(router, prefix=endpoint, dependencies=[Depends(memory_limits.limit_large_body)])
-    for router in (health.router, metrics.router, pages.router):
+    for router in (health.router, metrics.router, dashboard.router):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, Error, TimeoutError, Exception):
         app.add_exception_handler(kind, problems.answer)
