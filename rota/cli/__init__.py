@@ -18,7 +18,7 @@ _MODULES = {
     "node": "serve stop reload restart status top check backup",
     "services": "service",
     "submit": "submit",
-    "runs": "runs show logs wait cancel retry reschedule why",
+    "runs": "runs failures show logs wait cancel retry reschedule why",
     "workflows": "send",
     "jobs": "jobs enable disable trigger pause resume next",
     "crontab": "import-crontab",

@@ -15,7 +15,6 @@ class Metrics:
     def __init__(self) -> None:
         self.lateness = Histogram()
         self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)
-        self.periods: tuple[Period, ...] = ()
         self.charts: Charts | None = None
 
     def add(self, job: str, settlements: list[Settlement], now: float) -> None:

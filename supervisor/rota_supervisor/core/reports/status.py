@@ -112,9 +112,10 @@ def stats(
 ) -> StatsWithJobs:
     """`brief` leaves out the jobs' figures, which take a read for each scheduled job."""
     history, now = context.store.history, context.now.wall
+    by_job = history.counts_by_job()
     oldest = history.oldest_due()
     waited_s = 0.0 if oldest is None else max(0.0, now - oldest)
-    counts = history.counts_by_job().get()
+    counts = by_job.get()
     at_limits = dict.fromkeys(catalog.limits, 0)
     for job, by_state in counts.items() if at_limits else ():
         if (limit := catalog.options(job).limit) and limit in at_limits:
@@ -125,7 +126,7 @@ def stats(
         waited_s,
         metrics.lateness,
         dict(metrics.durations),
-        list(metrics.periods),
+        [],
         at_limits,
         len(pauses.all()),
         jobs={} if brief else job_figures(context, catalog),

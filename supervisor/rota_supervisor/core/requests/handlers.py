@@ -63,7 +63,7 @@ def make_router(
     pruning.other_upkeep += outputs.keep_up, charts.keep_up, failures.Backfill(context, charts).keep_up
 
     def stats(request: requests.GetStats) -> Stats:
-        figures = status.stats(context, catalog, completion.metrics, pauses)
+        figures = status.stats(context, catalog, completion.metrics, pauses, request.brief)
         if request.brief:
             figures.durations = {}
         return figures
