@@ -49,3 +49,15 @@ def find_account(name: str) -> Account:
         raise Refused(f"only a node that runs as root can start a program as the user {name!r}")
     groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
     return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def working_folder(project_folder: str, cwd: str | None, account: Account | None) -> str:
+    """Where a program with this `cwd` runs."""
+    return os.path.normpath(os.path.join(project_folder, _with_home(cwd or "", account)))
+
+
+def _with_home(path: str, account: Account | None) -> str:
+    if account is None or path.partition("/")[0] != "~":
+        return os.path.expanduser(path)
+    # System accounts such as `nobody` name a home that does not exist.
+    return "/" if path == "~" and not os.path.isdir(account.home) else account.home + path[1:]

@@ -20,7 +20,7 @@ from rota_protocol.errors import Error
 from rota_protocol.jobs.templates import FIELD
 from rota_protocol.messages.work import RunProgram
 from rota_protocol.system import processes, threads
-from rota_protocol.system.accounts import Account, find_account, own_environment
+from rota_protocol.system.accounts import Account, find_account, own_environment, working_folder
 from rota_protocol.values import codec
 from rota_workers.api.current import current
 from rota_workers.cleanup import signal_state
@@ -123,7 +123,7 @@ class Programs:
         else:
             argv = [_filled(item, values) for item in program.command]
             cwd = program.cwd
-        cwd = os.path.normpath(os.path.join(self._folder, _with_home(cwd or "", account)))
+        cwd = working_folder(self._folder, cwd, account)
         env = own_environment() | self._baseline.environment | (account.environment if account else {})
         env |= {"PWD": cwd} | program.env
         if self._bin_folder:
@@ -142,13 +142,6 @@ class Programs:
 def _filled(template: str, values: dict[str, str]) -> str:
     """It makes one pass, so braces inside a value stay text."""
     return FIELD.sub(lambda field: values.get(field[1], field[0]), template)
-
-
-def _with_home(path: str, account: Account | None) -> str:
-    if account is None or path.partition("/")[0] != "~":
-        return os.path.expanduser(path)
-    # System accounts such as `nobody` name a home that does not exist.
-    return "/" if path == "~" and not os.path.isdir(account.home) else account.home + path[1:]
 
 
 @contextlib.contextmanager

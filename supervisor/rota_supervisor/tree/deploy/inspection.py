@@ -13,7 +13,7 @@ import msgspec
 
 from rota_protocol.errors import Refused
 from rota_protocol.messages.work import ONE_OFF_JOB, Function
-from rota_protocol.system.accounts import find_account
+from rota_protocol.system.accounts import find_account, working_folder
 from rota_protocol.system.home import Home
 from rota_supervisor.config import specs
 from rota_supervisor.config.services import INSTANCE_FIELD
@@ -67,14 +67,15 @@ def about_services(config: Config, home: Home) -> Iterator[str]:
     for name, settings in config.services.items():
         definition = Definition.of(name, config, home, Installation.current())
         try:
-            if settings.user:
-                find_account(settings.user)
+            account = find_account(settings.user) if settings.user else None
         except Refused as error:
             yield f"service {name}: {error}"
-        if not os.path.isdir(definition.cwd):
-            yield f"service {name}: there is no folder {definition.cwd}"
+            continue
+        cwd = working_folder(config.folder, settings.cwd, account)
+        if not os.path.isdir(cwd):
+            yield f"service {name}: there is no folder {cwd}"
         elif isinstance(settings.command, list):
             program = settings.command[0].replace(INSTANCE_FIELD, "0")
-            path = os.path.join(definition.cwd, program) if os.sep in program else program
+            path = os.path.join(cwd, program) if os.sep in program else program
             if not shutil.which(path, path=definition.environment["PATH"]):
                 yield f"service {name}: there is no program {program}"

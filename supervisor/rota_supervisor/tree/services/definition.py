@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from rota_protocol.system.accounts import Account
+from rota_protocol.system.accounts import Account, working_folder
 from rota_protocol.system.home import Home
 from rota_supervisor.config.services import INSTANCE_FIELD
 from rota_supervisor.config.settings import Config, Service
@@ -32,13 +32,12 @@ class Definition(Struct, frozen=True):
 
     name: str
     settings: Service
-    cwd: str
+    folder: str
     environment: dict[str, str]
 
     @classmethod
     def of(cls, name: str, config: Config, home: Home, installation: Installation) -> Definition:
         settings = config.services[name]
-        cwd = os.path.normpath(os.path.join(config.folder, os.path.expanduser(settings.cwd or "")))
         environment = app_environment(config, home, installation)
         path = settings.env.get("PATH", environment.get("PATH", os.defpath))
         # Under systemd no venv is activated, and the service's program is usually in the node's.
@@ -48,7 +47,10 @@ class Definition(Struct, frozen=True):
         if settings.user and config.socket:
             environment["ROTA_SOCKET"] = config.socket
         return cls(
-            name, settings, cwd, environment | {"PATH": os.pathsep.join(folders), "ROTA_SERVICE": name}
+            name,
+            settings,
+            config.folder,
+            environment | {"PATH": os.pathsep.join(folders), "ROTA_SERVICE": name},
         )
 
     def starts_like(self, other: Definition) -> bool:
@@ -81,7 +83,7 @@ class Launcher:
         environment |= {"ROTA_INSTANCE": str(number)} | variables
         # A shell drops the variables whose names it cannot spell.
         others = [f"{name}={value}" for name, value in given.items() if not _SHELL_NAME.fullmatch(name)]
-        folder = shlex.quote(definition.cwd)
+        folder = shlex.quote(working_folder(definition.folder, definition.settings.cwd, account))
         refusal = f"{{ printf 'cannot enter the folder %s\\n' {folder}; exit 126; }}"
         script = [
             f"cd {folder} 2>/dev/null || {':' if output_fd is None else refusal}",

@@ -216,7 +216,7 @@ def test_a_service_runs_as_another_user_only_where_the_node_is_root(project):
     command = "id -u > /dev/stdout; echo $HOME; exec sleep 300"
     address = str(project.folder / "web.sock")
     client = write(
-        project, table("web", command=command, user="nobody", cwd="/", listen=address, ready=0)
+        project, table("web", command=command, user="nobody", cwd="~", listen=address, ready=0)
     ).start()
     if os.geteuid():
         assert "only a node that runs as root" in until(lambda: client.status().problems)[0]
