@@ -18,7 +18,7 @@ _MODULES = {
     "node": "serve stop reload restart status top check backup",
     "services": "service",
     "submit": "submit",
-    "runs": "runs show logs wait cancel retry reschedule why",
+    "runs": "runs failures show logs wait cancel retry reschedule why",
     "workflows": "send",
     "jobs": "jobs enable disable trigger pause resume next",
     "crontab": "import-crontab",
@@ -46,6 +46,11 @@ class _Commands(click.Group):
             if ctx.invoked_subcommand == "submit":
                 hint = "A job's argument is NAME=VALUE, and a program goes after --."
                 raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
+            raise
+        except click.UsageError as error:
+            if ctx.invoked_subcommand in ("stop", "restart") and "extra argument" in error.message:
+                hint = f"For one service, run `rota service {ctx.invoked_subcommand} NAME`."
+                raise click.UsageError(f"{error.message}. {hint}", error.ctx) from None
             raise
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from rota_protocol.system.accounts import Account
+from rota_protocol.system.accounts import Account, working_folder
 from rota_protocol.system.home import Home
 from rota_supervisor.config.services import INSTANCE_FIELD
 from rota_supervisor.config.settings import Config, Service
@@ -32,13 +32,12 @@ class Definition(Struct, frozen=True):
 
     name: str
     settings: Service
-    cwd: str
+    folder: str
     environment: dict[str, str]
 
     @classmethod
     def of(cls, name: str, config: Config, home: Home, installation: Installation) -> Definition:
         settings = config.services[name]
-        cwd = os.path.normpath(os.path.join(config.folder, os.path.expanduser(settings.cwd or "")))
         environment = app_environment(config, home, installation)
         path = settings.env.get("PATH", environment.get("PATH", os.defpath))
         # Under systemd no venv is activated, and the service's program is usually in the node's.
@@ -48,7 +47,10 @@ class Definition(Struct, frozen=True):
         if settings.user and config.socket:
             environment["ROTA_SOCKET"] = config.socket
         return cls(
-            name, settings, cwd, environment | {"PATH": os.pathsep.join(folders), "ROTA_SERVICE": name}
+            name,
+            settings,
+            config.folder,
+            environment | {"PATH": os.pathsep.join(folders), "ROTA_SERVICE": name},
         )
 
     def starts_like(self, other: Definition) -> bool:
@@ -72,18 +74,19 @@ class Launcher:
         number: int,
         account: Account | None,
         variables: dict[str, str],
-        output_fd: int = subprocess.DEVNULL,
+        output_fd: int | None = None,
         listen_fd: int | None = None,
     ) -> int:
-        """Returns the pid."""
+        """Returns the pid. A command with no `output_fd` is a probe, which outlasts the deletion of its folder."""
         given = {name: value for name, value in definition.settings.env.items() if name != "PATH"}
         environment = definition.environment | (account.environment if account else {}) | given
         environment |= {"ROTA_INSTANCE": str(number)} | variables
         # A shell drops the variables whose names it cannot spell.
         others = [f"{name}={value}" for name, value in given.items() if not _SHELL_NAME.fullmatch(name)]
-        folder = shlex.quote(definition.cwd)
+        folder = shlex.quote(working_folder(definition.folder, definition.settings.cwd, account))
+        refusal = f"{{ printf 'cannot enter the folder %s\\n' {folder}; exit 126; }}"
         script = [
-            f"cd {folder} 2>/dev/null || {{ printf 'cannot enter the folder %s\\n' {folder}; exit 126; }}",
+            f"cd {folder} 2>/dev/null || {':' if output_fd is None else refusal}",
             'command -v -- "$1" >/dev/null || { printf \'there is no program %s\\n\' "$1"; exit 127; }',
             f"unset OLDPWD LISTEN_PID LISTEN_FDS LISTEN_FDNAMES; ulimit -S -n {self._open_files}",
         ]
@@ -104,8 +107,8 @@ class Launcher:
             ],
             env=environment,
             stdin=subprocess.DEVNULL if listen_fd is None else listen_fd,
-            stdout=output_fd,
-            stderr=output_fd,
+            stdout=subprocess.DEVNULL if output_fd is None else output_fd,
+            stderr=subprocess.STDOUT,
             **options,
         )
 
@@ -113,6 +116,7 @@ class Launcher:
 def _words(command: str | list[str], number: int, shell: str) -> list[str]:
     if isinstance(command, list):
         return [word.replace(INSTANCE_FIELD, str(number)) for word in command]
+    command = re.sub(rf"(?<!\$){re.escape(INSTANCE_FIELD)}", str(number), command)
     line = command.strip()
     first = line.split(maxsplit=1)[0] if line else ":"
     # Some shells stay as the parent of even a single command, and would take its signals and its socket.
