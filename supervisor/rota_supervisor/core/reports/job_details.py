@@ -8,7 +8,7 @@ from rota_protocol.errors import Refused
 from rota_protocol.jobs.options import OWNER_OPTIONS, SCHEDULE_OPTIONS, Options
 from rota_protocol.messages import requests
 from rota_protocol.messages.job_details import JobDetails, Schedule
-from rota_protocol.messages.model import JobInfo, State
+from rota_protocol.messages.model import JobInfo
 from rota_protocol.messages.work import RunProgram
 from rota_protocol.schedules.cron_words import in_words
 from rota_protocol.values import codec, times
@@ -28,14 +28,10 @@ _SHOWN_OTHERWISE = (*SCHEDULE_OPTIONS, "interval_from", "timezone", "group", "en
 _MAY_HOLD_SECRETS = (*OWNER_OPTIONS, "args", "kwargs")
 
 
-def find(context: Context, catalog: Catalog, jobs: JobRequests, request: requests.FindJobs) -> list[JobInfo]:
+def find(catalog: Catalog, jobs: JobRequests, request: requests.FindJobs) -> list[JobInfo]:
     text = request.text.casefold()
     page = sorted(name for name in catalog.names() if name > request.after and text in name.casefold())
-    if not (page := page[: request.limit]):
-        return []
-    context.store.jobs.load(page)
-    counts = context.store.history.counts_by_job(page).get()
-    return [jobs.info(catalog.known[name], dict.fromkeys(State, 0) | counts.get(name, {})) for name in page]
+    return jobs.infos(page[: request.limit])
 
 
 def timezone(context: Context) -> str:

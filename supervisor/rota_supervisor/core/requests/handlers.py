@@ -95,7 +95,7 @@ def make_router(
             requests.ListPauses: pauses.describe,
             requests.ListJobs: jobs.describe,
             requests.GetParameters: jobs.parameters,
-            requests.FindJobs: partial(job_details.find, context, catalog, jobs),
+            requests.FindJobs: partial(job_details.find, catalog, jobs),
             requests.GetJobDetails: partial(job_details.describe, context, catalog),
             requests.GetTimezone: lambda _: job_details.timezone(context),
             requests.AddJob: jobs.add,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -61,13 +62,21 @@ class JobRequests:
             names: Iterable[str] = [spec.name for spec in self._chosen(request.job, request.group)]
         else:
             names = filter(self._is_listed, sorted(self._catalog.names()))
-        page = list(islice((name for name in names if name > request.after), request.limit))
-        if len(page) == 1:
-            return [self.info(self._catalog.known[page[0]])]
-        self._context.store.jobs.load(page)
-        counts = self._context.store.history.counts_by_job(page).get()
-        no_runs = dict.fromkeys(State, 0)
-        return [self.info(self._catalog.known[name], no_runs | counts.get(name, {})) for name in page]
+        return self.infos(list(islice((name for name in names if name > request.after), request.limit)))
+
+    def infos(self, names: list[str]) -> list[JobInfo]:
+        """However many there are, it takes the same few round trips."""
+        if not names:
+            return []
+        store = self._context.store
+        store.jobs.load(names)
+        counted = store.history.counts_by_job(names).get()
+        counts = {name: dict.fromkeys(State, 0) | counted.get(name, {}) for name in names}
+        specs = [self._catalog.known[name] for name in names]
+        newest = self._newest_ended(
+            {spec.name: counts[spec.name] for spec in specs if not spec.options.recurs}
+        )
+        return [self._info(spec, counts[spec.name], newest[spec.name]) for spec in specs]
 
     def _is_listed(self, name: str) -> bool:
         if name in self._catalog.present or self._catalog.added(name) is not None:
@@ -76,10 +85,12 @@ class JobRequests:
             runs for state, runs in self._context.store.history.counts(name).items() if state not in FINAL
         )
 
-    def info(self, spec: JobSpec, counts: dict[State, int] | None = None) -> JobInfo:
+    def info(self, spec: JobSpec) -> JobInfo:
+        return self.infos([spec.name])[0]
+
+    def _info(self, spec: JobSpec, counts: dict[State, int], submitted: list[RunRow]) -> JobInfo:
         store, options = self._context.store, spec.options
         state = store.jobs.state(spec.name)
-        counts = counts or store.history.counts(spec.name)
         available = spec.name in self._catalog.present
         status = Status.ACTIVE if available and is_enabled(spec, state) else Status.INACTIVE
         schedules = [run_info.schedule_text(options)]
@@ -96,7 +107,6 @@ class JobRequests:
         ended = state.last_ended
         outcome = state.last_outcome
         succeeded = last_outcome.last_success(state)
-        submitted = [] if options.recurs else self._newest_ended(spec.name, counts)
         for run in submitted:
             if run.occurrence or not (run.started and run.ended):
                 continue  # an occurrence counts only as a whole
@@ -131,11 +141,17 @@ class JobRequests:
             is_overdue=is_watched and overdue.is_overdue(spec, state, self._context.now.wall),
         )
 
-    def _newest_ended(self, job: str, counts: dict[State, int]) -> list[RunRow]:
-        """The newest run in each final state, oldest first."""
-        history = self._context.store.history
-        ids = [one for final in FINAL if counts[final] for one in history.ids(final, job, None, None, 1)]
-        return sorted(history.runs(ids).get().values(), key=lambda run: run.id) if ids else []
+    def _newest_ended(self, counts: dict[str, dict[State, int]]) -> defaultdict[str, list[RunRow]]:
+        """Of each job, the newest run in each final state, oldest first."""
+        store = self._context.store
+        asked = [
+            store.reports.newest(job, final, 1) for job in counts for final in FINAL if counts[job][final]
+        ]
+        ids = [span.id for spans in asked for span in spans.get()]
+        by_job = defaultdict[str, list[RunRow]](list)
+        for _, run in sorted(store.history.runs(ids).get().items()) if ids else ():
+            by_job[run.job].append(run)
+        return by_job
 
     def add(self, request: requests.AddJob) -> None:
         name = check_job_name(request.job)
