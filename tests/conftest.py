@@ -74,7 +74,8 @@ def start(app):
 def cluster():
     if not binaries():
         pytest.skip("PostgreSQL is not installed (on Debian: apt install postgresql)")
-    server = Postgres()
+    # No test cuts the machine's power, and a shutdown would sync every database that the tests have made.
+    server = Postgres(fsync="off")
     yield server
     server.close()
 

@@ -172,6 +172,7 @@ def test_frozen_time_does_not_count_towards_a_timeout_and_no_kind_of_job_is_lost
     until(lambda: "are frozen" in str(a.client.status().problems))
     assert "frozen" in a.rota("restart", code=1).stderr
     nodes.open_gate("all")
+    a.await_mark("end all", 2)
     until(lambda: time.monotonic() > began + 7, "the timeout to pass")
     assert a.marks.count("end all") == 2
     nodes.postgres.start()

@@ -55,8 +55,6 @@ class Stats(Struct):
     oldest_due_s: float
     lateness: Histogram
     durations: dict[str, Histogram]
-    # Always empty: `GetChart` has them. A 0.1.0 gateway or command needs the field to read the rest.
-    periods: list[Period]
     # By limit, the blocked runs of the jobs that name it.
     limits: dict[str, int] = field(default_factory=dict)
     pauses: int = 0

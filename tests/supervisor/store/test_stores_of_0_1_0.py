@@ -170,6 +170,8 @@ def check_jobs(old, found):
     jobs = {job["name"]: job for job in found["jobs"]}
     assert list(jobs) == [job["name"] for job in old.reported["jobs"]]
     for before in old.reported["jobs"]:
+        if before["name"] == "batch":  # 0.1.0 took one task of an unfinished occurrence for the job's outcome
+            before.update(last_started=None, last_duration=None, last_outcome=None)
         if before["name"] != "job_table":
             assert {field: jobs[before["name"]][field] for field in before} == before
     assert [run.result(TIMEOUT_S) for run in old.client.job("added").trigger()] == ["added"]

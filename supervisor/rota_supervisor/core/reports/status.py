@@ -126,7 +126,6 @@ def stats(
         waited_s,
         metrics.lateness,
         dict(metrics.durations),
-        [],
         at_limits,
         len(pauses.all()),
         jobs={} if brief else job_figures(context, catalog),

@@ -22,6 +22,7 @@ from rota_supervisor.config.known_keys import read_group
 from rota_supervisor.config.specs import JobSpec
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
+from rota_supervisor.core.drain import wind_up_reminders
 from rota_supervisor.core.jobs import last_outcome, overdue
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.jobs.recurrence import Recurrence, check_room, is_enabled
@@ -206,6 +207,8 @@ class JobRequests:
                     under_way[spec.name] = state.occurrences[0].number
         for worker in self._registry.workers:  # a reminder loop is told to wind up
             if any(claim.job in under_way for claim in worker.claims.values()):
+                wind_up_reminders(self._context, self._catalog, [worker])
+                # The next look finds the loops that the worker has yet to begin.
                 self._context.deadlines.set(worker, self._context.now.mono)
         return under_way
 

@@ -193,7 +193,7 @@ def test_occurrences_end_with_a_cancel_and_do_not_overlap_after_a_retry(app, sta
     assert "earlier occurrence" in client.run(client.runs("blocked")[0].id).why()
     client.resume(job="nightly")
     assert client.retry_many(state="cancelled", dry_run=True) == 5
-    assert (calls, job.is_executing, job.info().last_outcome) == (list(range(10)), False, "succeeded")
+    assert (calls, job.is_executing, job.info().last_outcome) == (list(range(10)), False, "cancelled")
 
 
 def test_a_job_can_cancel_many(app, calls, start):

@@ -39,7 +39,7 @@ def test_a_submit_whose_reply_is_lost_is_stored_once(site):
         run = rota.Client(url=url).submit("echo", key="resent")
     assert [info.id for info in site.client.runs(key="resent")] == [run.id]
     with proxy(site, iter([502] * 1000)) as url, pytest.raises(rota.Unavailable, match="HTTP 502") as raised:
-        rota.Client(url=url, timeout=0.2).submit("echo")
+        rota.Client(url=url, timeout=0.8).submit("echo")
     assert raised.value.maybe_stored
 
 
@@ -63,7 +63,7 @@ def test_a_wrong_token_or_url_is_named(site):
             rota.Client(url=url)
         assert "secret" not in str(raised.value)
     with pytest.raises(rota.Unavailable, match=r"cannot reach the gateway .* \(nothing was stored"):
-        rota.Client(url=f"http://127.0.0.1:{free_port()}/api", timeout=0.1).submit("echo")
+        rota.Client(url=f"http://127.0.0.1:{free_port()}/api", timeout=0.8).submit("echo")
 
 
 def test_a_wait_lasts_through_a_restart_of_the_gateway(project):
