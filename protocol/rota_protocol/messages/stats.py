@@ -48,6 +48,12 @@ class Span(Struct):
     is_earlier: bool = False
 
 
+class JobFigures(Struct):
+    last_success: float | None
+    skipped: int
+    is_overdue: bool
+
+
 class Stats(Struct):
     now: float
     runs: dict[str, dict[State, int]]
@@ -58,3 +64,5 @@ class Stats(Struct):
     # By limit, the blocked runs of the jobs that name it.
     limits: dict[str, int] = field(default_factory=dict)
     pauses: int = 0
+    # Of each job that has a schedule, a group with one, or `overdue`.
+    jobs: dict[str, JobFigures] = field(default_factory=dict)

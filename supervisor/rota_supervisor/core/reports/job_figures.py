@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota_protocol.messages.job_stats import JobFigures
+from rota_protocol.messages.stats import JobFigures
 from rota_supervisor.config.job_kinds import group_schedule_name
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.jobs import last_outcome, overdue

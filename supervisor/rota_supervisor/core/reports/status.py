@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from rota_protocol import version
-from rota_protocol.messages.job_stats import StatsWithJobs
 from rota_protocol.messages.model import Activity, ChildInfo, NodeInfo, PeerInfo, State, Status, WorkerInfo
+from rota_protocol.messages.stats import Stats
 from rota_protocol.values import times
 from rota_protocol.values.text import counted, describe_dropped_log_lines
 from rota_supervisor.core.cluster import problems_among
@@ -107,9 +107,7 @@ def _activity(context: Context, worker: Worker) -> list[Activity]:
     ]
 
 
-def stats(
-    context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses, brief: bool = False
-) -> StatsWithJobs:
+def stats(context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses, brief: bool = False) -> Stats:
     """`brief` leaves out the jobs' figures, which take a read for each scheduled job."""
     history, now = context.store.history, context.now.wall
     by_job = history.counts_by_job()
@@ -120,7 +118,7 @@ def stats(
     for job, by_state in counts.items() if at_limits else ():
         if (limit := catalog.options(job).limit) and limit in at_limits:
             at_limits[limit] += by_state.get(State.BLOCKED, 0)
-    return StatsWithJobs(
+    return Stats(
         now,
         counts,
         waited_s,

@@ -12,10 +12,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from rota_protocol.messages.job_stats import JobFigures, StatsWithJobs
 from rota_protocol.messages.model import NodeInfo, State
 from rota_protocol.messages.requests import GetStats
-from rota_protocol.messages.stats import BOUNDS_S, Histogram, Stats
+from rota_protocol.messages.stats import BOUNDS_S, Histogram, JobFigures, Stats
 from rota_supervisor.gateways.web.context import Node
 from rota_supervisor.gateways.web.service_metrics import of_services
 
@@ -26,14 +25,14 @@ router = APIRouter(include_in_schema=False)
 async def metrics(node: Node) -> Response:
     info = await node.status()
     # While the store is failing, the figures of the processes are needed most.
-    figures = _Figures(info, None if info.counts_are_unknown else await node.ask(GetStats(), StatsWithJobs))
+    figures = _Figures(info, None if info.counts_are_unknown else await node.ask(GetStats(), Stats))
     return Response(generate_latest(figures), media_type="text/plain; version=0.0.4")
 
 
 @dataclass
 class _Figures(Collector):
     info: NodeInfo
-    stats: StatsWithJobs | None
+    stats: Stats | None
 
     def collect(self) -> Iterator[Metric]:
         if self.stats:

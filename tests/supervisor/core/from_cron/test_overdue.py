@@ -4,8 +4,8 @@ import pytest
 from prometheus_client import generate_latest
 
 import rota
-from rota_protocol.messages.job_stats import StatsWithJobs
 from rota_protocol.messages.requests import GetStats
+from rota_protocol.messages.stats import Stats
 from rota_supervisor.gateways.web import metrics
 
 HOUR = 3600
@@ -147,7 +147,7 @@ def test_the_metrics_have_each_scheduled_or_watched_job(app, start):
     node = start(now="1970-01-02T00:00Z", config={"groups": {"all": {"cron": "@daily"}}})
     node.advance("1h")
     node.restart(downtime="150m")
-    figures = metrics._Figures(node.client.status(), node.client.ask(GetStats(), StatsWithJobs))
+    figures = metrics._Figures(node.client.status(), node.client.ask(GetStats(), Stats))
     lines = [line for line in generate_latest(figures).decode().splitlines() if line.startswith("rota_job_")]
     assert len(lines) == 9
     assert {line for line in lines if not line.endswith(" 0.0")} == {
