@@ -16,7 +16,7 @@ shop: .venv/installed
 	$(BIN)/python examples/shop/manage.py open_shop
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q --numprocesses 3
+	$(BIN)/python -m pytest -q --numprocesses 4
 
 bench: .venv/installed
 	$(BIN)/python -m bench $(ARGS)

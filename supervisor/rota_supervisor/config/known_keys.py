@@ -19,7 +19,10 @@ def check_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> Non
             elif advice := crontab_mistakes.ADVICE.get(key.lower()):
                 hint = f"; {advice}" if not where or "cron" in known else hint
             elif not where and key in Options.__struct_fields__:
-                hint = f"; it belongs under [defaults] or [jobs.NAME]{suggest(key, ('groups', 'limits'))}"
+                hint = (
+                    suggest(key, ("pools", "groups", "limits"))
+                    or "; it belongs under [defaults] or [jobs.NAME]"
+                )
             raise Refused(f"{where}: unknown key {key!r}{hint}".removeprefix(": "))
 
 

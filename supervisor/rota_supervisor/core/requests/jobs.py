@@ -113,7 +113,7 @@ class JobRequests:
                 continue  # an occurrence counts only as a whole
             if run.state is State.SUCCEEDED:
                 succeeded = max(succeeded or 0.0, run.ended)
-            if run is submitted[-1] and run.ended >= (state.last_ended or 0.0):
+            if run.ended >= (ended or 0.0):
                 started = run.started
                 ended = run.ended
                 outcome = run.state

@@ -357,6 +357,18 @@ def test_jobs_show_their_schedule_and_how_they_last_went(app, start):
     assert (single.schedule, single.next_due, single.last_outcome) == (None, None, "failed")
 
 
+def test_a_jobs_last_outcome_is_that_of_the_run_that_ended_last(app, start):
+    @app.job
+    def divide(by):
+        return 1 / by
+
+    node = start()
+    node.client.submit("divide", [0], delay="1h")
+    node.client.submit("divide", [1])
+    node.advance("2h")
+    assert node.client.job("divide").info().last_outcome == "failed"
+
+
 @pytest.fixture
 def mail(app):
     app.job(echo, name="digest", group="mail", tasks=[1, 2])

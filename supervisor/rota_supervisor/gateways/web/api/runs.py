@@ -19,6 +19,7 @@ from rota_protocol.errors import Error, Refused
 from rota_protocol.jobs.options import check_name
 from rota_protocol.jobs.submit_options import KEYWORD_TYPES, struct_fields
 from rota_protocol.messages import requests
+from rota_protocol.messages.history import FailureGroup, Failures
 from rota_protocol.messages.model import FINAL, Attempt, RunInfo, State
 from rota_protocol.messages.steps import Step, StepPage
 from rota_protocol.values import codec, times
@@ -163,6 +164,20 @@ async def list_runs(
     bounds = {"since": page.where.since, "until": page.where.until}
     fixed = {name: times.moment(at).isoformat() for name, at in bounds.items() if at is not None}
     return reply(page.runs, headers=next_page(request, before=page.before, **fixed))
+
+
+@router.get("/failures", **described(list[FailureGroup]))
+async def list_failures(
+    request: Request,
+    node: Node,
+    job: Filter = "",
+    offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0,
+    limit: Annotated[int, Query(ge=1, le=requests.MAX_GROUPS)] = requests.MAX_GROUPS,
+) -> Response:
+    """By job, exception and place, latest first. While there are more, the Link header has the next page."""
+    page = await node.ask(requests.ListFailures(job=job or None, offset=offset, limit=limit), Failures)
+    link = next_page(request, offset=offset + limit) if offset + limit < page.total else {}
+    return reply(page.groups, headers=link | {"Rota-Ungrouped": str(page.ungrouped)})
 
 
 def next_page(request: Request, **cursor: object) -> dict[str, str]:
