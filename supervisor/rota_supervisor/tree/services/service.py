@@ -101,7 +101,7 @@ class Service:
     @property
     def is_settled(self) -> bool:
         """Whether the last command or deploy is over."""
-        return not (self.is_changing or self._takeover or any(one.is_stopping for one in self.instances))
+        return not (self.is_changing or self._takeover or self._is_ending_instances)
 
     @property
     def error(self) -> str | None:
@@ -220,6 +220,15 @@ class Service:
         return [one for slot in self._slots.values() for one in slot.instances if not one.is_gone]
 
     @property
+    def _is_ending_instances(self) -> bool:
+        """What a dead instance left does not count while its slot is wanted, as a crash loop always has some."""
+        return any(
+            one.is_stopping and not one.is_gone and (number >= self.count or not one.state.failure)
+            for number, slot in self._slots.items()
+            for one in slot.instances
+        )
+
+    @property
     def _successors(self) -> list[Instance]:
         return [one for one in self._takeover.successors if not one.is_gone] if self._takeover else []
 
@@ -259,7 +268,7 @@ class Service:
     def _advance_takeover(self) -> float:
         if self._takeover is None:
             return math.inf
-        if self._takeover.finish(self._in_slots):
+        if not self._is_ending_instances and self._takeover.finish():
             self._takeover = None
             return 0.0
         try:

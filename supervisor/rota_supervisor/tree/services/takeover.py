@@ -51,11 +51,9 @@ class Takeover:
             for successor in self.successors:
                 successor.stop()
 
-    def finish(self, others: list[Instance]) -> bool:
-        """Whether it is over. `others` are the instances in the service's slots."""
-        if not self.state.is_ending or any(
-            one.is_stopping and not one.is_gone for one in self.successors + others
-        ):
+    def finish(self) -> bool:
+        """Whether it is over. Call it once the instances that it replaced are gone."""
+        if not (self.state.is_ending and all(one.is_gone for one in self.successors)):
             return False
         self._host.listeners.close_spare(self._address)
         return True

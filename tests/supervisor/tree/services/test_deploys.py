@@ -205,6 +205,13 @@ def test_an_operators_stop_and_scale_outlast_restarts_until_the_config_says_othe
     assert "did you mean 'web'" in project.rota("service", "stop", "wep", code=2).stderr
 
 
+def test_a_crash_loop_whose_leftovers_linger_does_not_keep_a_reload_from_ending(project):
+    command = "trap '' TERM; sleep 300 & exit 3"
+    write(project, table("web", command=command, listen=free_address(), kill_after=100, backoff=0.5)).start()
+    until(lambda: service(project, "web").error)
+    assert "exited with status 3" in project.rota("reload", code=1).stderr
+
+
 def test_a_failed_reload_is_a_problem_until_one_succeeds(project):
     client = write(project).start()
     write(project, top="grace = ").rota("reload", code=1)
