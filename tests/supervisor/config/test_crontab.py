@@ -125,6 +125,12 @@ def test_jobs_under_an_unknown_zone_are_not_given_another():
     assert ([problem.line for problem in result.problems], list(jobs)) == ([2, 3], ["b"])
 
 
+def test_sendmail_is_looked_for_on_the_tables_path_and_a_daemon_at_reboot_gets_a_warning():
+    result, jobs = imported("MAILTO=ops\nPATH=/opt/my mail\n@reboot server &\n@reboot true")
+    assert "PATH='/opt/my mail':$PATH:" in jobs["mail-ops"]["command"]
+    assert [(warning.line, "[services]" in warning.text) for warning in result.warnings] == [(3, True)]
+
+
 def test_what_is_carried_over_with_a_doubt_gets_a_warning():
     table = "@daily no-such-user a\n1~5 * * * * root date +%F\nPATH=$PATH:/x\n@daily root echo \\\\\nA=\xa0"
     result, jobs = imported(table, system=True)

@@ -151,10 +151,12 @@ class _Importer:
             job["env"].pop("MAILTO", None)
         for warning in warnings:
             self._warn(number, warning)
-        if entry.cron.lower() == "@reboot":
-            self._comment(
-                "# What this command leaves running is ended with it. Declare a daemon as a service."
+        if entry.cron.lower() == "@reboot" and "trap wait EXIT;" in str(job["command"]):
+            self._warn(
+                number, "if it starts a daemon, declare that in [services]; as a job it holds up every stop"
             )
+        elif entry.cron.lower() == "@reboot":
+            self._comment("# If this starts a daemon, declare that in [services] instead.")
         self._write(tomli_w.dumps({"jobs": {name: job}}, multiline_strings=True))
         self._part_blocks()
 

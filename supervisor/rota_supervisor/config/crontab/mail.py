@@ -17,6 +17,8 @@ class Mail(NamedTuple):
     recipients: tuple[str, ...]
     sender: str | None
     content_type: str
+    # The table's PATH, which is searched for sendmail first.
+    path: str | None
 
     @property
     def name(self) -> str:
@@ -35,8 +37,9 @@ class Mail(NamedTuple):
         }
         arguments = shlex.join(["-oi", *(["-f", self.sender] if self.sender else []), *self.recipients])
         with_error = '{ cat; [ "$ROTA_ARG_STATE" = succeeded ] || printf \'\\n%s\\n\' "$ROTA_ARG_ERROR"; }'
+        first = f"{shlex.quote(self.path)}:" if self.path else ""
         return {
-            "command": f"{with_error} | PATH=$PATH:/usr/sbin:/usr/lib sendmail {arguments}",
+            "command": f"{with_error} | PATH={first}$PATH:/usr/sbin:/usr/lib sendmail {arguments}",
             "params": ["id", "job", "state", "error", "output"],
             "stdin": "".join(f"{name}: {value}\n" for name, value in headers.items() if value) + "\n{output}",
         }
@@ -55,7 +58,12 @@ def mail_for(variables: dict[str, str], owner: str) -> Mail | None:
     """With no MAILTO, cron mails the job's owner. With an empty one, nobody."""
     if not (recipients := _addresses(variables.get("MAILTO", owner))):
         return None
-    return Mail(recipients, variables.get("MAILFROM") or None, variables.get("CONTENT_TYPE") or _PLAIN_TEXT)
+    return Mail(
+        recipients,
+        variables.get("MAILFROM") or None,
+        variables.get("CONTENT_TYPE") or _PLAIN_TEXT,
+        variables.get("PATH"),
+    )
 
 
 def _addresses(text: str) -> tuple[str, ...]:
