@@ -39,7 +39,7 @@ _TABLES = {
     "cascades(run, action, after)": "select run, action, after from cascades",
     "outputs(run, total, data)": "select run, total, data from outputs",
     "counts(writer, job, state, runs, bytes)": f"select 0, {_JOB}, state, runs, bytes from counts",
-    "causes": f"select cause, {_JOB}, failed, retrying, latest, 0 from causes",
+    "causes": f"select cause, {_JOB}, failed, retrying, latest, earliest, 0 from causes",
     "backfill": "select * from backfill",
     "periods": "select *, 0 from periods",
     "uptimes": "select * from uptimes",

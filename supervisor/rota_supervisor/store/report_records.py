@@ -74,4 +74,9 @@ def adding(table: str, key: str, summed: str, highest: str, greatest: str) -> st
     return f"on conflict ({key}) do update set {', '.join(changes)}"
 
 
+def adding_to_cause(key: str, least: str, greatest: str) -> str:
+    counts = adding("causes", key, "failed, retrying", "latest", greatest)
+    return f"{counts}, earliest = {least}(causes.earliest, excluded.earliest)"
+
+
 PERIOD_SUMS = "succeeded, unsuccessful, lateness_sum_s, failed, cancelled, duration_sum_s"

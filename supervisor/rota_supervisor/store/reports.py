@@ -30,19 +30,22 @@ from rota_supervisor.store.workflows import StepRow
 Rows = list[Any]
 
 UPTIMES_KEPT_S = 9 * 86400.0
+# A cause that no run has any more is remembered this long, so that a retry which fails again keeps its first time.
+CAUSES_KEPT_S = 86400.0
 WORKERS_KEPT = 10_000
 FORGOTTEN_AT_ONCE = 2000
 
 _GROUPS = """
     select cause, min(job) as job, cast(sum(failed) as bigint) as failed, cast(sum(retrying) as bigint) as retrying,
-           max(latest) as latest
+           max(latest) as latest, min(earliest) as earliest
     from causes where coalesce(job = :job, true) and cause between :least and :most
     group by cause having sum(failed) + sum(retrying) > 0
 """
 _OF_CAUSE = "from runs {by:runs_by_failure} where cause = page.cause order by failed_at"
 # Runs are looked up in subqueries and never joined, as PostgreSQL might plan a join while the table is small.
 _CAUSES = f"""
-    select cause, job, failed, retrying, first, (select failed_at from runs where id = run), run,
+    select cause, job, failed, retrying, case when earliest < first then earliest else first end,
+           (select failed_at from runs where id = run), run,
            (select error from runs where id = run)
     from (select page.*, (select failed_at {_OF_CAUSE} limit 1) as first, (select id {_OF_CAUSE} desc limit 1) as run
           from ({_GROUPS} order by max(latest) desc, cause limit :limit offset :offset) page limit :limit) found

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct, field
 
 from rota_protocol.messages.model import State
+from rota_protocol.values.times import LATEST
 
 # Where a ready run stands, lowest first: its priority negated, then its place in line.
 Rank = tuple[int, int]
@@ -235,13 +236,14 @@ class AttemptRow(Struct):
 
 
 class CauseCount(Struct):
-    """How many runs have a cause, or a change to that. `latest` only rises."""
+    """How many runs have a cause, or a change to that. `latest` only rises, and `earliest` only falls."""
 
     cause: int
     job: str
     failed: int = 0
     retrying: int = 0
     latest: float = 0.0
+    earliest: float = LATEST
 
 
 class HistoryEntry(Struct):

@@ -102,7 +102,8 @@ class Summary:
             for which, state, change in ((run.cause, old, -1), (cause, update.state, 1)):
                 if which is not None:
                     count = self.causes.setdefault(which, CauseCount(which, run.job))
-                    count.latest = max(count.latest, at if change > 0 else 0.0)
+                    if change > 0:
+                        count.latest, count.earliest = max(count.latest, at), min(count.earliest, at)
                     if state is State.FAILED:
                         count.failed += change
                     else:

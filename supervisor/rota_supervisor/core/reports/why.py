@@ -221,7 +221,7 @@ class Why:
         else:
             parts = [f"has the schedule {info.schedule!r}, which never fires again"]
         if info.is_executing and info.next_due:
-            parts.append("it is executing now, and two occurrences never overlap")
+            parts.append("its last occurrence has not ended, and two never overlap")
         if info.is_overdue:
             parts.append(f"it is overdue: {overdue.describe(spec, self._context.store.jobs.state(name))}")
         if info.skipped:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from rota_supervisor.store.report_records import adding
+from rota_supervisor.store.report_records import adding_to_cause
 
-_ADD_TO_CAUSE = adding("causes", "cause, writer", "failed, retrying", "latest", "greatest")
+_ADD_TO_CAUSE = adding_to_cause("cause, writer", "least", "greatest")
 
 
 def add_to_counts(changes: str) -> str:
@@ -42,6 +42,7 @@ FOLD = f"""
 """
 FOLD_CAUSES = f"""
     with left_over as ({_left_over("causes")})
-    insert into causes select cause, min(job), sum(failed), sum(retrying), max(latest), 0 from left_over group by cause
+    insert into causes select cause, min(job), sum(failed), sum(retrying), max(latest), min(earliest), 0
+    from left_over group by cause
     {_ADD_TO_CAUSE}
 """

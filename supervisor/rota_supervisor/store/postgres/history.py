@@ -46,7 +46,8 @@ _UNCOUNT = counts.add_to_counts(
     "(select job, state, -count(*), -sum(size) from deleted group by job, state) gone"
 )
 _UNCOUNT_CAUSES = counts.add_to_causes(
-    "(select cause, min(job), -count(*), 0, 0 from deleted where cause is not null group by cause) gone"
+    "(select cause, min(job), -count(*), 0, 0, 'infinity'::float8 from deleted "
+    "where cause is not null group by cause) gone"
 )
 _ADD_TO_CAUSES = counts.add_to_causes(arrays.unnest(CauseCount))
 _DELETE_THEIR_ROWS = ", ".join(

@@ -30,7 +30,7 @@ _SAVE_WORKERS = f"""
 """
 _DELETE = "delete from {0} where ctid = any (array (select ctid from {0} {1} for update skip locked))"
 _FORGET_UPTIMES = _DELETE.format("uptimes", "where until < %s::float8")
-_FORGET_CAUSES = _DELETE.format("causes", "where failed = 0 and retrying = 0")
+_FORGET_CAUSES = _DELETE.format("causes", "where failed = 0 and retrying = 0 and latest < %s::float8")
 _FORGET_WORKERS = _DELETE.format(
     "workers",
     f"where seen <= (select seen from workers order by seen desc offset {reports.WORKERS_KEPT} limit 1)",
@@ -72,7 +72,7 @@ class PostgresReports(Reports):
     def forget(self, now: float) -> Later[bool]:
         self._db.send(_FORGET_UPTIMES, [now - reports.UPTIMES_KEPT_S])
         self._db.send(counts.FOLD_CAUSES, [self._db.session.lock_class(Lock.UPKEEP)])
-        self._db.send(_FORGET_CAUSES)
+        self._db.send(_FORGET_CAUSES, [now - reports.CAUSES_KEPT_S])
         self._db.send(_FORGET_WORKERS)
         return self._db.send(_FORGET_PERIODS, [now]).then(
             lambda rows: rows[0][0] == reports.FORGOTTEN_AT_ONCE

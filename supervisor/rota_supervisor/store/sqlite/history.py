@@ -12,7 +12,7 @@ from rota_protocol.messages.model import State
 from rota_protocol.values.output import Output
 from rota_supervisor.store import columns
 from rota_supervisor.store.later import Later
-from rota_supervisor.store.report_records import adding
+from rota_supervisor.store.report_records import adding_to_cause
 from rota_supervisor.store.run_records import MOST_HOLDERS_READ, AttemptRow, HistoryEntry, RunRow
 from rota_supervisor.store.scans import Scan, Scanned
 from rota_supervisor.store.sqlite import scans
@@ -46,9 +46,9 @@ _OLDEST = [
     + " order by ended limit ?"
     for failed in (False, True)
 ]
-_ADD_TO_CAUSE = adding("causes", "cause", "failed, retrying", "latest", "max")
+_ADD_TO_CAUSE = adding_to_cause("cause", "min", "max")
 _UNCOUNT_CAUSES = f"""
-    insert into causes select cause, job, -count(*), 0, 0 from runs not indexed
+    insert into causes select cause, job, -count(*), 0, 0, 9e999 from runs not indexed
     where id in (select value from json_each(?)) and cause is not null group by cause {_ADD_TO_CAUSE}
 """
 _PRUNE_CHILDREN = f"""
@@ -160,4 +160,4 @@ class SqliteHistory:
             )
         if self._summary.causes:
             changes = map(astuple, self._summary.take_causes())
-            self._db.executemany(f"insert into causes values (?, ?, ?, ?, ?) {_ADD_TO_CAUSE}", changes)
+            self._db.executemany(f"insert into causes values (?, ?, ?, ?, ?, ?) {_ADD_TO_CAUSE}", changes)

@@ -52,7 +52,10 @@ class SqliteReports(Reports):
 
     def forget(self, now: float) -> Later[bool]:
         self._db.execute("delete from uptimes where until < ?", (now - reports.UPTIMES_KEPT_S,))
-        self._db.execute("delete from causes where failed = 0 and retrying = 0")
+        self._db.execute(
+            "delete from causes where failed = 0 and retrying = 0 and latest < ?",
+            (now - reports.CAUSES_KEPT_S,),
+        )
         self._db.execute(_FORGET_WORKERS)
         return Later.of(self._db.execute(_FORGET_PERIODS, (now,)).rowcount == reports.FORGOTTEN_AT_ONCE)
 

@@ -16,7 +16,7 @@ where ended is not null;
 -- As in `counts`, a figure is the sum of its rows.
 create table causes(
     cause bigint not null, job text collate "C" not null, failed bigint not null, retrying bigint not null,
-    latest float8 not null, writer bigint not null,
+    latest float8 not null, earliest float8 not null, writer bigint not null,
     primary key (cause, writer)
 ) with (fillfactor = 50);
 -- SQL cannot read an error, so a scheduler gives the runs below this id their causes, a few at a time.

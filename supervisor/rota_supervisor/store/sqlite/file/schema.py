@@ -208,7 +208,7 @@ MIGRATIONS = [
         where ended is not null;
 
         create table causes(cause integer primary key, job text not null, failed integer not null,
-                            retrying integer not null, latest real not null);
+                            retrying integer not null, latest real not null, earliest real not null);
         -- SQL cannot read an error, so the scheduler gives the runs below this id their causes, a few at a time.
         create table backfill(before_id integer not null);
         insert into backfill select coalesce(max(id) + 1, 0) from runs;

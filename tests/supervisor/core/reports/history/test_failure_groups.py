@@ -69,6 +69,19 @@ def test_a_group_is_one_job_exception_and_place_and_selects_its_runs(broken, sta
     assert client.failures() == [parse, second]
 
 
+def test_a_retry_that_fails_again_keeps_the_time_at_which_its_cause_began(broken, start):
+    node = start()
+    run = node.client.submit("push", ["first"])
+    run.wait()
+    node.client.pause(job="push")
+    run.retry()
+    node.advance("2h")
+    node.client.resume(job="push")
+    run.wait()
+    (group,) = node.client.failures()
+    assert (node.seconds(group.first), node.seconds(group.last)) == (0, 2 * 3600)
+
+
 def test_counts_follow_back_offs_cancels_successes_and_pruning(broken, start):
     node = start(config={"keep": "1d"})
     client = node.client

@@ -37,6 +37,21 @@ def test_a_trigger_says_when_it_made_no_run_or_one_that_cannot_start(site):
     assert press(site, "trigger", job="yearly")["message"].endswith("while job yearly is paused.")
 
 
+def test_a_bulk_retry_names_a_shortfall_and_a_pause_and_a_pause_names_an_unknown_key(site):
+    runs = site.client.submit_many("flaky", [["short"]] * 3, key="short")
+    runs[-1].wait()
+    asked = press(site, "change-many", action="retry", where={"key": "short"})
+    assert "No run had" in press(site, "pause", kind="key", name="short*", paused=True)["message"]
+    assert "No run had" not in press(site, "pause", kind="key", name="short", paused=True)["message"]
+    runs[0].retry()
+    assert press(site, "change-many", **asked["body"])["message"] == (
+        "Retried 2 runs. The other 1 had moved on since the count. Nothing starts while key short is paused."
+    )
+    assert site.client.cancel_many(key="short") == 3
+    for key in ("short", "short*"):
+        site.client.resume(key=key)
+
+
 def test_a_job_that_is_enabled_while_it_ends_is_shown_so(site):
     job = site.client.add_job("slow", method="held", args=["slow"], cron="0 0 1 1 *")
     job.trigger()
@@ -56,7 +71,7 @@ def test_cancelling_a_list_counts_first_and_spares_what_came_since(site):
     late = site.client.submit("echo", key="list", delay="1d")
     assert runs[0].info().state == "scheduled"
     runs[0].cancel()
-    assert press(site, "change-many", **asked["body"])["message"] == "Cancelled 2 runs."
+    assert press(site, "change-many", **asked["body"])["message"].startswith("Cancelled 2 runs. The other 1")
     assert late.info().state == "scheduled"
     assert (
         "is left to retry" in press(site, "change-many", 400, action="retry", where={"key": "list"})["error"]

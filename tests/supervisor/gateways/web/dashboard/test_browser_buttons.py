@@ -74,6 +74,21 @@ def test_a_cause_is_retried_after_its_count_and_takes_no_later_failure(page, sit
     assert [run.id for run in site.client.runs("failed", "flaky")] == [late.id]
 
 
+def test_groups_keep_their_order_under_a_resting_pointer(page, site):
+    site.client.add_job("exits", command=["sh", "-c", "exit {status}"], params=["status"])
+    for status in (3, 4):
+        site.client.submit("exits", [status]).wait()
+    visit(page, "/ui/job?name=exits")
+    places = page.locator(".groups li code")
+    page.locator(".groups li").last.hover()
+    for status in (3, 5):
+        site.client.submit("exits", [status]).wait()
+    expect(places).to_have_text([f"exit status {status}" for status in (4, 3, 5)], timeout=30_000)
+    page.mouse.move(0, 0)
+    refresh(page)
+    expect(places).to_have_text([f"exit status {status}" for status in (5, 3, 4)])
+
+
 def test_the_form_submits_typed_values_and_never_shows_the_secret(page, site):
     visit(page, "/ui/job?name=bill")
     page.get_by_label("invoice.customer").fill("seven")

@@ -31,6 +31,8 @@ async def pause(press: Press) -> Response:
     elif asked.paused:
         await press.node.ask(requests.ListPauses(in_force=True), object)
         message = f"Paused {what}. Attempts that had begun were left to end."
+        if key and not await press.node.runs(key=key, limit=1, brief=True):
+            message = f"Paused {what}. No run had exactly that key."
     else:
         message = f"Resumed {what}."
     return press.done(message, press.links.page("/waiting"), "See what waits")

@@ -12,7 +12,6 @@ from rota_protocol.client import conversions
 from rota_protocol.client.channels import Channel
 from rota_protocol.errors import Error, Unavailable
 from rota_protocol.messages import requests
-from rota_protocol.messages.model import Pause
 from rota_protocol.values.text import escape_controls
 from rota_supervisor.gateways.web.api.json_bodies import read_body, reply
 from rota_supervisor.gateways.web.context import Node
@@ -75,22 +74,21 @@ class ButtonPress:
         """A sentence to add, if a run that was just put in line cannot start."""
         # The change has been made, so an error here must not pass for its refusal.
         with contextlib.suppress(Error):
-            if pause := await self._pause_on(run_id):
-                return f" Nothing starts while {pause} is paused."
+            run = await self.node.run(run_id).info()
+            return await self.note_on_pauses(run.job, run.key)
         return ""
 
-    async def _pause_on(self, run_id: int) -> Pause | None:
-        if not (pauses := await self.node.pauses()):
-            return None
-        run = await self.node.run(run_id).info()
-        has_paused_pool = any(pause.pool for pause in pauses) and not run.job.startswith("rota.")
-        pool = (await self.node.job(run.job).info()).pool if has_paused_pool else None
-        own = {
-            f"job {run.job}",
-            *([f"key {run.key}"] if run.key else []),
-            *([f"pool {pool}"] if pool else []),
-        }
-        return next((pause for pause in pauses if str(pause) in own), None)
+    async def note_on_pauses(self, job: str | None, key: str | None) -> str:
+        """The same, for the runs of that job or key."""
+        with contextlib.suppress(Error):
+            pauses = await self.node.pauses()
+            has_pool = job and any(pause.pool for pause in pauses) and not job.startswith("rota.")
+            pool = (await self.node.job(str(job)).info()).pool if has_pool else None
+            named = {f"{kind} {name}" for kind, name in (("job", job), ("key", key), ("pool", pool)) if name}
+            for pause in pauses:
+                if str(pause) in named:
+                    return f" Nothing starts while {pause} is paused."
+        return ""
 
 
 async def _press(

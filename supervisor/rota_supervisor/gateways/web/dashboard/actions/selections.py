@@ -32,6 +32,8 @@ class Selection(Struct, forbid_unknown_fields=True):
     action: Action
     where: RunFilter
     is_confirmed: bool = False
+    # How many runs the question named.
+    counted: requests.Number = 0
 
 
 @router.post("/change-many")
@@ -50,6 +52,10 @@ async def change_many(press: Press) -> Response:
         message = f"Began to {action} the runs. The node goes on with it by itself."
     elif changed.skipped:
         message += f" Left out {changed.skipped:,}, whose jobs have too many occurrences waiting."
+    elif changed.count < selection.counted:
+        message += f" The other {selection.counted - changed.count:,} had moved on since the count."
+    if action == "retry" and changed.count:
+        message += await press.note_on_pauses(where.job, where.key)
     state = State.CANCELLED if action == "cancel" else None
     link = press.links.page("/runs", state=state, job=where.job, key=where.key, parent=where.parent)
     return press.done(message, link, "Open the runs")
@@ -65,7 +71,9 @@ async def _count_and_ask(press: Press, action: Action, where: RunFilter) -> Resp
     detail = f"{await _in_words(press, where)} {_CONSEQUENCES.get((action, where.state), '')}".strip()
     yes = f"{action.capitalize()} {'them' if at_least else counted(found.count, 'run')}"
     # The count's own filter leaves out whatever is submitted or fails from now on.
-    return press.ask(question, detail, yes, Selection(action, found.where, is_confirmed=True))
+    return press.ask(
+        question, detail, yes, Selection(action, found.where, is_confirmed=True, counted=found.count)
+    )
 
 
 async def _in_words(press: Press, where: RunFilter) -> str:

@@ -41,14 +41,23 @@ class Typed:
     error: Filter = ""
     since: Filter = ""
     until: Filter = ""
-    cause: Annotated[str, Query(pattern="^([0-7][0-9a-f]{15})?$")] = ""
+    cause: Filter = ""
     parent: Annotated[int | None, Query(ge=0, le=MAX_ID)] = None
 
     def as_filter(self) -> RunFilter:
         texts = (self.state, self.job, self.key, self.since, self.until, self.error)
         state, job, key, since, until, error = (text or None for text in texts)
-        where = conversions.run_filter(state, job, key, since, until, error, parent=self.parent)
-        return msgspec.structs.replace(where, unique=self.unique or None, cause=self.cause or None)
+        return conversions.run_filter(
+            state,
+            job,
+            key,
+            since,
+            until,
+            error,
+            parent=self.parent,
+            unique=self.unique or None,
+            cause=self.cause or None,
+        )
 
 
 @router.get("/runs")

@@ -18,11 +18,13 @@ function markButtons() {
 function holdBack(button) {
   resting.add(button);
   button.ariaDisabled = "true";
-  setTimeout(() => {
-    resting.delete(button);
-    button.ariaDisabled = null;
-    markButtons();
-  }, BUTTON_REST_MS);
+  setTimeout(() => endRest(button), BUTTON_REST_MS);
+}
+
+function endRest(button) {
+  resting.delete(button);
+  button.ariaDisabled = null;
+  markButtons();
 }
 
 function fieldsOf(form) {
@@ -68,7 +70,8 @@ async function post(url, body) {
   hideOutcome();
   if (response?.ok && answer) return answer;
   if (response && response.status < 500 && !response.ok) {
-    return { failure: `Not done: ${answer?.error ?? "the request was refused; you may have to sign in again"}.` };
+    const cause = answer?.error ?? "the request was refused; you may have to sign in again";
+    return { failure: `Not done: ${cause}${cause.endsWith("?") ? "" : "."}` };
   }
   return { failure: `It is not known whether this was done: ${answer?.error ?? "the node did not answer"}.` };
 }

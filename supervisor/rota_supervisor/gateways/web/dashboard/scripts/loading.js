@@ -81,6 +81,7 @@ function show(page) {
   const fresh = page.getElementById("page");
   if (view.isShown) {
     const buttons = new Set(actionButtons());
+    keepOrderWhileInUse(page);
     keepingPlace(() => patch(old, fresh));
     for (const button of actionButtons()) if (!buttons.has(button)) holdBack(button);
   } else {

@@ -16,6 +16,14 @@ function keepingPlace(change) {
   if (anchor?.isConnected && Math.abs(topOf(anchor) - top) >= 1) scrollBy(0, topOf(anchor) - top);
 }
 
+// Groups are sorted by figures that change, which would put another group's button under the pointer.
+function keepOrderWhileInUse(page) {
+  for (const list of document.querySelectorAll("main :is(.groups, .items):is(:hover, :focus-within)")) {
+    const kept = [...list.children].map((item) => item.id && page.getElementById(item.id)).filter(Boolean);
+    kept[0]?.parentElement.prepend(...kept);
+  }
+}
+
 function notePointer(event) {
   const isOnList = event.target.closest?.("tbody, .groups, .items, .lanes, .steps, .tree, .plot");
   pointerMovedAt = isOnList || event.buttons ? performance.now() : -Infinity;

@@ -24,6 +24,9 @@ addEventListener("submit", (event) => {
   go(form.getAttribute("action") + (query && `?${query}`));
 });
 
+// Whoever has typed into a form since its last press means a new action.
+addEventListener("input", (event) => event.target.closest("form[data-post]")?.querySelectorAll("button").forEach(endRest));
+
 addEventListener("keydown", (event) => {
   const isTyping = event.target.matches("input, textarea, select");
   if (event.repeat && event.key === "Enter" && !event.target.matches("textarea")) event.preventDefault();
