@@ -242,8 +242,8 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=1_000_000)
     parser.add_argument("--stores", nargs="+", choices=["sqlite", "postgres"], default=["sqlite", "postgres"])
     parser.add_argument("--round-trip-ms", type=float, default=0, help="added on the way to PostgreSQL")
-    parser.add_argument("--repeats", type=int, default=4)
-    parser.add_argument("--seconds", type=float, default=4.0, help="of each measurement of dispatch")
+    parser.add_argument("--repeats", type=int, default=40)
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each measurement of dispatch")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("ROTA_")]:
         del os.environ[name]  # a million runs must not land in a store that is in use

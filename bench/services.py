@@ -68,7 +68,11 @@ class Manager:
             start, self._restart = [BIN / "rota", "serve"], [BIN / "rota", "service", "restart", "one"]
         else:
             config = folder / "supervisord.conf"
-            config.write_text(_SUPERVISORD.format(folder=folder, command=shlex.join(command), count=count))
+            config.write_text(
+                _SUPERVISORD.format(
+                    folder=folder, command=shlex.join(command).replace("%", "%%"), count=count
+                )
+            )
             start = [BIN / "supervisord", "-c", config]
             self._restart = [BIN / "supervisorctl", "-c", config, "restart", "one:*"]
         self._environment = {
@@ -128,7 +132,7 @@ def idle(system: str, count: int = 100, length_s: float = 30) -> str:
     """Of the manager's own processes, which for Rota include the scheduler."""
     with managed(system, ["sleep", "999"], count) as manager:
         _until(lambda: sum(child.name() == "sleep" for child in manager.process.children()) == count)
-        time.sleep(5)
+        time.sleep(15)  # the worker that Rota starts in order to load an app has left by then
         own = [manager.process, *(child for child in manager.process.children() if child.name() != "sleep")]
         before = [_cpu_s(process) for process in own]
         time.sleep(length_s)

@@ -7,8 +7,8 @@ from rota_protocol.messages.model import NodeInfo, State
 HEADER = "Rota-Refresh-After"
 
 _SHORTEST_S = 2.0
-_LONGEST_S = 15.0
-_SHARE_OF_A_BUSY_NODE = 0.03
+_LONGEST_S = 30.0
+_SHARE_OF_A_BUSY_NODE = 0.02
 _SHARE_OF_A_SEARCH = 0.05
 
 

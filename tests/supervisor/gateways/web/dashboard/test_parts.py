@@ -64,8 +64,8 @@ def test_tabs_together_take_a_small_share_of_a_busy_node_and_stay_quick_on_an_id
     while (now := min(due)) < 1000:
         due[due.index(now)] = now + pace.rest_s(now, 0.05, is_busy=True)
         made += 1
-    assert 0.025 < made * 0.05 / 1000 < 0.031
-    assert pace.rest_s(now + 15, 0.05, is_busy=False) == 2
+    assert 0.015 < made * 0.05 / 1000 < 0.021
+    assert pace.rest_s(now + 30, 0.05, is_busy=False) == 2
 
 
 def test_numbers_and_long_names():
