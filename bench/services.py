@@ -21,6 +21,7 @@ from pathlib import Path
 
 import psutil
 
+from bench.harness.runner import peers_python
 from rota_protocol.system import processes
 
 BIN = Path(sys.executable).parent
@@ -73,8 +74,9 @@ class Manager:
                     folder=folder, command=shlex.join(command).replace("%", "%%"), count=count
                 )
             )
-            start = [BIN / "supervisord", "-c", config]
-            self._restart = [BIN / "supervisorctl", "-c", config, "restart", "one:*"]
+            peers = peers_python().parent
+            start = [peers / "supervisord", "-c", config]
+            self._restart = [peers / "supervisorctl", "-c", config, "restart", "one:*"]
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith("ROTA_")
         }
