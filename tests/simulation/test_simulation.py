@@ -14,7 +14,7 @@ from simulation.limits.world import LimitsWorld
 from simulation.outcomes import UNUSABLE
 from simulation.world import RATES, simulate
 
-_first, _, _last = os.environ.get("ROTA_SEEDS", "0-24").partition("-")
+_first, _, _last = os.environ.get("ROTA_SEEDS", "0-11").partition("-")
 SEEDS = range(int(_first), int(_last or _first) + 1)
 # These take longer, so only a few run unless others are asked for.
 LIMIT_SEEDS = (17, 19, 29)

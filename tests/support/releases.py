@@ -1,5 +1,7 @@
 """Real installations of Rota, each in a venv of its own: copies of this one, edited copies, and 0.1.0."""
 
+import compileall
+import importlib.util
 import io
 import shutil
 import subprocess
@@ -32,6 +34,8 @@ class Release:
         for package in _PACKAGES:
             shutil.rmtree(self.packages / Path(package).name, ignore_errors=True)
             shutil.copytree(source / package, self.packages / Path(package).name)
+        # Where Python may write no bytecode, every process would otherwise compile all that it imports.
+        compileall.compile_dir(self.packages, quiet=2)
         return self
 
     def edit(self, file, old, new):
@@ -39,7 +43,7 @@ class Release:
         text = path.read_text()
         assert old in text, f"{file} no longer has {old!r}"
         path.write_text(text.replace(old, new, 1))
-        shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
+        Path(importlib.util.cache_from_source(path)).unlink(missing_ok=True)
         return self
 
     def become_newer(self):

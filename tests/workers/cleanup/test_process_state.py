@@ -14,6 +14,12 @@ import contextvars, io, resource, threading
 customer = contextvars.ContextVar("customer", default=None)
 libc = ctypes.CDLL(None)
 
+def await_idle_threads():
+    "ZeroMQ's thread aborts the process if its descriptors are closed before it has gone back to sleep."
+    others = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
+    while any((task / "stat").read_text().rpartition(") ")[2][0] != "S" for task in others):
+        time.sleep(0.001)
+
 def look():
     os.umask(umask := os.umask(0))
     signal.set_wakeup_fd(wakeup_fd := signal.set_wakeup_fd(-1))
@@ -224,7 +230,7 @@ def test_the_event_loop_works_whatever_was_done_to_it(node, job, statement):
 )
 def test_losing_its_descriptors_costs_only_that_worker(node, job, statement):
     scheduler = node.client.status().scheduler.pid
-    run = node.client.submit(job, [f"{statement}; print('after')"])
+    run = node.client.submit(job, [f"await_idle_threads(); {statement}; print('after')"])
     assert (run.wait(TIMEOUT_S).state, run.info().attempts) == ("succeeded", 1)
     assert run.output().endswith("after\n")
     assert (call(node, "echo", 1), node.client.status().scheduler.pid) == (1, scheduler)
