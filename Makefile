@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo shop test lint bench generate
+SLOW_TESTS := tests/simulation tests/benchmarks tests/docs/test_examples.py tests/supervisor/tree/test_upgrades.py
+
+.PHONY: demo shop test test-slow lint bench generate
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -16,7 +18,10 @@ shop: .venv/installed
 	$(BIN)/python examples/shop/manage.py open_shop
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q --numprocesses 4
+	$(BIN)/python -m pytest -q --numprocesses 4 $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-slow: .venv/installed
+	$(BIN)/python -m pytest -q --numprocesses 3 $(SLOW_TESTS)
 
 bench: .venv/installed
 	$(BIN)/python -m bench $(ARGS)
