@@ -57,7 +57,7 @@ def stop(name: str, as_json: bool) -> None:
 @common.command()
 @_name
 def restart(name: str, as_json: bool) -> None:
-    """Replace its instances in turn. Exits 1 if a new one does not become ready."""
+    """Replace its instances, as a deploy does. Exits 1 if a new one does not become ready."""
     _steer(name, "restart", None, as_json)
 
 

@@ -293,9 +293,8 @@ class Supervisor:
         elif isinstance(message, messages.StopNode):
             self._stop(None)
         elif isinstance(message, messages.SteerService):
-            with contextlib.suppress(
-                Refused
-            ):  # the scheduler has checked it, and only a race can refuse it now
+            # The scheduler has checked it, and only a race can refuse it now.
+            with contextlib.suppress(Refused):
                 self._steer(message, None)
         elif isinstance(message, messages.Fatal):
             scheduler.complaint = message.error

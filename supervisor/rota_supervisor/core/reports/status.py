@@ -108,7 +108,7 @@ def _activity(context: Context, worker: Worker) -> list[Activity]:
 
 
 def stats(context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses, brief: bool = False) -> Stats:
-    """`brief` leaves out the jobs' figures, which take a read for each scheduled job."""
+    """`brief` leaves out the durations, and the jobs' figures, which take a read for each scheduled job."""
     history, now = context.store.history, context.now.wall
     by_job = history.counts_by_job()
     oldest = history.oldest_due()
@@ -123,7 +123,7 @@ def stats(context: Context, catalog: Catalog, metrics: Metrics, pauses: Pauses, 
         counts,
         waited_s,
         metrics.lateness,
-        dict(metrics.durations),
+        {} if brief else dict(metrics.durations),
         at_limits,
         len(pauses.all()),
         jobs={} if brief else job_figures(context, catalog),

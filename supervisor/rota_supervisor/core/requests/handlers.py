@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from rota_protocol.messages import requests
-from rota_protocol.messages.stats import Span, Stats
+from rota_protocol.messages.stats import Span
 from rota_supervisor.core.context import Context
 from rota_supervisor.core.dispatch.dispatcher import Dispatcher
 from rota_supervisor.core.jobs.catalog import Catalog
@@ -62,12 +62,6 @@ def make_router(
     outputs = Outputs(context, registry)
     pruning.other_upkeep += outputs.keep_up, charts.keep_up, failures.Backfill(context, charts).keep_up
 
-    def stats(request: requests.GetStats) -> Stats:
-        figures = status.stats(context, catalog, completion.metrics, pauses, request.brief)
-        if request.brief:
-            figures.durations = {}
-        return figures
-
     def ended_runs(request: requests.ListSpans) -> list[Span]:
         return spans.latest(
             context, requests.GetSpans(which="ended", since=request.since, limit=request.limit)
@@ -115,7 +109,9 @@ def make_router(
             requests.GetServiceOutput: partial(services.output, context),
             requests.RestartService: partial(services.restart, context),
             requests.GetStatus: lambda _: status.full_status(context, catalog, registry, pruning, pauses),
-            requests.GetStats: stats,
+            requests.GetStats: lambda asked: status.stats(
+                context, catalog, completion.metrics, pauses, asked.brief
+            ),
         },
         {
             requests.Submit: submits.submit,
