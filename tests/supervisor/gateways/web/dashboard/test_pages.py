@@ -3,6 +3,7 @@
 import html
 import re
 
+from support import browsers
 from support.nodes import until
 from support.sites import Site
 
@@ -15,7 +16,8 @@ def buttons(site, path):
     return re.findall(r"<button[^>]*data-post[^>]*>([^<]*)", site.page(path))
 
 
-def test_every_page_of_a_new_node_says_that_there_is_nothing(site):
+def test_every_page_of_a_new_node_says_that_there_is_nothing(project):
+    site = Site(project, browsers.CODE, browsers.CONFIG)
     for path, words in {
         "/": "No runs yet",
         "/ui/failures": "No run in the history has failed",
@@ -66,6 +68,7 @@ def test_only_buttons_that_can_do_something_are_offered(site):
     site.client.add_job("slow-retry", method="flaky", retries=1, backoff="1h", group="off", enabled=False)
     backing_off = site.client.submit("slow-retry", ["x"])
     timer, done = site.client.submit("echo", delay="1d"), site.client.submit("pid").wait()
+    site.client.submit("flaky", ["never"]).wait()
     until(lambda: backing_off.info().error)
     for path, expected in {
         f"/ui/runs/{timer.id}": ["Run now…", "Cancel"],
