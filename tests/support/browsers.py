@@ -80,7 +80,7 @@ def watched_page(browser, url, token=None):
     faults = []
     with browser.new_context(base_url=url, timezone_id="Asia/Tokyo", locale="en-GB") as context:
         if token:
-            context.add_init_script(f"localStorage.setItem('rota token /', {token!r})")
+            context.add_init_script(f"location.host && localStorage.setItem('rota token /', {token!r})")
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)

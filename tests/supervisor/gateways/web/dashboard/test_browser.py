@@ -161,7 +161,6 @@ def test_a_search_goes_on_to_the_oldest_run_by_itself(page, site):
     page.keyboard.press("Enter")
     expect(page.locator(f"#run-{run.id}")).to_be_visible()
     assert page.url.endswith("/ui/runs?error=needle")
-    page.unroute_all()
 
 
 def test_output_is_shown_as_a_terminal_shows_it_with_attempts_apart(page, site, tmp_path):
@@ -206,6 +205,7 @@ def test_users_text_stays_text_and_every_page_fits_a_phone(page, site):
     run.wait()
     site.client.pause(job=HOSTILE)
     page.set_viewport_size({"width": 360, "height": 740})
+    visit(page, "/ui/runs")
     for path in (
         "/",
         "/ui/failures",
@@ -227,7 +227,6 @@ def test_users_text_stays_text_and_every_page_fits_a_phone(page, site):
     page.locator("#attempts summary").click()
     refresh(page)
     expect(page.locator("#attempts pre")).to_be_visible()
-    page.set_viewport_size({"width": 1280, "height": 720})
 
 
 def test_dark_follows_the_system(page):
