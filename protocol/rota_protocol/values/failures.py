@@ -52,7 +52,9 @@ def _own_frames(error: BaseException) -> TracebackType | None:
 def _trace(error: BaseException) -> str:
     import traceback
 
-    if (frames := _own_frames(error)) is None:
+    frames = _own_frames(error)
+    # A group that `except*` has made may have no frame of the job's, while the errors in it have.
+    if frames is None and not issubclass(type(error), BaseExceptionGroup):
         return "\n".join(map(str, getattr(error, "__notes__", ())))
     report = traceback.TracebackException(type(error), error, frames, compact=True)
     part: traceback.TracebackException | None = report

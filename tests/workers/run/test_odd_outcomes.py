@@ -39,6 +39,13 @@ def carrying(**attributes):
 def raises(expression):
     raise eval(expression)
 
+@app.job
+def regroups():
+    try:
+        raise ExceptionGroup("several", [ConnectionError(), KeyError("left")])
+    except* ConnectionError:
+        raise ValueError("while handling")
+
 @app.job(retries=3)
 def returns(expression):
     return eval(expression)
@@ -111,6 +118,13 @@ def test_a_subclass_of_retry_may_set_its_delay_in_any_way(client, expression, de
 def test_a_result_that_no_client_could_read_fails_its_run(client, expression):
     info = client.submit("returns", [expression]).wait(TIMEOUT_S)
     assert (info.state, info.attempts) == ("failed", 1)
+
+
+def test_a_group_that_except_star_makes_shows_its_errors_and_has_their_place(client):
+    error = client.submit("regroups").wait(TIMEOUT_S).error
+    assert "ValueError: while handling" in error and "KeyError: 'left'" in error
+    (group,) = client.failures(job="regroups")
+    assert group.place.endswith(" in regroups")
 
 
 def test_the_record_of_an_error_may_grow():

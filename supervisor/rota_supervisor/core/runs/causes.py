@@ -16,6 +16,7 @@ from rota_protocol.values import failures
 _HEADING = "Traceback (most recent call last):\n"
 # The frames of an exception group have a bar before them, and those of its members are indented further.
 _FRAME = re.compile(r'^(?:  \| )?  File "(.*)", line (\d+), in (.*)(?:\n(?:  \| )?    (.*))?', re.MULTILINE)
+_MEMBER_INDENT = re.compile(r"^ +\| ", re.MULTILINE)
 _LIBRARY = re.compile(r"^<|/(?:site|dist)-packages/|/lib(?:64)?/python3[^/]*/|/rota_(?:workers|protocol)/")
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/[^/]+")
 
@@ -73,7 +74,9 @@ def _innermost_own_frame(error: ErrorInfo) -> _Frame | None:
     if "\n" in error.message and (end := text.rfind(f"{error.type}: {error.message[:1000]}")) >= 0:
         text = text[:end]
     start = max(text.rfind(f"\n{_HEADING}"), text.rfind(f"\n  + Exception Group {_HEADING}"), 0)
-    frames = [_Frame(*found) for found in _FRAME.findall(text, start)]
+    # A group that `except*` has made may have frames only in its members.
+    found = _FRAME.findall(text, start) or _FRAME.findall(_MEMBER_INDENT.sub("", text))
+    frames = list(map(_Frame._make, found))
     own = [frame for frame in frames if not _LIBRARY.search(frame.path)]
     if not own and frames:
         # The app is installed as a library is, and the outermost frame is the job's.
