@@ -185,8 +185,8 @@ class History(Protocol):
     def holders(self, gate: str) -> list[int]:
         """Of a key's gate, or some of a limit's."""
 
-    def place(self, run: RunRow) -> int:
-        """How many runs are ahead of it at the gate where it waits."""
+    def place(self, run: RunRow, most: int) -> int:
+        """How many runs are ahead of it at the gate where it waits, counted up to `most`."""
 
     def outputs(self, ids: Collection[int]) -> dict[int, Output]: ...
 

@@ -76,7 +76,8 @@ def test_timers_are_admitted_when_due_and_earliest_first(db):
 def test_a_key_goes_to_its_runs_in_turn_whatever_their_priority(db):
     ids = [db.add(key="k", priority=priority)[0] for priority in (0, 1, 2)]
     assert db.states(*ids) == ["ready", "blocked", "blocked"]
-    assert (db.holders("k"), db.history.place(db.run(ids[2]))) == ([ids[0]], 1)
+    assert (db.holders("k"), db.history.place(db.run(ids[2]), 5)) == ([ids[0]], 1)
+    assert db.history.place(db.run(ids[2]), 0) == 0
     for run_id in ids:
         (claim,) = db.claim()
         assert claim.id == run_id

@@ -18,6 +18,7 @@ from rota_supervisor.core.jobs import overdue
 from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.limits.starts import Starts
 from rota_supervisor.core.reports import why_suspended
+from rota_supervisor.core.reports.place_in_line import Place
 from rota_supervisor.core.reports.why_limited import WhyLimited
 from rota_supervisor.core.requests.jobs import JobRequests
 from rota_supervisor.core.requests.waiters import Waiters
@@ -127,7 +128,6 @@ class Why:
         )
 
     def _blocked(self, run: RunRow) -> str:
-        history = self._context.store.history
         if run.waits_for is WaitReason.EARLIER_OCCURRENCE:
             return "it was triggered or retried during an earlier occurrence of the job, and starts when that has ended"
         if run.waits_for is WaitReason.RUN_UNDER_OLD_KEY:
@@ -149,13 +149,12 @@ class Why:
             doing = f"ordered and suspended, see `rota why {holder.id}`"
         elif holder.state in (State.READY, State.BLOCKED):
             doing = f"not started yet, see `rota why {holder.id}`"
-        ahead = history.place(run)
-        turn = (
-            f"after that run and the {counted(ahead, 'other')} ahead of it" if ahead else "when that run ends"
-        )
+        place = Place.of(self._context, run)
+        others = counted(place.ahead, "other") if place.is_exact else "others"
+        turn = f"after that run and the {others} ahead of it" if place.ahead else "when that run ends"
         return (
             f"key {run.key!r} is held by run {holder.id} of {holder.job} ({doing}); "
-            f"it is number {ahead + 1:,} in line, and starts {turn}"
+            f"it is {place}, and starts {turn}"
         )
 
     def _no_worker(self, run: RunRow) -> str:

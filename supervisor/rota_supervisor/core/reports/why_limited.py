@@ -12,6 +12,7 @@ from rota_supervisor.core.jobs.catalog import Catalog
 from rota_supervisor.core.limits.gates import JOB_GATE_PREFIX
 from rota_supervisor.core.limits.pace import US
 from rota_supervisor.core.limits.starts import Starts
+from rota_supervisor.core.reports.place_in_line import Place
 from rota_supervisor.store.run_records import RunRow
 
 
@@ -39,12 +40,12 @@ class WhyLimited:
         gate, rule = self._gates.peek(run.gate or ""), self._catalog.limits.get(name)
         if rule is None or gate.rule is None:
             return f"{title} is gone, and its runs are leaving its line"
-        ahead, now = self._context.store.history.place(run), self._gates.now_us
+        place, now = Place.of(self._context, run), self._gates.now_us
         parts = [f"{title} allows {rule.allowance}"] if rule.allowance else []
         if gate.state.closed_until > now:
             parts.append(f"{'it' if parts else title} {self._throttled(run, gate.state.closed_until)}")
-        turn = f"the run is number {ahead + 1:,} in line"
-        wait_us = gate.rule.pace.wait_for(gate.state, now, ahead + gate.ready)
+        turn = f"the run is {place}"
+        wait_us = gate.rule.pace.wait_for(gate.state, now, place.ahead + gate.ready)
         if gate.ready + gate.running >= gate.rule.concurrency:
             holders = ", ".join(map(str, self._context.store.history.holders(gate.name)[:5]))
             soonest = f", and not before about {self._at(now + wait_us)}" if wait_us else ""
@@ -56,7 +57,7 @@ class WhyLimited:
                 f", behind run {first}, whose turn has come and which has not started; see `rota why {first}`"
             )
         else:
-            turn += f", and starts at about {self._at(now + wait_us)}"
+            turn += f", and starts {'at about' if place.is_exact else 'after'} {self._at(now + wait_us)}"
         return "; ".join([*(parts or [f"it waits at {title}"]), turn])
 
     def _let_in(self, gate: str) -> int | None:

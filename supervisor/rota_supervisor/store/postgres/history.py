@@ -110,9 +110,10 @@ class PostgresHistory:
     def holders(self, gate: str) -> list[int]:
         return self._db.column(_HOLDERS, {"gate": gate})
 
-    def place(self, run: RunRow) -> int:
-        query = "select count(*) from runs where gate = %s and line < %s::bigint"
-        return int(self._db.value(query, [run.gate, run.line]))
+    def place(self, run: RunRow, most: int) -> int:
+        query = """select count(*) from (
+                       select from runs where gate = %s and line < %s::bigint order by line limit %s::bigint) ahead"""
+        return int(self._db.value(query, [run.gate, run.line, most]))
 
     def outputs(self, ids: Collection[int]) -> dict[int, Output]:
         query = "select run, total, data from outputs where run = any (%s::bigint[])"

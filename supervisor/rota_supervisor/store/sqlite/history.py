@@ -88,9 +88,10 @@ class SqliteHistory:
                     limit {MOST_HOLDERS_READ}"""
         return [run_id for (run_id,) in self._db.execute(query, {"gate": gate})]
 
-    def place(self, run: RunRow) -> int:
-        query = "select count(*) from runs indexed by runs_at_gate where gate = ? and line < ?"
-        return int(self._db.execute(query, (run.gate, run.line)).fetchone()[0])
+    def place(self, run: RunRow, most: int) -> int:
+        query = """select count(*) from (
+                       select 1 from runs indexed by runs_at_gate where gate = ? and line < ? limit ?)"""
+        return int(self._db.execute(query, (run.gate, run.line, most)).fetchone()[0])
 
     def outputs(self, ids: Collection[int]) -> dict[int, Output]:
         query = "select run, total, data from outputs where run in (select value from json_each(?))"

@@ -5,6 +5,7 @@ import random
 import pytest
 
 import rota
+from rota_supervisor.core.reports import place_in_line
 
 
 def most_in_a_window(times, period_s):
@@ -238,6 +239,15 @@ def test_a_job_that_is_gone_gives_up_its_limit_and_keys_until_it_is_back(app, st
     node.restart(app=app)
     node.advance(10)
     assert (marks.times(), marks.items()[:2]) == ([0, 1, 10, 11, 12], [0, 4])
+
+
+def test_why_counts_a_line_only_so_far_and_says_so(app, start, marks, monkeypatch):
+    monkeypatch.setattr(place_in_line, "MOST_COUNTED", 2)
+    marks.job(app, limit=limit(rate="1/min"))
+    node = marks.node = start()
+    *_, second, _, last = submit(node, 5)
+    assert "is number 2 in line, and starts at about 2027-01-04 00:02:00" in second.why()
+    assert "is beyond number 2 in line, and starts after 2027-01-04 00:03:00" in last.why()
 
 
 def test_why_names_the_limit_the_value_the_place_and_the_time(app, start, marks):
