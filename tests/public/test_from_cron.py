@@ -7,6 +7,7 @@ import signal
 import pytest
 
 import rota
+from rota_protocol.system import processes
 from support.nodes import TIMEOUT_S, is_alive, until
 
 CRONTAB = r"""
@@ -17,6 +18,7 @@ WHO = ' $USER '
 @yearly false
 @yearly { sleep 0.05; echo late > late; } &> /dev/null
 61 * * * * true
+@yearly printenv; rota status > /dev/null
 """
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can start a program as another user")
 
@@ -28,6 +30,7 @@ def node(shared_project):
     (folder / "sendmail").write_text('#!/bin/sh\necho "$@"; cat')
     (folder / "sendmail").chmod(0o755)
     project.env |= {"HOME": str(folder / "home"), "PATH": f"{folder}:{os.defpath}"}
+    project.env |= {"PGPASSWORD": "secret", "LC_TIME": "C"}
     project.env.pop("LOGNAME", None)
     done = project.rota("import-crontab", "-", input=CRONTAB, code=1)
     assert "line 8 is not carried over" in done.stderr
@@ -46,10 +49,27 @@ def mail_about(node, job):
 
 def test_output_and_failures_are_mailed(node):
     head, _, body = mail_about(node, "printenv-who").partition("\n\n")
-    assert head.startswith("-oi ops@example.com o'neil\nTo: ops@example.com, o'neil\nSubject: Rota: printenv")
+    arguments, subject, to = head.splitlines()[:3]
+    assert (arguments, to) == ("-oi ops@example.com o'neil", "To: ops@example.com, o'neil")
+    assert subject.startswith("Subject: Rota: printenv-who succeeded (run ")
     account = pwd.getpwuid(os.geteuid()).pw_name
     assert body == f" $USER \n{account}\n{node.folder}/home\n.\n$(touch x) {{id}} 5%\n"
     assert "exited with status 1" in mail_about(node, "false")
+
+
+def test_the_mail_about_an_overdue_job_says_so(node):
+    node.client.add_job("backup", command="true", overdue="50ms", on_failure="mail-ops")
+    (sent,) = until(lambda: [m for m in node.client.runs("succeeded", "mail-ops") if m.kwargs["id"] == 0])
+    mail = node.client.run(sent.id).output()
+    assert "\nSubject: Rota: backup is overdue\n" in mail and "it has never succeeded" in mail
+
+
+def test_an_imported_job_finds_its_node_but_gets_none_of_its_secrets(node):
+    (run,) = node.client.job("printenv").trigger()
+    run.result(TIMEOUT_S)
+    seen = dict(line.partition("=")[::2] for line in run.output().splitlines())
+    assert (seen["LC_TIME"], seen["SHELL"], "PGPASSWORD" in seen) == ("C", "/bin/sh", False)
+    assert processes.MARK in seen
 
 
 def test_what_a_command_starts_in_the_background_gets_to_finish(node):

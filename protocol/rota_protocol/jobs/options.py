@@ -29,7 +29,7 @@ MAX_NAME_LENGTH = 200
 MAX_TASKS = 100_000
 SCHEDULE_OPTIONS = ("cron", "schedule", "interval", "next_delay")
 # These choose what code runs, so only the node's owner may give them.
-OWNER_OPTIONS = ("command", "params", "cwd", "env", "stdin", "user", "next_delay")
+OWNER_OPTIONS = ("command", "params", "cwd", "env", "inherit_env", "stdin", "user", "next_delay")
 HANDLER_OPTIONS = ("on_failure", "on_output")
 
 
@@ -58,6 +58,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     params: list[str] = field(default_factory=list)
     cwd: str | None = None
     env: dict[str, str] = field(default_factory=dict)
+    inherit_env: bool = True
     stdin: str | None = None
     user: str | None = None
     method: str | None = None

@@ -59,6 +59,7 @@ class RunProgram(Struct, frozen=True, tag=True):
     claims_row: bool = False
     stdin: str | None = None
     user: str | None = None
+    inherit_env: bool = True
 
 
 Work = CallFunction | AskDelay | RunProgram

@@ -33,7 +33,7 @@ _DELAY_TIMEOUT_S = 60.0
 # These say when a job runs, so an alias that inherited them would run the function twice.
 _NOT_INHERITED = (*SCHEDULE_OPTIONS, "group", "enabled", "overdue")
 # What the job table's rows and one-off programs both take from [defaults].
-_OF_EVERY_PROGRAM = (*HANDLER_OPTIONS, "timeout", "kill_after", "env", "user", "pool")
+_OF_EVERY_PROGRAM = (*HANDLER_OPTIONS, "timeout", "kill_after", "env", "inherit_env", "user", "pool")
 
 
 class JobSpec(Struct, frozen=True, dict=True, omit_defaults=True):
@@ -326,6 +326,7 @@ def _program(options: Options, claims_row: bool = False) -> RunProgram:
         claims_row=claims_row,
         stdin=options.stdin,
         user=options.user,
+        inherit_env=options.inherit_env,
     )
 
 

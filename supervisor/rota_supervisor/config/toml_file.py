@@ -35,7 +35,8 @@ from rota_supervisor.config.tables import as_table, read_each, read_struct
 MAX_SLOTS = 10_000
 MAX_THREADS = 1_000
 _TABLE_JOB_OPTIONS = (
-    "command", "timeout", "kill_after", "pool", "cwd", "env", "user", "concurrency", "on_failure", "on_output",
+    "command", "timeout", "kill_after", "pool", "cwd", "env", "inherit_env", "user", "concurrency",
+    "on_failure", "on_output",
 )  # fmt: skip
 
 

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import os
+import re
 import shutil
 import signal
 import stat
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 _TAIL_BYTES = 2000
 # How long to wait for the end of a finished program's stderr, which an unrelated process may be holding open.
 _LAST_OUTPUT_S = 1.0
+# Without `inherit_env`, a program still learns its account, its locale and its node.
+_ALWAYS_INHERITED = re.compile(rf"HOME|USER|LOGNAME|LANG|LC_\w+|TZ|ROTA_HOME|ROTA_SOCKET|{processes.MARK}")
 
 
 class ProgramFailed(Exception):
@@ -124,8 +127,10 @@ class Programs:
             argv = [_filled(item, values) for item in program.command]
             cwd = program.cwd
         cwd = working_folder(self._folder, cwd, account)
-        env = own_environment() | self._baseline.environment | (account.environment if account else {})
-        env |= {"PWD": cwd} | program.env
+        env = own_environment() | self._baseline.environment
+        if not program.inherit_env:
+            env = {name: value for name, value in env.items() if _ALWAYS_INHERITED.fullmatch(name)}
+        env |= (account.environment if account else {}) | {"PWD": cwd} | program.env
         if self._bin_folder:
             shell = argv[0] if isinstance(program.command, str) else None
             path = env["PATH"] if "PATH" in env else _default_path(shell)

@@ -26,8 +26,8 @@ MAX_VARIABLES = 200
 MAX_RESULT_BYTES = 20 * 2**20
 
 _CRON_ENVIRONMENT = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
-# Cron makes up for nothing that it missed, and starts nothing twice.
-_AS_CRON_DOES = {"missed": "skip", "rerun_lost": 0}
+# Cron makes up for nothing that it missed, starts nothing twice, and passes on no variable of its own.
+_AS_CRON_DOES = {"missed": "skip", "rerun_lost": 0, "inherit_env": False}
 _ONLY_USERS = ("root", "www-data", "nobody")
 # What `crontab` writes above a table that it installs.
 _INSTALL_HEADER = re.compile(

@@ -11,6 +11,13 @@ from rota_protocol.errors import Refused
 # None may begin with "-", which sendmail would take for an option.
 _ADDRESS = re.compile(r"\w[\w@!:%.+=/'-]*", re.ASCII)
 _PLAIN_TEXT = "text/plain; charset=UTF-8"
+# An overdue job is reported as a run with the id 0.
+_MESSAGE = r"""[ "$ROTA_ARG_ID" = 0 ] && what='is overdue' || what="$ROTA_ARG_STATE (run $ROTA_ARG_ID)"
+{
+  printf 'Subject: Rota: %s %s\n' "$ROTA_ARG_JOB" "$what"
+  cat
+  [ "$ROTA_ARG_STATE" = succeeded ] || printf '\n%s\n' "$ROTA_ARG_ERROR"
+}"""
 
 
 class Mail(NamedTuple):
@@ -29,17 +36,15 @@ class Mail(NamedTuple):
         headers = {
             "From": self.sender,
             "To": ", ".join(self.recipients),
-            "Subject": "Rota: {job} {state} (run {id})",
             "MIME-Version": "1.0",
             "Content-Type": self.content_type,
             "Content-Transfer-Encoding": "8bit",
             "Auto-Submitted": "auto-generated",
         }
         arguments = shlex.join(["-oi", *(["-f", self.sender] if self.sender else []), *self.recipients])
-        with_error = '{ cat; [ "$ROTA_ARG_STATE" = succeeded ] || printf \'\\n%s\\n\' "$ROTA_ARG_ERROR"; }'
         first = f"{shlex.quote(self.path)}:" if self.path else ""
         return {
-            "command": f"{with_error} | PATH={first}$PATH:/usr/sbin:/usr/lib sendmail {arguments}",
+            "command": f"{_MESSAGE} | PATH={first}$PATH:/usr/sbin:/usr/lib sendmail {arguments}",
             "params": ["id", "job", "state", "error", "output"],
             "stdin": "".join(f"{name}: {value}\n" for name, value in headers.items() if value) + "\n{output}",
         }

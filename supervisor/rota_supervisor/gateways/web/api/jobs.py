@@ -65,7 +65,7 @@ async def get_job(node: Node, name: Name) -> Response:
 async def put_job(request: Request, node: Node, name: Name) -> Response:
     """Takes job options, such as `method`, `cron` and `tasks`. Answers 201 if the job is new.
 
-    `command`, `params`, `cwd`, `env`, `stdin`, `user` and `next_delay` are refused with 403.
+    `command`, `params`, `cwd`, `env`, `inherit_env`, `stdin`, `user` and `next_delay` are refused with 403.
     """
     options = await read_body(request, dict[str, Any])
     status = 201
