@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import time
+from collections.abc import Collection
 from pathlib import Path
 
 from rota_protocol.messages.services import ServiceOutput
@@ -31,6 +33,14 @@ def append(folder: Path, name: str, data: bytes, total_bytes: int) -> None:
                 os.replace(newer, older)
     with open(paths[0], "ab") as file:
         file.write(data)
+
+
+def prune(folder: Path, services: Collection[str], keep_s: float) -> None:
+    """Deletes the files of all other services, if nothing has been written to them for that long."""
+    for newest in folder.glob("*.log"):
+        if newest.stem not in services and newest.stat().st_mtime < time.time() - keep_s:
+            for path in reversed(_paths(folder, newest.stem)):
+                Path(path).unlink(missing_ok=True)
 
 
 def read(folder: Path, name: str, cursor: str | None, tail: int | None) -> ServiceOutput:

@@ -26,9 +26,9 @@ def open_store(home: Home, setup: Setup, progress: Progress) -> Store:
 
         member = Member(identity.node_id(home), identity.node_name(home), setup.pid, config.lease)
         timezone = str(times.zone(config.timezone))
-        return PostgresStore(
-            config.database, config.schema, member, timezone, progress.beat, not setup.generation
-        )
+        # Running jobs and services must outlast an outage, and a service may be the database itself.
+        must_open = not (setup.generation or config.services)
+        return PostgresStore(config.database, config.schema, member, timezone, progress.beat, must_open)
 
     from rota_supervisor.store.sqlite.store import SqliteStore
 

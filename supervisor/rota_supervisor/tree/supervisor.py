@@ -90,6 +90,8 @@ class Supervisor:
         self._reported: messages.Children | None = None
         self._stop_signals = 0
         self._has_been_ready = state is not None
+        # The app may need a service in order to load, so a first failure counts only once those have started.
+        self._may_load_again = state is None and bool(config.services)
         self._exit_error: Error | None = None
         self.stops_when_ready = False
 
@@ -239,6 +241,14 @@ class Supervisor:
         for asker, error in self._services.take_answers().items():
             self._control.answer([asker], messages.Answer(os.getpid(), error, self._reported))
         if not self._shutdown.drain:
+            deploys = self._rollout.deploys
+            if (
+                self._may_load_again
+                and self._services.are_settled
+                and not (deploys.active or deploys.waiting)
+            ):
+                self._may_load_again = False
+                deploys.request()
             look_at = min(look_at, self._rollout.advance())
         return look_at
 
@@ -300,6 +310,7 @@ class Supervisor:
             scheduler.complaint = message.error
             if not self._has_been_ready:
                 self._stop_watching()  # no edit can repair this
+                self._may_load_again = False
                 self._report_start(message.error)
                 # A replacement would fail in the same way.
                 scheduler.stop()
@@ -365,6 +376,7 @@ class Supervisor:
     def _report_start(self, error: str | None) -> None:
         if error is None:
             self._has_been_ready = True
+            self._may_load_again = False
             workers = counted(len(self._workers.all), "worker")
             log.info("ready: pid %d, %s, home %s", os.getpid(), workers, self._home.path)
             names = [function["name"] for function in msgspec.msgpack.decode(self._generation.functions)]
@@ -375,6 +387,10 @@ class Supervisor:
                 self._embedder.send(messages.Answer(os.getpid()))
             if self.stops_when_ready:
                 self._stop(None)
+        elif self._may_load_again and not self._shutdown.drain:
+            log.warning(
+                "the start is tried again once the services are up: %s", error.strip().splitlines()[-1]
+            )
         elif self._watcher:
             log.error("the node starts once an edit has repaired this: %s", error)
         elif not self._shutdown.drain:

@@ -37,7 +37,7 @@ _SWEEP_EVERY_S = 600.0
 
 
 class PostgresStore:
-    """Unless it `must_open`, a database that is down is only an outage: the node is running jobs already."""
+    """Unless it `must_open`, a database that is down is only an outage."""
 
     def __init__(
         self,
@@ -51,7 +51,6 @@ class PostgresStore:
         timeout_s = max(_LEAST_TIMEOUT_S, member.lease_s / 2)
         self._session = session = Session(url, schema_name, timeout_s, beat)
         self._db = db = Pipeline(session)
-        self._migrator = Session(url, schema_name, _MIGRATION_TIMEOUT_S, beat)
         self._heartbeat = NodeHeartbeat(
             Session(url, schema_name, timeout_s), Session(url, schema_name, timeout_s), member, timezone
         )
@@ -70,25 +69,24 @@ class PostgresStore:
         # The lock waits out a commit of ours that was under way when its connection broke.
         self._opening = f"""select set_config('lock_timeout', %(lock_wait)s, true), {VERSION_CHECK},
                                    {session.own_lock(Lock.NODE, member.id)} from meta"""
-        self._is_migrated = False
         self._sweep_at = 0.0
         self._commit_s = 0.0
         try:
-            self._migrate()
+            self._migrate(Session(url, schema_name, _MIGRATION_TIMEOUT_S, beat))
             self._heartbeat.join()
         except psycopg.Error as error:
             if must_open:
                 raise Refused(str(session.explain(error) or error)) from None
-        self._heartbeat.start()
+            self._heartbeat.start(lambda: self._migrate(Session(url, schema_name, _MIGRATION_TIMEOUT_S)))
+        else:
+            self._heartbeat.start(None)
 
-    def _migrate(self) -> None:
-        db = self._migrator
+    def _migrate(self, db: Session) -> None:
         try:
             db.connect()
             db.begin(_MIGRATION_TIMEOUT_S)
             self.is_new = migrations.migrate(db, own_node=self._heartbeat.member.id)
             db.script("commit")
-            self._is_migrated = True
         finally:
             db.close()
 
@@ -97,8 +95,6 @@ class PostgresStore:
         if self._session.connection is None:
             if failure := self._heartbeat.failure:
                 raise type(failure)(str(failure))
-            if not self._is_migrated:
-                self._migrate()
             self._connect()
         self.gathers = gathers
         # A lock is held through its holder's commit, which takes about as long as ours do.

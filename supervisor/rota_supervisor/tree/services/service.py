@@ -91,6 +91,17 @@ class Service:
         return {listen for definition in definitions if (listen := definition.settings.listen)}
 
     @property
+    def needs(self) -> set[str]:
+        """The services that come before any version of it which runs, or may be gone back to."""
+        definitions = [one for slot in self._wanted for one in (slot.state.definition, slot.state.fallback)]
+        definitions += [instance.definition for instance in self.instances]
+        return {name for one in definitions if one for name in one.settings.after}
+
+    @property
+    def is_new(self) -> bool:
+        return bool(self.count) and not any(slot.state.has_started for slot in self._wanted)
+
+    @property
     def is_serving(self) -> bool:
         return any(slot.is_serving for slot in self._wanted)
 

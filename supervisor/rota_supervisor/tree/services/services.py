@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections import defaultdict
@@ -15,10 +16,11 @@ from rota_protocol.errors import NotFound, Refused, suggest
 from rota_protocol.messages.services import ServiceInfo
 from rota_protocol.system import processes
 from rota_protocol.system.home import Home
+from rota_supervisor import service_logs
 from rota_supervisor.config.services import check_count, order_mistakes
 from rota_supervisor.config.settings import Config
 from rota_supervisor.messages import SteerService
-from rota_supervisor.tree.children.child_processes import ChildProcesses, log
+from rota_supervisor.tree.children.child_processes import ChildProcesses, call_in_thread, log
 from rota_supervisor.tree.deploy.installation import Installation
 from rota_supervisor.tree.services import orphans, overrides
 from rota_supervisor.tree.services.definition import Definition, Launcher
@@ -80,7 +82,7 @@ class Services:
 
     @property
     def are_settled(self) -> bool:
-        return all(service.is_settled and not service.state.is_removed for service in self._services.values())
+        return all(service.is_settled for service in self._services.values()) and not self._leaving()
 
     @property
     def outcome(self) -> str | None:
@@ -106,7 +108,7 @@ class Services:
             log.error("%s", error)
             self._overrides = kept
         for name, service in self._services.items():
-            service.state.is_removed = name not in config.services
+            service.state.is_removed, service.state.outcome = name not in config.services, None
         for name, settings in config.services.items():
             definition = Definition.of(name, config, self._host.home, installation)
             if name not in self._services:
@@ -119,6 +121,8 @@ class Services:
             if (mistake := mistakes.get(name)) and mistake != service.state.mistake:
                 log.error("service %s: %s", name, mistake)
             service.state.mistake = service.state.outcome = mistake
+        prune = functools.partial(service_logs.prune, self._host.home.logs, set(self._services), config.keep)
+        call_in_thread(prune)
 
     def steer(self, command: SteerService, asker: int | None) -> None:
         """Raises Refused. `take_answers` tells the asker how it went."""
@@ -185,12 +189,13 @@ class Services:
             return math.inf
         look_at = min(service.advance_instances() for service in self._services.values())
         before = self._progress()
-        self._stop_in_order()
+        leaving = self._leaving()
+        _stop_in_order(leaving)
         for service in self._services.values():
             for first in filter(None, map(self._services.get, _after(service))):
                 if first.state.roll_error and not first.is_changing:
                     service.stay_behind(first.name)
-            look_at = min(look_at, service.advance(self._hold_on(service)))
+            look_at = min(look_at, service.advance(self._hold_on(service, leaving)))
         look_at = min(look_at, orphans.sweep(self._host.child_processes, self.instances))
         self._services = {
             name: one
@@ -233,21 +238,24 @@ class Services:
                 raise Refused(f"cannot write {self._host.home.service_overrides}: {error.strerror}") from None
             self._overrides = new
 
-    def _stop_in_order(self) -> None:
-        leaving = [one for one in self._services.values() if self._is_closing or one.state.is_removed]
-        awaited = {
-            name for service in leaving if service.count or service.instances for name in _after(service)
-        }
-        for service in leaving:
-            if service.name not in awaited:
-                service.resize(0)
+    def _leaving(self) -> list[Service]:
+        """A removed service stays while an old version needs it, unless a new one may be it by another name."""
+        if self._is_closing:
+            return list(self._services.values())
+        removed = {name: one for name, one in self._services.items() if one.state.is_removed}
+        staying = [one for one in self._services.values() if not one.state.is_removed]
+        if removed and not any(service.is_new for service in staying):
+            while staying:
+                needed = [name for name in staying.pop().needs if name in removed and removed[name].count]
+                staying += map(removed.pop, needed)
+        return list(removed.values())
 
-    def _hold_on(self, service: Service) -> Hold | None:
+    def _hold_on(self, service: Service, leaving: list[Service]) -> Hold | None:
         if self._is_closing:
             return Hold("the node is stopping", is_lasting=True)
-        for other in self._services.values():
+        for other in leaving:
             # A service that was renamed must not run twice.
-            if other.state.is_removed and other is not service:
+            if other is not service:
                 return Hold(f"it waits for the removed service {other.name} to end")
         for name in _after(service):
             first = self._services.get(name)
@@ -274,6 +282,13 @@ class Services:
             self._memory = processes.resident_bytes(pid for pid, _ in present)
             self._measured, self._measured_at, self._measure_at = present, now, now + _MEASURE_EVERY_S
         return self._measure_at if present else math.inf
+
+
+def _stop_in_order(leaving: list[Service]) -> None:
+    awaited = {name for service in leaving if service.count or service.instances for name in _after(service)}
+    for service in leaving:
+        if service.name not in awaited:
+            service.resize(0)
 
 
 def _after(service: Service) -> Iterable[str]:

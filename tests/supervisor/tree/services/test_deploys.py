@@ -1,6 +1,8 @@
 """Rolling services onto new versions."""
 
 import contextlib
+import os
+import sys
 import threading
 
 import pytest
@@ -160,6 +162,59 @@ def test_a_reload_follows_added_changed_kept_renamed_and_removed_services(projec
         "kept": ["running", "running"], "changed": ["running"], "site": ["running"], "added": ["running"]
     }  # fmt: skip
     assert [name for name, (pid,) in before.items() if is_alive(pid)] == ["kept"]
+
+
+def test_a_removed_service_stays_while_an_old_version_needs_it_unless_it_may_be_renamed(project):
+    web = {"listen": free_address()}
+    needing = server("web", after="cache", **web), server("cache", after="disk"), server("disk")
+    write(project, *needing).start()
+    running(project, "web")
+    needed = pids(project, "cache") + pids(project, "disk")
+    write(project, server("web", **web), version="broken").rota("reload", code=1)
+    assert all(map(is_alive, needed))
+    assert service(project, "cache").note == "removed from the config"
+
+    def events_of_reload(*tables):
+        seen = len(project.marks)
+        write(project, *tables, version="2").rota("reload")
+        return [" ".join(mark.split()[:2]) for mark in project.marks[seen:] if not mark.startswith("ready")]
+
+    assert events_of_reload(server("web", **web)) == ["start web", "stop web", "stop cache", "stop disk"]
+    events_of_reload(*needing)
+    assert events_of_reload(server("web", after="redis", **web), server("redis")) == [
+        "stop cache", "stop disk", "start redis", "start web", "stop web"
+    ]  # fmt: skip
+
+
+def test_the_output_of_a_removed_service_is_deleted_once_it_is_old(project):
+    (logs := project.home / "logs").mkdir(parents=True)
+    project.home.chmod(0o700)
+    for name in ("old.log", "old.log.4", "quiet.log", "recent.log"):
+        (logs / name).touch()
+        if name != "recent.log":
+            os.utime(logs / name, (0, 0))
+    write(project, table("quiet", command="sleep 300")).start()
+    until(lambda: not (logs / "old.log").exists())
+    project.stop()
+    assert sorted(os.listdir(logs)) == ["quiet.log", "recent.log"]
+
+
+def test_where_connections_cannot_be_steered_both_versions_share_the_socket(project):
+    (project.folder / "sitecustomize.py").write_text(
+        "from rota_supervisor.tree.services import steering\nsteering._SO_ATTACH_REUSEPORT_CBPF = 9999\n"
+    )
+    project.env["PYTHONPATH"] = str(project.folder)
+    address = free_address()
+    write(project, server("web", listen=address)).start()
+    (old,) = running(project, "web")
+    (project.folder / "wait-web").touch()
+    write(project, server("web", listen=address), version="2")
+    reload = project.spawn(sys.executable, "-m", "rota", "reload")
+    (new,) = project.await_pids("start web", 2)
+    assert os.readlink(f"/proc/{old}/fd/3") == os.readlink(f"/proc/{new}/fd/3")
+    (project.folder / "wait-web").unlink()
+    assert reload.wait(30) == 0
+    assert get(address) == f"2 {new} 0"
 
 
 def test_the_supervisors_replacement_keeps_processes_sockets_and_output_and_rolls_the_rest(project):

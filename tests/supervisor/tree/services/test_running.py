@@ -1,11 +1,13 @@
 """Keeping services alive, in order, and ending them."""
 
+import grp
 import os
 import pwd
 import signal
 import socket
 
 import psutil
+import psycopg
 import pytest
 
 import rota
@@ -189,6 +191,71 @@ def test_services_go_on_and_can_be_steered_and_read_without_scheduler_or_store(
     assert [(one["state"], one["pid"] == first) for one in listed] == [("running", n == 0) for n in range(3)]
     until(lambda: project.rota("logs", "web").stdout == "hello\n" * 4)
     assert steer(project, "list")[0]["instances"][0]["pid"] == first
+
+
+def test_services_start_while_the_database_is_down_and_jobs_follow_once_it_is_up(
+    project, postgres, database_url
+):
+    postgres.stop()
+    address = free_address()
+    config = server("web", listen=address) + "[jobs.boot]\ncron = '@reboot'\ncommand = 'echo boot >> marks'"
+    write(project, config, top=f'database = "{database_url}"').launch()
+    until(lambda: "ready: pid" in project.log)
+    served = get(address)
+    postgres.start()
+    project.await_mark("boot")
+    assert get(address) == served
+
+
+def test_a_store_that_turns_out_too_new_after_an_outage_is_a_problem_and_is_not_joined(
+    project, postgres, database_url
+):
+    write(project, server("web"), top=f'database = "{database_url}"').start()
+    project.stop()
+    with psycopg.connect(database_url) as db:
+        db.execute("update rota.meta set version = 999, oldest_reader = 999; delete from rota.nodes")
+    postgres.stop()
+    project.launch()
+    until(lambda: project.log.count("ready: pid") == 2)
+    postgres.start()
+    until(lambda: any("newer Rota" in problem for problem in project.client.status().problems))
+    running(project, "web")
+    with psycopg.connect(database_url) as db:
+        assert db.execute("select from rota.nodes").fetchall() == []
+    project.stop()
+
+
+def test_an_app_that_needs_a_service_to_load_gets_one_more_try(project):
+    (project.folder / "wait-cache").touch()
+    write(project).write("assert 'ready cache' in open('marks').read(), 'no cache'", server("cache")).launch()
+    until(lambda: "tried again once the services are up" in project.log)
+    (project.folder / "wait-cache").unlink()
+    assert project.client.submit("echo", [1]).result(30) == 1
+    project.stop()
+
+    project.write("raise ImportError('broken')", server("cache"))
+    assert "ImportError: broken" in project.rota("serve", code=2).stderr
+    assert project.marks[-1].startswith("stop cache")
+
+
+def test_a_slow_start_gets_twice_as_long_each_time(project):
+    write(
+        project, table("slow", command="sleep 300", ready="notify", ready_timeout="50ms", backoff=0.01)
+    ).start()
+    until(lambda: "not ready within 200ms" in project.log)
+    assert "not ready within 50ms" in project.log and "not ready within 100ms" in project.log
+
+
+def test_a_group_may_connect_to_a_unix_socket_before_and_after_a_restart(project):
+    address = project.folder / "web.sock"
+    group = grp.getgrnam("daemon") if os.geteuid() == 0 else grp.getgrgid(os.getgid())
+    write(project, server("web", listen=str(address), listen_group=group.gr_name)).start()
+    running(project, "web")
+    before = address.stat()
+    project.rota("service", "restart", "web")
+    assert [(one.st_gid, one.st_mode & 0o777) for one in (before, address.stat())] == [
+        (group.gr_gid, 0o660)
+    ] * 2
 
 
 def test_the_environment_and_stop_signal_of_an_instance(project):

@@ -12,12 +12,14 @@ import os
 import select
 import threading
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
 import psycopg
 from psycopg import sql
 
+from rota_protocol.errors import Refused
 from rota_protocol.messages.model import Status
 from rota_supervisor.store.cluster import Hint
 from rota_supervisor.store.interface import StoreBusy, StoreError
@@ -30,6 +32,8 @@ _POLL_S = 1.0
 # Behind a pooler, notifications are not heard.
 _POOLED_POLL_S = 0.2
 _RECONNECT_S = 0.2
+# A migration that is refused has held up the other nodes' leases for a moment.
+_RETRY_REFUSED_S = 5.0
 
 _RENEW = f"""
     with before as (select gone from nodes where id = %(id)s for no key update)
@@ -73,6 +77,7 @@ class NodeHeartbeat:
         self.clock_offset_s = time.time() - time.monotonic()
         self.has_peers = False
         self.own_backend = 0
+        self._migrate: Callable[[], None] | None = None
         self._hints: set[Hint] = set()
         self._hints_lock = threading.Lock()
         self._news_fd, self._tell_fd = os.pipe()
@@ -80,7 +85,9 @@ class NodeHeartbeat:
         os.set_blocking(self._news_fd, False)
         self._thread = threading.Thread(target=self._keep_up, name="rota-heartbeat", daemon=True)
 
-    def start(self) -> None:
+    def start(self, migrate: Callable[[], None] | None) -> None:
+        """`migrate` is for a store that could not be reached so far. The node joins only once it has succeeded."""
+        self._migrate = migrate
         self._thread.start()
         self.relay.start()
 
@@ -110,6 +117,9 @@ class NodeHeartbeat:
     def _keep_up(self) -> None:
         while True:
             try:
+                if self._migrate:
+                    self._migrate()
+                    self._migrate = None
                 if self._db.connection is None:
                     self.join()
                 while self._listen():
@@ -117,12 +127,14 @@ class NodeHeartbeat:
                 with contextlib.suppress(psycopg.Error):
                     self._renew()  # the last word on its status
                 return self._db.close()
-            except psycopg.Error as error:
+            except (psycopg.Error, Refused) as error:
                 self.failure = self._db.explain(error) or StoreError(str(error))
                 self.connected_since = math.inf
                 self._db.close()
                 self._hint({Hint.POLL})
-                if _readable([self._stop_fd], _RECONNECT_S):
+                if _readable(
+                    [self._stop_fd], _RETRY_REFUSED_S if isinstance(error, Refused) else _RECONNECT_S
+                ):
                     return None
 
     def join(self) -> None:
