@@ -119,11 +119,15 @@ def sentry():
         server.shutdown()
 
 
+def started(project, sentry):
+    project.env |= {"DSN": f"http://key@127.0.0.1:{sentry.server_port}/1", "NO_PROXY": "127.0.0.1"}
+    project.serve(CODE, CONFIG)
+    return project
+
+
 @pytest.fixture(scope="module")
 def node(shared_project, sentry):
-    shared_project.env |= {"DSN": f"http://key@127.0.0.1:{sentry.server_port}/1", "NO_PROXY": "127.0.0.1"}
-    shared_project.serve(CODE, CONFIG)
-    return shared_project
+    return started(shared_project, sentry)
 
 
 def events_of(sentry, run):
@@ -193,7 +197,8 @@ def test_each_run_of_a_batch_has_its_own_headers(node):
     assert [run.result() for run in runs] == [[str(n), [n]] for n in range(30)]
 
 
-def test_a_worker_flushes_as_it_exits_and_does_not_wait_long_for_a_collector(node):
+def test_a_worker_flushes_as_it_exits_and_does_not_wait_long_for_a_collector(project, sentry):
+    node = started(project, sentry)
     run = node.client.submit("pid")
     pid = run.result()
     assert spans_of(node, run) == []

@@ -24,9 +24,10 @@ def test_many_threads_send_and_read_large_values(node):
         value = bytes([number]) * (6 * MB)
         return node.client.submit("echo", [value]).result(2 * TIMEOUT_S) == value
 
+    earlier = len(node.client.runs(job="echo", brief=True))
     with ThreadPoolExecutor(16) as threads:
         assert list(threads.map(round_trip, range(16))) == [True] * 16
-    assert len(node.client.runs(job="echo", brief=True)) == 16
+    assert len(node.client.runs(job="echo", brief=True)) == earlier + 16
 
 
 def test_many_tasks_on_one_connection_do_too(node):

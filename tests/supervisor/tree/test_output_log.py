@@ -103,14 +103,14 @@ def test_what_a_worker_wrote_as_it_died_is_logged(node):
     assert run.output() == "last words"
 
 
-def test_a_line_is_logged_while_its_run_goes_on_and_once_through_a_restart(node):
-    run = node.client.submit("pauses", ["restart"])
-    assert lines_of(node, run, 1) == ["before restart"]
-    node.rota("restart")
-    node.open_gate("restart")
-    assert lines_of(node, run, 2) == ["before restart", "half a line"]
-    node.stop()
-    assert list((node.home / "work").iterdir()) == []
+def test_a_line_is_logged_while_its_run_goes_on_and_once_through_a_restart(project):
+    run = project.serve(CODE, ALONE).submit("pauses", ["restart"])
+    assert lines_of(project, run, 1) == ["before restart"]
+    project.rota("restart")
+    project.open_gate("restart")
+    assert lines_of(project, run, 2) == ["before restart", "half a line"]
+    project.stop()
+    assert list((project.home / "work").iterdir()) == []
 
 
 def test_a_log_that_nobody_reads_holds_nothing_up_and_is_told_what_it_missed(project):

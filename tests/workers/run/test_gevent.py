@@ -59,12 +59,16 @@ kill_after = 60
 """
 
 
+def started(project):
+    app = project.write(CODE, CONFIG).folder / "jobs.py"
+    app.write_text(f"from gevent import monkey; monkey.patch_all()\n{app.read_text()}")
+    project.start()
+    return project
+
+
 @pytest.fixture(scope="module")
 def node(shared_project):
-    app = shared_project.write(CODE, CONFIG).folder / "jobs.py"
-    app.write_text(f"from gevent import monkey; monkey.patch_all()\n{app.read_text()}")
-    shared_project.start()
-    return shared_project
+    return started(shared_project)
 
 
 def test_jobs_and_programs_run_and_print(node):
@@ -92,7 +96,8 @@ def test_a_cancel_reaches_the_job(node):
     assert (run.wait(TIMEOUT_S).state, "cleaned up" in node.marks) == ("cancelled", True)
 
 
-def test_a_worker_ends_its_node_when_the_supervisor_dies(node):
+def test_a_worker_ends_its_node_when_the_supervisor_dies(project):
+    node = started(project)
     node.client.submit("keeps_a_child")
     node.await_mark("child")
     tree = node.tree()

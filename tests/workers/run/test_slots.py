@@ -70,7 +70,7 @@ def test_runs_share_a_worker_and_keep_their_own_output_and_outcome(node):
     (worker,) = node.await_pids(names[-1])
     cancelled.cancel()
     assert cancelled.wait(TIMEOUT_S).state == "cancelled"
-    assert [mark for mark in node.marks if mark.startswith("left")] == ["left many-00"]
+    assert [mark for mark in node.marks if mark.startswith("left many")] == ["left many-00"]
     for name in names:
         node.open_gate(name)
     assert {run.result(TIMEOUT_S) for run in runs} == {worker}

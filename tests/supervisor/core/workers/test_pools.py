@@ -82,7 +82,8 @@ def workers(client, pool):
     return [worker for worker in client.status().workers if worker.pool == pool]
 
 
-def test_pools_start_at_their_min(client):
+def test_pools_start_at_their_min(project):
+    client = project.serve(APP, CONFIG)
     sizes = {"default": 2, "elastic": 1, "lazy": 0, "recycled": 1}
     assert {pool: len(workers(client, pool)) for pool in sizes} == sizes
 

@@ -72,7 +72,8 @@ def test_a_generated_token_is_private_lasts_and_may_be_replaced(tmp_path):
         tokens.read(home)
 
 
-def test_metrics(site):
+def test_metrics(project):
+    site = Site(project)
     odd = 'say "hi"\\'
     site.client.add_job(odd, method="echo")
     for job in (odd, odd, "broken"):
