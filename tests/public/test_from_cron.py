@@ -58,7 +58,7 @@ def test_output_and_failures_are_mailed(node):
 
 
 def test_the_mail_about_an_overdue_job_says_so(node):
-    node.client.add_job("backup", command="true", overdue="50ms", on_failure="mail-ops")
+    node.client.add_job("backup", command="true", overdue="50ms", on_output="mail-ops")
     (sent,) = until(lambda: [m for m in node.client.runs("succeeded", "mail-ops") if m.kwargs["id"] == 0])
     mail = node.client.run(sent.id).output()
     assert "\nSubject: Rota: backup is overdue\n" in mail and "it has never succeeded" in mail

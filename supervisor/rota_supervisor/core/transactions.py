@@ -107,7 +107,9 @@ class Transactions:
 
     def _note_outage(self, failure: StoreError) -> None:
         context = self._context
-        if str(failure) != context.outage:
+        # A database that is one of the node's own services stops before the scheduler does.
+        has_drained = context.draining and not self._registry.workers
+        if str(failure) != context.outage and not has_drained:
             log.error("%s; the outcomes of running jobs are kept until they can be written", failure)
         self._failure = failure
         context.outage = str(failure)

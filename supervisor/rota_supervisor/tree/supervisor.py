@@ -332,7 +332,8 @@ class Supervisor:
         connection.send(messages.Answer(os.getpid(), None, self._reported, ticks, version.OURS))
 
     def _steer(self, command: messages.SteerService, asker: int | None) -> None:
-        if self._shutdown.drain:
+        # The jobs that a drain waits for may need a service that was stopped.
+        if self._shutdown.is_closing or (self._shutdown.drain and command.action != "start"):
             raise Refused("the node is draining")
         self._services.steer(command, asker)
 

@@ -45,14 +45,15 @@ def for_ended(context: Context, catalog: Catalog, ended: Sequence[RunRow]) -> It
 
 def for_overdue(context: Context, catalog: Catalog, spec: JobSpec, cause: str) -> NewRuns | None:
     """The handler gets a record like that of a failed run, with the id 0."""
-    if (handler := spec.options.on_failure) is None or handler == spec.name:
+    if (handler := spec.options.on_failure or spec.options.on_output) is None or handler == spec.name:
         return None
     now = times.moment(context.now.wall)
     record = RunInfo(
         id=0, job=spec.name, state=State.FAILED, error=f"Overdue: {cause}", created=now, due=now, ended=now,
         key=None, attempts=0, started=None, result=None, args=[], kwargs={}, priority=0, unique=None, worker=None,
     )  # fmt: skip
-    return _prepare(context, catalog, handler, "on_failure", record.as_dict(), "")
+    option = "on_failure" if spec.options.on_failure else "on_output"
+    return _prepare(context, catalog, handler, option, record.as_dict(), "")
 
 
 def _prepare(

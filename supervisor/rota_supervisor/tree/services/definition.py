@@ -56,6 +56,12 @@ class Definition(Struct, frozen=True):
     def starts_like(self, other: Definition) -> bool:
         return all(getattr(self.settings, key) == getattr(other.settings, key) for key in _START_SETTINGS)
 
+    def is_renamed_as(self, other: Definition) -> bool:
+        """Two such services could not, or should not, run side by side."""
+        if self.settings.listen or other.settings.listen:
+            return self.settings.listen == other.settings.listen
+        return self.starts_like(other)
+
 
 class Launcher:
     """Starts each command through a short shell script, which then becomes the command.

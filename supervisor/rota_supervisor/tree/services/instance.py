@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import math
 import os
 import signal
@@ -21,7 +22,7 @@ from rota_protocol.values import times
 from rota_protocol.values.text import counted
 from rota_supervisor.config.settings import Probe, Service
 from rota_supervisor.tree import systemd
-from rota_supervisor.tree.children.child_processes import ChildProcesses, call_in_thread
+from rota_supervisor.tree.children.child_processes import ChildProcesses, call_in_thread, log
 from rota_supervisor.tree.services import notifications, probes
 from rota_supervisor.tree.services.definition import Definition, Launcher
 from rota_supervisor.tree.services.listeners import Listeners, Target
@@ -43,13 +44,13 @@ class Host(NamedTuple):
 
 
 class Start(Struct, frozen=True):
-    """`replaces` says that it takes the place of one that works, and `overlaps` that both have the same address."""
+    """`must_prove` says that a deploy rests on it, and `overlaps` that an old version has the same address."""
 
     definition: Definition
     number: int
     account: Account | None
     timeout_s: float
-    replaces: bool
+    must_prove: bool
     overlaps: bool
 
 
@@ -88,6 +89,7 @@ class Instance:
         self.definition = state.start.definition
         self._probing: Future[str | None] | None = None
         self._probe_ends_at = 0.0
+        self._was_killed = False
         self.has_timed_out = False
         self.is_gone = False
 
@@ -190,7 +192,7 @@ class Instance:
             state.has_notified |= notifications.says_ready(state.notify_fd, uid, state.pid)
         if self.is_stopping:
             if now >= state.kill_at and state.exit_code is None:
-                _signal_group(state.pid, signal.SIGKILL)
+                self._kill()
             return state.kill_at if now < state.kill_at else math.inf
         if state.exit_code is not None:
             if self._pipe and not self._pipe.has_ended and now < state.exited_at + _LAST_OUTPUT_S:
@@ -206,6 +208,19 @@ class Instance:
     def _is_unreaped(self, pid: int) -> bool:
         """Until then its pid cannot be another process's."""
         return self._host.child_processes.programs.get(pid, 0) is None
+
+    def _kill(self) -> None:
+        _signal_group(self.state.pid, signal.SIGKILL)
+        if not self._was_killed:
+            self._was_killed = True
+            waited = times.format_duration(self.settings.kill_after)
+            text = f"killed, as it had not ended {waited} after SIG{self.settings.stop_signal}"
+            report(
+                logging.WARNING,
+                self.definition.name,
+                self.state.start.number,
+                f"{text}; see `stop_signal` and `kill_after`",
+            )
 
     def _note_exit(self, now: float) -> None:
         state = self.state
@@ -244,9 +259,9 @@ class Instance:
         """What it must pass to be ready. None stands for taking a connection."""
         start = self.state.start
         settings = start.definition.settings
-        given = [p for p in (settings.ready, start.replaces and settings.health) if isinstance(p, Probe)]
+        given = [p for p in (settings.ready, start.must_prove and settings.health) if isinstance(p, Probe)]
         is_proven = any(probe.http and probes.goes_through(probe.http, settings.listen) for probe in given)
-        return [*given, *([None] if start.overlaps and not is_proven else [])]
+        return [*given, *([None] if start.must_prove and settings.listen and not is_proven else [])]
 
     def _watch_health(self, now: float, is_shared: bool) -> float:
         state = self.state
@@ -317,6 +332,11 @@ class Instance:
                 _signal_group(pid, signal.SIGKILL)
             del self._host.child_processes.programs[pid]
             self.state.probe_pid = None
+
+
+def report(level: int, service: str, number: int, text: str) -> None:
+    fields = {"service": service, "instance": number}
+    log.log(level, "service %s[%d]: %s", service, number, text, extra={"fields": fields})
 
 
 def _signal_group(pid: int, number: int) -> None:

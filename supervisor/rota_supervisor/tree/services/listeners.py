@@ -95,6 +95,10 @@ class Listeners:
             raise Refused(f"cannot listen on {address}: {cause}") from None
         return listener.spare_fd if wants_spare and listener.spare_fd is not None else listener.fd
 
+    def pass_on(self, address: str, old_service: str, new_service: str) -> None:
+        if (listener := self.by_address.get(address)) and listener.service == old_service:
+            listener.service = new_service
+
     def switch(self, address: str) -> None:
         """New connections go to the spare socket from now on. Raises OSError, having changed nothing."""
         listener = self.by_address[address]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rota_protocol.errors import Refused
 from rota_protocol.messages.services import ServiceInfo
@@ -98,10 +99,6 @@ class Service:
         return {name for one in definitions if one for name in one.settings.after}
 
     @property
-    def is_new(self) -> bool:
-        return bool(self.count) and not any(slot.state.has_started for slot in self._wanted)
-
-    @property
     def is_serving(self) -> bool:
         return any(slot.is_serving for slot in self._wanted)
 
@@ -140,6 +137,15 @@ class Service:
             for slot in self._wanted:
                 slot.follow(definition)
             state.roll_error = None
+
+    def rename(self, name: str) -> None:
+        """The old version goes on under the new name, until a roll replaces it."""
+        for address in self.addresses:
+            self._host.listeners.pass_on(address, self.name, name)
+        self.state.definition = replace(self.state.definition, name=name)
+        for slot in self._slots.values():
+            slot.follow(replace(slot.state.definition, name=name))
+            slot.state.fallback = slot.state.fallback and replace(slot.state.fallback, name=name)
 
     def restart(self, is_deploy: bool = False) -> None:
         state = self.state
@@ -321,7 +327,7 @@ class Service:
             except (Refused, OSError) as error:
                 slot.fail(str(error), None)
             else:
-                slot.start(account)
+                slot.start(account, self.state.is_rolling and self.state.is_deploy)
         return True
 
     @contextlib.contextmanager

@@ -111,12 +111,13 @@ class Services:
             service.state.is_removed, service.state.outcome = name not in config.services, None
         for name, settings in config.services.items():
             definition = Definition.of(name, config, self._host.home, installation)
+            renamed = None if name in self._services else self._take_renamed(definition)
             if name not in self._services:
-                self._services[name] = Service(self._host, ServiceState(definition))
+                self._services[name] = renamed or Service(self._host, ServiceState(definition))
             service = self._services[name]
             count = self._count_of(definition)
             service.resize(min(count, service.count))
-            service.follow(definition, is_deploy and settings.on_reload == "restart")
+            service.follow(definition, bool(renamed) or (is_deploy and settings.on_reload == "restart"))
             service.resize(count)
             if (mistake := mistakes.get(name)) and mistake != service.state.mistake:
                 log.error("service %s: %s", name, mistake)
@@ -127,10 +128,13 @@ class Services:
     def steer(self, command: SteerService, asker: int | None) -> None:
         """Raises Refused. `take_answers` tells the asker how it went."""
         name = command.name
-        known = [name for name, service in self._services.items() if not service.state.is_removed]
-        if name not in known:
-            raise NotFound(f"there is no service {name!r}{suggest(name, known)}")
+        if name not in self._services:
+            raise NotFound(f"there is no service {name!r}{suggest(name, self._services)}")
         service = self._services[name]
+        if service.state.is_removed:
+            raise Refused(
+                f"service {name} has been removed from the config, and ends with the versions that need it"
+            )
         configured = service.state.definition.settings.count
         override = self._overrides.get(name, Override())
         if command.action == "scale":
@@ -227,6 +231,14 @@ class Services:
             for service in self._services.values()
         ]
 
+    def _take_renamed(self, new: Definition) -> Service | None:
+        for name, service in self._services.items():
+            if service.state.is_removed and service.state.definition.is_renamed_as(new):
+                log.info("service %s: it is %s from now on", name, new.name)
+                service.rename(new.name)
+                return self._services.pop(name)
+        return None
+
     def _count_of(self, definition: Definition) -> int:
         return self._overrides.get(definition.name, Override()).count_for(definition.settings.count)
 
@@ -239,22 +251,21 @@ class Services:
             self._overrides = new
 
     def _leaving(self) -> list[Service]:
-        """A removed service stays while an old version needs it, unless a new one may be it by another name."""
+        """A removed service stays while an old version of another needs it."""
         if self._is_closing:
             return list(self._services.values())
         removed = {name: one for name, one in self._services.items() if one.state.is_removed}
         staying = [one for one in self._services.values() if not one.state.is_removed]
-        if removed and not any(service.is_new for service in staying):
-            while staying:
-                needed = [name for name in staying.pop().needs if name in removed and removed[name].count]
-                staying += map(removed.pop, needed)
+        while removed and staying:
+            needed = [name for name in staying.pop().needs if name in removed and removed[name].count]
+            staying += map(removed.pop, needed)
         return list(removed.values())
 
     def _hold_on(self, service: Service, leaving: list[Service]) -> Hold | None:
         if self._is_closing:
             return Hold("the node is stopping", is_lasting=True)
         for other in leaving:
-            # A service that was renamed must not run twice.
+            # It may own a port or a lock that a new one wants.
             if other is not service:
                 return Hold(f"it waits for the removed service {other.name} to end")
         for name in _after(service):
@@ -287,7 +298,8 @@ class Services:
 def _stop_in_order(leaving: list[Service]) -> None:
     awaited = {name for service in leaving if service.count or service.instances for name in _after(service)}
     for service in leaving:
-        if service.name not in awaited:
+        if service.count and service.name not in awaited:
+            log.info("service %s: stopping", service.name)
             service.resize(0)
 
 

@@ -12,9 +12,8 @@ from rota_protocol.errors import Refused
 from rota_protocol.messages import services as shown
 from rota_protocol.system.accounts import Account
 from rota_protocol.values import times
-from rota_supervisor.tree.children.child_processes import log
 from rota_supervisor.tree.services.definition import Definition
-from rota_supervisor.tree.services.instance import Host, Instance, Start
+from rota_supervisor.tree.services.instance import Host, Instance, Start, report
 
 # An instance that has been ready for this long makes its next death count as the first.
 _STABLE_AFTER_S = 10.0
@@ -96,6 +95,7 @@ class Slot:
         state.is_on_trial, state.fallback, state.failures, state.error = False, None, 0, None
         self._current = successor
         self.instances.append(successor)
+        self._report(logging.INFO, f"pid {successor.state.pid} has taken over")
 
     def stop_replaced(self) -> None:
         for instance in self.instances:
@@ -107,14 +107,13 @@ class Slot:
         self.state.is_on_trial = False
         self.stop_replaced()
 
-    def start(self, account: Account | None) -> None:
+    def start(self, account: Account | None, is_deploy: bool) -> None:
         """Raises TrialFailed."""
         state = self.state
         # Doubled after each timeout, so that a program which is merely slow gets to start in the end.
         timeout_s = state.definition.settings.ready_timeout * 2 ** min(state.timeouts, 10)
-        start = Start(
-            state.definition, state.number, account, timeout_s, bool(state.fallback), overlaps=False
-        )
+        must_prove = bool(state.fallback) or (is_deploy and state.is_on_trial)
+        start = Start(state.definition, state.number, account, timeout_s, must_prove, overlaps=False)
         state.has_started = True
         try:
             self._current = Instance.start(self._host, start)
@@ -194,15 +193,7 @@ class Slot:
         ]
 
     def _report(self, level: int, text: str) -> None:
-        name, number = self.state.definition.name, self.state.number
-        log.log(
-            level,
-            "service %s[%d]: %s",
-            name,
-            number,
-            text,
-            extra={"fields": {"service": name, "instance": number}},
-        )
+        report(level, self.state.definition.name, self.state.number, text)
 
     def _state_of(self, instance: Instance, is_successor: bool) -> shown.InstanceState:
         if instance.is_stopping or not (is_successor or instance is self._current):

@@ -164,26 +164,47 @@ def test_a_reload_follows_added_changed_kept_renamed_and_removed_services(projec
     assert [name for name, (pid,) in before.items() if is_alive(pid)] == ["kept"]
 
 
-def test_a_removed_service_stays_while_an_old_version_needs_it_unless_it_may_be_renamed(project):
+def test_a_removed_service_stays_while_an_old_version_needs_it(project):
     web = {"listen": free_address()}
     needing = server("web", after="cache", **web), server("cache", after="disk"), server("disk")
     write(project, *needing).start()
+    added = table("clock", command="sleep 300", ready=0)
     running(project, "web")
     needed = pids(project, "cache") + pids(project, "disk")
-    write(project, server("web", **web), version="broken").rota("reload", code=1)
+    write(project, server("web", **web), added, version="broken").rota("reload", code=1)
     assert all(map(is_alive, needed))
     assert service(project, "cache").note == "removed from the config"
-
-    def events_of_reload(*tables):
-        seen = len(project.marks)
-        write(project, *tables, version="2").rota("reload")
-        return [" ".join(mark.split()[:2]) for mark in project.marks[seen:] if not mark.startswith("ready")]
-
-    assert events_of_reload(server("web", **web)) == ["start web", "stop web", "stop cache", "stop disk"]
-    events_of_reload(*needing)
-    assert events_of_reload(server("web", after="redis", **web), server("redis")) == [
-        "stop cache", "stop disk", "start redis", "start web", "stop web"
+    assert "removed from the config" in project.rota("service", "restart", "cache", code=2).stderr
+    assert events_of_reload(project, server("web", **web), added) == [
+        "start web", "stop web", "stop cache", "stop disk"
     ]  # fmt: skip
+
+
+def events_of_reload(project, *tables):
+    seen = len(project.marks)
+    write(project, *tables, version="2").rota("reload")
+    return [" ".join(mark.split()[:2]) for mark in project.marks[seen:] if not mark.startswith("ready")]
+
+
+def test_a_renamed_service_is_deployed_as_any_other(project):
+    address = free_address()
+    write(project, server("web", listen=address, after="cache"), server("cache", on_reload="keep")).start()
+    (old,) = running(project, "web")
+    site = {"listen": address, "after": "memo", "health": {"http": "/up"}}
+    memo = server("memo", on_reload="keep")
+    with load(address) as answers:
+        write(project, server("site", ready_timeout=1, **site), memo, version="sick").rota("reload", code=1)
+        assert pids(project, "site") == [old]
+        assert [" ".join(mark.split()[:2]) for mark in project.marks[4:6]] == ["stop cache", "start memo"]
+        assert events_of_reload(project, server("site", **site), memo) == ["start site", "stop web"]
+    assert set(answers) <= {"1", "2"} and get(address).startswith("2 ")
+    assert [one.name for one in project.client.status().services] == ["site", "memo"]
+
+
+def test_an_added_service_that_says_it_is_ready_and_is_not_well_fails_the_deploy(project):
+    write(project).start()
+    added = server("web", listen=free_address(), health={"http": "/up"}, ready_timeout=1)
+    assert "service web: " in write(project, added, version="sick").rota("reload", code=1).stderr
 
 
 def test_the_output_of_a_removed_service_is_deleted_once_it_is_old(project):

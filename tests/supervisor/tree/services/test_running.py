@@ -99,6 +99,21 @@ def test_a_hung_instance_is_replaced_though_its_sibling_answers_on_their_socket(
     assert not is_alive(hung)
 
 
+def test_a_drain_lets_a_service_be_started_and_a_kill_is_logged(project):
+    stubborn = table("db", command="trap '' TERM; echo up >> marks; exec sleep 300", ready=0, kill_after=0.1)
+    project.serve(config=stubborn).submit("held", ["job"])
+    project.await_mark("start job")
+    project.await_mark("up")
+    project.rota("service", "stop", "db")
+    project.node.terminate()
+    project.await_draining()
+    project.rota("service", "start", "db")
+    project.await_mark("up", 2)
+    project.open_gate("job")
+    assert project.node.wait(30) == 0
+    assert project.log.count("service db[0]: killed, as it had not ended 100ms after SIGTERM") == 2
+
+
 def test_a_command_probes_readiness_and_health_of_each_instance(project):
     probe = {"command": ["test", "-e", "up-{instance}"], "every": 0.02}
     write(project, table("cache", command="sleep 300", count=2, ready=probe, health=probe)).start()
