@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _MAX_TEXT = 32_000
 _MAX_DATA_BYTES = 64_000
+_MEMBERS_NAMED = 5
 
 # These read the interpreter's own fields, whatever a subclass or a metaclass has put in their way.
 _name_of: Callable[[type], str] = vars(type)["__name__"].__get__
@@ -26,7 +27,7 @@ _decode = msgspec.msgpack.Decoder(ErrorInfo, ext_hook=codec.from_extension).deco
 def describe(error: BaseException) -> ErrorInfo:
     """Never raises, and `pack` takes whatever it returns."""
     name = storable(_name_of(type(error)))
-    message = _or_else(lambda: storable(str(error)), "<unprintable>")
+    message = _or_else(lambda: storable(_message(error)), "<unprintable>")
     trace = _or_else(lambda: _trace(error), None)
     if trace is None:
         trace = _or_else(lambda: f"{_bare_trace(error)}{name}: {message}\n", "")
@@ -39,6 +40,22 @@ def _or_else(look: Callable[[], T], otherwise: T) -> T:
         return look()
     except BaseException:
         return otherwise
+
+
+def _message(error: BaseException) -> str:
+    """A group's own message says nothing of what went wrong, so the first few errors in it follow."""
+    if not issubclass(type(error), BaseExceptionGroup):
+        return str(error)
+    members = dict.fromkeys(f"{_name_of(type(one))}: {one}".removesuffix(": ") for one in _members(error))
+    return f"{str(error).strip()}: {'; '.join(list(members)[:_MEMBERS_NAMED])}"
+
+
+def _members(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _members(member)
+    else:
+        yield error
 
 
 def _own_frames(error: BaseException) -> TracebackType | None:

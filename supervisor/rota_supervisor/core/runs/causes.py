@@ -16,6 +16,8 @@ from rota_protocol.values import failures
 _HEADING = "Traceback (most recent call last):\n"
 # The frames of an exception group have a bar before them, and those of its members are indented further.
 _FRAME = re.compile(r'^(?:  \| )?  File "(.*)", line (\d+), in (.*)(?:\n(?:  \| )?    (.*))?', re.MULTILINE)
+_MEMBER_RULE = re.compile(r"^ +(?:\+-)?\+-{16} \d+ -{16}$", re.MULTILINE)
+_KIND = re.compile(r"^[\w.<>]+", re.MULTILINE)
 _MEMBER_INDENT = re.compile(r"^ +\| ", re.MULTILINE)
 _LIBRARY = re.compile(r"^<|/(?:site|dist)-packages/|/lib(?:64)?/python3[^/]*/|/rota_(?:workers|protocol)/")
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/[^/]+")
@@ -33,6 +35,10 @@ class _Frame(NamedTuple):
     function: str
     source: str
 
+    @property
+    def file(self) -> str:
+        return self.path.rpartition("/")[2]
+
 
 def cause_of(job: str, stored_error: bytes | None) -> Cause:
     try:
@@ -41,12 +47,19 @@ def cause_of(job: str, stored_error: bytes | None) -> Cause:
         error = ErrorInfo("Unreadable", "the record of its error cannot be read")
     place = _exit_of(error)
     identity = [job, error.type, place]
-    if not place and (frame := _innermost_own_frame(error)):
-        # A deploy moves folders and lines, so the number rests on neither.
-        file = frame.path.rpartition("/")[2]
-        place = f"{file}:{frame.line} in {frame.function}"
-        # A timeout stops a function at whichever line it has got to.
-        identity += file, frame.function, "" if error.type == "Timeout" else frame.source or frame.line
+    for kind, frame in (
+        [] if place else _members(error) or [(error.type, _innermost_own_frame(_frames_text(error)))]
+    ):
+        if frame:
+            # A deploy moves folders and lines, so the number rests on neither.
+            place = place or f"{frame.file}:{frame.line} in {frame.function}"
+            # A timeout stops a function at whichever line it has got to.
+            identity += (
+                kind,
+                frame.file,
+                frame.function,
+                "" if kind == "Timeout" else frame.source or frame.line,
+            )
     digest = hashlib.blake2b("\0".join(identity).encode(), digest_size=8).digest()
     return Cause(int.from_bytes(digest) >> 1, error, place)
 
@@ -68,15 +81,27 @@ def _exit_of(error: ErrorInfo) -> str:
     return ""
 
 
-def _innermost_own_frame(error: ErrorInfo) -> _Frame | None:
+def _members(error: ErrorInfo) -> list[tuple[str, _Frame | None]]:
+    """The different errors in an exception group, each with its place, in an order that does not depend on theirs."""
+    found: dict[tuple[str, ...], tuple[str, _Frame | None]] = {}
+    for part in _MEMBER_RULE.split(error.traceback)[1:] if error.type.endswith("ExceptionGroup") else ():
+        text = _MEMBER_INDENT.sub("", part).rpartition(_HEADING)[2]
+        kind, frame = _KIND.search(text), _innermost_own_frame(text)
+        if kind and frame and not kind[0].endswith("ExceptionGroup"):
+            found[kind[0], frame.file, frame.function, frame.source] = kind[0], frame
+    return [found[key] for key in sorted(found)]
+
+
+def _frames_text(error: ErrorInfo) -> str:
     # The message comes after the frames, and may quote another traceback. Chained exceptions come before them.
     text = error.traceback
     if "\n" in error.message and (end := text.rfind(f"{error.type}: {error.message[:1000]}")) >= 0:
         text = text[:end]
-    start = max(text.rfind(f"\n{_HEADING}"), text.rfind(f"\n  + Exception Group {_HEADING}"), 0)
-    # A group that `except*` has made may have frames only in its members.
-    found = _FRAME.findall(text, start) or _FRAME.findall(_MEMBER_INDENT.sub("", text))
-    frames = list(map(_Frame._make, found))
+    return text[max(text.rfind(f"\n{_HEADING}"), text.rfind(f"\n  + Exception Group {_HEADING}"), 0) :]
+
+
+def _innermost_own_frame(text: str) -> _Frame | None:
+    frames = list(map(_Frame._make, _FRAME.findall(text)))
     own = [frame for frame in frames if not _LIBRARY.search(frame.path)]
     if not own and frames:
         # The app is installed as a library is, and the outermost frame is the job's.

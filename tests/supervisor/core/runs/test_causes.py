@@ -32,10 +32,33 @@ def quoting():
 
 
 def grouped():
-    try:
-        chained()
-    except ValueError as error:
-        raise ExceptionGroup("several", [error]) from None
+    raise ExceptionGroup("several", [ValueError("never raised")])
+
+
+def raised(function):
+    with pytest.raises((ValueError, ConnectionError, ExceptionGroup)) as caught:
+        function()
+    return caught.value
+
+
+def test_a_group_goes_by_the_errors_in_it_whatever_their_order_number_and_nesting():
+    def down():
+        raise ConnectionError("crm down")
+
+    def of(*functions):
+        def fail():
+            raise ExceptionGroup("tasks", [raised(function) for function in functions])
+
+        return fail
+
+    def cause_in(function):
+        return cause_of("job", failures.pack(failures.describe(raised(function))))
+
+    both = cause_in(of(down, chained))
+    assert both.error.message == "tasks (2 sub-exceptions): ConnectionError: crm down; ValueError: no"
+    assert both.place.endswith(" in down")
+    assert cause_in(of(chained, down, down)).number == cause_in(of(of(chained), down)).number == both.number
+    assert len({cause_in(of(down)).number, cause_in(of(chained)).number, both.number}) == 3
 
 
 @pytest.mark.parametrize("function", [chained, quoting, grouped])
