@@ -43,6 +43,11 @@ def nested():
     return rota.call("leaf", echo, 1)
 
 @app.job
+def naps():
+    rota.sleep("short", "3d")
+    rota.sleep("long", "30d")
+
+@app.job
 def flow(nap="1ms"):
     rota.step("first", str, 41)
     rota.gather("many", echo, [[n] for n in range(9)])

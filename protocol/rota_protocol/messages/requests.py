@@ -146,10 +146,12 @@ class Why(Request, kw_only=True, tag="why"):
 
 
 class RunChange(Change, kw_only=True):
-    """It is refused unless the run has the state and the number of attempts that are expected, if any are."""
+    """It is refused unless the run is as expected, in each respect that is given."""
 
     expected_state: State | None = None
     expected_attempts: Number | None = None
+    # It tells one wait of a workflow from the next, which has the same state and attempts.
+    expected_due: float | None = None
 
 
 class Cancel(RunChange, kw_only=True, tag="cancel"):

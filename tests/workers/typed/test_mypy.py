@@ -67,5 +67,5 @@ def test_mypy_finds_the_wrong_lines_and_no_others(tmp_path):
 
 
 def test_each_option_of_a_function_job_is_a_keyword():
-    of_programs = {"command", "params", "cwd", "env", "stdin", "user"}
+    of_programs = {"command", "params", "cwd", "env", "inherit_env", "stdin", "user"}
     assert {*JobKeywords.__annotations__} == {*Options.__struct_fields__, "retry_on"} - of_programs

@@ -25,6 +25,8 @@ from rota_supervisor.store.later import Later
 from rota_supervisor.store.run_records import RunRow, WaitReason
 from rota_supervisor.store.workflows import Cascade, Spread
 
+# Clients get times rounded to microseconds.
+_SAME_TIME_S = 1e-4
 # Whether there was anything to cancel.
 Cancelled = bool | Refused | NotYet
 
@@ -205,6 +207,8 @@ def _unexpected(run: RunRow, request: requests.RunChange) -> Refused | None:
         return Refused(
             f"run {run.id} has had {attempts} by now, and not {request.expected_attempts}; nothing was changed"
         )
+    if request.expected_due is not None and not abs(run.due - request.expected_due) < _SAME_TIME_S:
+        return Refused(f"run {run.id} is due at another time by now; nothing was changed")
     return None
 
 

@@ -218,6 +218,7 @@ class Rollout:
 
 
 def _summary(error: str) -> str:
-    """The first line says what failed, and the last line of a traceback says why."""
-    first, *rest = error.strip().splitlines()
-    return " ".join(first_line(line.strip(), 300) for line in (first, *rest[-1:]))
+    """The first line says what failed, and the end of a traceback says why and where."""
+    first, *rest = map(str.strip, error.strip().splitlines())
+    places = [f"({line})" for line in rest if line.startswith('File "')]
+    return " ".join(first_line(line, 300) for line in (first, *rest[-1:], *places[-1:]))

@@ -14,7 +14,9 @@ _SHARE_OF_A_SEARCH = 0.05
 
 def has_backlog(info: NodeInfo) -> bool:
     """Without one, a page takes no time from any run. Short runs wait in workers' batches, and count as running."""
-    return info.runs.get(State.READY, 0) > 0 or any(
+    # A paused job's runs are ready too, but they wait for no worker.
+    full_pools = {one.pool for one in info.workers} - {one.pool for one in info.workers if not one.runs}
+    return bool(full_pools and info.runs.get(State.READY)) or any(
         len(one.runs) > len(one.activity) + 1 for one in info.workers
     )
 

@@ -100,7 +100,7 @@ def test_focus_selection_and_typing_stay_with_their_item_through_a_refresh(page,
         assert page.evaluate(FOCUSED_LINK) == f"/ui/runs/{runs[30].id}"
         assert page.evaluate("String(getSelection())").strip() == f"#{runs[30].id} echo"
         assert page.locator("[data-gone]").count() == is_gone
-        assert is_gone or page.evaluate(FOCUSED_TOP) == before
+        assert page.evaluate(FOCUSED_TOP) == before
     expect(page.get_by_label("Unique name")).to_have_value("half typ")
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text(f"#{runs[30].id} echo")

@@ -126,6 +126,36 @@ def test_a_workflow_is_woken_and_sent_its_message(page, site):
     assert run.result() == {"plan": "pro"}
 
 
+def test_a_late_yes_to_waking_a_workflow_does_not_end_its_next_wait(page, site):
+    run = site.client.submit("naps")
+    until(lambda: "sleeps" in run.why())
+    first = run.info().due
+    visit(page, f"/ui/runs/{run.id}")
+    button(page, "Wake now…").click()
+    expect(page.locator("#question")).to_be_visible()
+    run.reschedule(delay=0)
+    until(lambda: run.info().due > first)
+    button(page, "Start it now").click()
+    expect(page.locator("#toast")).to_contain_text("is due at another time by now; nothing was changed")
+    assert run.info().due > first
+
+
+def test_a_button_stays_under_a_resting_pointer_when_a_problem_comes_and_goes(page, site):
+    visit(page, "/ui/job?name=flaky")
+    pause = button(page, "Pause")
+    config = site.project.folder / "rota.toml"
+    sound = config.read_text()
+    for text, banners in (("grace = ", 1), (sound, 0)):
+        page.evaluate("scrollTo(0, 0)")
+        pause.hover()
+        before = pause.bounding_box()
+        config.write_text(text)
+        site.project.rota("reload", code=banners)
+        refresh(page)
+        expect(page.locator("#problems")).to_have_count(banners)
+        assert abs(pause.bounding_box()["y"] - before["y"]) < 1
+
+
 def test_a_key_is_paused_and_resumed(page, site):
     visit(page, "/ui/waiting")
     page.get_by_label("What to pause").select_option("key")
@@ -149,7 +179,7 @@ def test_a_service_is_restarted_and_its_output_followed(page, site):
     button(page, "Restart…").click()
     button(page, "Restart it").click()
     after = until(lambda: next((pid for pid in pids() if pid not in (before, None)), None))
-    expect(page.locator(".terminal > span", has_text=re.compile(r"up \d"))).to_have_text(
+    expect(page.locator(".terminal > span", has_text=re.compile(rf"up ({before}|{after})\b"))).to_have_text(
         [re.compile(f"up {before}"), re.compile(f"up {after}")]
     )
     with page.expect_download() as download:

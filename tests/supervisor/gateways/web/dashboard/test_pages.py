@@ -3,6 +3,7 @@
 import html
 import re
 
+from rota_supervisor.gateways.web.dashboard import refresh_pace
 from support import browsers
 from support.nodes import until
 from support.sites import Site
@@ -20,7 +21,7 @@ def test_every_page_of_a_new_node_says_that_there_is_nothing(project):
     site = Site(project, browsers.CODE, browsers.CONFIG)
     for path, words in {
         "/": "No runs yet",
-        "/ui/failures": "No run in the history has failed",
+        "/ui/failures": "There is no failed run",
         "/ui/waiting": "Nothing is paused",
         "/ui/runs": "No run matches",
         "/ui/timeline?by=key": "No attempt of a run with a key",
@@ -29,6 +30,16 @@ def test_every_page_of_a_new_node_says_that_there_is_nothing(project):
     }.items():
         assert words in text_of(site, path)
     assert buttons(site, "/ui/runs") == []
+
+
+def test_a_paused_run_slows_no_refresh_and_a_column_of_the_chart_lists_its_failures(project):
+    site = Site(project)
+    site.client.submit("broken").wait()
+    site.client.pause(job="echo")
+    site.client.submit("echo")
+    assert not refresh_pace.has_backlog(site.client.status())
+    link = until(lambda: re.search(r'href="[^"]*(/runs\?state=failed&amp;since=[^"]*)"', site.page("/")))[1]
+    assert "broken" in text_of(site, f"/ui{html.unescape(link)}")
 
 
 def test_pages_that_cannot_be_shown_say_why(site):

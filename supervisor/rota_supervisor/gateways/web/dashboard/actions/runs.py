@@ -31,6 +31,7 @@ class RunAsShown(OneRun):
 
     state: State
     attempts: requests.Number
+    due: float | None = None
     is_confirmed: bool = False
 
 
@@ -59,7 +60,9 @@ async def retry(press: Press) -> Response:
     run = await press.node.run(shown.id).info()
     if run.state is shown.state is State.CANCELLED and _early_s(run) > 1 and not shown.is_confirmed:
         return _ask_about_early_start(press, run, shown)
-    change = requests.RetryRun(id=run.id, expected_state=shown.state, expected_attempts=shown.attempts)
+    change = requests.RetryRun(
+        id=run.id, expected_state=shown.state, expected_attempts=shown.attempts, expected_due=shown.due
+    )
     await press.change(change, object)
     return press.done_to_run(f"Put run {run.id} back in line.{await press.note_on_pause(run.id)}", run.id)
 
@@ -70,7 +73,9 @@ async def start_now(press: Press) -> Response:
     run = await press.node.run(shown.id).info()
     if run.state is shown.state and not shown.is_confirmed:
         return _ask_about_early_start(press, run, shown)
-    change = requests.Reschedule(id=run.id, expected_state=shown.state, expected_attempts=shown.attempts)
+    change = requests.Reschedule(
+        id=run.id, expected_state=shown.state, expected_attempts=shown.attempts, expected_due=shown.due
+    )
     await press.change(change, object)
     return press.done_to_run(f"Made run {run.id} due now.{await press.note_on_pause(run.id)}", run.id)
 

@@ -33,6 +33,11 @@ class Column:
         }
 
     @property
+    def state_to_list(self) -> str | None:
+        """A list of all states would bury these among the runs that only fell due at that time."""
+        return next((state for state in ("failed", "succeeded", "cancelled") if self.outcomes[state]), None)
+
+    @property
     def lateness_mean_s(self) -> float:
         return self.period.lateness_sum_s / self.attempts if self.attempts else 0.0
 

@@ -7,13 +7,24 @@ let pointerMovedAt = -Infinity;
 const topOf = (element) => element.getBoundingClientRect().top;
 
 function keepingPlace(change) {
-  const candidates = [document.activeElement, ...selectionEnds().map((node) => node.parentElement)];
+  const pointedAt = document.querySelector("main button:hover");
+  const candidates = [pointedAt, document.activeElement, ...selectionEnds().map((node) => node.parentElement)];
   const anchor = candidates.find(
     (one) => one?.closest("main") && !one.matches("h1") && topOf(one) >= 0 && topOf(one) < innerHeight,
   );
   const top = anchor && topOf(anchor);
   change();
-  if (anchor?.isConnected && Math.abs(topOf(anchor) - top) >= 1) scrollBy(0, topOf(anchor) - top);
+  addRoom(0, 0);
+  if (!anchor?.isConnected || Math.abs(topOf(anchor) - top) < 1) return;
+  const wantedScroll = scrollY + topOf(anchor) - top;
+  addRoom(Math.max(0, -wantedScroll), wantedScroll + innerHeight);
+  scrollBy(0, topOf(anchor) - top);
+}
+
+// A page cannot be scrolled beyond its ends, so it is made longer for as long as the reader's place needs that.
+function addRoom(above, leastHeight) {
+  document.body.style.setProperty("--room-above", `${above}px`);
+  document.body.style.setProperty("--least-height", `${leastHeight}px`);
 }
 
 // Groups are sorted by figures that change, which would put another group's button under the pointer.
@@ -42,6 +53,7 @@ function restorePlace(place) {
   const item = place?.item && byId(place.item);
   const links = item ? [item, ...item.querySelectorAll("a[href]")] : [];
   const link = place?.href && links.find((one) => one.getAttribute("href") === place.href);
+  addRoom(0, 0);
   scrollTo(0, place?.scrollY ?? 0);
   if (item) scrollBy(0, topOf(item) - place.top);
   const target = link || document.querySelector("#sign-in input") || document.querySelector("h1");
