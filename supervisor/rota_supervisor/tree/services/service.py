@@ -103,6 +103,11 @@ class Service:
         return any(slot.is_serving for slot in self._wanted)
 
     @property
+    def is_stuck(self) -> bool:
+        """It fails, or so does one that it comes after."""
+        return bool(self.error or (self._hold and self._hold.is_lasting))
+
+    @property
     def is_changing(self) -> bool:
         return self.state.is_rolling or any(slot.state.is_on_trial for slot in self._wanted)
 

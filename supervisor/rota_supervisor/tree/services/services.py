@@ -272,7 +272,7 @@ class Services:
             first = self._services.get(name)
             if first is None or not first.count:
                 return Hold(f"it comes after {name}, which is stopped", is_lasting=True, is_problem=True)
-            if first.is_changing or not (first.is_serving or first.error):
+            if first.is_changing or not (first.is_serving or first.is_stuck):
                 return Hold(f"it waits for {name} to be ready")
             if not first.is_serving:
                 return Hold(f"it comes after {name}, which is not ready", is_lasting=True)

@@ -288,6 +288,15 @@ def test_a_crash_loop_whose_leftovers_linger_does_not_keep_a_reload_from_ending(
     assert "exited with status 3" in project.rota("reload", code=1).stderr
 
 
+def test_a_reload_ends_when_the_first_of_a_chain_fails_and_the_chain_starts_once_that_works(project):
+    write(project).start()
+    chain = server("web", after="api"), server("api", after="cache"), server("cache", backoff_max=0.2)
+    said = write(project, *chain, version="broken").rota("reload", code=1).stderr
+    assert "service web: it comes after api, which is not ready" in said
+    write(project, *chain, version="1")
+    running(project, "web")
+
+
 def test_a_failed_reload_is_a_problem_until_one_succeeds(project):
     client = write(project).start()
     write(project, top="grace = ").rota("reload", code=1)
