@@ -272,7 +272,7 @@ class Service:
         state = self.state
         if self._takeover or not self._outdated:
             return
-        listened = {slot.state.definition.settings.listen for slot in self._wanted if slot.is_serving}
+        listened = {slot.state.definition.settings.listen for slot in self._wanted if slot.may_have_requests}
         if (listen := state.definition.settings.listen) and listened and None not in listened:
             self._takeover = Takeover(
                 self._host, TakeoverState(state.definition, state.revision, listen in listened)

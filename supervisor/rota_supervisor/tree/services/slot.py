@@ -68,6 +68,11 @@ class Slot:
         return bool(self._current and self._current.is_ready)
 
     @property
+    def may_have_requests(self) -> bool:
+        """A server answers from some moment before it is known to be ready."""
+        return self.is_serving or bool(self._current and not self.state.error)
+
+    @property
     def wants_start(self) -> bool:
         """Without `listen` an instance may own a port or a lock, so its whole tree must be gone first."""
         listen = self.state.definition.settings.listen

@@ -186,6 +186,20 @@ def events_of_reload(project, *tables):
     return [" ".join(mark.split()[:2]) for mark in project.marks[seen:] if not mark.startswith("ready")]
 
 
+def test_an_instance_that_answers_before_it_counts_as_ready_is_not_stopped_ahead_of_its_successor(project):
+    address = free_address()
+    command = [sys.executable, "-c", "import socket; s = socket.socket(fileno=3)\nwhile 1: s.accept()"]
+    write(project, table("web", command=command, listen=address, ready="1h")).start()
+    (old,) = pids(project, "web")
+    (project.folder / "wait-web").touch()
+    write(project, server("web", listen=address))
+    reload = project.spawn(*project.program, "reload")
+    project.await_mark("start web")
+    assert [one.state for one in service(project, "web").instances if one.pid == old] == ["starting"]
+    (project.folder / "wait-web").unlink()
+    assert (reload.wait(30), is_alive(old)) == (0, False)
+
+
 def test_a_renamed_service_is_deployed_as_any_other(project):
     address = free_address()
     write(project, server("web", listen=address, after="cache"), server("cache", on_reload="keep")).start()
@@ -230,7 +244,7 @@ def test_where_connections_cannot_be_steered_both_versions_share_the_socket(proj
     (old,) = running(project, "web")
     (project.folder / "wait-web").touch()
     write(project, server("web", listen=address), version="2")
-    reload = project.spawn(sys.executable, "-m", "rota", "reload")
+    reload = project.spawn(*project.program, "reload")
     (new,) = project.await_pids("start web", 2)
     assert os.readlink(f"/proc/{old}/fd/3") == os.readlink(f"/proc/{new}/fd/3")
     (project.folder / "wait-web").unlink()
