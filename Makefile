@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-SLOW_TESTS := tests/simulation tests/benchmarks tests/docs/test_examples.py tests/supervisor/tree/test_upgrades.py
+SLOW_TESTS := tests/simulation tests/benchmarks tests/docs/test_examples.py tests/supervisor/tree/test_upgrades.py \
+	tests/faults tests/cluster/test_failures.py tests/supervisor/gateways/job_table/test_outages.py
 
 .PHONY: demo shop test test-slow lint bench generate
 
@@ -21,7 +22,7 @@ test: .venv/installed
 	$(BIN)/python -m pytest -q --numprocesses 4 $(addprefix --ignore=,$(SLOW_TESTS))
 
 test-slow: .venv/installed
-	$(BIN)/python -m pytest -q --numprocesses 3 $(SLOW_TESTS)
+	$(BIN)/python -m pytest -q --numprocesses 4 $(SLOW_TESTS)
 
 bench: .venv/installed
 	$(BIN)/python -m bench $(ARGS)
