@@ -47,19 +47,12 @@ def cause_of(job: str, stored_error: bytes | None) -> Cause:
         error = ErrorInfo("Unreadable", "the record of its error cannot be read")
     place = _exit_of(error)
     identity = [job, error.type, place]
-    for kind, frame in (
-        [] if place else _members(error) or [(error.type, _innermost_own_frame(_frames_text(error)))]
-    ):
-        if frame:
-            # A deploy moves folders and lines, so the number rests on neither.
-            place = place or f"{frame.file}:{frame.line} in {frame.function}"
-            # A timeout stops a function at whichever line it has got to.
-            identity += (
-                kind,
-                frame.file,
-                frame.function,
-                "" if kind == "Timeout" else frame.source or frame.line,
-            )
+    for kind, frame in () if place else _members(error) or _itself(error):
+        # A deploy moves folders and lines, so the number rests on neither.
+        place = place or f"{frame.file}:{frame.line} in {frame.function}"
+        # A timeout stops a function at whichever line it has got to.
+        source = "" if kind == "Timeout" else frame.source or frame.line
+        identity += kind, frame.file, frame.function, source
     digest = hashlib.blake2b("\0".join(identity).encode(), digest_size=8).digest()
     return Cause(int.from_bytes(digest) >> 1, error, place)
 
@@ -81,9 +74,9 @@ def _exit_of(error: ErrorInfo) -> str:
     return ""
 
 
-def _members(error: ErrorInfo) -> list[tuple[str, _Frame | None]]:
+def _members(error: ErrorInfo) -> list[tuple[str, _Frame]]:
     """The different errors in an exception group, each with its place, in an order that does not depend on theirs."""
-    found: dict[tuple[str, ...], tuple[str, _Frame | None]] = {}
+    found: dict[tuple[str, ...], tuple[str, _Frame]] = {}
     for part in _MEMBER_RULE.split(error.traceback)[1:] if error.type.endswith("ExceptionGroup") else ():
         text = _MEMBER_INDENT.sub("", part).rpartition(_HEADING)[2]
         kind, frame = _KIND.search(text), _innermost_own_frame(text)
@@ -92,12 +85,14 @@ def _members(error: ErrorInfo) -> list[tuple[str, _Frame | None]]:
     return [found[key] for key in sorted(found)]
 
 
-def _frames_text(error: ErrorInfo) -> str:
+def _itself(error: ErrorInfo) -> list[tuple[str, _Frame]]:
     # The message comes after the frames, and may quote another traceback. Chained exceptions come before them.
     text = error.traceback
     if "\n" in error.message and (end := text.rfind(f"{error.type}: {error.message[:1000]}")) >= 0:
         text = text[:end]
-    return text[max(text.rfind(f"\n{_HEADING}"), text.rfind(f"\n  + Exception Group {_HEADING}"), 0) :]
+    start = max(text.rfind(f"\n{_HEADING}"), text.rfind(f"\n  + Exception Group {_HEADING}"), 0)
+    frame = _innermost_own_frame(text[start:])
+    return [(error.type, frame)] if frame else []
 
 
 def _innermost_own_frame(text: str) -> _Frame | None:
