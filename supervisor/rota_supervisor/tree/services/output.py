@@ -37,6 +37,7 @@ _LOG_BACKLOG_BYTES = 4 * 2**20
 _LEAST_CHUNK_BYTES = 256
 _REPORT_DROPS_EVERY_S = 5.0
 _PAUSE_TIMEOUT_S = 1.0
+_LAST_OUTPUT_S = 1.0
 
 
 class Pipe(Struct, eq=False):
@@ -82,17 +83,23 @@ class Output:
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake_fd, b".")
 
-    @property
-    def is_idle(self) -> bool:
-        return not (self.pipes or self._for_log or self._dropped_bytes)
+    def close(self) -> None:
+        """Waits a moment for the last output."""
+        give_up_at = time.monotonic() + _LAST_OUTPUT_S
+        while (self.pipes or self._for_log) and time.monotonic() < give_up_at:
+            time.sleep(0.005)
+        if self._working.acquire(timeout=_PAUSE_TIMEOUT_S):
+            self._give_up_backlog()
+            self._working.release()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For an exec. The pipes are handed over, and what waits for the log is not."""
+        """For an exec. The pipes are handed over, while what still waits for the log is counted as dropped."""
         has_lock = self._working.acquire(timeout=_PAUSE_TIMEOUT_S)
         try:
             if has_lock:
                 self._log_some()
+                self._give_up_backlog()
             yield
         finally:
             if has_lock:
@@ -166,6 +173,9 @@ class Output:
 
     def _log_some(self) -> None:
         """Each service gets its turn, so that one which floods delays no other."""
+        # This comes first, as a flood leaves no room after its lines.
+        if self._dropped_bytes and logs.has_room() and time.monotonic() >= self._report_drops_at:
+            self._report_drops()
         for name in list(self._for_log):
             if not logs.has_room():
                 return
@@ -182,11 +192,17 @@ class Output:
                     waiting.appendleft((pipe, rest))
             if waiting:
                 self._for_log[name] = waiting
-        if self._dropped_bytes and logs.has_room() and time.monotonic() >= self._report_drops_at:
-            self._report_drops_at = time.monotonic() + _REPORT_DROPS_EVERY_S
-            for name, size in self._dropped_bytes.items():
-                text = f"{counted(size, 'byte')} of the output of {name} are only in its file, as the log fell behind"
-                logs.write_lines(
-                    LOGGER, logging.WARNING, "", [text], {"service": name, "dropped_bytes": size}
-                )
-            self._dropped_bytes.clear()
+
+    def _report_drops(self) -> None:
+        self._report_drops_at = time.monotonic() + _REPORT_DROPS_EVERY_S
+        for name, size in self._dropped_bytes.items():
+            text = f"{counted(size, 'byte')} of the output of {name} are only in its file, as the log fell behind"
+            logs.write_lines(LOGGER, logging.WARNING, "", [text], {"service": name, "dropped_bytes": size})
+        self._dropped_bytes.clear()
+
+    def _give_up_backlog(self) -> None:
+        for name, waiting in self._for_log.items():
+            self._dropped_bytes[name] += sum(len(data) for _, data in waiting)
+        self._for_log.clear()
+        self._backlog_bytes.clear()
+        self._report_drops()

@@ -32,7 +32,6 @@ from rota_supervisor.tree.services.service import Hold, Service, ServiceState
 
 _MEASURE_EVERY_S = 10.0
 _MEASURE_AFTER_CHANGE_S = 0.5
-_LAST_OUTPUT_S = 1.0
 
 
 class ServicesState(Struct):
@@ -181,10 +180,8 @@ class Services:
         self._is_closing = True
 
     def close(self) -> None:
-        """Call it once all instances are gone. Waits a moment for their last output."""
-        give_up_at = time.monotonic() + _LAST_OUTPUT_S
-        while not self.output.is_idle and time.monotonic() < give_up_at:
-            time.sleep(0.005)
+        """Call it once all instances are gone."""
+        self.output.close()
         self._host.listeners.keep_only({})
 
     def reconcile(self) -> float:

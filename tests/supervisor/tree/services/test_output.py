@@ -26,8 +26,14 @@ def test_a_flood_is_neither_blocked_nor_kept_beyond_its_bound_and_crowds_out_no_
     assert project.rota("logs", "flood").stdout.endswith("\nend\n")
     until(lambda: client.service_output("quiet").count(b"unfinished") == 2)
     project.stop()
-    entries = [json.loads(line) for line in project.log.splitlines() if '"flood", "instance"' not in line]
-    assert any(entry.get("service") == "flood" and entry.get("dropped_bytes") for entry in entries)
+    entries = [json.loads(line) for line in project.log.splitlines()]
+    accounted = sum(
+        entry.get("dropped_bytes") or len(entry["message"]) + 1
+        for entry in entries
+        if (entry["logger"], entry.get("service")) == ("rota.output", "flood")
+    )
+    # A line that is logged in two pieces seems to have two ends.
+    assert 100_000_005 <= accounted < 100_000_100
     for number in (0, 1):
         own = [
             e
