@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from typing import Any
 
 from fastapi import APIRouter, Response
 from msgspec import Struct
@@ -34,6 +35,10 @@ class RunAsShown(OneRun):
     due: float | None = None
     is_confirmed: bool = False
 
+    @property
+    def expectations(self) -> dict[str, Any]:
+        return {"expected_state": self.state, "expected_attempts": self.attempts, "expected_due": self.due}
+
 
 class Message(OneRun):
     name: requests.Name
@@ -60,10 +65,7 @@ async def retry(press: Press) -> Response:
     run = await press.node.run(shown.id).info()
     if run.state is shown.state is State.CANCELLED and _early_s(run) > 1 and not shown.is_confirmed:
         return _ask_about_early_start(press, run, shown)
-    change = requests.RetryRun(
-        id=run.id, expected_state=shown.state, expected_attempts=shown.attempts, expected_due=shown.due
-    )
-    await press.change(change, object)
+    await press.change(requests.RetryRun(id=run.id, **shown.expectations), object)
     return press.done_to_run(f"Put run {run.id} back in line.{await press.note_on_pause(run.id)}", run.id)
 
 
@@ -73,10 +75,7 @@ async def start_now(press: Press) -> Response:
     run = await press.node.run(shown.id).info()
     if run.state is shown.state and not shown.is_confirmed:
         return _ask_about_early_start(press, run, shown)
-    change = requests.Reschedule(
-        id=run.id, expected_state=shown.state, expected_attempts=shown.attempts, expected_due=shown.due
-    )
-    await press.change(change, object)
+    await press.change(requests.Reschedule(id=run.id, **shown.expectations), object)
     return press.done_to_run(f"Made run {run.id} due now.{await press.note_on_pause(run.id)}", run.id)
 
 
