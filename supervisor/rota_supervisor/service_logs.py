@@ -13,6 +13,8 @@ from rota_protocol.messages.services import ServiceOutput
 
 _FILES = 5
 _PART_BYTES = 2**20
+# An empty file beside a log says that Rota made it. Users may keep logs of their own in the folder.
+_OWN_SUFFIX = ".service"
 
 
 def exists(folder: Path, name: str) -> bool:
@@ -26,6 +28,7 @@ def append(folder: Path, name: str, data: bytes, total_bytes: int) -> None:
         size = os.stat(paths[0]).st_size
     except FileNotFoundError:
         folder.mkdir(0o700, exist_ok=True)
+        (folder / f".{name}{_OWN_SUFFIX}").touch()
         size = 0
     if size and size + len(data) > total_bytes // _FILES:
         for newer, older in reversed(list(itertools.pairwise(paths))):
@@ -37,10 +40,13 @@ def append(folder: Path, name: str, data: bytes, total_bytes: int) -> None:
 
 def prune(folder: Path, services: Collection[str], keep_s: float) -> None:
     """Deletes the files of all other services, if nothing has been written to them for that long."""
-    for newest in folder.glob("*.log"):
-        if newest.stem not in services and newest.stat().st_mtime < time.time() - keep_s:
-            for path in reversed(_paths(folder, newest.stem)):
-                Path(path).unlink(missing_ok=True)
+    for marker in folder.glob(f".*{_OWN_SUFFIX}"):
+        name = marker.stem[1:]
+        paths = [path for path in _paths(folder, name) if os.path.exists(path)]
+        if name not in services and all(os.path.getmtime(path) < time.time() - keep_s for path in paths):
+            for path in reversed(paths):
+                os.unlink(path)
+            marker.unlink()
 
 
 def read(folder: Path, name: str, cursor: str | None, tail: int | None) -> ServiceOutput:

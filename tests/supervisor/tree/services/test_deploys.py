@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from rota_supervisor import service_logs
 from support.nodes import is_alive, until
 from support.services import free_address, get, pids, running, server, service, steer, table, write
 
@@ -224,14 +225,16 @@ def test_an_added_service_that_says_it_is_ready_and_is_not_well_fails_the_deploy
 def test_the_output_of_a_removed_service_is_deleted_once_it_is_old(project):
     (logs := project.home / "logs").mkdir(parents=True)
     project.home.chmod(0o700)
-    for name in ("old.log", "old.log.4", "quiet.log", "recent.log"):
+    for name in ("old", "quiet", "recent"):
+        service_logs.append(logs, name, b"line\n", 1000)
+    for name in ("old.log", "old.log.4", "quiet.log", "recent.log", "users-own.log"):
         (logs / name).touch()
         if name != "recent.log":
             os.utime(logs / name, (0, 0))
     write(project, table("quiet", command="sleep 300")).start()
     until(lambda: not (logs / "old.log").exists())
     project.stop()
-    assert sorted(os.listdir(logs)) == ["quiet.log", "recent.log"]
+    assert sorted(path.name for path in logs.glob("[!.]*")) == ["quiet.log", "recent.log", "users-own.log"]
 
 
 def test_where_connections_cannot_be_steered_both_versions_share_the_socket(project):
