@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 SLOW_TESTS := tests/simulation tests/benchmarks tests/docs/test_examples.py tests/supervisor/tree/test_upgrades.py \
-	tests/faults tests/cluster/test_failures.py tests/supervisor/gateways/job_table/test_outages.py
+	tests/faults tests/cluster tests/supervisor/gateways/job_table
 
 .PHONY: demo shop test test-slow lint bench generate
 
