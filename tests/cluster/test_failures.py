@@ -121,6 +121,8 @@ def test_an_outage_longer_than_the_lease_repeats_no_run(nodes):
     exclusive = c.client.submit("guarded", [2, "exclusive"])
     for prefix in ("start finishing", "start plain", "start exclusive"):
         a.await_mark(prefix)
+    # Any node may have taken it.
+    holder = nodes.all[nodes.await_stamp("start exclusive")[0]]
     nodes.postgres.stop("immediate")
     stopped_at = time.monotonic()
     nodes.open_gate("finishing")
@@ -128,11 +130,11 @@ def test_an_outage_longer_than_the_lease_repeats_no_run(nodes):
     assert PASSWORD not in refusal(a)
     assert "cannot reach" in a.client.status().problems[0]
     b.kill(b.client.status().scheduler.pid)
-    until(lambda: "froze 1 worker" in c.log)
+    until(lambda: "froze 1 worker" in holder.log)
     until(lambda: time.monotonic() > stopped_at + LEASE_S, "every lease to run out")
     assert "cannot reach" in b.client.status().problems[0]
     nodes.postgres.start()
-    until(lambda: "thawed 1 worker" in c.log)
+    until(lambda: "thawed 1 worker" in holder.log)
     nodes.open_gate("exclusive")
     nodes.open_gate("plain")
     for run in (finishing, plain, exclusive):

@@ -276,7 +276,8 @@ def test_what_the_first_release_stored_opens_whole(project, current, old, first_
     done.wait(TIMEOUT_S), project.await_mark("start", 2)
     project.kill(client.status().scheduler.pid, signal.SIGSTOP)
     project.open_gate("a")
-    until(lambda: any(b"\xa1a" in path.read_bytes()[128:] for path in project.home.glob("work/*.journal")))
+    # In that release this word names the executing run, and is cleared once its outcome is whole in the journal.
+    until(lambda: sum(any(path.read_bytes()[120:128]) for path in project.home.glob("work/*.journal")) == 1)
     project.kill_tree()
 
     old.install(ROOT)
